@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.22)
+project(ppl VERSION 0.1.0 LANGUAGES CXX)
+
+option(PPL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PPL_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+# What all of ppl's own code is compiled with. A contracted multiply-add would round differently
+# in a fused kernel than in the ops that it replaces.
+add_library(ppl_options INTERFACE)
+target_include_directories(ppl_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(ppl_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
+  $<$<BOOL:${PPL_WERROR}>:-Werror>)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_subdirectory(kernels)
+add_subdirectory(runtime)
+add_subdirectory(interp)
+
+if(PPL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

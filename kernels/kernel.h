@@ -1,0 +1,225 @@
+#pragma once
+
+// What every device computes: the closed set of kernels, as plain data.
+//
+// Each comment lists the operands as `inputs -> outputs`. Unless it says otherwise:
+//  - operands are dense, aligned only to their element, and outputs overlap nothing else;
+//  - floating operands are fp32 or bf16, each on its own. Arithmetic is fp32, and a result is
+//    rounded once, as it is stored;
+//  - with `accumulate`, the output is fp32 and the result is added to it.
+// A kernel's bits depend on its operands' shapes, strides and values, and never on their
+// addresses or on the number of threads.
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "kernels/tensor.h"
+
+namespace ppl {
+
+// Where in the run a launch falls: all that changes between two launches, addresses aside.
+struct Moment {
+  int64_t step = 1;
+  int64_t microbatch = 0;
+  double learning_rate = 0;
+};
+
+namespace kernel {
+
+// a [..., m, k], b [..., k, n] -> c [..., m, n]
+// a and b share a dtype, and c has that or fp32. In a and b one of the last two axes has stride 1
+// and the other at least that axis's extent; leading axes are equal and have any strides.
+struct Matmul {
+  bool accumulate = false;
+};
+
+// -> y
+struct Fill {
+  float value = 0;
+};
+
+// x -> y, of one shape. x has any strides. Converts between fp32 and bf16, and copies int32.
+struct Copy {};
+
+// x... -> y. Inputs have y's dtype (int32 too) and any strides.
+struct Concat {
+  int axis = 0;
+};
+
+// x -> x * factor + offset, the product rounded to fp32 first. x has any strides.
+struct Scale {
+  float factor = 1;
+  float offset = 0;
+};
+
+enum class Arithmetic : uint8_t { add, subtract, multiply, divide };
+
+// a, b -> y, of one shape. Inputs have any strides. y may be the very memory of a dense input.
+struct Binary {
+  Arithmetic operation = Arithmetic::add;
+};
+
+enum class Function : uint8_t { exp, log, sqrt, rsqrt, tanh, sigmoid, relu, silu, gelu, gelu_tanh };
+
+// x -> f(x). x has any strides.
+struct Unary {
+  Function function = Function::exp;
+};
+
+// dy, x -> dy * f'(x). Inputs have any strides.
+struct UnaryGrad {
+  Function function = Function::exp;
+};
+
+// gate, up -> silu(gate) * up. Inputs have any strides.
+struct Swiglu {};
+
+// dy, gate, up -> dgate, dup. Inputs have any strides.
+struct SwigluGrad {};
+
+// Which elements of a tensor of n elements dropout zeroes. Element i has the global index
+// e = microbatch * n + i, and is dropped if word e % 4 of Philox{key}(e / 4, step) is below
+// floor(rate * 2^32). The others are multiplied by 1 / (1 - rate).
+struct Mask {
+  float rate = 0;  // In [0, 1).
+  uint64_t key = 0;
+};
+
+// x -> y. It is its own gradient.
+struct Dropout {
+  Mask mask;
+};
+
+// x [outer, n, inner] -> y, with outer * inner elements.
+// Accumulating adds the finished sum, so it equals a Sum followed by an add.
+struct Sum {
+  bool accumulate = false;
+};
+
+// x [..., n] -> y [..., n]. Elements may be -inf, if not a whole row.
+struct Softmax {};
+
+// dy, y -> dx
+struct SoftmaxGrad {};
+
+// x [..., n] -> y [...], in fp32
+struct LogSumExp {};
+
+// Over the last axis: (x - mean) / sqrt(variance + eps) if `centered`, which is LayerNorm, and
+// otherwise x / sqrt(mean(x^2) + eps), which is RMSNorm.
+struct Normalization {
+  bool centered = false;
+  float eps = 0;
+};
+
+// x [..., d], weight [d], and bias [d] if centered -> y
+struct Norm {
+  Normalization by;
+};
+
+// dy, x, weight, and optionally an addend like dx -> dx
+// The gradient is rounded to dx's dtype before the addend joins it, as in a separate add.
+struct NormInputGrad {
+  Normalization by;
+};
+
+// dy, x -> dweight [d]. Accumulating adds the finished sum.
+struct NormWeightGrad {
+  Normalization by;
+  bool accumulate = false;
+};
+
+// table [rows, d], ids [...] in int32 -> y [..., d]. Ids are in range.
+struct Embedding {};
+
+// dy [..., d], ids -> dtable [rows, d], in fp32. Rows are added in the order of the ids.
+struct EmbeddingGrad {
+  bool accumulate = false;
+};
+
+// -> table [positions, d], in fp32: d / 2 cosines, then d / 2 sines.
+// The angle is position * frequency, rounded to fp32.
+struct RopeTable {
+  std::vector<float> frequencies;
+};
+
+// x [batch, seq, heads, d], positions [batch, seq] in int32, table -> y
+// Rotates the pairs (x[i], x[i + d / 2]); backwards if `inverse`, which is the gradient.
+// x's last axis has stride 1, and the others any.
+struct Rope {
+  bool inverse = false;
+};
+
+// -> mask [n, n]: 0 on and below the diagonal, and -inf above it.
+struct CausalMask {};
+
+// softmax(scale * q k^T), masked if `causal`, then dropout, times v. Query head h uses key-value
+// head h / (heads / kv_heads). `mask` indexes the probabilities as [batch, heads, seq, seq].
+// In bf16, probabilities and score gradients may be rounded to bf16 between the products.
+struct Attending {
+  float scale = 1;
+  bool causal = true;
+  Mask mask;
+};
+
+// q [batch, seq, heads, d], k and v [batch, seq, kv_heads, d]
+//   -> y like q, logsumexp [batch, heads, seq] in fp32
+// q, k, v and y share a dtype. The last axis of q, k and v has stride 1, and the others any.
+struct Attention {
+  Attending by;
+};
+
+// dy, q, k, v, y, logsumexp -> dq, dk, dv. dy is strided as q may be.
+struct AttentionGrad {
+  Attending by;
+};
+
+// logits [..., vocab], targets [...] in int32 -> loss [...], logsumexp [...], both in fp32
+struct CrossEntropy {};
+
+// dloss [...] in fp32, logits, targets, logsumexp -> dlogits
+struct CrossEntropyGrad {};
+
+// -> y, in fp32. Elements 4j to 4j + 3 come from Philox{key}(j, 0): each pair of words (a, b)
+// gives r cos t and r sin t, with r = stddev * sqrt(-2 log((a + 1) / 2^32)), t = 2 pi b / 2^32.
+struct RandomNormal {
+  float stddev = 1;
+  uint64_t key = 0;
+};
+
+// x in fp32 -> the sum of its squares, a scalar in fp32. Partial sums are added in fp64.
+struct SumSquares {};
+
+// squares [n] -> norm, a scalar: the root of their sum, taken in order and in fp64. All in fp32.
+struct RootOfSum {};
+
+// norm -> gradient, weight, mean, variance, all updated in place and in fp32, and optionally the
+// weight's copy in bf16.
+// Scales the gradient by min(1, clip_norm / (norm + 1e-6)), takes PyTorch's AdamW step for the
+// Moment, and zeroes the gradient. If the norm is not finite, it only zeroes the gradient.
+struct AdamW {
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
+  double weight_decay = 0;
+  double clip_norm = 0;  // Infinite for no clipping.
+};
+
+using Operation =
+    std::variant<Matmul, Fill, Copy, Concat, Scale, Binary, Unary, UnaryGrad, Swiglu, SwigluGrad,
+                 Dropout, Sum, Softmax, SoftmaxGrad, LogSumExp, Norm, NormInputGrad, NormWeightGrad,
+                 Embedding, EmbeddingGrad, RopeTable, Rope, CausalMask, Attention, AttentionGrad,
+                 CrossEntropy, CrossEntropyGrad, RandomNormal, SumSquares, RootOfSum, AdamW>;
+
+}  // namespace kernel
+
+// AttentionGrad has this many. A fixed bound lets a launch be queued without allocating.
+inline constexpr size_t max_operands = 9;
+
+struct Kernel {
+  kernel::Operation operation;
+  std::vector<Tensor> operands;  // The inputs, then the outputs.
+};
+
+}  // namespace ppl
