@@ -1,0 +1,14 @@
+#pragma once
+
+#include <PplParser.h>
+
+#include "interp/syntax/ast.h"
+
+namespace ppl::syntax {
+
+// Turn a parse tree into an AST. They throw a Diagnostic for what the grammar lets through and
+// ast.h rules out, such as a repeated name.
+ast::File build_file(const SourcePtr& source, PplParser::FileContext& file);
+ast::ExprPtr build_expression(const SourcePtr& source, PplParser::ExprContext& expr);
+
+}  // namespace ppl::syntax

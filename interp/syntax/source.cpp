@@ -1,0 +1,129 @@
+#include "interp/syntax/source.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "interp/syntax/diagnostic.h"
+#include "interp/syntax/limits.h"
+#include "interp/syntax/unicode.h"
+
+namespace ppl {
+namespace {
+
+Span byte_at(const SourcePtr& source, size_t offset) {
+  return {source, static_cast<uint32_t>(offset), static_cast<uint32_t>(offset + 1)};
+}
+
+// Has UTF-16's byte-order mark, or starts with two ASCII characters of two bytes each.
+bool looks_like_utf16(std::string_view text) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return true;
+  if (text.size() < 4) return false;
+  const auto is_nul = [&](size_t i) { return text[i] == '\0'; };
+  return is_nul(0) != is_nul(1) && is_nul(0) == is_nul(2) && is_nul(1) == is_nul(3);
+}
+
+void check_encoding(const SourcePtr& source) {
+  const std::string_view text = source->text;
+  if (looks_like_utf16(text)) {
+    throw Diagnostic(byte_at(source, 0), "this text is UTF-16").help("save it as UTF-8");
+  }
+  for (size_t offset = 0; offset < text.size();) {
+    const unicode::Character character = unicode::decode(text.substr(offset));
+    if (!character.valid) {
+      throw Diagnostic(byte_at(source, offset), "this text is not UTF-8")
+          .label(fmt::format("byte 0x{:02X}", uint32_t{character.code}))
+          .help("save it as UTF-8");
+    }
+    if (character.code == 0) {
+      throw Diagnostic(byte_at(source, offset), "this is not text: it holds a NUL byte");
+    }
+    offset += character.bytes;
+  }
+}
+
+// Stops soon after max_source_bytes, since a device or a pipe may never end.
+std::string read_text(const std::filesystem::path& path, const Span& named_at) {
+  const auto failure = [&](std::string_view cause) {
+    return Diagnostic(named_at, "can't read `{}`: {}", path.string(), cause);
+  };
+  const auto system_failure = [&] { return failure(std::generic_category().message(errno)); };
+
+  // Without O_NONBLOCK, opening a pipe would wait for a writer that may never come.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) throw system_failure();
+  const std::unique_ptr<const int, void (*)(const int*)> closer(
+      &descriptor, [](const int* opened) { close(*opened); });
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0 || fcntl(descriptor, F_SETFL, 0) != 0) throw system_failure();
+  if (S_ISDIR(status.st_mode)) throw failure("it is a directory");
+
+  std::string text;
+  std::array<char, 16384> buffer{};
+  while (text.size() <= max_source_bytes + unicode::byte_order_mark.size()) {
+    const ssize_t count = read(descriptor, buffer.data(), buffer.size());
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) throw system_failure();
+    if (count > 0) text.append(buffer.data(), count);
+  }
+  if (text.empty() && S_ISFIFO(status.st_mode)) throw failure("nothing was written to this pipe");
+  return text;
+}
+
+// Standard input and process substitutions lie in no directory of the user's.
+bool names_a_stream(const std::filesystem::path& path) {
+  return path == "/dev/stdin" || path.parent_path() == "/dev/fd" ||
+         path.parent_path() == "/proc/self/fd";
+}
+
+}  // namespace
+
+std::string_view Span::text() const {
+  if (!source || begin >= std::min<size_t>(end, source->text.size())) return {};
+  return std::string_view(source->text).substr(begin, end - begin);
+}
+
+Position position_of(const Span& span) {
+  Position position;
+  for (const char byte : Span{span.source, 0, span.begin}.text()) {
+    if (byte == '\n') {
+      position = {position.line + 1, 1};
+    } else if (!unicode::is_continuation(byte)) {
+      ++position.column;
+    }
+  }
+  return position;
+}
+
+std::string describe(const Span& span) {
+  if (!span.source) return "<unknown>";
+  const Position position = position_of(span);
+  return fmt::format("{}:{}:{}", span.source->name, position.line, position.column);
+}
+
+SourcePtr make_source(Source source) {
+  if (source.text.starts_with(unicode::byte_order_mark)) {
+    source.text.erase(0, unicode::byte_order_mark.size());
+  }
+  auto shared = std::make_shared<const Source>(std::move(source));
+  if (shared->text.size() > max_source_bytes) {
+    throw Diagnostic(byte_at(shared, max_source_bytes), "`{}` is longer than {} MiB", shared->name,
+                     max_source_bytes >> 20)
+        .label("the limit is reached here");
+  }
+  check_encoding(shared);
+  return shared;
+}
+
+SourcePtr read_source(const std::filesystem::path& path, const Span& named_at) {
+  Source source{.name = path.string(), .text = read_text(path, named_at)};
+  if (!names_a_stream(path)) source.directory = path.parent_path();
+  return make_source(std::move(source));
+}
+
+}  // namespace ppl
