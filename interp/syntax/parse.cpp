@@ -42,12 +42,12 @@ class BoundedParser : public PplParser {
         antlr4::atn::PredictionMode::SLL);
   }
 
-  // Named functions are the only statements that nest with no expression between them.
+  // Named functions and `else if` are all that nest without passing through `expr`.
   void enterRule(antlr4::ParserRuleContext* context, size_t state, size_t rule) override {
-    if (rule == RuleFunction) {
-      while (!functions_.empty() && functions_.back()->stop) functions_.pop_back();
-      functions_.push_back(context);
-      if (functions_.size() > max_nesting) throw nested_too_deeply(here());
+    if (rule == RuleFunction || rule == RuleConditional) {
+      while (!entered_.empty() && entered_.back()->stop) entered_.pop_back();
+      entered_.push_back(context);
+      if (entered_.size() > max_nesting) throw nested_too_deeply(here());
     }
     PplParser::enterRule(context, state, rule);
   }
@@ -93,7 +93,7 @@ class BoundedParser : public PplParser {
 
   SourcePtr source_;
   std::vector<Level> levels_;
-  std::vector<antlr4::ParserRuleContext*> functions_;  // Those with a `stop` token have ended.
+  std::vector<antlr4::ParserRuleContext*> entered_;  // Those with a `stop` token have ended.
 };
 
 // Hands `use` a parser of the source from byte `begin` on. Its trees die with it.
