@@ -1,0 +1,61 @@
+#include "runtime/files/input_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "runtime/error.h"
+
+namespace ppl {
+namespace {
+
+RunError unreadable(const std::filesystem::path& path, std::string_view cause) {
+  return RunError("can't read `{}`: {}", path.string(), cause);
+}
+
+std::string system_cause() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+// Without O_NONBLOCK, opening a pipe would wait for a writer that may never come.
+InputFile::Descriptor::Descriptor(const std::filesystem::path& path)
+    : number_(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
+  if (number_ < 0) throw unreadable(path, system_cause());
+}
+
+InputFile::Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)), descriptor_(path_) {
+  struct stat status {};
+  if (fstat(descriptor_.number(), &status) != 0) throw unreadable(path_, system_cause());
+  if (S_ISDIR(status.st_mode)) throw unreadable(path_, "it is a directory");
+  if (!S_ISREG(status.st_mode)) throw unreadable(path_, "it is not a regular file");
+  size_ = status.st_size;
+}
+
+void InputFile::read(int64_t offset, std::span<std::byte> out) const {
+  const bool released = descriptor_.number() < 0;
+  const Descriptor reopened = released ? Descriptor(path_) : Descriptor();
+  const int number = (released ? reopened : descriptor_).number();
+  while (!out.empty()) {
+    const ssize_t count = pread(number, out.data(), out.size(), offset);
+    if (count == 0) throw unreadable(path_, "it has become shorter");
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw unreadable(path_, system_cause());
+    offset += count;
+    out = out.subspan(count);
+  }
+}
+
+std::string InputFile::read_text(int64_t offset, int64_t bytes) const {
+  std::string text(bytes, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+}  // namespace ppl

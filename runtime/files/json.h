@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace ppl {
+
+// The limit that safetensors sets on its header. The longest shard indexes are a tenth of it.
+inline constexpr int64_t max_json_bytes = 100'000'000;
+
+// Copying, comparing or converting a value recurses this deep.
+inline constexpr size_t max_json_nesting = 100;
+
+// Throws a RunError that starts with "origin:line:column" if the text is not JSON, is nested too
+// deeply or repeats a key. A byte-order mark is no mistake.
+nlohmann::ordered_json parse_json(const std::string& text, const std::string& origin);
+
+// Reads a file through parse_json.
+nlohmann::ordered_json read_json_file(const std::filesystem::path& path);
+
+}  // namespace ppl
