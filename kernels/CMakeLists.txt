@@ -1,0 +1,33 @@
+# oneDNN's own CMake package fails without OpenCL's headers, which ppl does not need.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
+find_library(HWY_LIBRARY hwy REQUIRED)
+
+# oneDNN starts no threads only if the OpenMP runtime that it was built with says so. Distributions
+# build it with GCC's, whichever compiler builds ppl.
+find_library(DNNL_OPENMP_LIBRARY NAMES libgomp.so.1 gomp REQUIRED)
+
+add_library(ppl_onednn INTERFACE)
+target_include_directories(ppl_onednn SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
+target_link_libraries(ppl_onednn INTERFACE ${DNNL_LIBRARY} ${DNNL_OPENMP_LIBRARY})
+
+add_library(ppl_kernels STATIC
+  cpu/attention.cpp
+  cpu/core.cpp
+  cpu/cpu.cpp
+  cpu/elementwise.cpp
+  cpu/generators.cpp
+  cpu/matmul.cpp
+  cpu/optimizer.cpp
+  cpu/product.cpp
+  cpu/rowwise.cpp
+  cpu/simd/element_loops.cpp
+  cpu/simd/row_loops.cpp
+  cpu/simd/tile_loops.cpp
+  cpu/sums.cpp
+  cpu/workers.cpp)
+target_include_directories(ppl_kernels SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
+target_link_libraries(ppl_kernels
+  PUBLIC ppl_options Threads::Threads
+  PRIVATE ppl_onednn ${HWY_LIBRARY})

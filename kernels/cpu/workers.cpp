@@ -52,7 +52,6 @@ void Workers::wake(std::condition_variable& sleepers) {
 
 // The caller waits for tasks and not for workers, so one that is slow to wake delays nothing.
 void Workers::run(const Loop& loop) {
-  const FlushDenormals flush;
   if (loop.tasks == 1 || others_.empty()) {
     for (int64_t task = 0; task < loop.tasks; ++task) loop.call(loop.body, task, 0);
     return;

@@ -1,0 +1,350 @@
+// Flash attention (Dao et al., 2022): a block of queries meets the keys a chunk at a time, and
+// under a causal mask stops at its own last query.
+//
+// Scores are kept transposed, as [keys, queries]. A softmax then runs down the columns with one
+// query to a lane, and any leading part of a chunk is a dense matrix, as Product needs.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "kernels/cpu/core.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/simd/loops.h"
+
+namespace ppl::cpu {
+namespace {
+
+constexpr int64_t block_queries = Scores::queries;
+// Long enough to hide the cost of calling oneDNN, with the scores still in the second-level cache.
+constexpr int64_t chunk_keys = 512;
+
+void clear(Pointer buffer, int64_t elements) {
+  std::memset(buffer.address, 0, elements * size_of(buffer.dtype));
+}
+
+// The sizes and buffers of a launch: arithmetic on its shapes.
+struct Tiling {
+  Tiling(const kernel::Attending& by, const Tensor& q, const Tensor& k)
+      : by(by),
+        batches(q.shape[0]),
+        seq(q.shape[1]),
+        heads(q.shape[2]),
+        kv_heads(k.shape[2]),
+        d(q.shape[3]),
+        most_keys(std::min(seq, chunk_keys)),
+        dtype(product_dtype(q.dtype)),
+        q_transposed(scratch.take(d * block_queries, dtype)),
+        k_chunk(scratch.take(most_keys * d, dtype)),
+        chunk_transposed(scratch.take(d * most_keys, dtype)),
+        scores(scratch.take(most_keys * block_queries)),
+        factors(scratch.take(drops() ? most_keys * block_queries : 0)),
+        sums_transposed(scratch.take(d * block_queries)),
+        onednn(
+            scratch.take(Product::scratch_floats(std::max(most_keys, d) * block_queries, dtype))) {}
+
+  Tiling(const kernel::Attention& op, const Operands& operands)
+      : Tiling(op.by, operands[0], operands[1]) {}
+
+  Tiling(const kernel::AttentionGrad& op, const Operands& operands)
+      : Tiling(op.by, operands[1], operands[2]) {
+    q_block = scratch.take(block_queries * d, dtype);
+    dy_block = scratch.take(block_queries * d, dtype);
+    dy_transposed = scratch.take(d * block_queries, dtype);
+    v_chunk = scratch.take(most_keys * d, dtype);
+    score_grads = scratch.take(most_keys * block_queries);
+    dk_sums = scratch.take(seq * d);
+    dv_sums = scratch.take(seq * d);
+  }
+
+  bool drops() const { return by.mask.rate > 0; }
+  int64_t blocks() const { return divide_up(seq, block_queries); }
+
+  kernel::Attending by;
+  int64_t batches, seq, heads, kv_heads, d, most_keys;
+  DType dtype;
+  Scratch scratch;
+  Scratch::Buffer q_transposed, k_chunk, chunk_transposed, scores, factors, sums_transposed, onednn;
+  Scratch::Buffer q_block, dy_block, dy_transposed, v_chunk, score_grads, dk_sums, dv_sums;
+};
+
+// One Product for each number of keys that a block can meet in a chunk.
+class Products {
+ public:
+  template <class FormFor>
+  Products(const Tiling& tiling, const FormFor& form_for) {
+    const auto prepare = [&](int64_t keys) {
+      if (keys > 0) products_[index(keys)] = Product(form_for(keys));
+    };
+    for (int64_t keys = tiling.by.causal ? block_queries : chunk_keys; keys <= tiling.most_keys;
+         keys += block_queries) {
+      prepare(keys);
+    }
+    prepare(tiling.seq % chunk_keys);
+  }
+
+  const Product& operator[](int64_t keys) const { return products_[index(keys)]; }
+
+ private:
+  // Only the end of the sequence can fall inside a block.
+  static int64_t index(int64_t keys) {
+    return keys % block_queries == 0 ? keys / block_queries : 0;
+  }
+
+  std::array<Product, chunk_keys / block_queries + 1> products_;
+};
+
+// Some consecutive queries of one head.
+struct Block {
+  int64_t batch, head, first, queries;
+};
+
+// The steps that both directions take.
+class Pass : protected Tiling {
+ protected:
+  Pass(const Tiling& tiling, Operands operands) : Tiling(tiling), operands_(std::move(operands)) {}
+
+  Block block_of(int64_t batch, int64_t head, int64_t index) const {
+    const int64_t first = index * block_queries;
+    return {batch, head, first, std::min(block_queries, seq - first)};
+  }
+
+  int64_t visible_keys(const Block& block) const {
+    return by.causal ? block.first + block.queries : seq;
+  }
+
+  // The block's place in [batch, heads, seq].
+  int64_t row_of(const Block& block) const {
+    return (block.batch * heads + block.head) * seq + block.first;
+  }
+
+  // One head of an operand, as [seq, d].
+  Matrix head_of(const Launch& launch, size_t operand, int64_t batch, int64_t head) const {
+    const Tensor& tensor = operands_[operand];
+    const Pointer first{launch.operands[operand], tensor.dtype};
+    return {first + (batch * tensor.strides[0] + head * tensor.strides[2]), tensor.strides[1]};
+  }
+
+  Matrix rows_of(const Launch& launch, size_t operand, const Block& block) const {
+    return head_of(launch, operand, block.batch, block.head).from(block.first, 0);
+  }
+
+  // A short block is padded with zeros, which add nothing to any sum over queries.
+  void pack(Matrix rows, const Block& block, Pointer to) const {
+    if (block.queries < block_queries) clear(to, block_queries * d);
+    tiles_->copy(rows, {to, d}, block.queries, d);
+  }
+
+  void pack_transposed(Matrix rows, const Block& block, Pointer to) const {
+    if (block.queries < block_queries) clear(to, d * block_queries);
+    tiles_->copy(rows.transposed(), {to, block_queries}, d, block.queries);
+  }
+
+  // Multiplies the packed keys by the packed queries, and draws their dropout.
+  Scores score(const Launch& launch, std::byte* share, const Block& block, int64_t first_key,
+               int64_t keys) const {
+    const Pointer values = scores.in(share);
+    const Pointer kept = drops() ? factors.in(share) : Pointer();
+    if (kept) {
+      // Philox runs along the keys, so the draws pass through the scores' buffer to be transposed.
+      const int64_t rows = batches * heads * seq;
+      const int64_t row = launch.moment.microbatch * rows + row_of(block);
+      for (int64_t query = 0; query < block_queries; ++query) {
+        elements_->dropout_factors(by.mask, launch.moment.step, (row + query) * seq + first_key,
+                                   values.as<float>() + query * keys, keys);
+      }
+      tiles_->copy(Matrix{values, keys}.transposed(), {kept, block_queries}, keys, block_queries);
+    }
+    by_queries_[keys](k_chunk.in(share), q_transposed.in(share), values, onednn.in(share));
+    return {.values = values.as<float>(),
+            .factors = kept.as<float>(),
+            .keys = keys,
+            .diagonal = by.causal ? block.first - first_key : keys,
+            .scale = by.scale,
+            .dtype = dtype};
+  }
+
+  // sums_transposed [d, queries] += chunk^T [d, keys] times weights [keys, queries]
+  void add_weighted(std::byte* share, Matrix chunk, Pointer weights, int64_t keys) const {
+    const Pointer packed = chunk_transposed.in(share);
+    tiles_->copy(chunk.transposed(), {packed, keys}, d, keys);
+    over_keys_[keys](packed, weights, sums_transposed.in(share), onednn.in(share));
+  }
+
+  void store_sums(std::byte* share, const Block& block, Matrix rows) const {
+    const Matrix sums{sums_transposed.in(share), block_queries};
+    tiles_->copy(sums.transposed(), rows, block.queries, d);
+  }
+
+  // Runs the tasks on the workers, unless all of them together are tiny.
+  template <class Task>
+  void run(const Launch& launch, int64_t tasks, const Task& task) const {
+    const int64_t scores_per_task = batches * heads * seq * seq / tasks;
+    for_ranges(launch.workers, tasks, std::max<int64_t>(1, scores_per_task),
+               [&](int64_t begin, int64_t end, int worker) {
+                 for (int64_t i = begin; i < end; ++i) task(i, scratch.share(launch, worker));
+               });
+  }
+
+  Operands operands_;
+  const TileLoops* tiles_ = &tile_loops();
+  const ElementLoops* elements_ = &element_loops();
+  Products by_queries_{*this, [this](int64_t keys) {
+                         return Product::Form{keys, block_queries, d, dtype, false};
+                       }};
+  Products over_keys_{*this, [this](int64_t keys) {
+                        return Product::Form{d, block_queries, keys, dtype, true};
+                      }};
+};
+
+class Forward : Pass {
+ public:
+  Forward(const kernel::Attention& op, const Operands& operands)
+      : Pass(Tiling(op, operands), operands) {}
+
+  // Blocks are independent, so they may be dealt to as many tasks as the threads need. Dealing
+  // them in turn evens out the causal triangle.
+  void operator()(const Launch& launch) const {
+    const int64_t hands = std::min(blocks(), divide_up(launch.workers.threads(), batches * heads));
+    run(launch, batches * heads * hands, [&](int64_t task, std::byte* share) {
+      const int64_t head = task / hands;
+      int64_t packed_key = -1;
+      for (int64_t index = task % hands; index < blocks(); index += hands) {
+        attend(launch, share, block_of(head / heads, head % heads, index), packed_key);
+      }
+    });
+  }
+
+ private:
+  enum Operand : uint8_t { q, k, v, y, logsumexp };
+
+  void attend(const Launch& launch, std::byte* share, const Block& block,
+              int64_t& packed_key) const {
+    const int64_t kv_head = block.head / (heads / kv_heads);
+    const Matrix all_keys = head_of(launch, k, block.batch, kv_head);
+    const Matrix all_values = head_of(launch, v, block.batch, kv_head);
+    pack_transposed(rows_of(launch, q, block), block, q_transposed.in(share));
+    RunningSoftmax softmax{.sums = sums_transposed.in(share).as<float>(), .d = d};
+    softmax.maxima.fill(-std::numeric_limits<float>::infinity());
+    clear(softmax.sums, d * block_queries);
+
+    for (int64_t key = 0; key < visible_keys(block); key += chunk_keys) {
+      if (std::exchange(packed_key, key) != key) {
+        tiles_->copy(all_keys.from(key, 0), {k_chunk.in(share), d}, std::min(chunk_keys, seq - key),
+                     d);
+      }
+      const int64_t keys = std::min(chunk_keys, visible_keys(block) - key);
+      const Scores tile = score(launch, share, block, key, keys);
+      tiles_->weigh(tile, softmax);
+      add_weighted(share, all_values.from(key, 0), tile.values, keys);
+    }
+
+    tiles_->normalize(softmax);
+    store_sums(share, block, rows_of(launch, y, block));
+    float* logs = reinterpret_cast<float*>(launch.operands[logsumexp]) + row_of(block);
+    for (int64_t i = 0; i < block.queries; ++i) {
+      logs[i] = softmax.maxima[i] + std::log(softmax.totals[i]);
+    }
+  }
+};
+
+// One task owns a key-value head and all the query heads that use it, so the sums into dk and dv
+// have one order.
+class Backward : Pass {
+ public:
+  Backward(const kernel::AttentionGrad& op, const Operands& operands)
+      : Pass(Tiling(op, operands), operands) {}
+
+  void operator()(const Launch& launch) const {
+    run(launch, batches * kv_heads, [&](int64_t task, std::byte* share) {
+      const int64_t batch = task / kv_heads;
+      const int64_t kv_head = task % kv_heads;
+      const int64_t group = heads / kv_heads;
+      clear(dk_sums.in(share), seq * d);
+      clear(dv_sums.in(share), seq * d);
+      int64_t packed_key = -1;
+      for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+        for (int64_t index = 0; index < blocks(); ++index) {
+          differentiate(launch, share, block_of(batch, head, index), packed_key);
+        }
+      }
+      tiles_->copy({dk_sums.in(share), d}, head_of(launch, dk, batch, kv_head), seq, d);
+      tiles_->copy({dv_sums.in(share), d}, head_of(launch, dv, batch, kv_head), seq, d);
+    });
+  }
+
+ private:
+  enum Operand : uint8_t { dy, q, k, v, y, logsumexp, dq, dk, dv };
+
+  FinishedSoftmax recall_softmax(const Launch& launch, const Block& block) const {
+    const float* logs = reinterpret_cast<float*>(launch.operands[logsumexp]) + row_of(block);
+    const Matrix grads = rows_of(launch, dy, block);
+    const Matrix outputs = rows_of(launch, y, block);
+    FinishedSoftmax softmax;
+    for (int64_t i = 0; i < block.queries; ++i) {
+      softmax.logsumexp[i] = logs[i];
+      softmax.mean_grads[i] = rows_->dot(grads.from(i, 0).first, outputs.from(i, 0).first, d);
+    }
+    return softmax;
+  }
+
+  void differentiate(const Launch& launch, std::byte* share, const Block& block,
+                     int64_t& packed_key) const {
+    const int64_t kv_head = block.head / (heads / kv_heads);
+    const Matrix packed_keys{k_chunk.in(share), d};
+    const Pointer grads = score_grads.in(share);
+    const Pointer spare = onednn.in(share);
+    pack(rows_of(launch, q, block), block, q_block.in(share));
+    pack(rows_of(launch, dy, block), block, dy_block.in(share));
+    pack_transposed({q_block.in(share), d}, block, q_transposed.in(share));
+    pack_transposed({dy_block.in(share), d}, block, dy_transposed.in(share));
+    const FinishedSoftmax softmax = recall_softmax(launch, block);
+    clear(sums_transposed.in(share), d * block_queries);
+
+    for (int64_t key = 0; key < visible_keys(block); key += chunk_keys) {
+      if (std::exchange(packed_key, key) != key) {
+        const int64_t all = std::min(chunk_keys, seq - key);
+        tiles_->copy(head_of(launch, k, block.batch, kv_head).from(key, 0), packed_keys, all, d);
+        tiles_->copy(head_of(launch, v, block.batch, kv_head).from(key, 0), {v_chunk.in(share), d},
+                     all, d);
+      }
+      const int64_t keys = std::min(chunk_keys, visible_keys(block) - key);
+      const Scores tile = score(launch, share, block, key, keys);
+      by_queries_[keys](v_chunk.in(share), dy_transposed.in(share), grads, spare);
+      tiles_->weigh_grads(tile, softmax, grads.as<float>());
+      over_queries_[keys](tile.values, dy_block.in(share), dv_sums.in(share) + key * d, spare);
+      over_queries_[keys](grads, q_block.in(share), dk_sums.in(share) + key * d, spare);
+      add_weighted(share, packed_keys, grads, keys);
+    }
+    store_sums(share, block, rows_of(launch, dq, block));
+  }
+
+  const RowLoops* rows_ = &row_loops();
+  Products over_queries_{*this, [this](int64_t keys) {
+                           return Product::Form{keys, d, block_queries, dtype, true};
+                         }};
+};
+
+}  // namespace
+
+Routine routine(const kernel::Attention& op, const Operands& operands) {
+  return Forward(op, operands);
+}
+
+Routine routine(const kernel::AttentionGrad& op, const Operands& operands) {
+  return Backward(op, operands);
+}
+
+int64_t workspace(const kernel::Attention& op, const Operands& operands, int threads) {
+  return Tiling(op, operands).scratch.bytes(threads);
+}
+
+int64_t workspace(const kernel::AttentionGrad& op, const Operands& operands, int threads) {
+  return Tiling(op, operands).scratch.bytes(threads);
+}
+
+}  // namespace ppl::cpu

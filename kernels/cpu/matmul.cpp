@@ -1,0 +1,174 @@
+// A product is cut by its shape into tiles: a block of a's rows times a panel of b's columns, one
+// slice of the depth at a time. Both are first packed into dense buffers, which also transposes
+// and widens them, so that oneDNN sees few forms and always aligned operands.
+//
+// A task is a strip of neighbouring tiles that share one packing of a. How tiles are grouped into
+// strips changes no arithmetic, so that alone may follow the number of threads.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "kernels/cpu/core.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/simd/loops.h"
+
+namespace ppl::cpu {
+namespace {
+
+// b is packed once for each block, and is usually a weight that has to come from main memory.
+constexpr int64_t block_rows = 512;
+// A panel of b and the block's results stay in the second-level cache.
+constexpr int64_t slice_depth = 768;
+// Enough columns to make the packing of a negligible.
+constexpr int64_t strip_columns = 768;
+// The least work that is worth a second thread.
+constexpr double shared_multiplications = 1 << 21;
+
+// oneDNN's AVX-512 code holds 64 columns in registers and reads such a panel in place. Its older
+// code packs a again in each call, and so wants fewer calls.
+int64_t panel_columns() { return instructions() >= Instructions::avx512 ? 64 : 256; }
+
+// An axis cut into pieces of one length, but for the last.
+struct Cut {
+  int64_t extent;
+  int64_t length;
+
+  // As few pieces as `longest` allows, and nearly equal.
+  static Cut evenly(int64_t extent, int64_t longest) {
+    const int64_t length = round_up(divide_up(extent, divide_up(extent, longest)), 32);
+    return {extent, std::min(extent, length)};
+  }
+
+  int64_t pieces() const { return divide_up(extent, length); }
+  int64_t start(int64_t piece) const { return piece * length; }
+  int64_t size(int64_t piece) const { return std::min(length, extent - start(piece)); }
+};
+
+int64_t from_end(const Shape& axes, size_t place) { return axes[axes.size() - place]; }
+
+// The tiles and buffers of a product: arithmetic on its shapes.
+struct Tiling {
+  explicit Tiling(const Operands& operands)
+      : rows(Cut::evenly(from_end(operands[2].shape, 2), block_rows)),
+        columns{operands[2].shape.back(), std::min(operands[2].shape.back(), panel_columns())},
+        depth(Cut::evenly(operands[0].shape.back(), slice_depth)),
+        batches(operands[2].elements() / (rows.extent * columns.extent)),
+        strip_panels(std::min(columns.pieces(), strip_columns / columns.length)),
+        dtype(product_dtype(operands[0].dtype)),
+        a(scratch.take(rows.length * depth.length, dtype)),
+        b(scratch.take(depth.length * columns.length, dtype)),
+        sums(scratch.take(tile_floats() * (depth.pieces() > 1 ? strip_panels : 1))),
+        onednn(scratch.take(Product::scratch_floats(depth.length * columns.length, dtype))) {}
+
+  int64_t tile_floats() const { return round_up(rows.length * columns.length, 16); }
+
+  Cut rows, columns, depth;
+  int64_t batches;
+  int64_t strip_panels;  // At most.
+  DType dtype;
+  Scratch scratch;
+  Scratch::Buffer a, b, sums, onednn;
+};
+
+class TiledMatmul : Tiling {
+ public:
+  TiledMatmul(const kernel::Matmul& op, const Operands& operands)
+      : Tiling(operands), operands_(operands), accumulate_(op.accumulate) {
+    for (const int64_t block : {int64_t{0}, rows.pieces() - 1}) {
+      for (const int64_t panel : {int64_t{0}, columns.pieces() - 1}) {
+        for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
+          products_[form_of(block, panel, slice)] =
+              Product({rows.size(block), columns.size(panel), depth.size(slice), dtype, slice > 0});
+        }
+      }
+    }
+  }
+
+  void operator()(const Launch& launch) const {
+    const int64_t blocks = batches * rows.pieces();
+    const bool shared =
+        static_cast<double>(operands_[2].elements()) * static_cast<double>(depth.extent) >=
+        shared_multiplications;
+    const int64_t strips = count_strips(blocks, shared ? launch.workers.threads() : 1);
+    const auto task = [&](int64_t index, int worker) {
+      const int64_t block = index / strips;
+      const int64_t strip = index % strips;
+      multiply_strip(launch, scratch.share(launch, worker), block / rows.pieces(),
+                     block % rows.pieces(), strip * columns.pieces() / strips,
+                     (strip + 1) * columns.pieces() / strips);
+    };
+    if (shared) {
+      launch.workers.run(blocks * strips, task);
+    } else {
+      for (int64_t index = 0; index < blocks * strips; ++index) task(index, 0);
+    }
+  }
+
+ private:
+  // Only the last piece of an axis has a size of its own, and only the first slice overwrites.
+  size_t form_of(int64_t block, int64_t panel, int64_t slice) const {
+    return (block == rows.pieces() - 1 ? 1 : 0) | (panel == columns.pieces() - 1 ? 2 : 0) |
+           (slice == depth.pieces() - 1 ? 4 : 0) | (slice > 0 ? 8 : 0);
+  }
+
+  // The fewest strips to a block that keep all the threads busy to the end.
+  int64_t count_strips(int64_t blocks, int64_t threads) const {
+    const int64_t fewest = divide_up(columns.pieces(), strip_panels);
+    if (blocks * fewest >= 8 * threads) return fewest;
+    return std::min(columns.pieces(), round_up(fewest, threads / std::gcd(blocks, threads)));
+  }
+
+  Matrix matrix(const Launch& launch, size_t operand, int64_t batch) const {
+    const Tensor& tensor = operands_[operand];
+    Pointer first{launch.operands[operand], tensor.dtype};
+    for (size_t axis = tensor.shape.size() - 2; axis-- > 0; batch /= tensor.shape[axis]) {
+      first = first + batch % tensor.shape[axis] * tensor.strides[axis];
+    }
+    return {first, from_end(tensor.strides, 2), from_end(tensor.strides, 1)};
+  }
+
+  void multiply_strip(const Launch& launch, std::byte* share, int64_t batch, int64_t block,
+                      int64_t first_panel, int64_t end_panel) const {
+    const Matrix left = matrix(launch, 0, batch).from(rows.start(block), 0);
+    const Matrix right = matrix(launch, 1, batch);
+    const Matrix result = matrix(launch, 2, batch).from(rows.start(block), 0);
+    const int64_t m = rows.size(block);
+    for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
+      const int64_t k = depth.size(slice);
+      loops_->copy(left.from(0, depth.start(slice)), {a.in(share), k}, m, k);
+      for (int64_t panel = first_panel; panel < end_panel; ++panel) {
+        const int64_t n = columns.size(panel);
+        const int64_t column = columns.start(panel);
+        const Pointer tile =
+            sums.in(share) + (depth.pieces() > 1 ? (panel - first_panel) * tile_floats() : 0);
+        loops_->copy(right.from(depth.start(slice), column), {b.in(share), n}, k, n);
+        products_[form_of(block, panel, slice)](a.in(share), b.in(share), tile, onednn.in(share));
+        if (slice < depth.pieces() - 1) continue;
+        if (accumulate_) {
+          loops_->add({tile, n}, result.from(0, column), m, n);
+        } else {
+          loops_->copy({tile, n}, result.from(0, column), m, n);
+        }
+      }
+    }
+  }
+
+  Operands operands_;
+  bool accumulate_;
+  std::array<Product, 16> products_;
+  const TileLoops* loops_ = &tile_loops();
+};
+
+}  // namespace
+
+Routine routine(const kernel::Matmul& op, const Operands& operands) {
+  return TiledMatmul(op, operands);
+}
+
+int64_t workspace(const kernel::Matmul& /*op*/, const Operands& operands, int threads) {
+  return Tiling(operands).scratch.bytes(threads);
+}
+
+}  // namespace ppl::cpu

@@ -1,0 +1,137 @@
+// Kernels that treat each row along the last axis on its own.
+
+#include <cmath>
+
+#include "kernels/cpu/routines.h"
+#include "kernels/cpu/simd/loops.h"
+
+namespace ppl::cpu {
+namespace {
+
+// One row of a launch.
+struct Row {
+  const Launch& launch;
+  const Dtypes& dtypes;
+  int64_t index;
+  int64_t n;
+  int worker;
+
+  Pointer whole(size_t operand) const { return dtypes(launch, operand); }
+
+  // The row in an operand [..., n].
+  Pointer of(size_t operand) const { return whole(operand) + index * n; }
+
+  // The row's one element in an operand [...].
+  template <class T>
+  T& element(size_t operand) const {
+    return whole(operand).as<T>()[index];
+  }
+};
+
+// The Routine that calls body(loops, row) for each row of `tensor`.
+template <class Body>
+Routine for_rows(const Operands& operands, const Tensor& tensor, Body body) {
+  const int64_t n = tensor.shape.back();
+  return [body, n, rows = tensor.elements() / n, dtypes = Dtypes(operands),
+          &loops = row_loops()](const Launch& launch) {
+    for_ranges(launch.workers, rows, n, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t row = begin; row < end; ++row) body(loops, Row{launch, dtypes, row, n, worker});
+    });
+  };
+}
+
+// The exponentials wait here in fp32 for their total, so that they are rounded once.
+Scratch softmax_scratch(const Operands& operands) {
+  Scratch scratch;
+  scratch.take(operands[0].shape.back());
+  return scratch;
+}
+
+}  // namespace
+
+Routine routine(const kernel::Softmax& /*op*/, const Operands& operands) {
+  const Scratch scratch = softmax_scratch(operands);
+  return for_rows(operands, operands[0], [scratch](const RowLoops& loops, const Row& row) {
+    auto* exponentials = reinterpret_cast<float*>(scratch.share(row.launch, row.worker));
+    loops.softmax(row.of(0), row.of(1), exponentials, row.n);
+  });
+}
+
+int64_t workspace(const kernel::Softmax& /*op*/, const Operands& operands, int threads) {
+  return softmax_scratch(operands).bytes(threads);
+}
+
+Routine routine(const kernel::SoftmaxGrad& /*op*/, const Operands& operands) {
+  return for_rows(operands, operands[0], [](const RowLoops& loops, const Row& row) {
+    loops.softmax_grad(row.of(0), row.of(1), row.of(2), row.n);
+  });
+}
+
+Routine routine(const kernel::LogSumExp& /*op*/, const Operands& operands) {
+  return for_rows(operands, operands[0], [](const RowLoops& loops, const Row& row) {
+    row.element<float>(1) = loops.log_sum_exp(row.of(0), row.n);
+  });
+}
+
+Routine routine(const kernel::CrossEntropy& /*op*/, const Operands& operands) {
+  return for_rows(operands, operands[0], [](const RowLoops& loops, const Row& row) {
+    const Pointer logits = row.of(0);
+    const float logsumexp = loops.log_sum_exp(logits, row.n);
+    row.element<float>(2) = logsumexp - logits.get(row.element<int32_t>(1));
+    row.element<float>(3) = logsumexp;
+  });
+}
+
+Routine routine(const kernel::CrossEntropyGrad& /*op*/, const Operands& operands) {
+  return for_rows(operands, operands[1], [](const RowLoops& loops, const Row& row) {
+    const float dloss = row.element<float>(0);
+    const Pointer logits = row.of(1);
+    const int32_t target = row.element<int32_t>(2);
+    const float logsumexp = row.element<float>(3);
+    const Pointer dlogits = row.of(4);
+    loops.scaled_exp(logits, logsumexp, dloss, dlogits, row.n);
+    dlogits.set(target, dloss * std::expm1(logits.get(target) - logsumexp));
+  });
+}
+
+Routine routine(const kernel::Norm& op, const Operands& operands) {
+  const size_t y = operands.size() - 1;
+  return for_rows(operands, operands[0], [op, y](const RowLoops& loops, const Row& row) {
+    const Pointer bias = y == 3 ? row.whole(2) : Pointer();
+    loops.norm(op.by, row.of(0), row.whole(1), bias, row.of(y), row.n);
+  });
+}
+
+Routine routine(const kernel::NormInputGrad& op, const Operands& operands) {
+  const size_t dx = operands.size() - 1;
+  return for_rows(operands, operands[0], [op, dx](const RowLoops& loops, const Row& row) {
+    const Pointer addend = dx == 4 ? row.of(3) : Pointer();
+    loops.norm_input_grad(op.by, row.of(0), row.of(1), row.whole(2), addend, row.of(dx), row.n);
+  });
+}
+
+Routine routine(const kernel::Embedding& /*op*/, const Operands& operands) {
+  return for_rows(operands, operands[2],
+                  [&elements = element_loops()](const RowLoops& /*loops*/, const Row& row) {
+                    elements.copy(row.whole(0) + row.element<int32_t>(1) * row.n, row.of(2), row.n);
+                  });
+}
+
+// A row here is all the heads of one token.
+Routine routine(const kernel::Rope& op, const Operands& operands) {
+  const Tensor& x = operands[0];
+  const Tensor tokens = Tensor::dense(x.dtype, {x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]});
+  return for_rows(operands, tokens, [op, x](const RowLoops& loops, const Row& row) {
+    const int64_t seq = x.shape[1];
+    const int64_t d = x.shape[3];
+    const Pointer from =
+        row.whole(0) + (row.index / seq * x.strides[0] + row.index % seq * x.strides[1]);
+    const Pointer angles = row.whole(2) + row.element<int32_t>(1) * d;
+    const Pointer to = row.of(3);
+    for (int64_t head = 0; head < x.shape[2]; ++head) {
+      loops.rotate(op, from + head * x.strides[2], angles, to + head * d, d);
+    }
+  });
+}
+
+}  // namespace ppl::cpu

@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "kernels/cpu/core.h"
+#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/targets.h"
+#include "kernels/philox.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/element_loops.cpp"
+#include <hwy/foreach_target.h>
+
+// After foreach_target.h, so that each instruction set gets its own.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "kernels/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ppl::cpu::HWY_NAMESPACE {
+namespace {
+
+using kernel::Arithmetic;
+using kernel::Function;
+
+HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + exp(hn::Neg(x))); }
+
+// The derivative of x * s, where s = sigmoid(u) and `slope` is that of u.
+HWY_INLINE Vector gated_slope(Vector x, Vector s, Vector slope) {
+  return hn::MulAdd(x * slope, s * (all(1) - s), s);
+}
+
+// Highway's logarithm is defined for finite positive numbers only.
+HWY_INLINE Vector log(Vector x) {
+  Vector y = hn::IfThenElse(x < all(infinity), hn::Log(Floats(), x), x);
+  y = hn::IfThenElse(x == all(0), all(-infinity), y);
+  return hn::IfThenElse(x < all(0), all(std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+HWY_INLINE Vector tanh(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Floats(), x)); }
+
+HWY_INLINE Vector bell(Vector x) { return exp(all(-0.5F) * x * x); }
+
+// The normal distribution's, within 1e-7 (Abramowitz and Stegun, 7.1.26).
+HWY_INLINE Vector cumulative(Vector x) {
+  const Vector t =
+      all(1) / hn::MulAdd(hn::Abs(x), all(0.3275911F / std::numbers::sqrt2_v<float>), all(1));
+  Vector series = all(1.061405429F);
+  for (const float c : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::MulAdd(series, t, all(c));
+  }
+  const Vector tail = all(0.5F) * series * t * bell(x);
+  return hn::IfThenElse(x < all(0), tail, all(1) - tail);
+}
+
+// gelu_tanh(x) = x * sigmoid(gelu_linear * x + gelu_cubic * x^3), as 1 + tanh(u) = 2 sigmoid(2u).
+constexpr float gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr float gelu_cubic = 0.044715F * gelu_linear;
+
+HWY_INLINE Vector gelu_gate(Vector x) {
+  return sigmoid(x * hn::MulAdd(x * x, all(gelu_cubic), all(gelu_linear)));
+}
+
+HWY_INLINE Vector apply(Arithmetic op, Vector a, Vector b) {
+  switch (op) {
+    case Arithmetic::add: return a + b;
+    case Arithmetic::subtract: return a - b;
+    case Arithmetic::multiply: return a * b;
+    case Arithmetic::divide: break;
+  }
+  return a / b;
+}
+
+HWY_INLINE Vector apply(Function f, Vector x) {
+  switch (f) {
+    case Function::exp: return exp(x);
+    case Function::log: return log(x);
+    case Function::sqrt: return hn::Sqrt(x);
+    case Function::rsqrt: return all(1) / hn::Sqrt(x);
+    case Function::tanh: return tanh(x);
+    case Function::sigmoid: return sigmoid(x);
+    case Function::relu: return hn::IfThenZeroElse(x < all(0), x);
+    case Function::silu: return x * sigmoid(x);
+    case Function::gelu: return x * cumulative(x);
+    case Function::gelu_tanh: break;
+  }
+  return x * gelu_gate(x);
+}
+
+// The derivative of the sigmoid, in a form that does not cancel for large x.
+HWY_INLINE Vector sigmoid_slope(Vector x) {
+  const Vector s = sigmoid(hn::Neg(hn::Abs(x)));
+  return s * (all(1) - s);
+}
+
+HWY_INLINE Vector slope(Function f, Vector x) {
+  constexpr float density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  switch (f) {
+    case Function::exp: return exp(x);
+    case Function::log: return all(1) / x;
+    case Function::sqrt: return all(0.5F) / hn::Sqrt(x);
+    case Function::rsqrt: return all(-0.5F) / (x * hn::Sqrt(x));
+    case Function::tanh: return all(4) * sigmoid_slope(x + x);
+    case Function::sigmoid: return sigmoid_slope(x);
+    case Function::relu:
+      return hn::IfThenElse(x > all(0), all(1), hn::IfThenElseZero(hn::IsNaN(x), x));
+    case Function::silu: return gated_slope(x, sigmoid(x), all(1));
+    case Function::gelu: return hn::MulAdd(x * all(density), bell(x), cumulative(x));
+    case Function::gelu_tanh: break;
+  }
+  return gated_slope(x, gelu_gate(x), hn::MulAdd(x * x, all(3 * gelu_cubic), all(gelu_linear)));
+}
+
+class Loops final : public ElementLoops {
+ public:
+  void copy(Pointer x, Pointer y, int64_t n) const override {
+    if (x.dtype == y.dtype) {
+      std::memcpy(y.address, x.address, n * size_of(x.dtype));
+    } else {
+      for_vectors(n, [=](auto at) { at.store(y, at.load(x)); });
+    }
+  }
+
+  void scale(kernel::Scale op, Pointer x, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(y, at.load(x) * all(op.factor) + all(op.offset)); });
+  }
+
+  void binary(Arithmetic op, Pointer a, Pointer b, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(y, apply(op, at.load(a), at.load(b))); });
+  }
+
+  void unary(Function f, Pointer x, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(y, apply(f, at.load(x))); });
+  }
+
+  void unary_grad(Function f, Pointer dy, Pointer x, Pointer dx, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(dx, at.load(dy) * slope(f, at.load(x))); });
+  }
+
+  void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) {
+      const Vector x = at.load(gate);
+      at.store(y, x * sigmoid(x) * at.load(up));
+    });
+  }
+
+  void swiglu_grad(Pointer dy, Pointer gate, Pointer up, Pointer dgate, Pointer dup,
+                   int64_t n) const override {
+    for_vectors(n, [=](auto at) {
+      const Vector grad = at.load(dy);
+      const Vector x = at.load(gate);
+      const Vector s = sigmoid(x);
+      at.store(dgate, grad * at.load(up) * gated_slope(x, s, all(1)));
+      at.store(dup, grad * (x * s));
+    });
+  }
+
+  // Plain loops, which the compiler vectorizes for each instruction set.
+  void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first, float* factors,
+                       int64_t n) const override {
+    constexpr int64_t batch = 256;
+    const Philox philox{mask.key};
+    const auto threshold = static_cast<uint32_t>(static_cast<double>(mask.rate) * 0x1p32);
+    const float kept = 1 / (1 - mask.rate);
+    std::array<uint32_t, batch> words;
+    for (int64_t done = 0; done < n;) {
+      const int64_t counter = (first + done) / 4;
+      const int64_t skipped = (first + done) % 4;
+      const int64_t count = std::min(batch - skipped, n - done);
+      for (int64_t i = 0; i < (skipped + count + 3) / 4; ++i) {
+        const auto drawn = philox(counter + i, step);
+        for (int word = 0; word < 4; ++word) words[4 * i + word] = drawn[word];
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        factors[done + i] = words[skipped + i] < threshold ? 0 : kept;
+      }
+      done += count;
+    }
+  }
+
+  void adamw(const AdamWFactors& factors, float* gradient, float* weight, float* mean,
+             float* variance, Pointer copy, int64_t n) const override {
+    for_vectors(n, [=, f = factors](auto at) {
+      const Vector g = at.load(gradient) * all(f.clip);
+      const Vector m = hn::MulAdd(g - at.load(mean), all(f.mean_rate), at.load(mean));
+      const Vector v = hn::MulAdd(g * all(f.variance_rate), g, at.load(variance) * all(f.beta2));
+      const Vector root = hn::MulAdd(hn::Sqrt(v), all(f.root_correction), all(f.eps));
+      const Vector w = hn::NegMulAdd(m / root, all(f.step_size), at.load(weight) * all(f.decay));
+      at.store(gradient, all(0));
+      at.store(mean, m);
+      at.store(variance, v);
+      at.store(weight, w);
+      if (copy) at.store(copy, w);
+    });
+  }
+};
+
+const ElementLoops* loops() {
+  static constexpr Loops instance;
+  return &instance;
+}
+
+}  // namespace
+}  // namespace ppl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ppl::cpu {
+
+HWY_EXPORT(loops);
+
+const ElementLoops& element_loops() {
+  instructions();
+  return *HWY_DYNAMIC_DISPATCH(loops)();
+}
+
+}  // namespace ppl::cpu
+#endif

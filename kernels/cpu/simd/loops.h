@@ -1,0 +1,133 @@
+#pragma once
+
+// The inner loops, compiled once for each instruction set. Each runs on one thread, over
+// consecutive elements. The end of a row goes through the same instructions as the rest, and
+// nothing depends on alignment.
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/cpu/pointer.h"
+#include "kernels/kernel.h"
+
+namespace ppl::cpu {
+
+// AdamW's settings at one step, as the factors that its loop applies.
+struct AdamWFactors {
+  float clip;
+  float decay;      // 1 - lr * weight_decay
+  float mean_rate;  // 1 - beta1
+  float beta2;
+  float variance_rate;    // 1 - beta2
+  float step_size;        // lr / (1 - beta1^step)
+  float root_correction;  // 1 / sqrt(1 - beta2^step)
+  float eps;
+};
+
+// Loops in which each result depends on one element of each input.
+class ElementLoops {
+ public:
+  virtual void copy(Pointer x, Pointer y, int64_t n) const = 0;
+  virtual void scale(kernel::Scale op, Pointer x, Pointer y, int64_t n) const = 0;
+  virtual void binary(kernel::Arithmetic op, Pointer a, Pointer b, Pointer y, int64_t n) const = 0;
+  virtual void unary(kernel::Function f, Pointer x, Pointer y, int64_t n) const = 0;
+  virtual void unary_grad(kernel::Function f, Pointer dy, Pointer x, Pointer dx,
+                          int64_t n) const = 0;
+  virtual void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const = 0;
+  virtual void swiglu_grad(Pointer dy, Pointer gate, Pointer up, Pointer dgate, Pointer dup,
+                           int64_t n) const = 0;
+
+  // What the mask multiplies n elements by, from the global index `first` on.
+  virtual void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first,
+                               float* factors, int64_t n) const = 0;
+
+  // `copy` may be null.
+  virtual void adamw(const AdamWFactors& factors, float* gradient, float* weight, float* mean,
+                     float* variance, Pointer copy, int64_t n) const = 0;
+
+ protected:
+  ~ElementLoops() = default;
+};
+
+// Loops over a whole row of n elements.
+class RowLoops {
+ public:
+  virtual float sum(Pointer x, int64_t n) const = 0;
+  virtual float dot(Pointer a, Pointer b, int64_t n) const = 0;
+  virtual float log_sum_exp(Pointer x, int64_t n) const = 0;
+  virtual void softmax(Pointer x, Pointer y, float* scratch, int64_t n) const = 0;
+  virtual void softmax_grad(Pointer dy, Pointer y, Pointer dx, int64_t n) const = 0;
+
+  // y = factor * exp(x - shift)
+  virtual void scaled_exp(Pointer x, float shift, float factor, Pointer y, int64_t n) const = 0;
+
+  // `bias` and `addend` may be null.
+  virtual void norm(kernel::Normalization by, Pointer x, Pointer weight, Pointer bias, Pointer y,
+                    int64_t n) const = 0;
+  virtual void norm_input_grad(kernel::Normalization by, Pointer dy, Pointer x, Pointer weight,
+                               Pointer addend, Pointer dx, int64_t n) const = 0;
+  virtual void add_norm_weight_grad(kernel::Normalization by, Pointer dy, Pointer x, float* sums,
+                                    int64_t n) const = 0;
+
+  // `angles` is one row of a RopeTable.
+  virtual void rotate(kernel::Rope op, Pointer x, Pointer angles, Pointer y, int64_t n) const = 0;
+
+ protected:
+  ~RowLoops() = default;
+};
+
+// Attention's scores for one block of queries and one chunk of keys.
+struct Scores {
+  static constexpr int64_t queries = 64;
+
+  float* values;   // [keys, queries], not yet scaled.
+  float* factors;  // Dropout's, laid out alike, or null.
+  int64_t keys;
+  int64_t diagonal;  // Query i sees the keys up to diagonal + i.
+  float scale;
+  DType dtype;  // Of the weights that overwrite the scores.
+};
+
+// A block's softmax over the chunks so far. Exponents are taken relative to the maxima.
+struct RunningSoftmax {
+  std::array<float, Scores::queries> maxima{};
+  std::array<float, Scores::queries> totals{};
+  float* sums;  // [d, queries]: the values, weighted.
+  int64_t d;
+};
+
+struct FinishedSoftmax {
+  std::array<float, Scores::queries> logsumexp{};
+  std::array<float, Scores::queries> mean_grads{};  // Of the probabilities, which is dy . y.
+};
+
+// Loops over the tiles of products and of attention.
+class TileLoops {
+ public:
+  // `from` may be transposed, and `to` may not.
+  virtual void copy(Matrix from, Matrix to, int64_t rows, int64_t columns) const = 0;
+
+  // to += from. Both are fp32, and neither is transposed.
+  virtual void add(Matrix from, Matrix to, int64_t rows, int64_t columns) const = 0;
+
+  // Turns the scores into the weights of their values, and rescales `softmax` to match.
+  virtual void weigh(const Scores& scores, RunningSoftmax& softmax) const = 0;
+
+  // Divides the sums by the totals.
+  virtual void normalize(const RunningSoftmax& softmax) const = 0;
+
+  // Turns the scores into the weights of their values, and the weights' gradients into those of
+  // the unscaled scores. Both results have the scores' `dtype`.
+  virtual void weigh_grads(const Scores& scores, const FinishedSoftmax& softmax,
+                           float* grads) const = 0;
+
+ protected:
+  ~TileLoops() = default;
+};
+
+// The loops for instructions().
+const ElementLoops& element_loops();
+const RowLoops& row_loops();
+const TileLoops& tile_loops();
+
+}  // namespace ppl::cpu

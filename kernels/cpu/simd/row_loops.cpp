@@ -1,0 +1,169 @@
+#include <cmath>
+
+#include "kernels/cpu/core.h"
+#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/row_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ppl::cpu::HWY_NAMESPACE {
+namespace {
+
+// Combines term(at) over n elements, lane by lane. Two chains halve the wait for each result.
+template <class Term, class Combine>
+HWY_INLINE Vector reduce(int64_t n, float identity, const Term& term, const Combine& combine) {
+  Vector current = all(identity);
+  Vector other = all(identity);
+  for_vectors(n, [&](auto at) {
+    const Vector next = combine(current, at.padded(term(at), identity));
+    current = other;
+    other = next;
+  });
+  return combine(current, other);
+}
+
+template <class Term>
+HWY_INLINE float sum_of(int64_t n, const Term& term) {
+  return sum_lanes(reduce(n, 0, term, [](Vector a, Vector b) { return a + b; }));
+}
+
+template <class Term>
+HWY_INLINE float mean_of(int64_t n, const Term& term) {
+  return sum_of(n, term) / static_cast<float>(n);
+}
+
+// What to subtract from a row so that no exponential overflows. It may pass over a NaN, which the
+// exponentials then carry.
+float safe_shift(Pointer x, int64_t n) {
+  const Vector maxima = reduce(
+      n, -infinity, [=](auto at) { return at.load(x); },
+      [](Vector a, Vector b) { return hn::Max(a, b); });
+  const float maximum = hn::GetLane(hn::MaxOfLanes(Floats(), maxima));
+  return std::isinf(maximum) ? 0 : maximum;
+}
+
+// A row, normalized as it is read.
+struct Normalized {
+  Normalized(kernel::Normalization by, Pointer x, int64_t n) : x(x) {
+    if (by.centered) mean = mean_of(n, [=](auto at) { return at.load(x); });
+    const float variance = mean_of(n, [=, center = mean](auto at) {
+      const Vector deviation = at.load(x) - all(center);
+      return deviation * deviation;
+    });
+    scale = 1 / std::sqrt(variance + by.eps);
+  }
+
+  template <class At>
+  HWY_INLINE Vector operator()(At at) const {
+    return (at.load(x) - all(mean)) * all(scale);
+  }
+
+  Pointer x;
+  float mean = 0;
+  float scale = 1;
+};
+
+class Loops final : public RowLoops {
+ public:
+  float sum(Pointer x, int64_t n) const override {
+    return sum_of(n, [=](auto at) { return at.load(x); });
+  }
+
+  float dot(Pointer a, Pointer b, int64_t n) const override {
+    return sum_of(n, [=](auto at) { return at.load(a) * at.load(b); });
+  }
+
+  float log_sum_exp(Pointer x, int64_t n) const override {
+    const float shift = safe_shift(x, n);
+    return shift + std::log(sum_of(n, [=](auto at) { return exp(at.load(x) - all(shift)); }));
+  }
+
+  void softmax(Pointer x, Pointer y, float* scratch, int64_t n) const override {
+    const float shift = safe_shift(x, n);
+    const float total = sum_of(n, [=](auto at) {
+      const Vector weight = exp(at.load(x) - all(shift));
+      at.store(scratch, weight);
+      return weight;
+    });
+    for_vectors(n, [=](auto at) { at.store(y, at.load(scratch) * all(1 / total)); });
+  }
+
+  void softmax_grad(Pointer dy, Pointer y, Pointer dx, int64_t n) const override {
+    const float mean = dot(dy, y, n);
+    for_vectors(n, [=](auto at) { at.store(dx, at.load(y) * (at.load(dy) - all(mean))); });
+  }
+
+  void scaled_exp(Pointer x, float shift, float factor, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(y, exp(at.load(x) - all(shift)) * all(factor)); });
+  }
+
+  void norm(kernel::Normalization by, Pointer x, Pointer weight, Pointer bias, Pointer y,
+            int64_t n) const override {
+    const Normalized unit(by, x, n);
+    for_vectors(n, [=](auto at) {
+      const Vector w = at.load(weight);
+      at.store(y, bias ? hn::MulAdd(unit(at), w, at.load(bias)) : unit(at) * w);
+    });
+  }
+
+  // With g = dy * weight: dx = scale * (g - mean(g) - unit * mean(g * unit)), where mean(g) is
+  // there only if the row was centered.
+  void norm_input_grad(kernel::Normalization by, Pointer dy, Pointer x, Pointer weight,
+                       Pointer addend, Pointer dx, int64_t n) const override {
+    const Normalized unit(by, x, n);
+    const auto g = [=](auto at) { return at.load(dy) * at.load(weight); };
+    const float offset = by.centered ? mean_of(n, g) : 0;
+    const float along = mean_of(n, [=](auto at) { return g(at) * unit(at); });
+    for_vectors(n, [=](auto at) {
+      const Vector grad =
+          hn::NegMulAdd(unit(at), all(along), g(at) - all(offset)) * all(unit.scale);
+      at.store(dx, addend ? rounded(grad, dx.dtype) + at.load(addend) : grad);
+    });
+  }
+
+  void add_norm_weight_grad(kernel::Normalization by, Pointer dy, Pointer x, float* sums,
+                            int64_t n) const override {
+    const Normalized unit(by, x, n);
+    for_vectors(n,
+                [=](auto at) { at.store(sums, hn::MulAdd(at.load(dy), unit(at), at.load(sums))); });
+  }
+
+  void rotate(kernel::Rope op, Pointer x, Pointer angles, Pointer y, int64_t n) const override {
+    const int64_t half = n / 2;
+    for_vectors(half, [=](auto at) {
+      const Vector cos = at.load(angles);
+      const Vector sin = at.load(angles + half) * all(op.inverse ? -1 : 1);
+      const Vector first = at.load(x);
+      const Vector second = at.load(x + half);
+      at.store(y, hn::NegMulAdd(second, sin, first * cos));
+      at.store(y + half, hn::MulAdd(first, sin, second * cos));
+    });
+  }
+};
+
+const RowLoops* loops() {
+  static constexpr Loops instance;
+  return &instance;
+}
+
+}  // namespace
+}  // namespace ppl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ppl::cpu {
+
+HWY_EXPORT(loops);
+
+const RowLoops& row_loops() {
+  instructions();
+  return *HWY_DYNAMIC_DISPATCH(loops)();
+}
+
+}  // namespace ppl::cpu
+#endif

@@ -1,0 +1,124 @@
+// What all the loops are written with. Highway includes it once for each instruction set, which
+// is why it has a toggling guard.
+#if defined(PPL_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PPL_VECTORS_INL
+#undef PPL_VECTORS_INL
+#else
+#define PPL_VECTORS_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstring>
+#include <limits>
+
+#include "kernels/cpu/pointer.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ppl::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Halves = hn::Rebind<uint16_t, Floats>;
+using Vector = hn::Vec<Floats>;
+
+inline constexpr int64_t lanes = hn::MaxLanes(Floats());
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector all(float x) { return hn::Set(Floats(), x); }
+HWY_INLINE float sum_lanes(Vector x) { return hn::GetLane(hn::SumOfLanes(Floats(), x)); }
+HWY_INLINE auto bits_of(Vector x) { return hn::BitCast(Words(), x); }
+HWY_INLINE Vector from_bits(hn::Vec<Words> bits) { return hn::BitCast(Floats(), bits); }
+
+// Like `narrow`, with the result in the upper half of each word. Highway's conversion truncates.
+HWY_INLINE auto round_to_bf16(Vector x) {
+  const auto odd = hn::And(hn::ShiftRight<16>(bits_of(x)), hn::Set(Words(), 1));
+  const auto rounded = hn::Add(hn::Add(bits_of(x), hn::Set(Words(), 0x7fff)), odd);
+  const auto quiet = hn::Or(bits_of(x), hn::Set(Words(), 0x400000));
+  return hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(x)), quiet, rounded);
+}
+
+// What storing x in this dtype and loading it again would give.
+HWY_INLINE Vector rounded(Vector x, DType dtype) {
+  if (dtype == DType::f32) return x;
+  return from_bits(hn::And(round_to_bf16(x), hn::Set(Words(), 0xffff0000)));
+}
+
+// A vector's worth of elements, at the same place in each operand.
+struct Whole {
+  int64_t index;
+
+  HWY_INLINE Vector load(Pointer from) const {
+    if (from.dtype == DType::f32) return hn::LoadU(Floats(), from.as<float>() + index);
+    const auto halves = hn::LoadU(Halves(), from.as<uint16_t>() + index);
+    return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
+  }
+
+  HWY_INLINE void store(Pointer to, Vector x) const {
+    if (to.dtype == DType::f32) return hn::StoreU(x, Floats(), to.as<float>() + index);
+    const auto halves = hn::TruncateTo(Halves(), hn::ShiftRight<16>(round_to_bf16(x)));
+    hn::StoreU(halves, Halves(), to.as<uint16_t>() + index);
+  }
+
+  // x, with `filler` in the lanes past the end.
+  HWY_INLINE static Vector padded(Vector x, float /*filler*/) { return x; }
+};
+
+// The fewer elements at the end of a row. It touches no memory past them.
+struct Rest {
+  int64_t index;
+  int64_t count;
+
+  HWY_NOINLINE Vector load(Pointer from) const {
+    std::array<float, lanes> buffer{};
+    for (int64_t i = 0; i < count; ++i) buffer[i] = from.get(index + i);
+    return hn::LoadU(Floats(), buffer.data());
+  }
+
+  HWY_NOINLINE void store(Pointer to, Vector x) const {
+    std::array<float, lanes> buffer;
+    hn::StoreU(x, Floats(), buffer.data());
+    for (int64_t i = 0; i < count; ++i) to.set(index + i, buffer[i]);
+  }
+
+  HWY_INLINE Vector padded(Vector x, float filler) const {
+    return hn::IfThenElse(hn::FirstN(Floats(), count), x, all(filler));
+  }
+};
+
+// Calls body(at) with each Whole of n elements, and then with the Rest.
+template <class Body>
+HWY_INLINE void for_vectors(int64_t n, const Body& body) {
+  int64_t i = 0;
+  for (; i + lanes <= n; i += lanes) body(Whole{i});
+  if (i < n) body(Rest{i, n - i});
+}
+
+// Within two units in the last place. Gives 0 below 2e-38 and infinity on overflow, and keeps a
+// NaN; Highway's Exp gives small numbers for those last two.
+HWY_INLINE Vector exp(Vector x) {
+  x = hn::IfThenElse(hn::Lt(x, all(-87.5F)), all(-87.5F), x);
+  x = hn::IfThenElse(hn::Gt(x, all(89.5F)), all(89.5F), x);
+
+  // x = n log 2 + r. Adding 1.5 * 2^23 rounds n to an integer in the lowest bits, where the 126
+  // makes it the exponent field of 2^(n - 1): that of 0 at one clamp, and of infinity at the other.
+  const Vector shifter = all(0x1.8p23F + 126);
+  const Vector shifted = hn::MulAdd(x, all(1.44269504F), shifter);
+  const Vector n = hn::Sub(shifted, shifter);
+  Vector r = hn::NegMulAdd(n, all(0x1.63p-1F), x);  // The first bits of log 2, so this is exact.
+  r = hn::NegMulAdd(n, all(-2.12194440e-4F), r);
+
+  Vector series = all(2.F / 5040);  // Taylor's, of 2 exp(r).
+  for (const float factorial : {720.F, 120.F, 24.F, 6.F, 2.F, 1.F, 1.F}) {
+    series = hn::MulAdd(series, r, all(2 / factorial));
+  }
+  return hn::Mul(series, from_bits(hn::ShiftLeft<23>(bits_of(shifted))));
+}
+
+}  // namespace ppl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
