@@ -31,3 +31,6 @@ target_include_directories(ppl_kernels SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 target_link_libraries(ppl_kernels
   PUBLIC ppl_options Threads::Threads
   PRIVATE ppl_onednn ${HWY_LIBRARY})
+
+add_executable(kernel_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels.cpp)
+target_link_libraries(kernel_bench PRIVATE ppl_kernels ppl_onednn fmt::fmt)

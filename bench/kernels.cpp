@@ -1,0 +1,254 @@
+// Times the CPU kernels on the shapes of two small Llamas, each beside a peer in the same run: one
+// plain oneDNN call for a product or attention, and memcpy for a kernel that memory bounds.
+//
+//   kernel_bench [FILTER [THREADS]]      times the lines that contain FILTER
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/cpu/core.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/pointer.h"
+
+extern "C" void omp_set_num_threads(int threads);
+
+namespace ppl {
+namespace {
+
+using namespace kernel;
+using enum DType;
+
+struct Model {
+  const char* name;
+  int64_t batch, seq, dim, heads, ffn, vocab;
+};
+
+// More than the caches hold. A cold operand moves through it from launch to launch.
+constexpr int64_t pool_bytes = int64_t{256} << 20;
+constexpr int rounds = 15;
+constexpr size_t no_operand = max_operands;
+
+using Memory = std::unique_ptr<std::byte, decltype(&std::free)>;
+
+// Small positive floats, which are fit for any operand, or zeros for int32.
+Memory allocate(int64_t bytes, DType dtype) {
+  bytes = (bytes / 4096 + 1) * 4096;
+  Memory memory(static_cast<std::byte*>(std::aligned_alloc(4096, bytes)), std::free);
+  std::minstd_rand engine;
+  std::uniform_real_distribution<float> uniform(0, dtype == i32 ? 0 : 0.1F);
+  const cpu::Pointer first(memory.get(), dtype == i32 ? f32 : dtype);
+  for (int64_t i = 0; i < bytes / size_of(dtype); ++i) first.set(i, uniform(engine));
+  return memory;
+}
+
+Tensor dense(DType dtype, const Shape& shape) { return Tensor::dense(dtype, shape); }
+Tensor transposed(DType dtype, int64_t m, int64_t n) { return {dtype, {m, n}, {1, m}}; }
+
+// A kernel's operands, and what to call on them.
+using Addresses = std::vector<std::byte*>;
+using Call = std::function<void(const Addresses&)>;
+
+Call plain_onednn(const Kernel& kernel) {
+  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  std::vector<dnnl::memory::desc> layouts;
+  for (const Tensor& tensor : kernel.operands) {
+    using Type = dnnl::memory::data_type;
+    layouts.emplace_back(tensor.shape, tensor.dtype == f32 ? Type::f32 : Type::bf16,
+                         tensor.strides);
+  }
+  dnnl::post_ops after;
+  if (std::get<Matmul>(kernel.operation).accumulate) after.append_sum();
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(after);
+#if DNNL_VERSION_MAJOR >= 3
+  const dnnl::matmul matmul({engine, layouts[0], layouts[1], layouts[2], attributes});
+#else
+  const dnnl::matmul matmul({{layouts[0], layouts[1], layouts[2]}, attributes, engine});
+#endif
+  return [=, stream = dnnl::stream(engine)](const Addresses& at) {
+    matmul.execute(stream, {{DNNL_ARG_SRC, {layouts[0], engine, at[0]}},
+                            {DNNL_ARG_WEIGHTS, {layouts[1], engine, at[1]}},
+                            {DNNL_ARG_DST, {layouts[2], engine, at[2]}}});
+  };
+}
+
+class Bench {
+ public:
+  Bench(std::string filter, int threads) : filter_(std::move(filter)), workers_(threads) {}
+
+  void run(const Model& model, DType dtype) {
+    prefix_ = fmt::format("{} {} ", model.name, name_of(dtype));
+    const int64_t tokens = model.batch * model.seq;
+    linear(dtype, tokens, model.dim, model.dim);
+    linear(dtype, tokens, model.dim, model.ffn);
+    linear(dtype, tokens, model.ffn, model.dim);
+    linear(dtype, tokens, model.dim, model.vocab);
+    attention(model, dtype);
+    streams(model, dtype);
+  }
+
+ private:
+  // A kernel, the work that it does, and the operand that has to come from main memory.
+  struct Subject {
+    Kernel kernel;
+    double work = 0;
+    size_t cold = no_operand;
+    Call call;
+  };
+
+  void linear(DType dtype, int64_t tokens, int64_t in, int64_t out) {
+    const auto line = [&](const char* pass, const Kernel& kernel, size_t cold) {
+      const std::string name = fmt::format("matmul {} {} to {}", pass, in, out);
+      if (!wanted(name)) return;
+      const auto flops = static_cast<double>(2 * tokens * in * out);
+      compare(name, "GFLOP/s", {kernel, flops, cold}, product_peer(kernel, flops, cold));
+    };
+    const Tensor x = dense(dtype, {tokens, in});
+    const Tensor y = dense(dtype, {tokens, out});
+    line("y ", {Matmul{}, {x, transposed(dtype, in, out), y}}, 1);
+    line("dx", {Matmul{}, {y, dense(dtype, {out, in}), x}}, 1);
+    line("dw", {Matmul{true}, {transposed(dtype, out, tokens), x, dense(f32, {out, in})}}, 2);
+  }
+
+  // The work is what the model needs: half of two products forward, and of four backward.
+  void attention(const Model& model, DType dtype) {
+    const Tensor x = dense(dtype, {model.batch, model.seq, model.heads, model.dim / model.heads});
+    const Tensor logs = dense(f32, {model.batch, model.heads, model.seq});
+    const auto flops = static_cast<double>(2 * x.elements() * model.seq);
+    const Tensor square = dense(dtype, {512, 512});
+    const auto line = [&](const char* name, const Kernel& kernel, double work) {
+      if (!wanted(name)) return;
+      compare(name, "GFLOP/s", {kernel, work},
+              product_peer({Matmul{}, {square, square, square}}, 2.0 * 512 * 512 * 512));
+    };
+    const Attending by{.scale = 0.125F};
+    line("attention", {Attention{by}, {x, x, x, x, logs}}, flops);
+    line("attention grad", {AttentionGrad{by}, {x, x, x, x, x, logs, x, x, x}}, 2 * flops);
+    line("attention dropout", {Attention{{0.125F, true, {0.1F}}}, {x, x, x, x, logs}}, flops);
+  }
+
+  void streams(const Model& model, DType dtype) {
+    const int64_t tokens = model.batch * model.seq;
+    const int64_t d = model.dim / model.heads;
+    const Tensor x = dense(dtype, {tokens, model.dim});
+    const Tensor weight = dense(f32, {model.dim});
+    const Tensor hidden = dense(dtype, {tokens, model.ffn});
+    const Tensor heads = dense(dtype, {model.batch, model.seq, model.heads, d});
+    const Tensor logits = dense(dtype, {tokens, model.vocab});
+    const Tensor ids = dense(i32, {model.batch, model.seq});
+    const Tensor losses = dense(f32, {tokens});
+    const Tensor matrix = dense(f32, {model.vocab, model.dim});
+    const Tensor scalar = dense(f32, {});
+    const Normalization rms{false, 1e-5F};
+    stream("add", {Binary{}, {x, x, x}});
+    stream("norm", {Norm{rms}, {x, weight, x}});
+    stream("norm input grad", {NormInputGrad{rms}, {x, x, weight, x, x}});
+    stream("norm weight grad", {NormWeightGrad{rms, true}, {x, x, weight}});
+    stream("rope", {Rope{}, {heads, ids, dense(f32, {model.seq, d}), heads}});
+    stream("swiglu", {Swiglu{}, {hidden, hidden, hidden}});
+    stream("swiglu grad", {SwigluGrad{}, {hidden, hidden, hidden, hidden, hidden}});
+    stream("gelu", {Unary{Function::gelu_tanh}, {hidden, hidden}});
+    stream("dropout", {Dropout{{0.1F}}, {x, x}});
+    stream("cross entropy", {CrossEntropy{}, {logits, ids, losses, losses}});
+    stream("cross entropy grad", {CrossEntropyGrad{}, {losses, logits, ids, losses, logits}});
+    if (dtype != f32) return;
+    stream("sum of squares", {SumSquares{}, {matrix, scalar}});
+    stream("adamw", {AdamW{0.9, 0.95, 1e-8, 0.1, 1}, {scalar, matrix, matrix, matrix, matrix}});
+  }
+
+  // The work is the size of the operands, and the peer copies half of it on one thread.
+  void stream(const char* name, const Kernel& kernel) {
+    if (!wanted(name)) return;
+    int64_t bytes = 0;
+    for (const Tensor& tensor : kernel.operands) bytes += tensor.bytes();
+    const Tensor half = dense(f32, {bytes / 8});
+    const auto work = static_cast<double>(bytes);
+    compare(name, "GB/s", {kernel, work},
+            {{Copy{}, {half, half}}, work, no_operand, [bytes = half.bytes()](const Addresses& at) {
+               std::memcpy(at[1], at[0], bytes);
+             }});
+  }
+
+  // Where oneDNN would have to emulate bf16, its fp32 product is the stronger peer.
+  Subject product_peer(Kernel kernel, double flops, size_t cold = no_operand) const {
+    for (Tensor& tensor : kernel.operands) tensor.dtype = cpu::product_dtype(tensor.dtype);
+    omp_set_num_threads(workers_.threads());
+    const Call call = plain_onednn(kernel);
+    return {kernel, flops, cold, [call, threads = workers_.threads()](const Addresses& at) {
+              omp_set_num_threads(threads);
+              call(at);
+            }};
+  }
+
+  bool wanted(const std::string& name) const {
+    return (prefix_ + name).find(filter_) != std::string::npos;
+  }
+
+  std::byte* next_cold(const Tensor& tensor) {
+    if (cursor_ + tensor.bytes() > pool_bytes) cursor_ = 0;
+    return pool_.get() + std::exchange(cursor_, cursor_ + tensor.bytes());
+  }
+
+  // Other work on the machine only ever adds time, so the fastest launch counts.
+  double fastest_seconds(const Subject& subject) {
+    std::vector<Memory> memories;
+    Addresses addresses;
+    for (const Tensor& tensor : subject.kernel.operands) {
+      addresses.push_back(memories.emplace_back(allocate(tensor.bytes(), tensor.dtype)).get());
+    }
+    std::chrono::duration<double> fastest = std::chrono::hours(1);
+    for (int round = 0; round < rounds; ++round) {
+      if (subject.cold != no_operand) {
+        addresses[subject.cold] = next_cold(subject.kernel.operands[subject.cold]);
+      }
+      const auto start = std::chrono::steady_clock::now();
+      subject.call(addresses);
+      fastest = std::min<decltype(fastest)>(fastest, std::chrono::steady_clock::now() - start);
+    }
+    return fastest.count();
+  }
+
+  void compare(const std::string& name, const char* unit, Subject ours, const Subject& peer) {
+    const Memory workspace = allocate(cpu::workspace_bytes(ours.kernel, workers_.threads()), f32);
+    ours.call = [&, routine = cpu::prepare(ours.kernel)](const Addresses& at) {
+      routine({at, workspace.get(), workers_});
+    };
+    const double seconds = fastest_seconds(ours);
+    const double rate = ours.work / seconds;
+    const double peer_rate = peer.work / fastest_seconds(peer);
+    fmt::print("{:<36}{:9.0f} us{:8.1f} {:<8}{:6.2f} of its peer's {:.1f}\n", prefix_ + name,
+               seconds * 1e6, rate / 1e9, unit, rate / peer_rate, peer_rate / 1e9);
+  }
+
+  std::string filter_;
+  std::string prefix_;
+  cpu::Workers workers_;
+  Memory pool_ = allocate(pool_bytes, bf16);  // Pairs of these are small floats too.
+  int64_t cursor_ = 0;
+};
+
+}  // namespace
+}  // namespace ppl
+
+int main(int argc, char** argv) {
+  using namespace ppl;
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  Bench bench(arguments.empty() ? "" : arguments[0],
+              arguments.size() > 1 ? std::stoi(arguments[1]) : 1);
+  fmt::print("{}\n", cpu::describe_core().instructions);
+  for (const Model& model :
+       {Model{"small", 2, 256, 256, 4, 768, 4096}, Model{"medium", 1, 512, 768, 12, 2048, 8192}}) {
+    for (const DType dtype : {DType::f32, DType::bf16}) bench.run(model, dtype);
+  }
+}

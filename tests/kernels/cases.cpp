@@ -1,0 +1,346 @@
+#include "tests/kernels/cases.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <limits>
+#include <random>
+#include <utility>
+
+namespace ppl::testing {
+namespace {
+
+using namespace kernel;
+using enum DType;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+// Inputs are of order 1, and one rounding in fp32 is 6e-8 of its result.
+constexpr Tolerance exact{};
+// A few roundings, of terms that may cancel.
+constexpr Tolerance formula{1e-6, 1e-6};
+// The exponent reaches 30 and is itself rounded. Small results are as precise as large ones.
+constexpr Tolerance exponential{5e-6, 1e-30};
+// A sum's error is a random walk of n roundings, each of a partial sum near sqrt(n).
+Tolerance sum_of(int64_t n) { return {1e-6, 2e-7 * static_cast<double>(n + 4)}; }
+// Three sums in a row, with an exponential between them.
+constexpr Tolerance attention_fp32{1e-5, 1e-5};
+// Each weight may be rounded by 2^-8, and the weighted terms come to about 4 in magnitude.
+constexpr Tolerance attention_bf16{0x1p-8, 0x1p-6};
+
+// The global indices of dropout pass 2^32, and the step has a high word.
+constexpr Moment late{.step = (int64_t{1} << 32) + 3, .microbatch = 3'000'000'001};
+
+struct Operand {
+  Tensor tensor;
+  Values values;
+};
+
+Tensor dense(DType dtype, const Shape& shape) { return Tensor::dense(dtype, shape); }
+
+// A slice of a tensor that is longer along each axis.
+Tensor sliced(DType dtype, const Shape& shape) {
+  Shape whole = shape;
+  for (int64_t& extent : whole) extent += 3;
+  return {dtype, shape, dense_strides(whole)};
+}
+
+// The same shape, with two axes swapped in memory.
+Tensor swapped(Tensor (*layout)(DType, const Shape&), DType dtype, Shape shape, size_t axis) {
+  std::swap(shape[axis], shape[axis + 1]);
+  Tensor tensor = layout(dtype, shape);
+  std::swap(tensor.shape[axis], tensor.shape[axis + 1]);
+  std::swap(tensor.strides[axis], tensor.strides[axis + 1]);
+  return tensor;
+}
+
+Tensor repeated(Tensor tensor, size_t axis) {
+  tensor.strides[axis] = 0;
+  return tensor;
+}
+
+// Rounds the values to the dtype, and repeats them along the axes of stride 0.
+Operand holding(const Tensor& tensor, const Values& values) {
+  return {tensor, read_back(tensor, lay_out(tensor, values))};
+}
+
+Operand output(DType dtype, const Shape& shape) {
+  return {dense(dtype, shape), Values(count_elements(shape), nan)};
+}
+
+Operand with(Operand operand, size_t index, double value) {
+  operand.values[index] = value;
+  return operand;
+}
+
+class Cases {
+ public:
+  std::vector<Case> take() { return std::move(cases_); }
+
+  void matmuls(DType dtype) {
+    struct Size {
+      int64_t m, k, n;
+    };
+    // The last four have several blocks, slices, panels and strips, each with a short last one.
+    for (const auto [m, k, n] : std::initializer_list<Size>{{1, 1, 1},
+                                                            {1, 37, 19},
+                                                            {21, 1, 35},
+                                                            {19, 40, 1},
+                                                            {32, 64, 64},
+                                                            {531, 33, 131},
+                                                            {18, 1601, 83},
+                                                            {35, 47, 1571},
+                                                            {3, 811, 901}}) {
+      const Tolerance tolerance = sum_of(k);
+      add("a b", Matmul{}, tolerance,
+          {random(sliced(dtype, {m, k})), random(dense(dtype, {k, n})), output(dtype, {m, n})});
+      add("a b^T", Matmul{}, tolerance,
+          {random(dense(dtype, {m, k})), random(swapped(sliced, dtype, {k, n}, 0)),
+           output(f32, {m, n})});
+      add("a^T b", Matmul{.accumulate = true}, tolerance,
+          {random(swapped(dense, dtype, {m, k}, 0)), random(sliced(dtype, {k, n})),
+           random(dense(f32, {m, n}))});
+    }
+    add("batched", Matmul{}, sum_of(80),
+        {random(swapped(dense, dtype, {2, 3, 67, 80}, 1)),
+         random(repeated(swapped(sliced, dtype, {2, 3, 80, 70}, 2), 1)),
+         output(dtype, {2, 3, 67, 70})});
+    add("not finite", Matmul{}, sum_of(17),
+        {with(with(random(dense(dtype, {5, 17})), 3, nan), 40, infinity),
+         random(dense(dtype, {17, 20})), output(dtype, {5, 20})});
+  }
+
+  void attentions(DType dtype) {
+    const Mask mask{0.25F, 77};
+    attention(dtype, {1, 1, 1, 1}, 1, {1, true});
+    attention(dtype, {2, 7, 4, 12}, 2, {-0.3F, true, mask});
+    attention(dtype, {1, 64, 2, 64}, 2, {0.125F, false});
+    attention(dtype, {1, 131, 2, 80}, 1, {0.11F, true, mask});
+    attention(dtype, {3, 128, 2, 16}, 2, {0.25F, true});
+    attention(dtype, {1, 643, 2, 6}, 1, {0.4F, true});
+    attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, mask});
+    const Shape shape{1, 70, 1, 8};
+    add("not finite", Attention{}, attention_bf16,
+        {with(random(dense(dtype, shape)), 100, nan), random(dense(dtype, shape)),
+         random(dense(dtype, shape)), output(dtype, shape), output(f32, {1, 1, 70})});
+  }
+
+  void elementwise(DType dtype, DType other) {
+    for (const Shape& shape : {Shape{3, 1, 1}, Shape{2, 5, 37}, Shape{3, 7, 1601}}) {
+      const Operand x = random(dense(dtype, shape));
+      const Operand y = output(dtype, shape);
+      const Operand slice = random(sliced(dtype, shape));
+      const Operand turned = random(swapped(dense, other, shape, 1));
+      add("fill", Fill{-1.5F}, exact, {y});
+      add("copy", Copy{}, exact, {slice, y});
+      add("convert", Copy{}, exact, {turned, y});
+      add("scale", Scale{1.7F, -0.3F}, formula, {random(repeated(x.tensor, 2)), y});
+      add("add", Binary{Arithmetic::add}, formula, {x, random(repeated(x.tensor, 0)), y});
+      add("subtract", Binary{Arithmetic::subtract}, formula, {turned, x, y});
+      add("multiply", Binary{Arithmetic::multiply}, formula, {x, slice, output(other, shape)});
+      add("divide", Binary{Arithmetic::divide}, formula, {slice, x, y});
+      add("swiglu", Swiglu{}, formula, {slice, x, y});
+      add("swiglu", SwigluGrad{}, formula, {x, slice, turned, y, y});
+      add("dropout", Dropout{{0.3F, 0xfedcba9876543210}}, formula, {x, y}, late);
+    }
+    add("scalars", Binary{}, formula,
+        {random(dense(dtype, {})), random(dense(other, {})), output(dtype, {})});
+    add("mask", CausalMask{}, exact, {output(dtype, {190, 190})});
+  }
+
+  void functions(DType dtype) {
+    const Values extremes{0, 1e-20, -1e-20, 20, -20, 88.5, -100, 200, -1e4, 1e4, nan};
+    for (int index = 0; index <= static_cast<int>(Function::gelu_tanh); ++index) {
+      const auto f = static_cast<Function>(index);
+      const std::string name = fmt::format("function {}", index);
+      Operand x = random(sliced(dtype, {9, 41}), -8, 8);
+      std::ranges::copy(extremes, x.values.begin());
+      x = holding(x.tensor, x.values);
+      const Operand y = output(dtype, {9, 41});
+      // The gradient of gelu_tanh multiplies a rounded 1 - sigmoid by up to 30.
+      add(name, UnaryGrad{f}, {1e-6, 4e-6}, {random(y.tensor), x, y});
+      add(name, Unary{f}, f == Function::exp ? Tolerance{2e-7, 1e-37} : formula,
+          {with(with(x, 20, infinity), 21, -infinity), y});
+    }
+  }
+
+  void concats(DType dtype) {
+    const auto part = [&](const Tensor& tensor) { return random(tensor, -1e6, 1e6); };
+    add("copy", Copy{}, exact, {part(swapped(sliced, dtype, {5, 9}, 0)), output(dtype, {5, 9})});
+    add("first axis", Concat{0}, exact,
+        {part(dense(dtype, {2, 19})), part(sliced(dtype, {3, 19})), output(dtype, {5, 19})});
+    add("middle axis", Concat{1}, exact,
+        {part(swapped(dense, dtype, {3, 700, 21}, 1)), part(dense(dtype, {3, 1, 21})),
+         output(dtype, {3, 701, 21})});
+    add("last axis", Concat{1}, exact,
+        {part(dense(dtype, {7, 1})), part(repeated(dense(dtype, {7, 18}), 1)),
+         part(sliced(dtype, {7, 1})), output(dtype, {7, 20})});
+  }
+
+  void sums(DType dtype) {
+    for (const Shape& shape :
+         {Shape{1, 1, 1}, Shape{9, 5003, 1}, Shape{3, 11, 7}, Shape{2, 41, 1100}}) {
+      const Operand x = random(dense(dtype, shape));
+      const Shape y{shape[0], shape[2]};
+      add("sum", Sum{}, sum_of(shape[1]), {x, output(dtype, y)});
+      add("sum", Sum{.accumulate = true}, sum_of(shape[1]), {x, random(dense(f32, y))});
+    }
+  }
+
+  void softmaxes(DType dtype) {
+    for (const Shape& shape : {Shape{3, 1}, Shape{5, 64}, Shape{130, 257}, Shape{3, 50257}}) {
+      const Shape rows{shape[0]};
+      // Far from 0, so that an exponential which is not shifted overflows.
+      Operand x = with(random(dense(dtype, shape), 90, 110), shape[1], nan);
+      if (shape[1] > 1) x.values[1] = -infinity;
+      const Operand y = output(dtype, shape);
+      const Operand targets = random(dense(i32, rows), 0, static_cast<double>(shape[1]));
+      // The loss is a difference of numbers near 100, and without vectors a row is one long sum.
+      const Tolerance logarithm{0, 1e-5 + 2e-9 * static_cast<double>(shape[1])};
+      add("softmax", Softmax{}, {logarithm.absolute, 1e-30}, {x, y});
+      add("softmax", SoftmaxGrad{}, sum_of(shape[1]),
+          {random(y.tensor), random(y.tensor, 0, 1), y});
+      add("logsumexp", LogSumExp{}, logarithm, {x, output(f32, rows)});
+      add("cross entropy", CrossEntropy{}, logarithm,
+          {x, targets, output(f32, rows), output(f32, rows)});
+      add("cross entropy", CrossEntropyGrad{}, exponential,
+          {random(dense(f32, rows)), x, targets, random(dense(f32, rows), 110, 115), y});
+    }
+    add("logsumexp of infinities", LogSumExp{}, exact,
+        {holding(dense(dtype, {2, 2}), {-infinity, -infinity, 1, infinity}), output(f32, {2})});
+  }
+
+  void norms(DType dtype, DType other, bool centered) {
+    const Normalization by{centered, 1e-2F};
+    // Dividing by the deviation magnifies the rounding of a mean, which is a sum itself.
+    const Tolerance tolerance{1e-5, 1e-5};
+    for (const Shape& shape : {Shape{2, 1, 1}, Shape{2, 3, 32}, Shape{3, 45, 531}}) {
+      const Operand x = random(dense(dtype, shape), -1, 3);
+      const Operand dy = random(x.tensor);
+      const Operand y = output(dtype, shape);
+      const Operand weight = random(dense(other, {shape[2]}));
+      const Tolerance summed{1e-5, 1e-5 + sum_of(shape[0] * shape[1]).absolute};
+      std::vector<Operand> operands{with(x, 0, nan), weight, y};
+      if (centered) operands.insert(operands.begin() + 2, random(weight.tensor));
+      add("norm", Norm{by}, tolerance, operands);
+      add("norm", NormInputGrad{by}, tolerance, {dy, x, weight, y});
+      // In bf16 the gradient, which is below 8, is rounded before the addend can cancel it.
+      add("norm", NormInputGrad{by}, dtype == f32 ? tolerance : Tolerance{0, 0x1p-6},
+          {dy, x, weight, random(x.tensor), y});
+      add("norm", NormWeightGrad{by, false}, summed, {dy, x, output(other, {shape[2]})});
+      add("norm", NormWeightGrad{by, true}, summed, {dy, x, random(dense(f32, {shape[2]}))});
+    }
+  }
+
+  void lookups(DType dtype, DType other) {
+    for (const int64_t d : {2, 12, 80}) {
+      const Shape tokens{2, 211};
+      const Shape rows{2, 211, d};
+      const Shape heads{2, 211, 3, d};
+      const Operand ids = random(dense(i32, tokens), 0, 57);
+      const Operand dy = random(dense(dtype, rows));
+      const Operand table = random(dense(f32, {57, d}));
+      add("embedding", Embedding{}, exact,
+          {random(dense(other, {57, d})), ids, output(dtype, rows)});
+      add("embedding", EmbeddingGrad{false}, sum_of(20), {dy, ids, output(f32, {57, d})});
+      add("embedding", EmbeddingGrad{true}, sum_of(20), {dy, ids, table});
+      add("rope", Rope{.inverse = d == 12}, formula,
+          {random(swapped(sliced, dtype, heads, 1)), ids, table, output(dtype, heads)});
+    }
+  }
+
+  void fp32_only() {
+    add("rope table", RopeTable{{1, 0.1F, 1e-4F}}, formula, {output(f32, {6001, 6})});
+    for (const int64_t n : {1, 6, 70'003}) {
+      const Tensor vector = dense(f32, {n});
+      add("normal", RandomNormal{0.5F, 12345}, formula, {output(f32, {n})});
+      add("squares", SumSquares{}, formula, {random(vector), output(f32, {})});
+      add("root", RootOfSum{}, formula, {random(vector, 0, 1), output(f32, {})});
+    }
+    add("squares", SumSquares{}, formula,
+        {with(random(dense(f32, {99})), 98, nan), output(f32, {})});
+    adamw(33'001, 4, 1, true);
+    adamw(37, 0.5, 1, false);
+    adamw(1, 4, infinity, false);
+    adamw(37, nan, 1, true);
+    adamw(37, infinity, 1, false);
+  }
+
+ private:
+  // The engine's output is the same in every standard library, unlike the distributions'.
+  Operand random(const Tensor& tensor, double low = -2, double high = 2) {
+    Values values(tensor.elements());
+    for (double& x : values) x = low + (high - low) * static_cast<double>(engine_()) * 0x1p-32;
+    return holding(tensor, values);
+  }
+
+  const Case& add(const std::string& name, const Operation& operation, Tolerance tolerance,
+                  const std::vector<Operand>& operands, const Moment& moment = {}) {
+    Case test{name, {operation}, {}, tolerance, moment};
+    for (const auto& [tensor, values] : operands) {
+      test.name += fmt::format(", {} [{}]", name_of(tensor.dtype), fmt::join(tensor.shape, " "));
+      test.kernel.operands.push_back(tensor);
+      test.values.push_back(values);
+    }
+    return cases_.emplace_back(std::move(test));
+  }
+
+  void attention(DType dtype, const Shape& shape, int64_t kv_heads, const Attending& by) {
+    const Shape kv{shape[0], shape[1], kv_heads, shape[3]};
+    const Tolerance tolerance = dtype == f32 ? attention_fp32 : attention_bf16;
+    const Operand q = random(sliced(dtype, shape));
+    const Operand k = random(swapped(dense, dtype, kv, 1));
+    const Operand v = random(sliced(dtype, kv));
+    const Operand y = output(dtype, shape);
+    const Operand logs = output(f32, {shape[0], shape[2], shape[1]});
+    const Case& forward = add("attention", Attention{by}, tolerance, {q, k, v, y, logs}, late);
+    const std::vector<Values> results = reference(forward.kernel, late, forward.values);
+    add("attention", AttentionGrad{by}, tolerance,
+        {random(swapped(sliced, dtype, shape, 1)), q, k, v, holding(y.tensor, results[3]),
+         holding(logs.tensor, results[4]), y, output(dtype, kv), output(dtype, kv)},
+        late);
+  }
+
+  void adamw(int64_t n, double norm, double clip_norm, bool copies) {
+    const Tensor vector = dense(f32, {n});
+    std::vector operands{holding(dense(f32, {}), {norm}), random(vector), random(vector),
+                         random(vector), random(vector, 0, 1)};
+    if (copies) operands.push_back(random(dense(bf16, {n})));
+    add("adamw", AdamW{0.9, 0.95, 1e-3, 0.1, clip_norm}, formula, operands,
+        {.step = 3, .learning_rate = 0.05});
+  }
+
+  std::mt19937 engine_{1};
+  std::vector<Case> cases_;
+};
+
+}  // namespace
+
+std::vector<Case> product_cases() {
+  Cases cases;
+  for (const DType dtype : {f32, bf16}) {
+    cases.matmuls(dtype);
+    cases.attentions(dtype);
+  }
+  return cases.take();
+}
+
+std::vector<Case> other_cases() {
+  Cases cases;
+  for (const auto& [dtype, other] : {std::pair{f32, bf16}, std::pair{bf16, f32}}) {
+    cases.elementwise(dtype, other);
+    cases.functions(dtype);
+    cases.concats(dtype);
+    cases.sums(dtype);
+    cases.softmaxes(dtype);
+    cases.norms(dtype, other, false);
+    cases.norms(dtype, dtype, true);
+    cases.lookups(dtype, other);
+  }
+  cases.concats(i32);
+  cases.fp32_only();
+  return cases.take();
+}
+
+}  // namespace ppl::testing

@@ -1,0 +1,39 @@
+#pragma once
+
+// Seeded launches of every kernel, and what it takes to try them on any device.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "tests/kernels/reference.h"
+
+namespace ppl::testing {
+
+// A result may be off by relative * |expected| + absolute, and then by its rounding to bf16.
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+};
+
+struct Case {
+  std::string name;
+  Kernel kernel;
+  std::vector<Values> values;  // Before the launch. An output that is only written holds NaNs.
+  Tolerance tolerance;
+  Moment moment;
+};
+
+std::vector<Case> product_cases();  // Matmul and attention.
+std::vector<Case> other_cases();
+
+// A tensor's memory, from its first element to its last. The gaps hold NaNs.
+using Bytes = std::vector<std::byte>;
+
+Bytes lay_out(const Tensor& tensor, const Values& values);
+Values read_back(const Tensor& tensor, const Bytes& bytes);
+
+// Describes the first element that is further from the reference than the case allows, if any.
+std::string find_mismatch(const Case& test, const std::vector<Bytes>& results);
+
+}  // namespace ppl::testing

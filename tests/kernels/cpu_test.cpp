@@ -1,0 +1,222 @@
+#include "kernels/cpu/cpu.h"
+
+#include <algorithm>
+#include <bit>
+#include <catch2/catch.hpp>
+#include <filesystem>
+#include <memory>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "tests/kernels/cases.h"
+
+namespace ppl::testing {
+namespace {
+
+// A copy of some bytes, `shift` bytes past a multiple of 64, between margins that must not change.
+class Guarded {
+ public:
+  Guarded(const Bytes& bytes, size_t shift)
+      : memory_(bytes.size() + 4 * margin, poison), size_(bytes.size()) {
+    start_ = 2 * margin - reinterpret_cast<uintptr_t>(memory_.data()) % margin + shift;
+    std::ranges::copy(bytes, data());
+  }
+
+  std::byte* data() { return memory_.data() + start_; }
+  Bytes bytes() { return {data(), data() + size_}; }
+
+  bool intact() {
+    const auto untouched = [](std::byte b) { return b == poison; };
+    return std::all_of(memory_.data(), data(), untouched) &&
+           std::all_of(data() + size_, std::to_address(memory_.end()), untouched);
+  }
+
+  static constexpr std::byte poison{0xff};  // A NaN in both dtypes.
+
+ private:
+  static constexpr size_t margin = 64;
+  Bytes memory_;
+  size_t size_;
+  size_t start_;
+};
+
+std::vector<Bytes> operands_of(const Case& test) {
+  std::vector<Bytes> operands;
+  std::ranges::transform(test.kernel.operands, test.values, std::back_inserter(operands), lay_out);
+  return operands;
+}
+
+// Returns the operands as the launch leaves them. Each lies `shift` elements off its alignment.
+std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
+                          const Moment& moment = {}, int threads = 1, size_t shift = 0) {
+  std::vector<Guarded> memories;
+  std::vector<std::byte*> addresses;
+  memories.reserve(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    memories.emplace_back(operands[i], shift * size_of(kernel.operands[i].dtype));
+    addresses.push_back(memories.back().data());
+  }
+  Guarded workspace(Bytes(cpu::workspace_bytes(kernel, threads), Guarded::poison), 0);
+  cpu::Workers workers(threads);
+  cpu::prepare(kernel)({addresses, workspace.data(), workers, moment});
+  REQUIRE(workspace.intact());
+  REQUIRE(std::ranges::all_of(memories, &Guarded::intact));
+  std::ranges::transform(memories, operands.begin(), &Guarded::bytes);
+  return operands;
+}
+
+// A fused add must round as a separate one would.
+void check_fused_add(const Case& test, std::vector<Bytes> operands, const Bytes& fused) {
+  Kernel plain = test.kernel;
+  Bytes addend = operands.back();
+  bool fuses = false;
+  if (auto* sum = std::get_if<kernel::Sum>(&plain.operation)) {
+    fuses = std::exchange(sum->accumulate, false);
+  } else if (auto* grad = std::get_if<kernel::NormWeightGrad>(&plain.operation)) {
+    fuses = std::exchange(grad->accumulate, false);
+  } else if (auto* matmul = std::get_if<kernel::Matmul>(&plain.operation)) {
+    fuses = std::exchange(matmul->accumulate, false);
+  } else if (std::holds_alternative<kernel::NormInputGrad>(plain.operation) &&
+             operands.size() == 5) {
+    fuses = true;
+    addend = operands[3];
+    operands.erase(operands.begin() + 3);
+    plain.operands.pop_back();
+  }
+  if (!fuses) return;
+  const Tensor& result = plain.operands.back();
+  const Bytes alone = launch(plain, operands).back();
+  const Kernel add{kernel::Binary{}, {result, result, result}};
+  const bool as_if_separate = launch(add, {addend, alone, alone}).back() == fused;
+  CHECK(as_if_separate);
+}
+
+void check(const Case& test) {
+  INFO(test.name);
+  const std::vector<Bytes> operands = operands_of(test);
+  const std::vector<Bytes> results = launch(test.kernel, operands, test.moment);
+  CHECK(find_mismatch(test, results) == "");
+  for (const int threads : {2, 3}) {
+    INFO("on " << threads << " threads, and misaligned");
+    const bool same =
+        launch(test.kernel, operands, test.moment, threads, 2 * threads - 3) == results;
+    CHECK(same);
+  }
+  check_fused_add(test, operands, results.back());
+}
+
+TEST_CASE("products match the reference, with the same bits anywhere", "[cpu][products]") {
+  for (const Case& test : product_cases()) check(test);
+}
+
+TEST_CASE("other kernels match the reference, with the same bits anywhere", "[cpu]") {
+  for (const Case& test : other_cases()) check(test);
+}
+
+TEST_CASE("every kernel has a case") {
+  std::set<size_t> covered;
+  for (const auto cases : {product_cases, other_cases}) {
+    for (const Case& test : cases()) covered.insert(test.kernel.operation.index());
+  }
+  CHECK(covered.size() == std::variant_size_v<kernel::Operation>);
+}
+
+TEST_CASE("converting to bf16 rounds as narrow does", "[cpu]") {
+  // Every upper half, with a lower half just below, on and just above the tie.
+  std::vector<uint32_t> words;
+  std::vector<Bf16> expected;
+  for (uint32_t upper = 0; upper <= 0xffff; ++upper) {
+    for (const uint32_t lower : {0x7fff, 0x8000, 0x8001}) {
+      words.push_back(upper << 16 | lower);
+      expected.push_back(narrow(std::bit_cast<float>(words.back())));
+    }
+  }
+  const auto bytes = [](const auto& items) {
+    const auto view = std::as_bytes(std::span(items));
+    return Bytes(view.begin(), view.end());
+  };
+  const Shape shape{std::ssize(words)};
+  const Kernel copy{kernel::Copy{},
+                    {Tensor::dense(DType::f32, shape), Tensor::dense(DType::bf16, shape)}};
+  const bool same = launch(copy, {bytes(words), Bytes(2 * words.size())})[1] == bytes(expected);
+  CHECK(same);
+}
+
+TEST_CASE("a scale rounds its product before it adds", "[cpu]") {
+  const Tensor x = Tensor::dense(DType::f32, {1});
+  const Kernel scale{kernel::Scale{1 + 0x1p-12F, -1}, {x, x}};
+  const Bytes y = launch(scale, {lay_out(x, {1 + 0x1p-12}), Bytes(4)})[1];
+  CHECK(read_back(x, y)[0] == 0x1p-11);  // An FMA would keep a further 2^-24.
+}
+
+TEST_CASE("a binary kernel may write over its input", "[cpu]") {
+  const Tensor x = Tensor::dense(DType::f32, {37});
+  std::vector<float> a(37, 5);
+  std::vector<float> b(37, 3);
+  const std::array addresses{reinterpret_cast<std::byte*>(a.data()),
+                             reinterpret_cast<std::byte*>(b.data()),
+                             reinterpret_cast<std::byte*>(b.data())};
+  cpu::Workers workers(1);
+  cpu::prepare({kernel::Binary{kernel::Arithmetic::subtract}, {x, x, x}})(
+      {addresses, nullptr, workers});
+  CHECK(b == std::vector<float>(37, 2));
+}
+
+TEST_CASE("every worker flushes denormals, and the caller gets its own mode back", "[cpu]") {
+  const Tensor x = Tensor::dense(DType::f32, {1 << 20});
+  const Bytes tiny = lay_out(x, Values(x.elements(), 1e-30));
+  const bool flushed =
+      launch({kernel::Scale{1e-10F}, {x, x}}, {tiny, tiny}, {}, 3)[1] == Bytes(tiny.size());
+  CHECK(flushed);
+  const volatile float small = 1e-30F;
+  CHECK(small * 1e-10F > 0);
+}
+
+TEST_CASE("ranks share a product's code, and oneDNN starts no threads", "[cpu][products]") {
+  const auto count_threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  constexpr int64_t n = 200;
+  const Tensor square = Tensor::dense(DType::f32, {n, n});
+  const Kernel matmul{kernel::Matmul{}, {square, square, square}};
+  const auto multiply = [&](const cpu::Routine& routine, float value) {
+    std::vector<float> a(n * n, value);
+    std::vector<float> c(n * n);
+    Guarded workspace(Bytes(cpu::workspace_bytes(matmul, 1)), 0);
+    auto* input = reinterpret_cast<std::byte*>(a.data());
+    const std::array addresses{input, input, reinterpret_cast<std::byte*>(c.data())};
+    cpu::Workers workers(1);
+    routine({addresses, workspace.data(), workers});
+    return c == std::vector<float>(n * n, value * value * n);
+  };
+
+  const auto before = count_threads();
+  CHECK(multiply(cpu::prepare(matmul), 1));
+  CHECK(count_threads() <= before);
+
+  std::atomic<int> wrong = 0;
+  std::vector<std::jthread> ranks;
+  for (int rank = 0; rank < 8; ++rank) {
+    ranks.emplace_back([&, rank, routine = cpu::prepare(matmul)] {
+      for (int i = 0; i < 4; ++i) wrong += multiply(routine, static_cast<float>(rank)) ? 0 : 1;
+    });
+  }
+  ranks.clear();
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("a product's workspace is bounded however large its operands") {
+  const Tensor huge = Tensor::dense(DType::bf16, {1 << 20, 1 << 20});
+  CHECK(cpu::workspace_bytes({kernel::Matmul{}, {huge, huge, huge}}, 1) < 4 << 20);
+}
+
+TEST_CASE("a core is described the same way each time", "[cpu]") {
+  const cpu::Core core = cpu::describe_core();
+  CHECK(core.fp32_flops > 0);
+  CHECK(core.bf16_flops >= core.fp32_flops);
+  CHECK(core.fp32_flops == cpu::describe_core().fp32_flops);
+}
+
+}  // namespace
+}  // namespace ppl::testing

@@ -1,0 +1,84 @@
+// Between the values of a Case and the bytes that a device works on.
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "tests/kernels/cases.h"
+
+namespace ppl::testing {
+namespace {
+
+int64_t byte_offset(const Tensor& tensor, int64_t element) {
+  int64_t offset = 0;
+  for (size_t axis = tensor.shape.size(); axis-- > 1; element /= tensor.shape[axis]) {
+    offset += element % tensor.shape[axis] * tensor.strides[axis];
+  }
+  return (offset + (element == 0 ? 0 : element * tensor.strides[0])) * size_of(tensor.dtype);
+}
+
+template <class T>
+void put(std::byte* at, T value) {
+  std::memcpy(at, &value, sizeof value);
+}
+
+template <class T>
+T get(const std::byte* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+bool is_close(double found, double expected, Tolerance tolerance, DType dtype) {
+  if (std::isnan(expected)) return std::isnan(found);
+  if (std::isinf(static_cast<float>(expected))) return found == static_cast<float>(expected);
+  const double error = tolerance.relative * std::abs(expected) + tolerance.absolute;
+  const double rounding = dtype == DType::bf16 ? 0x1p-8 * (std::abs(expected) + error) : 0;
+  return std::abs(found - expected) <= error + rounding;
+}
+
+}  // namespace
+
+Bytes lay_out(const Tensor& tensor, const Values& values) {
+  Bytes bytes(byte_offset(tensor, tensor.elements() - 1) + size_of(tensor.dtype), std::byte{0xff});
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    std::byte* at = &bytes[byte_offset(tensor, i)];
+    switch (tensor.dtype) {
+      case DType::f32: put(at, static_cast<float>(values[i])); break;
+      case DType::bf16: put(at, narrow(static_cast<float>(values[i]))); break;
+      case DType::i32: put(at, std::isnan(values[i]) ? -1 : static_cast<int32_t>(values[i])); break;
+    }
+  }
+  return bytes;
+}
+
+Values read_back(const Tensor& tensor, const Bytes& bytes) {
+  Values values(tensor.elements());
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const std::byte* at = &bytes[byte_offset(tensor, i)];
+    switch (tensor.dtype) {
+      case DType::f32: values[i] = get<float>(at); break;
+      case DType::bf16: values[i] = widen(get<Bf16>(at)); break;
+      case DType::i32: values[i] = get<int32_t>(at); break;
+    }
+  }
+  return values;
+}
+
+std::string find_mismatch(const Case& test, const std::vector<Bytes>& results) {
+  const std::vector<Values> expected = reference(test.kernel, test.moment, test.values);
+  for (size_t operand = 0; operand < expected.size(); ++operand) {
+    const Tensor& tensor = test.kernel.operands[operand];
+    const Values found = read_back(tensor, results[operand]);
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!is_close(found[i], expected[operand][i], test.tolerance, tensor.dtype)) {
+        return fmt::format("element {} of operand {} is {}, not {}", i, operand, found[i],
+                           expected[operand][i]);
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace ppl::testing

@@ -1,0 +1,373 @@
+#include "tests/kernels/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <numeric>
+#include <span>
+
+#include "kernels/philox.h"
+
+namespace ppl::testing {
+namespace {
+
+using namespace kernel;
+using std::numbers::pi;
+using Row = std::span<double>;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+// A value and its derivative.
+struct Tangent {
+  double value;
+  double slope;
+};
+
+Tangent evaluate(Function f, double x) {
+  const double sigmoid = 1 / (1 + std::exp(-x));
+  const double normal = std::erfc(-x / std::sqrt(2)) / 2;
+  const double t = std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x));
+  const double t_slope = (1 - t * t) * std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x);
+  switch (f) {
+    case Function::exp: return {std::exp(x), std::exp(x)};
+    case Function::log: return {std::log(x), 1 / x};
+    case Function::sqrt: return {std::sqrt(x), 0.5 / std::sqrt(x)};
+    case Function::rsqrt: return {1 / std::sqrt(x), -0.5 / (x * std::sqrt(x))};
+    case Function::tanh: return {std::tanh(x), 1 - std::tanh(x) * std::tanh(x)};
+    case Function::sigmoid: return {sigmoid, sigmoid * (1 - sigmoid)};
+    case Function::relu: return x > 0 ? Tangent{x, 1} : x <= 0 ? Tangent{0, 0} : Tangent{x, x};
+    case Function::silu: return {x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid)};
+    case Function::gelu: return {x * normal, normal + x * std::exp(-x * x / 2) / std::sqrt(2 * pi)};
+    case Function::gelu_tanh: break;
+  }
+  return {x * (1 + t) / 2, (1 + t) / 2 + x * t_slope / 2};
+}
+
+double dot(Row a, Row b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
+double sum(Row x) { return std::accumulate(x.begin(), x.end(), 0.0); }
+
+void add_scaled(Row to, double factor, Row x) {
+  for (size_t i = 0; i < x.size(); ++i) to[i] += factor * x[i];
+}
+
+double log_sum_exp(Row x) {
+  const double top = *std::ranges::max_element(x);
+  const double shift = std::isfinite(top) ? top : 0;
+  double total = 0;
+  for (const double value : x) total += std::exp(value - shift);
+  return shift + std::log(total);
+}
+
+// Normalizes the row in place, and returns what it was divided by.
+double normalize(Normalization by, Row x) {
+  const auto n = static_cast<double>(x.size());
+  const double mean = by.centered ? sum(x) / n : 0;
+  for (double& value : x) value -= mean;
+  const double deviation = std::sqrt(dot(x, x) / n + by.eps);
+  for (double& value : x) value /= deviation;
+  return deviation;
+}
+
+struct Reference {
+  const std::vector<Tensor>& tensors;
+  Moment moment;
+  std::vector<Values>& v;
+
+  const Shape& shape(size_t operand) const { return tensors[operand].shape; }
+  int64_t rows(size_t operand) const { return tensors[operand].elements() / shape(operand).back(); }
+
+  Row row(size_t operand, int64_t index) const {
+    return Row(v[operand]).subspan(index * shape(operand).back(), shape(operand).back());
+  }
+
+  Values copy_of_row(size_t operand, int64_t index) const {
+    return {row(operand, index).begin(), row(operand, index).end()};
+  }
+
+  int64_t integer(size_t operand, int64_t index) const { return std::llround(v[operand][index]); }
+
+  void clear(size_t operand) const { std::ranges::fill(v[operand], 0); }
+
+  // Sets element i of the last operand to f(i).
+  template <class F>
+  void generate(const F& f) const {
+    for (int64_t i = 0; i < std::ssize(v.back()); ++i) v.back()[i] = f(i);
+  }
+
+  double dropout(const Mask& mask, int64_t count, int64_t i) const {
+    const int64_t e = moment.microbatch * count + i;
+    const double word = Philox{mask.key}(e / 4, moment.step)[e % 4];
+    return word < std::floor(mask.rate * 0x1p32) ? 0 : 1 / (1.0 - mask.rate);
+  }
+
+  void operator()(const Matmul& op) const {
+    const int64_t m = shape(0).end()[-2];
+    const int64_t k = shape(0).back();
+    if (!op.accumulate) clear(2);
+    for (int64_t i = 0; i < rows(2); ++i) {
+      for (int64_t j = 0; j < k; ++j) add_scaled(row(2, i), v[0][i * k + j], row(1, i / m * k + j));
+    }
+  }
+
+  void operator()(const Fill& op) const { std::ranges::fill(v[0], op.value); }
+  void operator()(const Copy& /*op*/) const { v[1] = v[0]; }
+
+  void operator()(const Concat& op) const {
+    const int64_t outer = count_elements({shape(0).begin(), shape(0).begin() + op.axis});
+    auto next = v.back().begin();
+    for (int64_t i = 0; i < outer; ++i) {
+      for (size_t input = 0; input + 1 < v.size(); ++input) {
+        const int64_t length = std::ssize(v[input]) / outer;
+        next = std::copy_n(v[input].begin() + i * length, length, next);
+      }
+    }
+  }
+
+  void operator()(const Scale& op) const {
+    generate([&](int64_t i) { return v[0][i] * op.factor + op.offset; });
+  }
+
+  void operator()(const Binary& op) const {
+    generate([&](int64_t i) {
+      switch (op.operation) {
+        case Arithmetic::add: return v[0][i] + v[1][i];
+        case Arithmetic::subtract: return v[0][i] - v[1][i];
+        case Arithmetic::multiply: return v[0][i] * v[1][i];
+        case Arithmetic::divide: break;
+      }
+      return v[0][i] / v[1][i];
+    });
+  }
+
+  void operator()(const Unary& op) const {
+    generate([&](int64_t i) { return evaluate(op.function, v[0][i]).value; });
+  }
+
+  void operator()(const UnaryGrad& op) const {
+    generate([&](int64_t i) { return v[0][i] * evaluate(op.function, v[1][i]).slope; });
+  }
+
+  void operator()(const Swiglu& /*op*/) const {
+    generate([&](int64_t i) { return evaluate(Function::silu, v[0][i]).value * v[1][i]; });
+  }
+
+  void operator()(const SwigluGrad& /*op*/) const {
+    for (size_t i = 0; i < v[0].size(); ++i) {
+      const Tangent silu = evaluate(Function::silu, v[1][i]);
+      v[3][i] = v[0][i] * v[2][i] * silu.slope;
+      v[4][i] = v[0][i] * silu.value;
+    }
+  }
+
+  void operator()(const Dropout& op) const {
+    generate([&](int64_t i) { return v[0][i] * dropout(op.mask, std::ssize(v[0]), i); });
+  }
+
+  void operator()(const Sum& op) const {
+    const int64_t n = shape(0)[1];
+    const int64_t inner = shape(0)[2];
+    if (!op.accumulate) clear(1);
+    for (int64_t i = 0; i < std::ssize(v[0]); ++i) {
+      v[1][i / (n * inner) * inner + i % inner] += v[0][i];
+    }
+  }
+
+  void operator()(const Softmax& /*op*/) const {
+    for (int64_t r = 0; r < rows(0); ++r) {
+      const double total = log_sum_exp(row(0, r));
+      std::ranges::transform(row(0, r), row(1, r).begin(),
+                             [&](double x) { return std::exp(x - total); });
+    }
+  }
+
+  void operator()(const SoftmaxGrad& /*op*/) const {
+    for (int64_t r = 0; r < rows(0); ++r) {
+      const double mean = dot(row(0, r), row(1, r));
+      std::ranges::transform(row(0, r), row(1, r), row(2, r).begin(),
+                             [&](double dy, double y) { return y * (dy - mean); });
+    }
+  }
+
+  void operator()(const LogSumExp& /*op*/) const {
+    generate([&](int64_t r) { return log_sum_exp(row(0, r)); });
+  }
+
+  void operator()(const Norm& op) const {
+    const int64_t d = shape(0).back();
+    v.back() = v[0];
+    for (int64_t r = 0; r < rows(0); ++r) normalize(op.by, row(v.size() - 1, r));
+    generate(
+        [&](int64_t i) { return v.back()[i] * v[1][i % d] + (op.by.centered ? v[2][i % d] : 0); });
+  }
+
+  void operator()(const NormInputGrad& op) const {
+    const auto d = static_cast<double>(shape(0).back());
+    for (int64_t r = 0; r < rows(0); ++r) {
+      Values unit = copy_of_row(1, r);
+      const double deviation = normalize(op.by, unit);
+      Values g = copy_of_row(0, r);
+      std::ranges::transform(g, v[2], g.begin(), std::multiplies{});
+      const double offset = op.by.centered ? sum(g) / d : 0;
+      const double along = dot(g, unit) / d;
+      for (size_t i = 0; i < g.size(); ++i) {
+        const double addend = v.size() == 5 ? row(3, r)[i] : 0;
+        row(v.size() - 1, r)[i] = (g[i] - offset - unit[i] * along) / deviation + addend;
+      }
+    }
+  }
+
+  void operator()(const NormWeightGrad& op) const {
+    if (!op.accumulate) clear(2);
+    for (int64_t r = 0; r < rows(0); ++r) {
+      Values unit = copy_of_row(1, r);
+      normalize(op.by, unit);
+      for (size_t i = 0; i < unit.size(); ++i) v[2][i] += row(0, r)[i] * unit[i];
+    }
+  }
+
+  void operator()(const Embedding& /*op*/) const {
+    for (int64_t r = 0; r < rows(2); ++r) {
+      std::ranges::copy(row(0, integer(1, r)), row(2, r).begin());
+    }
+  }
+
+  void operator()(const EmbeddingGrad& op) const {
+    if (!op.accumulate) clear(2);
+    for (int64_t r = 0; r < rows(0); ++r) add_scaled(row(2, integer(1, r)), 1, row(0, r));
+  }
+
+  void operator()(const RopeTable& op) const {
+    const size_t half = op.frequencies.size();
+    for (int64_t position = 0; position < rows(0); ++position) {
+      for (size_t i = 0; i < half; ++i) {
+        const double angle = static_cast<float>(position) * op.frequencies[i];
+        row(0, position)[i] = std::cos(angle);
+        row(0, position)[half + i] = std::sin(angle);
+      }
+    }
+  }
+
+  void operator()(const Rope& op) const {
+    const int64_t half = shape(0)[3] / 2;
+    for (int64_t r = 0; r < rows(0); ++r) {
+      const Row x = row(0, r);
+      const Row angles = row(2, integer(1, r / shape(0)[2]));
+      for (int64_t i = 0; i < half; ++i) {
+        const double sin = op.inverse ? -angles[half + i] : angles[half + i];
+        row(3, r)[i] = x[i] * angles[i] - x[half + i] * sin;
+        row(3, r)[half + i] = x[half + i] * angles[i] + x[i] * sin;
+      }
+    }
+  }
+
+  void operator()(const CausalMask& /*op*/) const {
+    generate([n = shape(0)[0]](int64_t i) { return i % n > i / n ? -infinity : 0; });
+  }
+
+  // One query, and for each key that it sees: its row in k and v, its score and its dropout.
+  struct Query {
+    int64_t row;    // In q.
+    int64_t place;  // In logsumexp.
+    std::vector<int64_t> keys;
+    Values scores;
+    Values kept;
+  };
+
+  Query query(const Attending& by, size_t q, int64_t index) const {
+    const int64_t seq = shape(q)[1];
+    const int64_t heads = shape(q)[2];
+    const int64_t kv_heads = shape(q + 1)[2];
+    const int64_t batch = index / (seq * heads);
+    const int64_t position = index / heads % seq;
+    const int64_t head = index % heads;
+    Query query{index, (batch * heads + head) * seq + position};
+    for (int64_t key = 0; key < (by.causal ? position + 1 : seq); ++key) {
+      query.keys.push_back((batch * seq + key) * kv_heads + head / (heads / kv_heads));
+      query.scores.push_back(by.scale * dot(row(q, index), row(q + 1, query.keys.back())));
+      query.kept.push_back(
+          by.mask.rate == 0 ? 1 : dropout(by.mask, rows(q) * seq, query.place * seq + key));
+    }
+    return query;
+  }
+
+  void operator()(const Attention& op) const {
+    clear(3);
+    for (int64_t r = 0; r < rows(0); ++r) {
+      Query q = query(op.by, 0, r);
+      const double total = v[4][q.place] = log_sum_exp(q.scores);
+      for (size_t i = 0; i < q.keys.size(); ++i) {
+        add_scaled(row(3, r), std::exp(q.scores[i] - total) * q.kept[i], row(2, q.keys[i]));
+      }
+    }
+  }
+
+  void operator()(const AttentionGrad& op) const {
+    enum : uint8_t { dy, q, k, values, y, logsumexp, dq, dk, dv };
+    for (const size_t output : {dq, dk, dv}) clear(output);
+    for (int64_t r = 0; r < rows(q); ++r) {
+      const Query one = query(op.by, q, r);
+      const double mean = dot(row(dy, r), row(y, r));
+      for (size_t i = 0; i < one.keys.size(); ++i) {
+        const int64_t key = one.keys[i];
+        const double p = std::exp(one.scores[i] - v[logsumexp][one.place]);
+        const double ds = p * (dot(row(dy, r), row(values, key)) * one.kept[i] - mean);
+        add_scaled(row(dq, r), ds * op.by.scale, row(k, key));
+        add_scaled(row(dk, key), ds * op.by.scale, row(q, r));
+        add_scaled(row(dv, key), p * one.kept[i], row(dy, r));
+      }
+    }
+  }
+
+  void operator()(const CrossEntropy& /*op*/) const {
+    for (int64_t r = 0; r < rows(0); ++r) {
+      v[3][r] = log_sum_exp(row(0, r));
+      v[2][r] = v[3][r] - row(0, r)[integer(1, r)];
+    }
+  }
+
+  void operator()(const CrossEntropyGrad& /*op*/) const {
+    generate([&, vocab = shape(1).back()](int64_t i) {
+      const int64_t r = i / vocab;
+      return v[0][r] * (std::exp(v[1][i] - v[3][r]) - (i % vocab == integer(2, r) ? 1 : 0));
+    });
+  }
+
+  void operator()(const RandomNormal& op) const {
+    generate([&](int64_t i) {
+      const auto words = Philox{op.key}(i / 4, 0);
+      const double radius = op.stddev * std::sqrt(-2 * std::log((words[i & 2] + 1.0) / 0x1p32));
+      const double angle = 2 * pi * words[(i & 2) + 1] / 0x1p32;
+      return radius * (i % 2 == 0 ? std::cos(angle) : std::sin(angle));
+    });
+  }
+
+  void operator()(const SumSquares& /*op*/) const { v[1][0] = dot(v[0], v[0]); }
+  void operator()(const RootOfSum& /*op*/) const { v[1][0] = std::sqrt(sum(v[0])); }
+
+  void operator()(const AdamW& op) const {
+    enum : uint8_t { norm, gradient, weight, mean, variance, copy };
+    const double lr = moment.learning_rate;
+    const auto step = static_cast<double>(moment.step);
+    for (size_t i = 0; i < v[gradient].size() && std::isfinite(v[norm][0]); ++i) {
+      const double g = v[gradient][i] * std::min(1.0, op.clip_norm / (v[norm][0] + 1e-6));
+      v[mean][i] = op.beta1 * v[mean][i] + (1 - op.beta1) * g;
+      v[variance][i] = op.beta2 * v[variance][i] + (1 - op.beta2) * g * g;
+      const double first = v[mean][i] / (1 - std::pow(op.beta1, step));
+      const double second = v[variance][i] / (1 - std::pow(op.beta2, step));
+      v[weight][i] -= lr * (op.weight_decay * v[weight][i] + first / (std::sqrt(second) + op.eps));
+      if (v.size() > copy) v[copy][i] = v[weight][i];
+    }
+    clear(gradient);
+  }
+};
+
+}  // namespace
+
+std::vector<Values> reference(const Kernel& kernel, const Moment& moment,
+                              std::vector<Values> operands) {
+  std::visit(Reference{kernel.operands, moment, operands}, kernel.operation);
+  return operands;
+}
+
+}  // namespace ppl::testing
