@@ -152,19 +152,18 @@ Diagnostic bad_first_word(const Mistake& mistake, int distance, const Scope& sco
 // The line holds a whole statement, and then more.
 Diagnostic explain_leftover(const Mistake& mistake) {
   Diagnostic error = expected(mistake, "the end of the line");
-  const auto* last = dynamic_cast<const Context*>(mistake.context().children.back());
-  const size_t first_word = last ? last->start->getType() : 0;
-  if (mistake.rule() == P::RuleRecompute && first_word == P::Each) {
+  const auto rules = mistake.context().getRuleContexts<P::RecomputeRuleContext>();
+  if (!rules.empty() && rules.back()->each()) {
     return std::move(error)
         .note("the form is `each MODULE [where CONDITION]`")
         .suggest(mistake.text(), {"where"});
   }
-  if (mistake.rule() == P::RuleRecompute && first_word == P::Keep) {
+  if (!rules.empty() && rules.back()->keep()) {
     return std::move(error)
         .note("the form is `keep [N] OPS [after OPS] [before OPS]`, where OPS is `a` or `a -> b`")
         .suggest(mistake.text(), {"after", "before"});
   }
-  if (mistake.type() == P::Comma) {
+  if (mistake.type() == P::Comma && mistake.rule() != P::RuleBraces) {
     return std::move(error)
         .help("separate them with `;` or a newline")
         .replace(mistake.span(), ";");
@@ -231,9 +230,13 @@ Diagnostic explain_sequence(const Mistake& mistake) {
     case P::With: return expected(mistake, "`{`");
     default: break;
   }
-  if (mistake.type() == P::Colon && sequence) {
+  if (mistake.type() == P::Colon) {
+    const bool could_be_record =
+        dynamic_cast<P::BracesContext*>(mistake.context().parent) != nullptr;
     return expected(mistake, "the end of the line")
-        .help("these braces hold a block; for a record in it, write `{ {a: 1} }`");
+        .help(could_be_record
+                  ? "a record's field is named by a word or a string"
+                  : "these braces hold a block; for a record in it, write `{ {a: 1} }`");
   }
   if (mistake.type(-1) == P::Minus) return expected(mistake, "an expression");
   return explain_leftover(mistake);

@@ -118,7 +118,6 @@ bool in_model_braces(const Mistake& mistake) {
 
 Explanation misplaced_assign(const Mistake& mistake) {
   const size_t rule = mistake.rule();
-  const bool after_first_word = is_name(mistake.type(-1)) && mistake.starts_line(-1);
   if (rule == P::RuleField) {
     return respell(Diagnostic(mistake.span(), "a record's field is written `name: value`"), ":");
   }
@@ -131,14 +130,18 @@ Explanation misplaced_assign(const Mistake& mistake) {
     return Diagnostic(mistake.span(-3), "`model` is not a block of settings")
         .help("call a module, as in `model llama(layers = 8, ...)`");
   }
-  if (after_first_word &&
-      (rule == P::RuleSettings || rule == P::RuleSequence || rule == P::RuleBraces)) {
-    if (rule != P::RuleBraces) return missing_let(mistake.span(-1));
-    return missing_let(mistake.span(-1)).note("a record's field is written `name: value`");
+  if (is_name(mistake.type(-1)) && mistake.starts_line(-1)) {
+    if (rule == P::RuleBraces) {
+      return missing_let(mistake.span(-1)).note("a record's field is written `name: value`");
+    }
+    const bool at_top_level = rule == P::RuleSettings &&
+                              dynamic_cast<P::StatementContext*>(mistake.context().parent->parent);
+    if (at_top_level || rule == P::RuleSequence) return missing_let(mistake.span(-1));
+    return std::nullopt;
   }
   if (mistake.type(1) == P::Greater) return fat_arrow(mistake, 0);
-  const bool after_expression = rule != P::RuleParameters && rule != P::RuleName &&
-                                rule != P::RuleForClause && rule != P::RuleSettings;
+  const bool after_expression =
+      rule != P::RuleParameters && rule != P::RuleName && rule != P::RuleForClause;
   if (after_expression && ends_operand(mistake.type(-1))) {
     return respell(Diagnostic(mistake.span(), "`=` does not compare"), "==");
   }
@@ -187,9 +190,8 @@ Explanation explain_habit(const Mistake& mistake) {
           .help("write a comprehension, as in `[f(x) for x in xs]`, or use `fold`");
     }
     if (auto error = leading_operator(mistake)) return error;
-    // A test or a module, where no statement starts with a name.
-    if (is_name(type) && mistake.type(1) == P::Assign && mistake.rule() != P::RuleRecompute &&
-        mistake.rule() != P::RuleLayout) {
+    if (is_name(type) && mistake.type(1) == P::Assign &&
+        (mistake.rule() == P::RuleTest || mistake.rule() == P::RuleModuleDef)) {
       return missing_let(mistake.span());
     }
     return std::nullopt;

@@ -173,6 +173,8 @@ TEST_CASE("a malformed statement says what was expected") {
   check("fn f() { a: 1 }", "1:11 expected the end of the line, found `:`",
         "these braces hold a block; for a record in it, write `{ {a: 1} }`");
   check("fn (x) = x", "1:4 expected a name, found `(`");
+  check("let a = { b c }", "1:13 expected the end of the line, found `c`");
+  check("recompute { fit = true }", "1:17 expected the end of the line, found `=`");
   check("let a = { let 1 }", "1:15 expected a name, found `1`");
   check("let a = if b { 1 } else 2", "1:25 expected `{` or `if` after `else`, found `2`");
   check("f(1)", "1:1 expected a statement, found `f`",
