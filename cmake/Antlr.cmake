@@ -1,7 +1,8 @@
 # Finds ANTLR's tool and its C++ runtime, checks that they work together, and defines
 # ppl_antlr_library().
 
-set(ANTLR_JAR "" CACHE FILEPATH "antlr-VERSION-complete.jar, to run in place of the antlr4 command")
+set(ANTLR_JAR "$ENV{ANTLR_JAR}"
+  CACHE FILEPATH "antlr-VERSION-complete.jar, to run in place of the antlr4 command")
 if(ANTLR_JAR)
   find_package(Java REQUIRED COMPONENTS Runtime)
   set(antlr_tool ${Java_JAVA_EXECUTABLE} -jar ${ANTLR_JAR})
@@ -44,8 +45,8 @@ function(ppl_check_antlr_versions)
          AND (tool VERSION_GREATER runtime OR runtime VERSION_GREATER_EQUAL 4.10))
     message(FATAL_ERROR
       "ANTLR's tool is version ${tool} and its C++ runtime ${runtime}, which can't work together. "
-      "Get antlr-${runtime}-complete.jar from the ANTLR project, and configure with "
-      "-DANTLR_JAR=/path/to/it.")
+      "Get antlr-${runtime}-complete.jar from the ANTLR project, and name it in the "
+      "environment variable ANTLR_JAR, or with -DANTLR_JAR=PATH.")
   endif()
   message(STATUS "Found ANTLR: tool ${tool}, runtime ${runtime}")
 endfunction()

@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Defines `build`, for ./ppl, tests/run and scripts/lint. It reads these variables:
+#
+#   PPL_PRESET                   default, asan or tsan, from CMakePresets.json
+#   PPL_WERROR                   ON or OFF; the build directory remembers it
+#   CMAKE_BUILD_PARALLEL_LEVEL   how many cores to use
+
+root=$(readlink -f "${BASH_SOURCE[0]%/*}/..")
+cores=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+preset=${PPL_PRESET:-default}
+
+# shellcheck source=scripts/packages.sh
+source "$root/scripts/packages.sh"
+
+case $preset in
+  default) build_dir=$root/build ;;
+  asan | tsan) build_dir=$root/build/$preset ;;
+  *) die "PPL_PRESET is \`$preset\`, and must be default, asan or tsan" ;;
+esac
+
+is_cached() { grep -qsxF -- "$1" "$build_dir/CMakeCache.txt"; }
+
+# Ninja reruns CMake by itself when a CMakeLists.txt changes. This handles what it can't see.
+configure() {
+  local options=()
+  if [[ -e $build_dir/build.ninja ]] && is_cached "CMAKE_HOME_DIRECTORY:INTERNAL=$root"; then
+    if ! command -v ccache >/dev/null && is_cached CMAKE_CXX_COMPILER_LAUNCHER:STRING=ccache; then
+      options+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=)
+    elif [[ -z ${PPL_WERROR:-} ]] || is_cached "PPL_WERROR:BOOL=$PPL_WERROR"; then
+      return 0
+    fi
+  else
+    # CMake refuses a cache from another generator, or from before the checkout was moved.
+    rm -rf "$build_dir/CMakeCache.txt" "$build_dir/CMakeFiles" "$build_dir/build.ninja"
+    if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=ccache); fi
+  fi
+  if [[ -n ${PPL_WERROR:-} ]]; then options+=("-DPPL_WERROR=$PPL_WERROR"); fi
+  cmake --preset "$preset" "${options[@]}"
+}
+
+# build TARGET...
+# Writes only to standard error, and nothing if no target is stale. Being a subshell, it leaves the
+# caller's directory and input alone, and the lock ends with it.
+build() (
+  exec >&2 </dev/null
+  cd "$root" || exit
+  mkdir -p "$build_dir"
+  exec {lock}<"$build_dir"
+  flock "$lock"
+
+  require "${build_packages[@]}"
+  configure
+  cd "$build_dir" || exit
+  ninja -j "$cores" "$@" |
+    sed -u -e '/^ninja: no work to do\.$/d' -e '/ Re-checking globbed directories\.\.\.$/d'
+)

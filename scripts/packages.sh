@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# The Debian packages that ppl needs, and how to install those that are missing.
+
+# Each is PACKAGE=PROOF, where the proof is a command or, if it has a slash, a header. Looking for
+# these takes no time, and works where they didn't come from apt.
+# shellcheck disable=SC2034 # Used by the scripts that source this one.
+build_packages=(
+  "g++=${CXX:-c++}"
+  cmake=cmake
+  ninja-build=ninja
+  python3=python3
+  antlr4=antlr4
+  libantlr4-runtime-dev=antlr4-runtime/antlr4-runtime.h
+  libfmt-dev=fmt/core.h
+  libcli11-dev=CLI/CLI.hpp
+  nlohmann-json3-dev=nlohmann/json.hpp
+  libdnnl-dev=oneapi/dnnl/dnnl.hpp
+  libhwy-dev=hwy/highway.h
+  catch2=catch2/catch.hpp
+)
+
+die() {
+  printf 'error: %s\n' "$1" >&2
+  if (($# > 1)); then printf '%s\n' "${@:2}" >&2; fi
+  exit 1
+}
+
+is_installed() {
+  local proof=$1 prefix prefixes
+  command -v "${proof%% *}" >/dev/null && return
+  IFS=: read -ra prefixes <<<"/usr:/usr/local:${CMAKE_PREFIX_PATH:-}"
+  for prefix in "${prefixes[@]}"; do
+    [[ $proof == */* && -e $prefix/include/$proof ]] && return
+  done
+  return 1
+}
+
+# install_packages PACKAGE...
+install_packages() {
+  local as_root=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+  local missing="these Debian packages are missing: $*"
+  local advice=("Install them, as root, with:" "  apt-get update && apt-get install $*")
+
+  command -v apt-get >/dev/null || die "$missing" "Install this system's equivalents."
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    # With nobody to ask for a password, sudo must not wait for one.
+    [[ -t 2 ]] || as_root+=(--non-interactive)
+    "${as_root[@]}" true 2>/dev/null || die "$missing" "${advice[@]}"
+  fi
+
+  echo "Installing $*" >&2
+  # One unreachable source fails the update, yet the packages may come from another.
+  "${as_root[@]}" "${apt[@]}" update >&2 </dev/null || true
+  "${as_root[@]}" "${apt[@]}" install -y --no-install-recommends "$@" >&2 </dev/null ||
+    die "$missing" "${advice[@]}"
+}
+
+# require PACKAGE=PROOF...
+require() {
+  local entry missing=()
+  for entry in "$@"; do
+    is_installed "${entry#*=}" || missing+=("${entry%%=*}")
+  done
+  if ((${#missing[@]} > 0)); then install_packages "${missing[@]}"; fi
+}
