@@ -22,12 +22,17 @@ function(ppl_check_antlr_versions)
   endif()
   set(tool ${CMAKE_MATCH_1})
 
-  # Older runtimes state their version in no header.
+  # Older runtimes state their version in no header, and some newer ones garble VERSION.
   set(probe ${CMAKE_CURRENT_BINARY_DIR}/antlr_version.cpp)
   file(WRITE ${probe} [[
-    #include <RuntimeMetaData.h>
     #include <cstdio>
+    #if __has_include(<Version.h>)
+    #include <Version.h>
+    int main() { std::printf("%d.%d", ANTLRCPP_VERSION_MAJOR, ANTLRCPP_VERSION_MINOR); }
+    #else
+    #include <RuntimeMetaData.h>
     int main() { std::puts(antlr4::RuntimeMetaData::VERSION.c_str()); }
+    #endif
   ]])
   try_run(status compiled ${CMAKE_CURRENT_BINARY_DIR} ${probe}
     CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${ANTLR_INCLUDE_DIR}
@@ -45,7 +50,7 @@ function(ppl_check_antlr_versions)
          AND (tool VERSION_GREATER runtime OR runtime VERSION_GREATER_EQUAL 4.10))
     message(FATAL_ERROR
       "ANTLR's tool is version ${tool} and its C++ runtime ${runtime}, which can't work together. "
-      "Get antlr-${runtime}-complete.jar from the ANTLR project, and name it in the "
+      "Get the complete jar of ANTLR ${runtime} from its project, and name it in the "
       "environment variable ANTLR_JAR, or with -DANTLR_JAR=PATH.")
   endif()
   message(STATUS "Found ANTLR: tool ${tool}, runtime ${runtime}")
