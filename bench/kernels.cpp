@@ -36,19 +36,22 @@ struct Model {
 
 // More than the caches hold. A cold operand moves through it from launch to launch.
 constexpr int64_t pool_bytes = int64_t{256} << 20;
-constexpr int rounds = 15;
+constexpr double seconds_per_subject = 0.15;
 constexpr size_t no_operand = max_operands;
 
 using Memory = std::unique_ptr<std::byte, decltype(&std::free)>;
 
 // Small positive floats, which are fit for any operand, or zeros for int32.
 Memory allocate(int64_t bytes, DType dtype) {
-  bytes = (bytes / 4096 + 1) * 4096;
-  Memory memory(static_cast<std::byte*>(std::aligned_alloc(4096, bytes)), std::free);
+  constexpr int64_t page = 4096;
+  bytes = (bytes / page + 1) * page;
+  Memory memory(static_cast<std::byte*>(std::aligned_alloc(page, bytes)), std::free);
   std::minstd_rand engine;
   std::uniform_real_distribution<float> uniform(0, dtype == i32 ? 0 : 0.1F);
   const cpu::Pointer first(memory.get(), dtype == i32 ? f32 : dtype);
-  for (int64_t i = 0; i < bytes / size_of(dtype); ++i) first.set(i, uniform(engine));
+  for (int64_t i = 0; i < page / size_of(dtype); ++i) first.set(i, uniform(engine));
+  for (int64_t at = page; at < bytes; at += page)
+    std::memcpy(first.address + at, first.address, page);
   return memory;
 }
 
@@ -200,23 +203,30 @@ class Bench {
     return pool_.get() + std::exchange(cursor_, cursor_ + tensor.bytes());
   }
 
+  double time(const Subject& subject, const std::vector<Memory>& operands) {
+    Addresses addresses;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      addresses.push_back(i == subject.cold ? next_cold(subject.kernel.operands[i])
+                                            : operands[i].get());
+    }
+    const auto start = std::chrono::steady_clock::now();
+    subject.call(addresses);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
   // Other work on the machine only ever adds time, so the fastest launch counts.
   double fastest_seconds(const Subject& subject) {
-    std::vector<Memory> memories;
-    Addresses addresses;
+    std::vector<Memory> operands;
     for (const Tensor& tensor : subject.kernel.operands) {
-      addresses.push_back(memories.emplace_back(allocate(tensor.bytes(), tensor.dtype)).get());
+      operands.push_back(allocate(tensor.bytes(), tensor.dtype));
     }
-    std::chrono::duration<double> fastest = std::chrono::hours(1);
-    for (int round = 0; round < rounds; ++round) {
-      if (subject.cold != no_operand) {
-        addresses[subject.cold] = next_cold(subject.kernel.operands[subject.cold]);
-      }
-      const auto start = std::chrono::steady_clock::now();
-      subject.call(addresses);
-      fastest = std::min<decltype(fastest)>(fastest, std::chrono::steady_clock::now() - start);
+    double fastest = time(subject, operands);
+    for (double spent = 0; spent < seconds_per_subject;) {
+      const double seconds = time(subject, operands);
+      fastest = std::min(fastest, seconds);
+      spent += seconds;
     }
-    return fastest.count();
+    return fastest;
   }
 
   void compare(const std::string& name, const char* unit, Subject ours, const Subject& peer) {

@@ -1,6 +1,6 @@
 // A product is cut by its shape into tiles: a block of a's rows times a panel of b's columns, one
 // slice of the depth at a time. Both are first packed into dense buffers, which also transposes
-// and widens them, so that oneDNN sees few forms and always aligned operands.
+// and widens them, so that oneDNN sees only the few forms that it does best.
 //
 // A task is a strip of neighbouring tiles that share one packing of a. How tiles are grouped into
 // strips changes no arithmetic, so that alone may follow the number of threads.
@@ -21,6 +21,8 @@ namespace {
 constexpr int64_t block_rows = 512;
 // A panel of b and the block's results stay in the second-level cache.
 constexpr int64_t slice_depth = 768;
+// Slices need a packed, so a that can be read in place is left whole up to this depth.
+constexpr int64_t whole_depth = 2048;
 // Enough columns to make the packing of a negligible.
 constexpr int64_t strip_columns = 768;
 // The least work that is worth a second thread.
@@ -48,22 +50,32 @@ struct Cut {
 
 int64_t from_end(const Shape& axes, size_t place) { return axes[axes.size() - place]; }
 
+// Whether a is already as packing would leave it. Only oneDNN's AVX-512 code is given it as it is,
+// since that reads a one element at a time, at any alignment.
+bool is_packed(const Tensor& a) {
+  return instructions() >= Instructions::avx512 && a.dtype == product_dtype(a.dtype) &&
+         a.shape.back() <= whole_depth && from_end(a.strides, 1) == 1 &&
+         from_end(a.strides, 2) == a.shape.back();
+}
+
 // The tiles and buffers of a product: arithmetic on its shapes.
 struct Tiling {
   explicit Tiling(const Operands& operands)
-      : rows(Cut::evenly(from_end(operands[2].shape, 2), block_rows)),
+      : packs_a(!is_packed(operands[0])),
+        rows(Cut::evenly(from_end(operands[2].shape, 2), block_rows)),
         columns{operands[2].shape.back(), std::min(operands[2].shape.back(), panel_columns())},
-        depth(Cut::evenly(operands[0].shape.back(), slice_depth)),
+        depth(Cut::evenly(operands[0].shape.back(), packs_a ? slice_depth : whole_depth)),
         batches(operands[2].elements() / (rows.extent * columns.extent)),
         strip_panels(std::min(columns.pieces(), strip_columns / columns.length)),
         dtype(product_dtype(operands[0].dtype)),
-        a(scratch.take(rows.length * depth.length, dtype)),
+        a(scratch.take(packs_a ? rows.length * depth.length : 0, dtype)),
         b(scratch.take(depth.length * columns.length, dtype)),
         sums(scratch.take(tile_floats() * (depth.pieces() > 1 ? strip_panels : 1))),
         onednn(scratch.take(Product::scratch_floats(depth.length * columns.length, dtype))) {}
 
   int64_t tile_floats() const { return round_up(rows.length * columns.length, 16); }
 
+  bool packs_a;
   Cut rows, columns, depth;
   int64_t batches;
   int64_t strip_panels;  // At most.
@@ -134,17 +146,18 @@ class TiledMatmul : Tiling {
     const Matrix left = matrix(launch, 0, batch).from(rows.start(block), 0);
     const Matrix right = matrix(launch, 1, batch);
     const Matrix result = matrix(launch, 2, batch).from(rows.start(block), 0);
+    const Pointer packed = packs_a ? a.in(share) : left.first;
     const int64_t m = rows.size(block);
     for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
       const int64_t k = depth.size(slice);
-      loops_->copy(left.from(0, depth.start(slice)), {a.in(share), k}, m, k);
+      if (packs_a) loops_->copy(left.from(0, depth.start(slice)), {packed, k}, m, k);
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         const int64_t n = columns.size(panel);
         const int64_t column = columns.start(panel);
         const Pointer tile =
             sums.in(share) + (depth.pieces() > 1 ? (panel - first_panel) * tile_floats() : 0);
         loops_->copy(right.from(depth.start(slice), column), {b.in(share), n}, k, n);
-        products_[form_of(block, panel, slice)](a.in(share), b.in(share), tile, onednn.in(share));
+        products_[form_of(block, panel, slice)](packed, b.in(share), tile, onednn.in(share));
         if (slice < depth.pieces() - 1) continue;
         if (accumulate_) {
           loops_->add({tile, n}, result.from(0, column), m, n);

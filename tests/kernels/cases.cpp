@@ -102,6 +102,8 @@ class Cases {
           {random(swapped(dense, dtype, {m, k}, 0)), random(sliced(dtype, {k, n})),
            random(dense(f32, {m, n}))});
     }
+    add("dense and deep", Matmul{}, sum_of(2049),
+        {random(dense(dtype, {5, 2049})), random(dense(dtype, {2049, 9})), output(dtype, {5, 9})});
     add("batched", Matmul{}, sum_of(80),
         {random(swapped(dense, dtype, {2, 3, 67, 80}, 1)),
          random(repeated(swapped(sliced, dtype, {2, 3, 80, 70}, 2), 1)),

@@ -1,5 +1,7 @@
 #include "kernels/cpu/cpu.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <catch2/catch.hpp>
@@ -161,6 +163,35 @@ TEST_CASE("a binary kernel may write over its input", "[cpu]") {
   cpu::prepare({kernel::Binary{kernel::Arithmetic::subtract}, {x, x, x}})(
       {addresses, nullptr, workers});
   CHECK(b == std::vector<float>(37, 2));
+}
+
+TEST_CASE("offsets may pass 32 bits", "[cpu][products]") {
+  // Two rows, 16 GiB apart. Only the pages that hold them are ever backed by memory.
+  constexpr int64_t n = 24;
+  constexpr int64_t stride = (int64_t{1} << 32) + n;
+  constexpr size_t bytes = (stride + n) * sizeof(float);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(memory != MAP_FAILED);
+  std::fill_n(static_cast<float*>(memory), n, 1);
+  std::fill_n(static_cast<float*>(memory) + stride, n, 2);
+
+  const Tensor rows{DType::f32, {2, n}, {stride, 1}};
+  const Tensor columns{DType::f32, {n, 2}, {1, stride}};
+  const auto last_result = [&](const Kernel& kernel) {
+    std::vector<float> result(kernel.operands.back().elements());
+    std::vector addresses(kernel.operands.size(), static_cast<std::byte*>(memory));
+    addresses.back() = reinterpret_cast<std::byte*>(result.data());
+    Guarded workspace(Bytes(cpu::workspace_bytes(kernel, 1)), 0);
+    cpu::Workers workers(1);
+    cpu::prepare(kernel)({addresses, workspace.data(), workers});
+    return result.back();
+  };
+  CHECK(last_result({kernel::Copy{}, {rows, Tensor::dense(DType::f32, {2, n})}}) == 2);
+  CHECK(last_result({kernel::Copy{}, {columns, Tensor::dense(DType::f32, {n, 2})}}) == 2);
+  CHECK(last_result({kernel::Matmul{}, {rows, columns, Tensor::dense(DType::f32, {2, 2})}}) ==
+        4 * n);
+  munmap(memory, bytes);
 }
 
 TEST_CASE("every worker flushes denormals, and the caller gets its own mode back", "[cpu]") {

@@ -10,12 +10,17 @@
 namespace ppl::testing {
 namespace {
 
-int64_t byte_offset(const Tensor& tensor, int64_t element) {
-  int64_t offset = 0;
-  for (size_t axis = tensor.shape.size(); axis-- > 1; element /= tensor.shape[axis]) {
-    offset += element % tensor.shape[axis] * tensor.strides[axis];
+// Of each element, in row-major order.
+std::vector<int64_t> byte_offsets(const Tensor& tensor) {
+  std::vector<int64_t> offsets(tensor.elements());
+  int64_t inner = 1;
+  for (size_t axis = tensor.shape.size(); axis-- > 0; inner *= tensor.shape[axis]) {
+    const int64_t stride = tensor.strides[axis] * size_of(tensor.dtype);
+    for (int64_t i = inner; i < inner * tensor.shape[axis]; ++i) {
+      offsets[i] = offsets[i - inner] + stride;
+    }
   }
-  return (offset + (element == 0 ? 0 : element * tensor.strides[0])) * size_of(tensor.dtype);
+  return offsets;
 }
 
 template <class T>
@@ -41,9 +46,10 @@ bool is_close(double found, double expected, Tolerance tolerance, DType dtype) {
 }  // namespace
 
 Bytes lay_out(const Tensor& tensor, const Values& values) {
-  Bytes bytes(byte_offset(tensor, tensor.elements() - 1) + size_of(tensor.dtype), std::byte{0xff});
+  const std::vector<int64_t> offsets = byte_offsets(tensor);
+  Bytes bytes(offsets.back() + size_of(tensor.dtype), std::byte{0xff});
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    std::byte* at = &bytes[byte_offset(tensor, i)];
+    std::byte* at = &bytes[offsets[i]];
     switch (tensor.dtype) {
       case DType::f32: put(at, static_cast<float>(values[i])); break;
       case DType::bf16: put(at, narrow(static_cast<float>(values[i]))); break;
@@ -54,9 +60,10 @@ Bytes lay_out(const Tensor& tensor, const Values& values) {
 }
 
 Values read_back(const Tensor& tensor, const Bytes& bytes) {
-  Values values(tensor.elements());
+  const std::vector<int64_t> offsets = byte_offsets(tensor);
+  Values values(offsets.size());
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    const std::byte* at = &bytes[byte_offset(tensor, i)];
+    const std::byte* at = &bytes[offsets[i]];
     switch (tensor.dtype) {
       case DType::f32: values[i] = get<float>(at); break;
       case DType::bf16: values[i] = widen(get<Bf16>(at)); break;

@@ -112,6 +112,45 @@ HWY_INLINE Vector slope(Function f, Vector x) {
   return gated_slope(x, gelu_gate(x), hn::MulAdd(x * x, all(3 * gelu_cubic), all(gelu_linear)));
 }
 
+// Writes the words of the counters (first, high), (first + 1, high)..., until it has `count` or a
+// few more.
+#if HWY_TARGET == HWY_SCALAR
+
+void draw(Philox philox, uint64_t first, uint64_t high, uint32_t* words, int64_t count) {
+  for (int64_t i = 0; i < count; i += 4) std::ranges::copy(philox(first + i / 4, high), words + i);
+}
+
+#else
+
+// Each lane of 64 bits runs one counter in its lower half, and ignores what is in the upper.
+void draw(Philox philox, uint64_t first, uint64_t high, uint32_t* words, int64_t count) {
+  const hn::Repartition<uint64_t, Words> wide;
+  const auto upper = [](auto x) { return hn::ShiftRight<32>(x); };
+  const auto times = [](auto x, uint32_t multiplier) {
+    return hn::MulEven(hn::BitCast(Words(), x), hn::Set(Words(), multiplier));
+  };
+  const auto join = [&](auto low, auto next) {
+    return hn::Or(hn::And(low, hn::Set(wide, 0xffffffff)), hn::ShiftLeft<32>(next));
+  };
+  for (int64_t i = 0; i < count; i += 2 * lanes) {
+    const auto low = hn::Add(hn::Iota(wide, 0), hn::Set(wide, first + i / 4));
+    std::array c{low, upper(low), hn::Set(wide, high), hn::Set(wide, high >> 32)};
+    std::array key{philox.key, philox.key >> 32};
+#pragma GCC unroll 10
+    for (int round = 0; round < Philox::rounds; ++round) {
+      const auto a = times(c[0], Philox::multipliers[0]);
+      const auto b = times(c[2], Philox::multipliers[1]);
+      c = {upper(b) ^ (c[1] ^ hn::Set(wide, key[0])), b, upper(a) ^ (c[3] ^ hn::Set(wide, key[1])),
+           a};
+      key = {key[0] + Philox::key_steps[0], key[1] + Philox::key_steps[1]};
+    }
+    hn::StoreInterleaved2(join(c[0], c[1]), join(c[2], c[3]), wide,
+                          reinterpret_cast<uint64_t*>(words + i));
+  }
+}
+
+#endif
+
 class Loops final : public ElementLoops {
  public:
   void copy(Pointer x, Pointer y, int64_t n) const override {
@@ -156,22 +195,16 @@ class Loops final : public ElementLoops {
     });
   }
 
-  // Plain loops, which the compiler vectorizes for each instruction set.
   void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first, float* factors,
                        int64_t n) const override {
     constexpr int64_t batch = 256;
-    const Philox philox{mask.key};
     const auto threshold = static_cast<uint32_t>(static_cast<double>(mask.rate) * 0x1p32);
     const float kept = 1 / (1 - mask.rate);
-    std::array<uint32_t, batch> words;
+    alignas(64) std::array<uint32_t, batch> words;
     for (int64_t done = 0; done < n;) {
-      const int64_t counter = (first + done) / 4;
       const int64_t skipped = (first + done) % 4;
       const int64_t count = std::min(batch - skipped, n - done);
-      for (int64_t i = 0; i < (skipped + count + 3) / 4; ++i) {
-        const auto drawn = philox(counter + i, step);
-        for (int word = 0; word < 4; ++word) words[4 * i + word] = drawn[word];
-      }
+      draw({mask.key}, (first + done) / 4, step, words.data(), skipped + count);
       for (int64_t i = 0; i < count; ++i) {
         factors[done + i] = words[skipped + i] < threshold ? 0 : kept;
       }

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "kernels/cpu/pointer.h"
 
@@ -100,22 +101,23 @@ HWY_INLINE void for_vectors(int64_t n, const Body& body) {
 // Within two units in the last place. Gives 0 below 2e-38 and infinity on overflow, and keeps a
 // NaN; Highway's Exp gives small numbers for those last two.
 HWY_INLINE Vector exp(Vector x) {
-  x = hn::IfThenElse(hn::Lt(x, all(-87.5F)), all(-87.5F), x);
-  x = hn::IfThenElse(hn::Gt(x, all(89.5F)), all(89.5F), x);
-
   // x = n log 2 + r. Adding 1.5 * 2^23 rounds n to an integer in the lowest bits, where the 126
-  // makes it the exponent field of 2^(n - 1): that of 0 at one clamp, and of infinity at the other.
+  // makes it the exponent field of 2^(n - 1). That of 2^n would overflow before the result does.
   const Vector shifter = all(0x1.8p23F + 126);
-  const Vector shifted = hn::MulAdd(x, all(1.44269504F), shifter);
-  const Vector n = hn::Sub(shifted, shifter);
+  const Vector shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), shifter);
+  const Vector n = shifted - shifter;
   Vector r = hn::NegMulAdd(n, all(0x1.63p-1F), x);  // The first bits of log 2, so this is exact.
   r = hn::NegMulAdd(n, all(-2.12194440e-4F), r);
 
-  Vector series = all(2.F / 5040);  // Taylor's, of 2 exp(r).
-  for (const float factorial : {720.F, 120.F, 24.F, 6.F, 2.F, 1.F, 1.F}) {
-    series = hn::MulAdd(series, r, all(2 / factorial));
-  }
-  return hn::Mul(series, from_bits(hn::ShiftLeft<23>(bits_of(shifted))));
+  // Taylor's series of 2 exp(r), two terms at a time: loops wait on this chain of results.
+  const Vector square = r * r;
+  Vector series = hn::MulAdd(r, all(2.F / 5040), all(2.F / 720));
+  series = hn::MulAdd(series, square, hn::MulAdd(r, all(2.F / 120), all(2.F / 24)));
+  series = hn::MulAdd(series, square, hn::MulAdd(r, all(2.F / 6), all(1)));
+  series = hn::MulAdd(series, square, hn::MulAdd(r, all(2), all(2)));
+
+  const Vector y = series * from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
+  return hn::IfThenElse(x > all(89), all(infinity), hn::IfThenZeroElse(x < all(-87), y));
 }
 
 }  // namespace ppl::cpu::HWY_NAMESPACE
