@@ -91,7 +91,9 @@ class Builder {
     if (++depth_ > max_tree_depth) throw tree_too_deep(span(*context.start));
     auto result = std::make_unique<ast::Expr>();
     result->span = span(context);
-    result->node = node(context);
+    result->node = context.getRuleIndex() == P::RuleExpr
+                       ? operation(static_cast<P::ExprContext&>(context))
+                       : operand(context);
     --depth_;
     return result;
   }
@@ -116,11 +118,11 @@ class Builder {
     return context ? expression(*context) : nullptr;
   }
 
-  // Expressions
+  // Expressions. A chain recurses through `operation` up to max_tree_depth times, so what needs a
+  // large stack frame is not inlined into it.
 
-  Node node(Context& context) {
+  [[gnu::noinline]] Node operand(Context& context) {
     switch (context.getRuleIndex()) {
-      case P::RuleExpr: return operation(static_cast<P::ExprContext&>(context));
       case P::RulePrimary: return literal(*context.start);
       case P::RuleName: return variable(context);
       case P::RuleList: return list(static_cast<P::ListContext&>(context));
@@ -168,7 +170,7 @@ class Builder {
                        expression(*expr.right)};
   }
 
-  void refuse_chain(const P::ExprContext& expr) const {
+  [[gnu::noinline]] void refuse_chain(const P::ExprContext& expr) const {
     if (compares(expr) && compares(*expr.left)) {
       throw Diagnostic(span(*expr.op), "comparisons don't chain")
           .also(span(*expr.left->op), "the first comparison")
@@ -180,7 +182,7 @@ class Builder {
     }
   }
 
-  std::vector<ast::Argument> arguments(P::ArgumentsContext& context) {
+  [[gnu::noinline]] std::vector<ast::Argument> arguments(P::ArgumentsContext& context) {
     std::vector<ast::Argument> result;
     DistinctNames names("argument");
     for (P::ArgumentContext* argument : context.argument()) {
