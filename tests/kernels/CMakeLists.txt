@@ -13,6 +13,7 @@ function(ppl_kernel_path name tags setting)
   set_tests_properties(kernels_${name} PROPERTIES ENVIRONMENT ${setting})
 endfunction()
 
+ppl_kernel_path(avx512 [products] ONEDNN_MAX_CPU_ISA=AVX512_CORE)
 ppl_kernel_path(avx2 [cpu] ONEDNN_MAX_CPU_ISA=AVX2)
 ppl_kernel_path(baseline [cpu] ONEDNN_MAX_CPU_ISA=SSE41)
 ppl_kernel_path(native_bf16 [products] PPL_BF16_PRODUCTS=native)
