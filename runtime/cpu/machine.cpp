@@ -1,0 +1,66 @@
+#include "runtime/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "kernels/cpu/cpu.h"
+
+namespace ppl {
+namespace {
+
+// For the binary, its libraries, their generated code and the host's copy of the batch.
+constexpr int64_t reserved_bytes = int64_t{256} << 20;
+
+int usable_cores() {
+  cpu_set_t allowed;
+  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : std::thread::hardware_concurrency();
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::min(cores, quota / period);
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int64_t usable_memory_bytes() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* file :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (int64_t limit = 0; std::ifstream(file) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes - std::min(reserved_bytes, bytes / 2);
+}
+
+}  // namespace
+
+Machine test_machine() {
+  return {.name = "the test machine",
+          .cores = 2,
+          .memory_bytes = int64_t{16} << 30,
+          .fp32_flops = 100e9,
+          .bf16_flops = 100e9,
+          .streamed_bytes = 12e9,
+          .launch_seconds = 2e-6,
+          .message_seconds = 30e-6,
+          .workspace_bytes = cpu::workspace_bytes};
+}
+
+Machine this_machine() {
+  const cpu::Core core = cpu::describe_core();
+  Machine machine = test_machine();
+  machine.cores = usable_cores();
+  machine.name = std::to_string(machine.cores) + (machine.cores == 1 ? " core, " : " cores, ") +
+                 core.instructions;
+  machine.memory_bytes = usable_memory_bytes();
+  machine.fp32_flops = core.fp32_flops;
+  machine.bf16_flops = core.bf16_flops;
+  return machine;
+}
+
+}  // namespace ppl

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/data/samples.h"
+
+namespace ppl {
+
+// Each is [samples, seq_len], in int32 but for `loss_weights`, which is fp32 and sums to 1.
+enum class BatchField : uint8_t { tokens, positions, documents, targets, loss_weights };
+
+struct BatchShape {
+  int64_t microbatches = 1;
+  int64_t micro_batch = 1;
+  int64_t seq_len = 1;
+
+  int64_t samples() const { return microbatches * micro_batch; }
+  int64_t tokens() const { return samples() * seq_len; }
+};
+
+// One step's global batch, on the host.
+class Batch {
+ public:
+  static constexpr int fields = 5;
+  static constexpr int bytes_per_token = 4 * fields;
+
+  explicit Batch(BatchShape shape);
+
+  // Takes the samples of a step, counted from 1.
+  void load(const Samples& samples, int64_t step);
+
+  std::span<const std::byte> rows(BatchField field, int64_t microbatch) const;
+
+ private:
+  std::vector<int32_t>& words(BatchField field) { return fields_[static_cast<size_t>(field)]; }
+
+  BatchShape shape_;
+  std::array<std::vector<int32_t>, fields> fields_;
+  std::vector<int32_t> sample_;
+};
+
+}  // namespace ppl

@@ -1,0 +1,103 @@
+#pragma once
+
+// A plan is plain data: every job, message and byte of one training step.
+// An address is an offset into its rank's arena.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kernels/kernel.h"
+#include "runtime/data/batch.h"
+#include "runtime/job.h"
+
+namespace ppl {
+
+// Where an operand lies: at a fixed address, or in a slot that each run of the body places anew.
+struct Ref {
+  static constexpr int32_t fixed = -1;
+
+  int32_t slot = fixed;
+  int64_t offset = 0;
+};
+
+struct Launch {
+  Kernel kernel;
+  std::vector<Ref> operands;
+};
+
+// Copies one microbatch's rows of a field from the host.
+struct Upload {
+  BatchField field;
+  Ref to;
+};
+
+using Action = std::variant<Launch, Upload>;
+
+// What a job does, stored once for all its microbatches.
+struct Body {
+  std::vector<Action> actions;
+};
+
+struct Run {
+  Job job;
+  int32_t body = 0;
+  std::vector<int64_t> slots;  // The address of each.
+};
+
+// Starts a send or a receive, after all that the rank has run so far and beside what follows.
+// Between two ranks, sends and receives pair up in order.
+struct Transfer {
+  enum class Direction : uint8_t { send, receive };
+
+  Direction direction = Direction::send;
+  int32_t peer = 0;
+  int64_t address = 0;
+  int64_t bytes = 0;
+  int32_t event = 0;  // Marks its end, and is not used again before its Await.
+};
+
+// What follows starts after the transfer with this event has ended.
+struct Await {
+  int32_t event = 0;
+};
+
+// Every rank's `bytes` at `from` go to every rank's `to`, in rank order.
+struct AllGather {
+  int64_t from = 0;
+  int64_t to = 0;
+  int64_t bytes = 0;
+};
+
+using Instruction = std::variant<Run, Transfer, Await, AllGather>;
+
+struct RankPlan {
+  Body setup;  // Runs once, on a zeroed arena into which any stored weights have been read.
+  std::vector<Body> bodies;
+  std::vector<Instruction> step;
+  int32_t events = 0;
+
+  int64_t arena_bytes = 0;
+  int64_t workspace = 0;  // The kernels' scratch.
+  // After a step, in fp32: each weight's squared gradient norm, the loss, the gradient norm.
+  int64_t totals = 0;
+  // The fp32 values of each of the plan's weights that this rank holds.
+  std::vector<std::optional<int64_t>> weights;
+};
+
+struct PlannedWeight {
+  std::string path;
+  Shape shape;
+  bool stored = false;  // Read from a file, not initialized by `setup`.
+};
+
+struct Plan {
+  BatchShape batch;
+  int threads = 1;  // For each rank. The workspace is sized for them.
+  std::vector<PlannedWeight> weights;
+  std::vector<RankPlan> ranks;
+};
+
+}  // namespace ppl
