@@ -1,0 +1,121 @@
+#pragma once
+
+// One microbatch's computation, as a list of nodes in which each follows its inputs.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "interp/syntax/source.h"
+#include "kernels/kernel.h"
+#include "runtime/data/batch.h"
+#include "runtime/job.h"
+
+namespace ppl {
+
+struct Op;
+
+// Indices into the graph's lists.
+using NodeId = int32_t;
+using ScopeId = int32_t;
+using WeightId = int32_t;
+inline constexpr int32_t no_id = -1;
+
+// One output of a node, and how its reader sees the memory behind it.
+struct Value {
+  NodeId node = no_id;
+  int32_t output = 0;
+  Tensor tensor;
+  int64_t offset = 0;  // In elements.
+
+  DType dtype() const { return tensor.dtype; }
+  const Shape& shape() const { return tensor.shape; }
+  int axes() const { return static_cast<int>(tensor.shape.size()); }
+  int64_t elements() const { return tensor.elements(); }
+};
+
+// What a node needs beside its inputs: its kernel, the axes of a view, or the leaf that it names.
+using Attributes = std::variant<std::monostate, kernel::Operation, Shape, WeightId, BatchField>;
+
+// Where a node came from. Gradients and replays inherit it from their forward node.
+struct Origin {
+  Span span;
+  ScopeId scope = no_id;
+  // 0 before the first layer, l + 1 from layer l on, and layers + 1 after the last.
+  int32_t piece = 0;
+  NodeId forward = no_id;  // Of a gradient, the node that it belongs to.
+};
+
+struct Node {
+  const Op* op = nullptr;
+  Attributes attributes;
+  std::vector<Value> inputs;
+  std::vector<Tensor> outputs;
+  std::string name;  // "MODULE_PATH:OP", for the ops that the model wrote.
+  Origin origin;
+
+  int32_t stage = 0;
+  JobKind part = JobKind::forward;  // Forward, input or weight.
+  bool replay = false;
+  int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
+
+  template <typename Operation>
+  const Operation& operation() const {
+    return std::get<Operation>(std::get<kernel::Operation>(attributes));
+  }
+};
+
+// One call of a module or a named function.
+struct Scope {
+  ScopeId parent = no_id;
+  std::string type;  // "linear", "plain_attention"
+  std::string name;  // A module's `let` name: "down_proj"
+  std::string path;  // That of the nearest module: "model.layers.0.mlp.down_proj"
+};
+
+struct Weight {
+  std::vector<std::string> paths;  // Several if it is tied. The first is its name.
+  Shape shape;
+  std::optional<kernel::Operation> initializer;  // None if it is read from a file.
+  bool frozen = false;
+
+  const std::string& path() const { return paths.front(); }
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Scope> scopes;
+  std::vector<Weight> weights;
+  // The fp32 sums over a step's microbatches: the loss (no_id), and one for each use of a weight.
+  std::vector<WeightId> accumulators;
+
+  DType precision = DType::f32;
+  int32_t layers = 0;
+  int64_t vocabulary = 0;  // Tokens must be below it.
+
+  // The loss is the sum of their products, over all microbatches.
+  Value token_losses;
+  Value token_weights;
+
+  NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+
+  Value output(NodeId node, int32_t index = 0) const {
+    return {node, index, nodes[node].outputs[index]};
+  }
+
+  // The output in whose memory the value lies, behind any views.
+  const Value& base(const Value& value) const;
+
+  // The nodes that read each node, once each and in order.
+  std::vector<std::vector<NodeId>> readers() const;
+
+  // Keeps only the listed nodes, in that order, and renumbers them.
+  void rearrange(const std::vector<NodeId>& order);
+};
+
+// "[2, 256, 64]"
+std::string describe(const Shape& shape);
+
+}  // namespace ppl

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "interp/graph/graph.h"
+
+namespace ppl {
+
+class Builder;
+
+enum class Role : uint8_t {
+  compute,   // Launches its kernel.
+  view,      // Sees its input's memory in another shape, and costs nothing.
+  weight,    // The three leaves are at hand wherever they are read: on every rank that needs them,
+  batch,     // uploaded again by each job,
+  constant,  // or computed once, before the first step.
+};
+
+// What a gradient rule is given.
+struct Backward {
+  const Node& node;
+  std::vector<Value> outputs;
+  // The gradient of each output, if the loss depends on it. At least one is there.
+  std::vector<std::optional<Value>> gradients;
+  // For each input that needs a gradient, its dtype. A weight's is fp32 in every precision.
+  std::vector<std::optional<DType>> wanted;
+
+  const Value& input(size_t index) const { return node.inputs[index]; }
+  const Value& dy() const { return gradients.front().value(); }
+};
+
+// For each input. A rule may build more than is wanted: what nothing reads is dropped.
+using Gradients = std::vector<std::optional<Value>>;
+
+// All that the passes know of an op. Its shape rule is the function that adds it (ops.h).
+struct Op {
+  std::string_view name;
+  Role role = Role::compute;
+  Gradients (*gradient)(Builder& b, const Backward& call) = nullptr;
+  double (*flops)(const Node& node) = nullptr;  // Of its products, if it has any.
+  double (*bytes)(const Node& node) = nullptr;  // That it moves, if not just all its operands.
+  bool transparent = false;                     // The chains of `keep` rules look through it.
+  bool reduction = false;  // It is cheap, and its result is far smaller than its inputs.
+};
+
+}  // namespace ppl

@@ -1,0 +1,80 @@
+#pragma once
+
+// The tensor ops. Each function checks its shapes and adds its nodes; the op's gradient and cost
+// stand beside it, under ops/. A mistake is a Diagnostic at the builder's span.
+
+#include <span>
+#include <vector>
+
+#include "interp/graph/builder.h"
+
+namespace ppl::ops {
+
+// ops/leaves.cpp
+Value weight(Builder& b, WeightId id);
+Value batch_field(Builder& b, BatchField field, const Shape& shape);
+Value constant(Builder& b, float value, DType dtype, const Shape& shape);
+Value causal_mask(Builder& b, int64_t size);
+// Checks that `ids` are integers below `count`. For tokens, that limits the vocabulary.
+void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
+
+// ops/views.cpp
+Value reshape(Builder& b, const Value& x, Shape shape);  // One extent may be -1.
+Value transpose(Builder& b, const Value& x, int64_t first = -2, int64_t second = -1);
+Value broadcast(Builder& b, const Value& x, const Shape& shape);
+std::vector<Value> split(Builder& b, const Value& x, const Shape& sizes, int64_t axis);
+Value stop_gradient(Builder& b, const Value& x);
+// The shape that both broadcast to, by NumPy's rule, if there is one.
+std::optional<Shape> common_shape(const Shape& first, const Shape& second);
+
+// ops/copies.cpp. The first three copy only if they must.
+Value dense(Builder& b, const Value& x);
+Value dense_rows(Builder& b, const Value& x);  // Only the last axis is sure to have stride 1.
+Value cast(Builder& b, const Value& x, DType dtype);
+Value concat(Builder& b, std::span<const Value> parts, int64_t axis);
+
+// ops/elementwise.cpp. Without a dtype, the result is fp32 if either operand is.
+Value arithmetic(Builder& b, kernel::Arithmetic operation, const Value& x, const Value& y,
+                 std::optional<DType> dtype = {});
+Value scale(Builder& b, const Value& x, double factor);
+Value shift(Builder& b, const Value& x, double offset);
+Value apply(Builder& b, kernel::Function function, const Value& x);
+Value swiglu(Builder& b, const Value& gate, const Value& up);
+Value dropout(Builder& b, const Value& x, double rate, uint64_t seed);
+// The mask of the next node of `op`.
+kernel::Mask dropout_mask(Builder& b, const Op& op, double rate, uint64_t seed);
+
+// ops/reductions.cpp
+// Sums over the axes [first, last], which stay, with extent 1.
+Value sum(Builder& b, const Value& x, int first, int last, DType dtype);
+// Adds x to a new accumulator of the weight, or with no_id all of x's elements to the loss.
+void accumulate(Builder& b, const Value& x, WeightId weight);
+Value softmax(Builder& b, const Value& x);
+Value logsumexp(Builder& b, const Value& x);
+Value cross_entropy(Builder& b, const Value& logits, const Value& targets);
+
+// ops/matmul.cpp
+Value matmul(Builder& b, const Value& x, const Value& y);
+
+// ops/norm.cpp. With a bias it is LayerNorm, and without one RMSNorm.
+Value norm(Builder& b, const Value& x, const Value& weight, const std::optional<Value>& bias,
+           double eps);
+
+// ops/embedding.cpp
+Value embedding(Builder& b, const Value& table, const Value& ids);
+
+// ops/rope.cpp
+Value rope(Builder& b, const Value& x, const Value& positions, std::vector<float> frequencies,
+           int64_t seq_len);
+
+// ops/attention.cpp
+struct AttentionOptions {
+  std::optional<double> scale;  // 1 / sqrt(head_dim) if absent.
+  bool causal = true;
+  double dropout = 0;
+  uint64_t seed = 0;
+};
+Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
+                 const AttentionOptions& options);
+
+}  // namespace ppl::ops

@@ -1,0 +1,92 @@
+#include "interp/passes/assemble.h"
+
+#include <algorithm>
+
+#include "interp/passes/add_optimizer.h"
+#include "interp/passes/place_slots.h"
+
+namespace ppl {
+namespace {
+
+// Each has an address in the plan. Llama 3.1 405B with 1,280 microbatches has about 3 million.
+constexpr double max_slots = 1 << 25;
+
+void check_size(const Handoffs& handoffs, const Strategy& strategy) {
+  const auto microbatches = static_cast<double>(strategy.batch.microbatches);
+  if (microbatches * static_cast<double>(handoffs.list.size()) > max_slots) {
+    throw Diagnostic(strategy.span, "the step is too large to plan")
+        .note(fmt::format("its jobs hand on {} tensors for each of {} microbatches, and the limit "
+                          "is {} in all",
+                          handoffs.list.size(), microbatches, max_slots));
+  }
+  double bytes = 0;
+  for (const Handoff& handoff : handoffs.list) bytes += static_cast<double>(handoff.bytes);
+  if (bytes * microbatches > 0x1p61) {
+    throw Diagnostic(strategy.span,
+                     "the step is too large to plan: its activations pass 2^61 bytes");
+  }
+}
+
+int64_t workspace_bytes(const RankPlan& plan, int threads, const Machine& machine) {
+  int64_t most = 0;
+  const auto consider = [&](const Body& body) {
+    for (const Action& action : body.actions) {
+      if (const auto* launch = std::get_if<Launch>(&action)) {
+        most = std::max(most, machine.workspace_bytes(launch->kernel, threads));
+      }
+    }
+  };
+  consider(plan.setup);
+  std::ranges::for_each(plan.bodies, consider);
+  return aligned(most);
+}
+
+}  // namespace
+
+bool Assembly::fits(int64_t memory_bytes) const {
+  return std::ranges::all_of(
+      ranks, [&](const RankUsage& rank) { return rank.memory.peak() <= memory_bytes; });
+}
+
+Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
+                  const Strategy& strategy, const Machine& machine) {
+  const Handoffs handoffs(graph);
+  check_size(handoffs, strategy);
+  const std::vector<int> rank_of = ranks_of_stages(pipeline);
+  const State state = place_state(graph, rank_of, pipeline.ranks());
+
+  Assembly assembly{.plan = {.batch = strategy.batch, .threads = strategy.threads},
+                    .timeline = simulate(pipeline, costs)};
+  for (const Weight& weight : graph.weights) {
+    assembly.plan.weights.push_back({weight.path(), weight.shape, !weight.initializer});
+  }
+
+  const auto tasks = add_communication(pipeline, assembly.timeline, handoffs);
+  for (int rank = 0; rank < pipeline.ranks(); ++rank) {
+    // The arena holds the state, the temporaries, the slots and the workspace, in that order.
+    const RankState& own = state.ranks[rank];
+    Bodies bodies = lower_jobs(graph, handoffs, own, pipeline.order[rank]);
+    PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of);
+
+    RankPlan plan{.setup = set_up_state(graph, own),
+                  .bodies = std::move(bodies.list),
+                  .step = std::move(step.instructions),
+                  .events = step.events,
+                  .workspace = step.end,
+                  .totals = own.totals};
+    add_optimizer(plan, rank, graph, state, strategy.optimizer);
+    plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);
+    plan.weights.resize(graph.weights.size());
+    for (const auto& [id, weight] : own.weights) plan.weights[id] = weight.master;
+
+    Memory memory = own.memory;
+    memory.activations = step.end - own.bytes;
+    memory.workspace += plan.arena_bytes - plan.workspace;
+    assembly.ranks.push_back({memory, step.peak_job, std::move(bodies.footprints), bodies.end});
+    assembly.plan.ranks.push_back(std::move(plan));
+  }
+  assembly.pipeline = std::move(pipeline);
+  return assembly;
+}
+
+}  // namespace ppl

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "interp/passes/lower_jobs.h"
+#include "interp/passes/strategy.h"
+#include "interp/schedule/simulate.h"
+#include "runtime/machine.h"
+
+namespace ppl {
+
+struct RankUsage {
+  Memory memory;
+  Job peak_job;
+  std::vector<Footprint> footprints;  // Of the bodies of its scheduled jobs.
+  int64_t slots_start = 0;
+};
+
+// A plan, with what reports and the verifier need to know about it.
+struct Assembly {
+  Plan plan;
+  Pipeline pipeline;
+  Timeline timeline;
+  std::vector<RankUsage> ranks;
+
+  bool fits(int64_t memory_bytes) const;
+};
+
+// Turns one order of a graph's jobs into a plan: bodies, messages, addresses and the optimizer.
+Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
+                  const Strategy& strategy, const Machine& machine);
+
+}  // namespace ppl

@@ -1,0 +1,104 @@
+#include "interp/passes/balance_layers.h"
+
+#include <algorithm>
+
+#include "interp/passes/cut_stages.h"
+
+namespace ppl {
+namespace {
+
+// Jobs simulated and pieces added up by one search, which keeps it to a fraction of a second.
+constexpr int64_t effort = 4'000'000;
+
+// An uneven cut must gain more than the estimates can be trusted for.
+constexpr double least_gain = 0.005;
+
+Costs price(const std::vector<StageCost>& pieces, const LayerCounts& counts) {
+  Costs costs{.stages = std::vector<StageCost>(counts.size())};
+  const std::vector<int> stage_of = stages_of_pieces(counts);
+  for (size_t piece = 0; piece < pieces.size(); ++piece) {
+    StageCost& stage = costs.stages[stage_of[piece]];
+    stage.forward_seconds += pieces[piece].forward_seconds;
+    stage.input_seconds += pieces[piece].input_seconds;
+    stage.weight_seconds += pieces[piece].weight_seconds;
+  }
+  return costs;
+}
+
+double total(const StageCost& cost) {
+  return cost.seconds(JobKind::forward) + cost.seconds(JobKind::backward);
+}
+
+// The cut whose slowest stage is fastest: bisects the most that a stage may take.
+LayerCounts level_stages(const std::vector<StageCost>& pieces, int stages) {
+  const size_t layers = pieces.size() - 2;
+  const auto pack = [&](double most) -> std::optional<LayerCounts> {
+    LayerCounts counts(stages);
+    size_t unplaced = layers;
+    for (int stage = stages; stage-- > 0;) {
+      double load = (stage == 0 ? total(pieces.front()) : 0) +
+                    (stage == stages - 1 ? total(pieces.back()) : 0);
+      for (; unplaced > 0 && load + total(pieces[unplaced]) <= most; --unplaced) {
+        load += total(pieces[unplaced]);
+        ++counts[stage];
+      }
+    }
+    return unplaced == 0 ? std::optional(counts) : std::nullopt;
+  };
+  double low = 0;
+  double high = 1;
+  for (const StageCost& piece : pieces) high += total(piece);
+  for (int round = 0; round < 60; ++round) {
+    const double middle = (low + high) / 2;
+    (pack(middle) ? high : low) = middle;
+  }
+  return pack(high).value();
+}
+
+}  // namespace
+
+LayerCounts even_layers(int layers, int stages) {
+  LayerCounts counts(stages, layers / stages);
+  for (int stage = 0; stage < layers % stages; ++stage) ++counts[stage];
+  return counts;
+}
+
+LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline) {
+  const int stages = pipeline.stages();
+  int64_t spent = 0;
+  const auto seconds = [&](const LayerCounts& counts) {
+    spent += int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
+    const Costs costs = price(pieces, counts);
+    Clock clock(pipeline, costs);
+    clock.run(pipeline.order, [](int, const Job&) {});
+    return clock.makespan();
+  };
+
+  LayerCounts best = even_layers(static_cast<int>(pieces.size()) - 2, stages);
+  double best_seconds = seconds(best);
+  const auto adopt = [&](const LayerCounts& counts) {
+    const double candidate = seconds(counts);
+    if (candidate >= best_seconds * (1 - least_gain)) return false;
+    best = counts;
+    best_seconds = candidate;
+    return true;
+  };
+  adopt(level_stages(pieces, stages));
+
+  // A rank's stages share its time, which levelling the stages overlooks. So move single layers,
+  // from the last stages first: the head is there.
+  for (bool improved = true; improved;) {
+    improved = false;
+    for (int from = stages; from-- > 0 && spent < effort;) {
+      for (int to = 0; to < stages && best[from] > 0 && spent < effort; ++to) {
+        LayerCounts counts = best;
+        --counts[from];
+        ++counts[to];
+        improved |= to != from && adopt(counts);
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace ppl

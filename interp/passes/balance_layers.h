@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "interp/passes/strategy.h"
+#include "interp/schedule/simulate.h"
+
+namespace ppl {
+
+// Leftover layers go to the earliest stages.
+LayerCounts even_layers(int layers, int stages);
+
+// The counts with the shortest step, of those that it tries; even ones unless others are faster.
+// `pieces` has the seconds of what precedes the layers, of each layer, and of what follows them.
+LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline);
+
+}  // namespace ppl

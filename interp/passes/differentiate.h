@@ -1,0 +1,12 @@
+#pragma once
+
+#include "interp/graph/graph.h"
+
+namespace ppl {
+
+// Appends the backward pass, which ends in the accumulators. Frozen weights get none.
+//
+// It runs before the stages are cut, so the order in which gradients add up can't depend on them.
+Graph differentiate(Graph graph);
+
+}  // namespace ppl

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <compare>
+#include <vector>
+
+#include "interp/graph/graph.h"
+
+namespace ppl {
+
+// The forward, input or weight part of a stage.
+struct Part {
+  int32_t stage = 0;
+  JobKind kind = JobKind::forward;
+
+  auto operator<=>(const Part&) const = default;
+};
+
+// A tensor that one part makes and others read: a kept activation, a message, an input of W.
+struct Handoff {
+  int64_t bytes = 0;
+  Part writer;
+  std::vector<Part> readers;  // Sorted, distinct, and without the writer.
+};
+
+struct Handoffs {
+  explicit Handoffs(const Graph& graph);
+
+  // Into `list`, or no_id if only its own part reads the output.
+  int32_t index(NodeId node, int32_t output) const { return indices_[first_[node] + output]; }
+
+  std::vector<Handoff> list;
+
+ private:
+  std::vector<size_t> first_;  // Where each node's outputs start in `indices_`.
+  std::vector<int32_t> indices_;
+};
+
+}  // namespace ppl

@@ -1,0 +1,171 @@
+#include "interp/passes/lower_jobs.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "interp/graph/op.h"
+
+namespace ppl {
+namespace {
+
+// First fit, in order of birth, which is the order of the list. Returns the end of the highest.
+int64_t place_temporaries(std::vector<Temporary>& temporaries, int64_t start) {
+  std::map<int64_t, const Temporary*> live;
+  int64_t end = start;
+  for (Temporary& temporary : temporaries) {
+    std::erase_if(live, [&](const auto& entry) {
+      return entry.second->lifetime.last < temporary.lifetime.first;
+    });
+    temporary.address = start;
+    for (const auto& [address, other] : live) {
+      if (address - temporary.address >= temporary.bytes) break;
+      temporary.address = address + other->bytes;
+    }
+    live[temporary.address] = &temporary;
+    end = std::max(end, temporary.address + temporary.bytes);
+  }
+  return end;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Handoffs& handoffs, const RankState& state, Part job)
+      : graph_(graph), handoffs_(handoffs), state_(state), job_(job) {}
+
+  void add_to(Bodies& bodies) {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      if (node.op->role == Role::compute && is_inside({node.stage, node.part})) lower(id);
+    }
+    bodies.end = std::max(bodies.end, place_temporaries(footprint_.temporaries, state_.bytes));
+    for (const Patch& patch : patches_) {
+      Action& action = body_.actions[patch.action];
+      auto* launch = std::get_if<Launch>(&action);
+      Ref& ref = launch ? launch->operands[patch.operand] : std::get<Upload>(action).to;
+      ref.offset += footprint_.temporaries[patch.temporary].address;
+    }
+    list_touches();
+    bodies.list.push_back(std::move(body_));
+    bodies.footprints.push_back(std::move(footprint_));
+  }
+
+ private:
+  // A slot or a temporary.
+  struct Home {
+    bool is_slot;
+    int32_t index;
+  };
+
+  // An operand that waits for its temporary's address.
+  struct Patch {
+    int32_t action;
+    size_t operand;
+    int32_t temporary;
+  };
+
+  bool is_inside(const Part& part) const {
+    return part.stage == job_.stage && covers(job_.kind, part.kind);
+  }
+
+  int32_t next_action() const { return static_cast<int32_t>(body_.actions.size()); }
+
+  void lower(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    for (const Value& input : node.inputs) {
+      const auto* field = std::get_if<BatchField>(&graph_.nodes[input.node].attributes);
+      if (field && !homes_.contains({input.node, 0})) {
+        body_.actions.emplace_back(Upload{*field, locate(graph_.output(input.node), 0)});
+      }
+    }
+
+    Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
+    const auto add_operand = [&](const Tensor& tensor, Ref ref) {
+      launch.kernel.operands.push_back(tensor);
+      launch.operands.push_back(ref);
+    };
+    for (const Value& input : node.inputs) {
+      add_operand(input.tensor, locate(input, launch.operands.size()));
+    }
+    for (int32_t i = 0; i < std::ssize(node.outputs); ++i) {
+      add_operand(node.outputs[i], node.accumulator == no_id
+                                       ? locate(graph_.output(id, i), launch.operands.size())
+                                       : Ref{.offset = state_.accumulators.at(node.accumulator)});
+    }
+    body_.actions.emplace_back(std::move(launch));
+  }
+
+  // The place of an operand of the next action.
+  Ref locate(const Value& value, size_t operand) {
+    const Node& source = graph_.nodes[value.node];
+    const int64_t offset = value.offset * size_of(value.dtype());
+    if (source.op->role == Role::weight) {
+      return {.offset = state_.weights.at(std::get<WeightId>(source.attributes)).working + offset};
+    }
+    if (source.op->role == Role::constant)
+      return {.offset = state_.constants.at(value.node) + offset};
+
+    const auto [entry, fresh] = homes_.try_emplace({value.node, value.output});
+    if (fresh) entry->second = make_home(value);
+    const auto [is_slot, index] = entry->second;
+    if (is_slot) {
+      footprint_.slots[index].lifetime.last = next_action();
+      return {index, offset};
+    }
+    footprint_.temporaries[index].lifetime.last = next_action();
+    patches_.push_back({next_action(), operand, index});
+    return {.offset = offset};
+  }
+
+  Home make_home(const Value& value) {
+    const Lifetime lifetime{next_action(), next_action()};
+    if (const int32_t index = handoffs_.index(value.node, value.output); index != no_id) {
+      const Handoff& handoff = handoffs_.list[index];
+      const bool written = is_inside(handoff.writer);
+      const auto readers =
+          std::ranges::count_if(handoff.readers, [&](const Part& part) { return is_inside(part); });
+      if (!written || readers < std::ssize(handoff.readers)) {
+        footprint_.slots.push_back({index, written, lifetime, static_cast<int32_t>(readers)});
+        return {true, static_cast<int32_t>(footprint_.slots.size() - 1)};
+      }
+    }
+    const int64_t bytes = aligned(graph_.nodes[value.node].outputs[value.output].bytes());
+    footprint_.temporaries.push_back({.bytes = bytes, .lifetime = lifetime});
+    return {false, static_cast<int32_t>(footprint_.temporaries.size() - 1)};
+  }
+
+  // An action's outputs are taken before its inputs are given up.
+  void list_touches() {
+    for (int32_t slot = 0; slot < std::ssize(footprint_.slots); ++slot) {
+      footprint_.touches.insert(footprint_.touches.end(), {{slot, false}, {slot, true}});
+    }
+    std::ranges::sort(footprint_.touches, {}, [&](const Footprint::Touch& touch) {
+      const Lifetime& lifetime = footprint_.slots[touch.slot].lifetime;
+      return std::tuple(touch.last ? lifetime.last : lifetime.first, touch.last, touch.slot);
+    });
+  }
+
+  const Graph& graph_;
+  const Handoffs& handoffs_;
+  const RankState& state_;
+  Part job_;
+  Body body_;
+  Footprint footprint_;
+  std::map<std::pair<NodeId, int32_t>, Home> homes_;
+  std::vector<Patch> patches_;
+};
+
+}  // namespace
+
+Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState& state,
+                  const std::vector<Job>& jobs) {
+  Bodies bodies{.end = state.bytes};
+  for (const Job& job : jobs) {
+    const Part part{job.stage, job.kind};
+    if (bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) {
+      Lowering(graph, handoffs, state, part).add_to(bodies);
+    }
+  }
+  return bodies;
+}
+
+}  // namespace ppl

@@ -1,0 +1,256 @@
+#include "interp/passes/match_rules.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <span>
+
+#include "interp/graph/op.h"
+
+namespace ppl {
+namespace {
+
+using Nodes = std::vector<NodeId>;
+
+class Matcher {
+ public:
+  Matcher(const Graph& graph, const std::vector<int>& rank_of_stage)
+      : graph_(graph),
+        rank_of_stage_(rank_of_stage),
+        readers_(graph.readers()),
+        members_(graph.scopes.size()),
+        marks_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.nodes[id];
+      std::erase_if(readers_[id], [&](NodeId reader) { return graph.nodes[reader].name.empty(); });
+      if (node.name.empty()) continue;
+      written_.push_back(id);
+      for (ScopeId s = node.origin.scope; s != no_id; s = graph.scopes[s].parent) {
+        members_[s].push_back(id);
+      }
+    }
+  }
+
+  void match(const EachRule& rule) {
+    const std::vector<Nodes> segments = find_segments(rule);
+    ++rule_;
+    for (const KeepRule& keep : rule.keeps) {
+      match(keep, rule, segments);
+      ++rule_;
+    }
+  }
+
+  std::vector<Mark> marks() && { return std::move(marks_); }
+
+ private:
+  // What `word` stands for at this node: the outermost call of that name around it, or else the
+  // node itself if it is such an op, or else nothing.
+  std::span<const NodeId> unit(const NodeId& id, const std::string& word) const {
+    std::span<const NodeId> found;
+    if (graph_.nodes[id].op->name == word) found = {&id, 1};
+    for (ScopeId s = graph_.nodes[id].origin.scope; s != no_id; s = graph_.scopes[s].parent) {
+      if (graph_.scopes[s].type == word || graph_.scopes[s].name == word) found = members_[s];
+    }
+    return found;
+  }
+
+  bool occurs(const std::string& word, const Nodes& among) const {
+    return std::ranges::any_of(among, [&](const NodeId& id) { return !unit(id, word).empty(); });
+  }
+
+  std::vector<std::string> words(const Nodes& among) const {
+    std::set<std::string> all;
+    for (const NodeId id : among) {
+      all.emplace(graph_.nodes[id].op->name);
+      for (ScopeId s = graph_.nodes[id].origin.scope; s != no_id; s = graph_.scopes[s].parent) {
+        all.insert({graph_.scopes[s].type, graph_.scopes[s].name});
+      }
+    }
+    all.erase("");
+    return {all.begin(), all.end()};
+  }
+
+  Place place_of(const Node& node) const {
+    const int piece = node.origin.piece;
+    return {piece >= 1 && piece <= graph_.layers ? std::optional(piece - 1) : std::nullopt,
+            node.stage, rank_of_stage_[node.stage]};
+  }
+
+  std::vector<Nodes> find_segments(const EachRule& rule) {
+    const std::string& target = rule.target.text;
+    if (!occurs(target, written_)) {
+      throw Diagnostic(rule.target.span, "the model calls no module or function named `{}`", target)
+          .label("matches nothing")
+          .suggest(target, words(written_));
+    }
+
+    std::map<int32_t, bool> holds_in_piece;
+    std::map<std::pair<NodeId, int32_t>, Nodes> calls;  // By first node and stage.
+    bool shadowed = false;
+    for (const NodeId& id : written_) {
+      const Node& node = graph_.nodes[id];
+      const std::span<const NodeId> call = unit(id, target);
+      if (call.empty()) continue;
+      const auto [holds, fresh] = holds_in_piece.try_emplace(node.origin.piece, true);
+      if (fresh && rule.condition) holds->second = rule.condition(place_of(node));
+      if (!holds->second) continue;
+      if (marks_[id].segment == no_id) {
+        calls[{call.front(), node.stage}].push_back(id);
+      } else {
+        shadowed = true;
+      }
+    }
+    if (calls.empty()) {
+      throw Diagnostic(rule.span, "this `each` rule matches nothing")
+          .note(shadowed ? "the rules above it cover all its ops, and the first that covers an op "
+                           "decides"
+                         : fmt::format("its condition holds for no call of `{}`", target));
+    }
+
+    std::vector<Nodes> segments;
+    for (auto& [key, nodes] : calls) {
+      mark_segment(nodes);
+      segments.push_back(std::move(nodes));
+    }
+    return segments;
+  }
+
+  void mark_segment(const Nodes& nodes) {
+    const int32_t segment = segments_++;
+    for (const NodeId id : nodes) marks_[id].segment = segment;
+    const bool alone = std::ranges::count_if(nodes, [&](NodeId id) {
+                         return !graph_.nodes[id].op->transparent;
+                       }) <= 1;
+    for (const NodeId id : nodes) {
+      marks_[id].covered_by = rule_;
+      marks_[id].alone = alone;
+      marks_[id].inner = alone || std::ranges::any_of(readers_[id], [&](NodeId reader) {
+                           return marks_[reader].segment == segment;
+                         });
+    }
+  }
+
+  // One search for a `keep` rule's chain, in one segment.
+  struct Walk {
+    std::vector<const Label*> chain;
+    size_t first_kept = 0;
+    size_t end_kept = 0;
+    int64_t limit = 0;
+    int64_t matches = 0;
+    std::vector<Nodes> path;
+    Nodes kept;
+  };
+
+  // The ops that read `from`, looking through transparent ones unless `word` names them.
+  void collect_readers(const Nodes& from, const std::string& word, std::set<NodeId>& found) const {
+    for (const NodeId id : from) {
+      for (const NodeId& reader : readers_[id]) {
+        if (std::ranges::binary_search(from, reader)) continue;
+        if (!unit(reader, word).empty()) {
+          found.insert(reader);
+        } else if (graph_.nodes[reader].op->transparent) {
+          collect_readers({reader}, word, found);
+        }
+      }
+    }
+  }
+
+  // Extends the path by each unit that starts at one of the candidates, depth first.
+  template <typename Candidates>
+  void extend(Walk& walk, const Candidates& candidates) const {
+    const std::string& word = walk.chain[walk.path.size()]->text;
+    std::set<NodeId> tried;
+    for (const NodeId& id : candidates) {
+      if (walk.matches == walk.limit) return;
+      const std::span<const NodeId> nodes = unit(id, word);
+      if (nodes.empty() || !tried.insert(nodes.front()).second) continue;
+      walk.path.emplace_back(nodes.begin(), nodes.end());
+      if (walk.path.size() == walk.chain.size()) {
+        ++walk.matches;
+        for (size_t i = walk.first_kept; i < walk.end_kept; ++i) {
+          walk.kept.insert(walk.kept.end(), walk.path[i].begin(), walk.path[i].end());
+        }
+      } else {
+        std::set<NodeId> next;
+        collect_readers(walk.path.back(), walk.chain[walk.path.size()]->text, next);
+        extend(walk, next);
+      }
+      walk.path.pop_back();
+    }
+  }
+
+  void match(const KeepRule& keep, const EachRule& rule, const std::vector<Nodes>& segments) {
+    // Bounds the paths in a graph whose branches keep joining.
+    constexpr int64_t max_matches = 100'000;
+    // `keep 0` keeps nothing, but its chain must still be there.
+    Walk start{.first_kept = keep.after.size(),
+               .end_kept = keep.after.size() + keep.ops.size(),
+               .limit = std::clamp<int64_t>(keep.count.value_or(max_matches), 1, max_matches)};
+    for (const auto* words : {&keep.after, &keep.ops, &keep.before}) {
+      for (const Label& word : *words) start.chain.push_back(&word);
+    }
+
+    bool matched = false;
+    for (const Nodes& segment : segments) {
+      Nodes starts;
+      std::ranges::copy_if(segment, std::back_inserter(starts), [&](NodeId id) {
+        return marks_[id].inner && marks_[id].kept_by == no_id;
+      });
+      Walk walk = start;
+      extend(walk, starts);
+      for (const NodeId id : walk.kept) {
+        if (marks_[id].segment != marks_[segment.front()].segment) continue;
+        matched = true;
+        if (keep.count != 0 && marks_[id].kept_by == no_id) marks_[id].kept_by = rule_;
+      }
+    }
+    if (!matched) throw no_match(keep, rule, start.chain, segments);
+  }
+
+  Diagnostic no_match(const KeepRule& keep, const EachRule& rule,
+                      const std::vector<const Label*>& chain,
+                      const std::vector<Nodes>& segments) const {
+    Nodes covered;
+    for (const Nodes& segment : segments)
+      covered.insert(covered.end(), segment.begin(), segment.end());
+    for (size_t i = 0; i < chain.size(); ++i) {
+      const Label& word = *chain[i];
+      const bool may_follow = i >= keep.after.size() + keep.ops.size();
+      if (occurs(word.text, may_follow ? written_ : covered)) continue;
+      return Diagnostic(word.span, "no op or module named `{}` in `{}`", word.text,
+                        rule.target.text)
+          .label("matches nothing")
+          .also(rule.target.span, "ops are looked up here")
+          .suggest(word.text, words(covered));
+    }
+    const bool spent = std::ranges::none_of(covered, [&](const NodeId& id) {
+      return marks_[id].inner && marks_[id].kept_by == no_id && !unit(id, chain[0]->text).empty();
+    });
+    return Diagnostic(keep.span, "this `keep` rule matches nothing in `{}`", rule.target.text)
+        .note(spent ? fmt::format("every `{}` there is kept already, by a rule above or as the "
+                                  "result of `{}`, and so can't start a chain",
+                                  chain[0]->text, rule.target.text)
+                    : "each op of a chain must read the result of the one before it");
+  }
+
+  const Graph& graph_;
+  const std::vector<int>& rank_of_stage_;
+  Nodes written_;               // The ops that the model wrote, which are all that rules see.
+  std::vector<Nodes> readers_;  // Among those.
+  std::vector<Nodes> members_;  // Of each scope, at any depth.
+  std::vector<Mark> marks_;
+  int32_t segments_ = 0;
+  int32_t rule_ = 0;
+};
+
+}  // namespace
+
+std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& rules,
+                              const std::vector<int>& rank_of_stage) {
+  if (rules.empty()) return std::vector<Mark>(graph.size());
+  Matcher matcher(graph, rank_of_stage);
+  for (const EachRule& rule : rules) matcher.match(rule);
+  return std::move(matcher).marks();
+}
+
+}  // namespace ppl

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "interp/graph/graph.h"
+#include "interp/passes/strategy.h"
+
+namespace ppl {
+
+// What the recompute rules say of one forward node.
+struct Mark {
+  // Rules are numbered from the top, `each` and `keep` alike.
+  int32_t covered_by = no_id;
+  int32_t kept_by = no_id;
+  // One call of an `each` rule's target, within one stage.
+  int32_t segment = no_id;
+  // Whether the node may be replayed. What leaves a segment is not, since what follows needs it...
+  bool inner = false;
+  // ...but for a segment of one op, such as a norm: its output is all that there is to drop.
+  bool alone = false;
+};
+
+// Matches the rules as Paddle matches `refined_ops_patterns`, in a graph that has been cut.
+// Throws a Diagnostic for a rule that matches nothing.
+std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& rules,
+                              const std::vector<int>& rank_of_stage);
+
+}  // namespace ppl

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "interp/passes/add_communication.h"
+#include "interp/passes/lower_jobs.h"
+
+namespace ppl {
+
+struct PlacedStep {
+  std::vector<Instruction> instructions;
+  int32_t events = 0;
+  int64_t end = 0;  // Of the slots, which follow the temporaries.
+  Job peak_job;     // During which they hold most.
+};
+
+// Gives each handoff of each microbatch an address, from its write or the start of its receive to
+// its last read or the finish of its send.
+//
+// Slots are pooled by size, tensor by tensor. A transformer has few sizes, so what a job frees
+// serves the next job, or the rest of the same one, and nothing fragments as microbatches go by.
+PlacedStep place_slots(const std::vector<Task>& tasks, int rank, const Bodies& bodies,
+                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage);
+
+}  // namespace ppl

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "interp/graph/graph.h"
+
+namespace ppl {
+
+// What cuBLAS assumes of its operands.
+constexpr int64_t aligned(int64_t bytes) { return (bytes + 255) / 256 * 256; }
+
+// The bytes of one rank's arena, by kind.
+struct Memory {
+  int64_t weights = 0;  // In the run's precision.
+  int64_t gradients = 0;
+  int64_t optimizer = 0;    // AdamW's moments, and with bf16 the fp32 master weights.
+  int64_t activations = 0;  // Kept between jobs, in flight, or temporary within a job.
+  int64_t workspace = 0;    // The kernels' scratch, constant tables and alignment.
+
+  int64_t peak() const { return weights + gradients + optimizer + activations + workspace; }
+};
+
+// Addresses.
+struct WeightState {
+  int64_t master = 0;   // In fp32.
+  int64_t working = 0;  // What the kernels read: the master itself, or its copy in bf16.
+  // Only a weight that is trained has the rest.
+  std::vector<int32_t> accumulators;
+  int64_t mean = 0;
+  int64_t variance = 0;
+};
+
+// What lasts from step to step, at the start of a rank's arena.
+struct RankState {
+  std::map<WeightId, WeightState> weights;
+  std::map<int32_t, int64_t> accumulators;
+  std::map<NodeId, int64_t> constants;
+
+  // Each weight's squared gradient norm, and then the loss. Zero where another rank has the say.
+  int64_t own_totals = 0;
+  int64_t gathered_totals = 0;
+  int64_t totals = 0;  // Summed over the ranks, and followed by the gradient norm.
+
+  int64_t bytes = 0;
+  Memory memory;
+};
+
+struct State {
+  std::vector<RankState> ranks;
+  std::vector<int> accumulator_ranks;  // Where each is added to.
+  std::vector<int> weight_owners;      // The one rank that counts each in the gradient norm.
+};
+
+// A weight lives on every rank that uses it. Each of them has all its accumulators, and makes the
+// same update, so tied weights stay equal.
+State place_state(const Graph& graph, const std::vector<int>& rank_of_stage, int ranks);
+
+}  // namespace ppl

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "interp/passes/estimate_costs.h"
+#include "interp/passes/match_rules.h"
+
+namespace ppl {
+
+// What one recompute rule changes for one microbatch, over all stages, given the rules above it.
+struct RuleEffect {
+  std::string rule;               // As it was written.
+  std::vector<std::string> kept;  // The ops that a `keep` rule matched.
+  int64_t held_bytes = 0;         // From the forward to the backward pass.
+  double seconds = 0;
+};
+
+// Applies the rules one more at a time, `each` and `keep` alike, and measures the difference.
+std::vector<RuleEffect> price_rules(const Graph& graph, const std::vector<Mark>& marks,
+                                    const Strategy& strategy, const Rates& rates);
+
+}  // namespace ppl

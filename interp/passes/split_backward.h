@@ -1,0 +1,14 @@
+#pragma once
+
+#include "interp/graph/graph.h"
+
+namespace ppl {
+
+// Divides each stage's backward nodes into the `input` part, which earlier stages wait for, and
+// the `weight` part, which nobody waits for. A whole backward job runs both.
+//
+// Cheap nodes join the input part if putting them off would only hold more memory: reductions,
+// such as a norm's weight gradient, and replays whose inputs are replayed there.
+Graph split_backward(Graph graph);
+
+}  // namespace ppl

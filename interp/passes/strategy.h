@@ -1,0 +1,61 @@
+#pragma once
+
+// How a model is to be trained. The spans are where the program said so.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "interp/schedule/order.h"
+#include "interp/syntax/diagnostic.h"
+#include "kernels/kernel.h"
+#include "runtime/data/batch.h"
+
+namespace ppl {
+
+struct KeepRule {
+  Span span;
+  std::optional<int64_t> count;  // Of matches in each segment; all if absent.
+  // The chain is after, ops, before. Each word names an op or a module.
+  std::vector<Label> after;
+  std::vector<Label> ops;
+  std::vector<Label> before;
+};
+
+// What a `where` condition may ask about an op.
+struct Place {
+  std::optional<int> layer;
+  int stage = 0;
+  int rank = 0;
+};
+
+struct EachRule {
+  Span span;
+  Label target;
+  std::function<bool(const Place&)> condition;  // May be empty.
+  std::vector<KeepRule> keeps;
+};
+
+enum class LayerRule : uint8_t { balanced, even };
+
+// For each stage.
+using LayerCounts = std::vector<int>;
+
+struct Strategy {
+  BatchShape batch;
+  kernel::AdamW optimizer;
+
+  Pipeline pipeline;  // Checked.
+  bool split_backward = false;
+  std::variant<LayerRule, LayerCounts> layers;
+  Span layers_span;
+  std::vector<EachRule> recompute;
+
+  int threads = 1;           // Of each rank.
+  int64_t memory_bytes = 0;  // Of each rank.
+  Span span;                 // For what concerns the plan as a whole.
+};
+
+}  // namespace ppl

@@ -1,0 +1,198 @@
+#include "interp/passes/verify.h"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+namespace ppl {
+namespace {
+
+template <typename... Args>
+void insist(bool holds, int rank, fmt::format_string<Args...> format, Args&&... args) {
+  if (holds) return;
+  throw InternalError("verify: on rank {}, {}", rank,
+                      fmt::format(format, std::forward<Args>(args)...));
+}
+
+void check_temporaries(const RankUsage& usage, int rank) {
+  for (const Footprint& footprint : usage.footprints) {
+    std::vector<const Temporary*> live;
+    for (const Temporary& next : footprint.temporaries) {
+      std::erase_if(live,
+                    [&](const Temporary* t) { return t->lifetime.last < next.lifetime.first; });
+      const bool apart = std::ranges::all_of(live, [&](const Temporary* t) {
+        return t->address + t->bytes <= next.address || next.address + next.bytes <= t->address;
+      });
+      insist(apart && next.address + next.bytes <= usage.slots_start, rank,
+             "the temporary at {} overlaps a live buffer", next.address);
+      live.push_back(&next);
+    }
+  }
+}
+
+struct Contents {
+  int32_t handoff = no_id;
+  int32_t microbatch = 0;
+
+  bool operator==(const Contents&) const = default;
+};
+
+// One rank, on paper.
+class Walker {
+ public:
+  Walker(const Assembly& assembly, const Handoffs& handoffs, int rank)
+      : plan_(assembly.plan.ranks[rank]),
+        usage_(assembly.ranks[rank]),
+        jobs_(assembly.pipeline.order[rank]),
+        handoffs_(handoffs),
+        rank_(rank),
+        in_flight_(plan_.events) {}
+
+  // The transfer or gather that the rank waits at, after all that it can do alone; null at its end.
+  const Instruction* advance() {
+    for (; next_ < plan_.step.size(); ++next_) {
+      const Instruction& instruction = plan_.step[next_];
+      if (const auto* job = std::get_if<Run>(&instruction)) {
+        run(*job);
+      } else if (const auto* await = std::get_if<Await>(&instruction)) {
+        finish(await->event);
+      } else {
+        return &instruction;
+      }
+    }
+    return nullptr;
+  }
+
+  void pass() { ++next_; }
+
+  // Tied weights' gradients travel between fixed addresses, and have no contents to follow.
+  Contents send(const Transfer& transfer) {
+    const Cell* cell = start(transfer);
+    if (!cell) return {};
+    insist(!cell->arriving, rank_, "a send reads what is still arriving");
+    return cell->contents;
+  }
+
+  void receive(const Transfer& transfer, Contents contents) {
+    if (transfer.address >= usage_.slots_start) write(transfer.address, transfer.bytes, contents);
+    if (Cell* cell = start(transfer)) cell->arriving = true;
+  }
+
+  void check_end() const {
+    insist(next_ == plan_.step.size(), rank_, "instruction {} waits for ever", next_);
+    insist(jobs_done_ == jobs_.size(), rank_, "only {} of {} jobs ran", jobs_done_, jobs_.size());
+    insist(std::ranges::count(in_flight_, nullptr) == plan_.events, rank_,
+           "a transfer is never awaited");
+    std::vector<std::pair<int64_t, int64_t>> extents;
+    extents.reserve(cells_.size());
+    for (const auto& [address, cell] : cells_) extents.emplace_back(address, address + cell.bytes);
+    std::ranges::sort(extents);
+    int64_t end = usage_.slots_start;
+    for (const auto& [first, last] : extents) {
+      insist(first >= end && last <= plan_.workspace, rank_, "the slot at {} overlaps a buffer",
+             first);
+      end = last;
+    }
+  }
+
+ private:
+  struct Cell {
+    Contents contents;
+    int64_t bytes = 0;  // The most that it ever held.
+    int transfers = 0;
+    bool arriving = false;
+  };
+
+  void write(int64_t address, int64_t bytes, Contents contents) {
+    Cell& cell = cells_[address];
+    insist(cell.transfers == 0, rank_, "the slot at {} is written during a transfer", address);
+    cell.contents = contents;
+    cell.bytes = std::max(cell.bytes, bytes);
+  }
+
+  void run(const Run& run) {
+    if (!is_scheduled(run.job.kind)) {
+      insist(jobs_done_ == jobs_.size() && std::ranges::count(in_flight_, nullptr) == plan_.events,
+             rank_, "the optimizer runs before the gradients are whole");
+      return;
+    }
+    insist(jobs_done_ < jobs_.size() && jobs_[jobs_done_] == run.job, rank_,
+           "job {} is out of turn", jobs_done_);
+    ++jobs_done_;
+    const Footprint& footprint = usage_.footprints[run.body];
+    for (const auto [index, last] : footprint.touches) {
+      const Slot& slot = footprint.slots[index];
+      const Contents due{slot.handoff, run.job.microbatch};
+      if (slot.written && !last) write(run.slots[index], handoffs_.list[slot.handoff].bytes, due);
+      const Cell& cell = cells_[run.slots[index]];
+      if (cell.contents == due && !cell.arriving) continue;
+      insist(false, rank_, "{} doesn't find its tensor at {}", name_of(run.job), run.slots[index]);
+    }
+  }
+
+  Cell* start(const Transfer& transfer) {
+    insist(!in_flight_[transfer.event], rank_, "event {} is reused too early", transfer.event);
+    in_flight_[transfer.event] = &transfer;
+    pass();
+    if (transfer.address < usage_.slots_start) return nullptr;
+    Cell& cell = cells_[transfer.address];
+    ++cell.transfers;
+    return &cell;
+  }
+
+  void finish(int32_t event) {
+    const Transfer* transfer = std::exchange(in_flight_[event], nullptr);
+    insist(transfer != nullptr, rank_, "event {} is awaited, but marks no transfer", event);
+    if (transfer->address < usage_.slots_start) return;
+    Cell& cell = cells_[transfer->address];
+    --cell.transfers;
+    cell.arriving = false;
+  }
+
+  const RankPlan& plan_;
+  const RankUsage& usage_;
+  const std::vector<Job>& jobs_;
+  const Handoffs& handoffs_;
+  int rank_;
+
+  size_t next_ = 0;
+  size_t jobs_done_ = 0;
+  std::unordered_map<int64_t, Cell> cells_;
+  std::vector<const Transfer*> in_flight_;  // By event.
+};
+
+// Lets ranks meet in pairs, until all have ended or wait at something else.
+void exchange(std::vector<Walker>& walkers) {
+  std::deque<int> awake;
+  for (int rank = 0; rank < std::ssize(walkers); ++rank) awake.push_back(rank);
+  for (; !awake.empty(); awake.pop_front()) {
+    const int rank = awake.front();
+    const auto* own = std::get_if<Transfer>(walkers[rank].advance());
+    const auto* other = own ? std::get_if<Transfer>(walkers[own->peer].advance()) : nullptr;
+    if (!other || other->peer != rank || other->direction == own->direction) continue;
+    insist(own->bytes == other->bytes, rank, "a message's two ends differ in size");
+    const auto [send, receive] =
+        own->direction == Transfer::Direction::send ? std::pair(own, other) : std::pair(other, own);
+    walkers[send->peer].receive(*receive, walkers[receive->peer].send(*send));
+    awake.insert(awake.end(), {rank, own->peer});
+  }
+}
+
+}  // namespace
+
+void verify(const Assembly& assembly, const Handoffs& handoffs) {
+  std::vector<Walker> walkers;
+  for (int rank = 0; rank < assembly.pipeline.ranks(); ++rank) {
+    check_temporaries(assembly.ranks[rank], rank);
+    walkers.emplace_back(assembly, handoffs, rank);
+  }
+  const auto at_gather = [](Walker& walker) {
+    return std::get_if<AllGather>(walker.advance()) != nullptr;
+  };
+  for (exchange(walkers); std::ranges::all_of(walkers, at_gather); exchange(walkers)) {
+    std::ranges::for_each(walkers, &Walker::pass);
+  }
+  std::ranges::for_each(walkers, &Walker::check_end);
+}
+
+}  // namespace ppl

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "interp/syntax/source.h"
+#include "runtime/job.h"
+
+namespace ppl {
+
+// Each rank's jobs, as it runs them.
+using Order = std::vector<std::vector<Job>>;
+
+// What a schedule asks for.
+struct Pipeline {
+  Order order;
+  int chunks = 1;
+  int microbatches = 1;
+
+  int ranks() const { return static_cast<int>(order.size()); }
+  int stages() const { return ranks() * chunks; }
+};
+
+// The job whose result this one needs, as a forward or an input job.
+std::optional<Job> dependency(const Job& job, int stages);
+
+// The rank of each stage, for an order that check_pipeline() has passed.
+std::vector<int> ranks_of_stages(const Pipeline& pipeline);
+
+// Throws a Diagnostic at `span` unless every job is listed once, every rank has its share of the
+// stages, and no ranks wait for each other. If `deterministic`, each stage must also run its
+// backward jobs in ascending order, since that is the order in which gradients are added.
+void check_pipeline(const Pipeline& pipeline, bool deterministic, const Span& span);
+
+}  // namespace ppl
