@@ -1,1 +1,94 @@
+find_package(CLI11 REQUIRED)
+
 add_subdirectory(syntax)
+
+# In the order of evaluation. Of two definitions of a name, programs see the later.
+set(stdlib
+  stdlib/basics.ppl
+  stdlib/layers.ppl
+  stdlib/attention.ppl
+  stdlib/gpt2.ppl
+  stdlib/llama.ppl
+  stdlib/configs.ppl
+  stdlib/schedules.ppl
+  stdlib/rates.ppl)
+list(JOIN stdlib "," stdlib_names)
+list(TRANSFORM stdlib PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(OUTPUT stdlib.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DFILES=${stdlib_names} -DOUTPUT=stdlib.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+  DEPENDS ${stdlib} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+  VERBATIM)
+
+add_library(ppl_interp STATIC
+  ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp
+  driver/prepare.cpp
+  driver/session.cpp
+  driver/stored_weights.cpp
+  driver/training.cpp
+  eval/argument.cpp
+  eval/blocks.cpp
+  eval/builtins/core.cpp
+  eval/builtins/models.cpp
+  eval/builtins/schedules.cpp
+  eval/builtins/tensors.cpp
+  eval/builtins/training.cpp
+  eval/calls.cpp
+  eval/evaluator.cpp
+  eval/naming.cpp
+  eval/object.cpp
+  eval/operators.cpp
+  eval/script.cpp
+  eval/settings.cpp
+  eval/tracer.cpp
+  graph/builder.cpp
+  graph/graph.cpp
+  graph/ops/attention.cpp
+  graph/ops/copies.cpp
+  graph/ops/elementwise.cpp
+  graph/ops/embedding.cpp
+  graph/ops/leaves.cpp
+  graph/ops/matmul.cpp
+  graph/ops/norm.cpp
+  graph/ops/reductions.cpp
+  graph/ops/rope.cpp
+  graph/ops/views.cpp
+  passes/add_communication.cpp
+  passes/add_optimizer.cpp
+  passes/assemble.cpp
+  passes/balance_layers.cpp
+  passes/compile.cpp
+  passes/cut_stages.cpp
+  passes/differentiate.cpp
+  passes/estimate_costs.cpp
+  passes/fold_views.cpp
+  passes/fuse.cpp
+  passes/handoffs.cpp
+  passes/lower_jobs.cpp
+  passes/match_rules.cpp
+  passes/place_slots.cpp
+  passes/place_state.cpp
+  passes/price_rules.cpp
+  passes/replay.cpp
+  passes/schedule.cpp
+  passes/split_backward.cpp
+  passes/verify.cpp
+  report/json.cpp
+  report/plan_record.cpp
+  report/plan_text.cpp
+  report/units.cpp
+  schedule/order.cpp
+  schedule/place_weight_jobs.cpp
+  schedule/simulate.cpp)
+target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax PRIVATE nlohmann_json::nlohmann_json)
+# Parsing these takes half the time of a typical file here.
+target_precompile_headers(ppl_interp PRIVATE
+  <algorithm> <deque> <filesystem> <fmt/format.h> <functional> <map> <memory> <optional> <set>
+  <span> <string> <unordered_map> <variant> <vector>)
+
+add_executable(ppl cli/commands.cpp cli/main.cpp cli/progress.cpp cli/test_command.cpp)
+target_link_libraries(ppl PRIVATE ppl_interp CLI11::CLI11)
+# It only parses arguments, and CLI11 is slow to optimize.
+set_source_files_properties(cli/main.cpp PROPERTIES
+  COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"
+  COMPILE_OPTIONS -O0)

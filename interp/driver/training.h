@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "interp/driver/prepare.h"
+#include "runtime/trainer.h"
+
+namespace ppl {
+
+// A run of a prepared program, step by step. Every failure is a Diagnostic.
+class Training {
+ public:
+  // Opens the data and the weights, and takes the memory. Its arguments must outlive it.
+  Training(Evaluator& evaluator, const Program& program, const Prepared& prepared);
+
+  // Takes the next step, and returns its line of the log.
+  Record step();
+
+  // Each weight's values, by path.
+  Record weights();
+
+ private:
+  Evaluator& evaluator_;
+  const Program& program_;
+  const Settings& settings_;
+  const Plan& plan_;
+  std::unique_ptr<Samples> samples_;
+  std::unique_ptr<Batch> batch_;
+  std::unique_ptr<Trainer> trainer_;
+  int64_t steps_taken_ = 0;
+};
+
+}  // namespace ppl

@@ -1,0 +1,135 @@
+#include "interp/eval/blocks.h"
+
+#include <algorithm>
+
+#include "interp/eval/settings.h"
+
+namespace ppl {
+namespace {
+
+// The search for a chain's paths grows with its length, and no real chain comes near.
+constexpr size_t max_chain = 16;
+// Each rule is priced on the whole graph.
+constexpr size_t max_rules = 1000;
+
+std::vector<Label> labels(const std::vector<ast::Name>& names) {
+  std::vector<Label> labels;
+  labels.reserve(names.size());
+  for (const ast::Name& name : names) labels.push_back({name.span, name.text});
+  return labels;
+}
+
+KeepRule read_keep(Evaluator& evaluator, const ast::Keep& keep, const Env& env) {
+  if (keep.after.size() + keep.ops.size() + keep.before.size() > max_chain) {
+    throw Diagnostic(keep.span, "a `keep` rule names at most {} ops", max_chain);
+  }
+  KeepRule rule{keep.span, std::nullopt, labels(keep.after), labels(keep.ops), labels(keep.before)};
+  if (keep.count) {
+    // As in Paddle, a negative count means all.
+    if (const int64_t count = evaluator.argument(*keep.count, env, "keep").integer(); count >= 0)
+      rule.count = count;
+  }
+  return rule;
+}
+
+std::function<bool(const Place&)> read_condition(Evaluator& evaluator, const ast::Each& each,
+                                                 const Env& env) {
+  if (!each.condition) return {};
+  const auto mention = [&](std::string_view name) {
+    return std::ranges::find(each.variables, name, &ast::Name::text);
+  };
+  if (const auto found = mention("microbatch"); found != each.variables.end()) {
+    throw unavailable(found->span, "a condition on `microbatch`",
+                      "a stage has one body for all its microbatches");
+  }
+  const bool needs_layer = mention("layer") != each.variables.end();
+  return [&evaluator, &each, env, needs_layer](const Place& place) {
+    if (needs_layer && !place.layer) return false;
+    const Env inner =
+        extend(extend(extend(env, "layer", place.layer.value_or(0)), "stage", place.stage), "rank",
+               place.rank);
+    return evaluator.argument(*each.condition, inner, "where").flag();
+  };
+}
+
+std::vector<EachRule> read_recompute(Evaluator& evaluator, const ast::Recompute& block,
+                                     const Env& env) {
+  if (block.fit)
+    throw unavailable(*block.fit, "`fit`", "it does not search for rules; write `each` and `keep`");
+  std::vector<EachRule> rules;
+  size_t count = 0;
+  for (const ast::Each& each : block.rules) {
+    if ((count += 1 + each.keeps.size()) > max_rules) {
+      throw Diagnostic(each.span, "`recompute` takes at most {} rules", max_rules);
+    }
+    rules.push_back(
+        {each.span, {each.target.span, each.target.text}, read_condition(evaluator, each, env)});
+    for (const ast::Keep& keep : each.keeps)
+      rules.back().keeps.push_back(read_keep(evaluator, keep, env));
+  }
+  return rules;
+}
+
+}  // namespace
+
+void Program::override_with(const Program& later) {
+  for (const auto& [key, setting] : later.settings) settings[key] = setting;
+  if (later.recompute) recompute = later.recompute;
+  for (const SplitRule& rule : later.layout) {
+    std::erase_if(layout, [&](const SplitRule& earlier) { return earlier.syntax == rule.syntax; });
+    layout.push_back(rule);
+  }
+}
+
+void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& env,
+                 Program& program) {
+  if (const auto* model = std::get_if<ast::Model>(&block.node)) {
+    apply_model(evaluator, *model->value, env, program);
+  } else if (const auto* recompute = std::get_if<ast::Recompute>(&block.node)) {
+    program.recompute = read_recompute(evaluator, *recompute, env);
+  } else if (const auto* layout = std::get_if<ast::Layout>(&block.node)) {
+    read_layout(evaluator, *layout, env, program.layout);
+  } else {
+    const auto& [name, entries] = std::get<ast::Settings>(block.node);
+    check_block_name(name);
+    for (const ast::Entry& entry : entries)
+      apply_setting(evaluator, name, entry.name, *entry.value, env, program);
+  }
+}
+
+void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
+                   const ast::Expr& value, const Env& env, Program& program) {
+  const std::string key = check_setting_name(block, setting);
+  const Argument argument = evaluator.argument(value, env, key);
+  Settings().set(argument);  // A wrong value is a mistake even if a later block overrides it.
+  program.settings[key] = {argument.value, value.span};
+}
+
+void apply_model(Evaluator& evaluator, const ast::Expr& value, const Env& env, Program& program) {
+  const Argument model = evaluator.argument(value, env, "model");
+  if (model.value.as<ModuleType>())
+    throw model.mismatch("a module").help("call it, with its arguments");
+  Settings().set(model);
+  program.settings["model"] = {model.value, value.span};
+}
+
+void read_layout(Evaluator& evaluator, const ast::Layout& layout, const Env& env,
+                 std::vector<SplitRule>& rules) {
+  for (const ast::Split& split : layout.rules) {
+    if (split.mesh_axis.text != "tp") {
+      throw Diagnostic(split.mesh_axis.span, "weights are split over `tp`, not `{}`",
+                       split.mesh_axis.text);
+    }
+    SplitRule rule{.syntax = &split,
+                   .axis = evaluator.argument(*split.axis, env, "along").integer()};
+    if (split.parts) rule.parts = evaluator.argument(*split.parts, env, "parts").integer(1);
+    for (const ast::ExprPtr& globs : split.globs) {
+      for (const Argument& glob : evaluator.argument(*globs, env, "split").one_or_more()) {
+        rule.globs.push_back({globs->span, glob.text()});
+      }
+    }
+    rules.push_back(std::move(rule));
+  }
+}
+
+}  // namespace ppl

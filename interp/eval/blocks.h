@@ -1,0 +1,21 @@
+#pragma once
+
+#include "interp/eval/evaluator.h"
+#include "interp/eval/program.h"
+
+namespace ppl {
+
+// Evaluates a `model`, `recompute`, `layout` or settings block into the program.
+void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& env,
+                 Program& program);
+
+// `block.setting = value`. Throws a Diagnostic unless the setting exists and takes the value.
+void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
+                   const ast::Expr& value, const Env& env, Program& program);
+
+void apply_model(Evaluator& evaluator, const ast::Expr& value, const Env& env, Program& program);
+
+void read_layout(Evaluator& evaluator, const ast::Layout& layout, const Env& env,
+                 std::vector<SplitRule>& rules);
+
+}  // namespace ppl

@@ -1,0 +1,88 @@
+#include <nlohmann/json.hpp>
+
+#include "interp/eval/builtins.h"
+#include "interp/eval/evaluator.h"
+#include "runtime/error.h"
+#include "runtime/files/json.h"
+
+namespace ppl {
+namespace {
+
+Object from_json(const nlohmann::ordered_json& json, const Span& span) {
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_unsigned() && json.get<uint64_t>() > std::numeric_limits<int64_t>::max())
+    return json.get<double>();
+  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string()) return Text(json.get<std::string>());
+  if (json.is_array()) {
+    List list;
+    for (const auto& item : json) list.add(from_json(item, span), span);
+    return list;
+  }
+  if (json.is_null()) return {};
+  Record record;
+  for (const auto& entry : json.items())
+    record.add(entry.key(), from_json(entry.value(), span), span);
+  return record;
+}
+
+Object read_json(const std::filesystem::path& path, const Span& span) {
+  try {
+    return from_json(read_json_file(path), span);
+  } catch (const RunError& error) {
+    throw Diagnostic(span, "{}", error.what());
+  }
+}
+
+// Builds the model of config.json, and then again with the call's further arguments.
+Instance from_config(const Call& call) {
+  Evaluator& evaluator = call.evaluator;
+  const std::filesystem::path path = call[0].path() / "config.json";
+  const Object config = read_json(path, *call[0].span);
+  if (!config.as<Record>())
+    throw Diagnostic(*call[0].span, "{} holds {}, not a record", path.string(), config.kind());
+
+  const Object& architecture =
+      call[1].given() ? call[1].value : evaluator.globals.at("known_architecture");
+  Object built;
+  try {
+    built = evaluator.call_with(architecture, {config}, call.span);
+  } catch (Diagnostic& error) {
+    throw std::move(error).note(fmt::format("the model is built from {}", path.string()));
+  }
+  const auto* model = built.as<Instance>();
+  if (!model)
+    throw Diagnostic(*call[1].span, "`architecture` must return a module, but returned {}",
+                     built.kind());
+  if (call.arguments.size() == 2) return *model;
+
+  Arguments arguments = model->arguments;
+  for (size_t i = 2; i < call.arguments.size(); ++i) {
+    std::erase_if(arguments,
+                  [&](const Argument& argument) { return argument.name == call[i].name; });
+    arguments.push_back(call[i]);
+  }
+  return evaluator.instantiate(model->type, arguments, call.span);
+}
+
+Object pretrained(const Call& call) {
+  Instance model = from_config(call);
+  model.folder = call[0].path();
+  model.folder_span = *call[0].span;
+  return model;
+}
+
+}  // namespace
+
+Builtins model_builtins() {
+  return {
+      {"from_config", {"folder", "architecture?", "..."}, from_config},
+      {"pretrained", {"folder", "architecture?", "..."}, pretrained},
+      {"read_json",
+       {"file"},
+       [](const Call& call) { return read_json(call[0].path(), *call[0].span); }},
+  };
+}
+
+}  // namespace ppl

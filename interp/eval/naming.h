@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "interp/eval/callable.h"
+
+namespace ppl {
+
+struct Initializer {
+  static constexpr std::string_view name = "an initializer, such as `normal(0.02)`";
+
+  bool random = false;
+  float value = 0;  // The standard deviation if random.
+};
+
+// What `param` returns.
+struct Param final : Boxed {
+  std::string_view kind() const override { return "a weight"; }
+
+  Shape shape;
+  Initializer initializer;
+  Span span;
+};
+
+// The names of a model's parts: the chains of `let` names that lead to them.
+struct Naming {
+  // Throws a Diagnostic at `span` if the model is too large to name.
+  Naming(const Instance& model, Span span);
+
+  struct NamedWeight {
+    const Param* param;
+    std::vector<std::string> paths;  // Several if it is tied.
+  };
+
+  struct NamedModule {
+    const Instance* instance;
+    std::string path;  // The first that leads to it.
+    std::string name;  // The last `let` on that path.
+  };
+
+  std::vector<NamedWeight> weights;  // In the order in which they were first bound.
+  std::vector<NamedModule> modules;
+  std::unordered_map<const Boxed*, size_t> index;  // Into either list.
+
+  // Stages are cut between these: the modules of the outermost lists, or of those named `layers`
+  // if there are any.
+  std::set<const Instance*> layers;
+
+ private:
+  void visit(const Object& object, const std::string& path, const std::string& name, int lists);
+  void visit(const Record& record, const std::string& path, int lists);
+
+  Span span_;
+  std::set<const Instance*> listed_;
+  int listed_modules_ = 0;  // Around the one that is being visited.
+  std::unordered_map<std::string, const Param*> taken_;
+};
+
+// Whether a shell-style glob matches one of a weight's paths, or that of a module above it.
+bool matches(const std::string& glob, const std::vector<std::string>& paths);
+
+}  // namespace ppl

@@ -1,0 +1,193 @@
+#include "interp/eval/settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+namespace ppl {
+namespace {
+
+using A = const Argument&;
+
+// Positions and sample counts are 32-bit in the kernels.
+constexpr int64_t max_count = std::numeric_limits<int32_t>::max();
+
+constexpr std::string_view only_pipelines = "its mesh has only the pipeline axis";
+constexpr std::string_view no_checkpoints = "it neither saves nor resumes checkpoints";
+constexpr std::string_view no_evaluation = "it does not evaluate";
+constexpr std::string_view only_this_machine = "it plans for this machine only";
+
+// For a setting whose default is all that this version does.
+void only(A a, bool is_default, std::string_view reason) {
+  if (!is_default)
+    throw unavailable(*a.span, fmt::format("`{} = {}`", a.name, a.span->text().substr(0, 40)),
+                      reason);
+}
+
+// Words such as `bf16` are strings that stdlib defines.
+size_t choice(A a, std::initializer_list<std::string_view> words, std::string_view more = {}) {
+  const auto* text = a.value.as<Text>();
+  const auto* found = text ? std::ranges::find(words, text->text) : words.end();
+  if (found == words.end())
+    throw a.mismatch(fmt::format("`{}`{}", fmt::join(words, "` or `"), more));
+  return found - words.begin();
+}
+
+Object function(A a, std::string_view parameters) {
+  if (!is_function(a.value)) throw a.mismatch(fmt::format("a function of ({})", parameters));
+  return a.value;
+}
+
+void set_layers(Settings& s, A a) {
+  if (!a.value.as<List>()) {
+    s.layers = static_cast<LayerRule>(choice(a, {"balanced", "even"}, ", or a list of counts"));
+    return;
+  }
+  LayerCounts counts;
+  for (const Argument& count : a.items())
+    counts.push_back(static_cast<int>(count.integer(0, max_count)));
+  s.layers = counts;
+}
+
+void set_clip_norm(Settings& s, A a) {
+  // As in Megatron and Paddle, 0 turns clipping off.
+  const bool off = !a.given() || a.number_at_least(0) == 0;
+  s.clip_norm = off ? std::numeric_limits<double>::infinity() : a.number();
+}
+
+void set_freeze(Settings& s, A a) {
+  for (const Argument& glob : a.one_or_more()) s.freeze.push_back({*a.span, glob.text()});
+}
+
+struct Row {
+  std::string_view key;
+  void (*set)(Settings& s, A a);
+  std::string_view refusal = {};  // If there is no `set`.
+};
+
+const std::array rows{
+    Row{"model", [](Settings& s, A a) { a.as<Instance>(), s.model = a.value; }},
+
+    Row{"mesh.pp",
+        [](Settings& s, A a) { s.ranks = static_cast<int>(a.integer(1, Settings::max_ranks)); }},
+    Row{"mesh.dp", [](Settings&, A a) { only(a, a.integer(1) == 1, only_pipelines); }},
+    Row{"mesh.tp", [](Settings&, A a) { only(a, a.integer(1) == 1, only_pipelines); }},
+    Row{"mesh.sequence_parallel", [](Settings&, A a) { only(a, !a.flag(), only_pipelines); }},
+    Row{"mesh.zero", [](Settings&, A a) { only(a, a.integer(0, 3) == 0, only_pipelines); }},
+
+    Row{"pipeline.schedule",
+        [](Settings& s, A a) { s.schedule = function(a, "rank, ranks, chunks, microbatches"); }},
+    Row{"pipeline.chunks",
+        [](Settings& s, A a) { s.chunks = static_cast<int>(a.integer(1, Settings::max_stages)); }},
+    Row{"pipeline.split_backward", [](Settings& s, A a) { s.split_backward = a.flag(); }},
+    Row{"pipeline.layers", set_layers},
+
+    Row{"data.source", [](Settings& s, A a) { s.source = a.unwrap<TokenSource>().source; }},
+    Row{"data.seq_len", [](Settings& s, A a) { s.seq_len = a.integer(1, max_count); }},
+    Row{"data.shuffle", [](Settings& s, A a) { s.shuffle = a.flag(); }},
+    Row{"data.documents",
+        [](Settings&, A a) {
+          only(a, choice(a, {"joined", "isolated"}) == 0, "attention spans a whole sample");
+        }},
+    Row{"data.validation", nullptr, no_evaluation},
+
+    Row{"train.steps", [](Settings& s, A a) { s.steps = a.integer(1, max_count); }},
+    Row{"train.global_batch", [](Settings& s, A a) { s.global_batch = a.integer(1, max_count); }},
+    Row{"train.micro_batch", [](Settings& s, A a) { s.micro_batch = a.integer(1, max_count); }},
+    Row{"train.optimizer", [](Settings& s, A a) { s.optimizer = a.unwrap<Optimizer>(); }},
+    Row{"train.clip_norm", set_clip_norm},
+    Row{"train.precision",
+        [](Settings& s, A a) {
+          s.precision = static_cast<DType>(choice(a, {"fp32", "bf16"}));
+        }},
+    Row{"train.seed", [](Settings& s, A a) { s.seed = a.integer(0); }},
+    Row{"train.freeze", set_freeze},
+    Row{"train.loss", [](Settings& s, A a) { s.loss = function(a, "logits, targets"); }},
+    Row{"train.deterministic", [](Settings& s, A a) { s.deterministic = a.flag(); }},
+    Row{"train.epochs", nullptr, "a run's length is given in `steps`"},
+    Row{"train.eval_every", nullptr, no_evaluation},
+    Row{"train.skip", nullptr, "it trains on every batch"},
+
+    Row{"checkpoint.dir", nullptr, no_checkpoints},
+    Row{"checkpoint.every", nullptr, no_checkpoints},
+    Row{"checkpoint.retain", nullptr, no_checkpoints},
+    Row{"checkpoint.retain_every", nullptr, no_checkpoints},
+    Row{"checkpoint.from", nullptr, no_checkpoints},
+
+    Row{"cluster.memory",
+        [](Settings& s, A a) {
+          s.memory_bytes = static_cast<int64_t>(std::min(a.number_at_least(1), 0x1p62));
+        }},
+    Row{"cluster.device", nullptr, only_this_machine},
+    Row{"cluster.per_node", nullptr, only_this_machine},
+};
+
+// Of each setting in a block: its block, and its own name.
+std::vector<std::pair<std::string, std::string>> split_keys() {
+  std::vector<std::pair<std::string, std::string>> keys;
+  for (const Row& row : rows) {
+    const size_t dot = row.key.find('.');
+    if (dot != std::string_view::npos)
+      keys.emplace_back(row.key.substr(0, dot), row.key.substr(dot + 1));
+  }
+  return keys;
+}
+
+}  // namespace
+
+Settings::Settings(const Program& program, Span file) : file_(std::move(file)) {
+  for (const auto& [key, setting] : program.settings) {
+    set({setting.value, &setting.span, key});
+    spans_[key] = setting.span;
+  }
+}
+
+void Settings::set(const Argument& argument) {
+  std::ranges::find(rows, argument.name, &Row::key)->set(*this, argument);
+}
+
+const Span& Settings::span_of(std::string_view key, std::string_view otherwise) const {
+  for (const std::string_view wanted : {key, otherwise}) {
+    if (const auto found = spans_.find(wanted); found != spans_.end()) return found->second;
+  }
+  return file_;
+}
+
+void check_block_name(const ast::Name& block) {
+  std::vector<std::string> blocks{"recompute", "layout"};
+  for (const auto& key : split_keys()) {
+    if (key.first == block.text) return;
+    blocks.push_back(key.first);
+  }
+  throw Diagnostic(block.span, "no block of settings is named `{}`", block.text)
+      .label("unknown block")
+      .suggest(block.text, blocks);
+}
+
+std::string check_setting_name(const ast::Name& block, const ast::Name& setting) {
+  check_block_name(block);
+  std::string key = block.text + "." + setting.text;
+  if (const auto* row = std::ranges::find(rows, key, &Row::key); row != rows.end()) {
+    if (!row->set) throw unavailable(setting.span, fmt::format("`{}`", key), row->refusal);
+    return key;
+  }
+  Diagnostic unknown =
+      Diagnostic(setting.span, "`{}` has no setting named `{}`", block.text, setting.text)
+          .label("unknown setting");
+  std::vector<std::string> names;
+  for (const auto& [owner, name] : split_keys()) {
+    if (name == setting.text)
+      throw std::move(unknown).help(fmt::format("it belongs in `{}`", owner));
+    if (owner == block.text) names.push_back(name);
+  }
+  throw std::move(unknown)
+      .note(fmt::format("it has {}", fmt::join(names, ", ")))
+      .suggest(setting.text, names);
+}
+
+Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason) {
+  return Diagnostic(span, "this version of ppl refuses {}: {}", what, reason);
+}
+
+}  // namespace ppl

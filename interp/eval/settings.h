@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "interp/eval/program.h"
+#include "runtime/data/samples.h"
+
+namespace ppl {
+
+struct TokenSource {
+  static constexpr std::string_view name = "a source, such as `text(\"*.txt\")`";
+
+  DataSource source;
+};
+
+struct Optimizer {
+  static constexpr std::string_view name = "an optimizer, such as `adamw(lr = 1e-3)`";
+
+  // PyTorch's defaults.
+  Object learning_rate = 1e-3;  // A number, or a function of the step.
+  kernel::AdamW adamw{.beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, .weight_decay = 0.01};
+};
+
+// A program's settings, typed, and with their defaults.
+struct Settings {
+  // Each rank is several threads of one process.
+  static constexpr int64_t max_ranks = 1024;
+  static constexpr int64_t max_stages = 4096;
+  // Stages times microbatches. The plan lists up to three jobs for each.
+  static constexpr int64_t max_forward_jobs = int64_t{1} << 18;
+
+  Settings() = default;
+  // `file` stands in for the place of a setting that the program leaves out.
+  Settings(const Program& program, Span file);
+
+  // The argument's name is the setting's. Throws a Diagnostic if the value doesn't suit it.
+  void set(const Argument& argument);
+
+  // Of the first of these that the program sets.
+  const Span& span_of(std::string_view key, std::string_view otherwise = {}) const;
+
+  Object model;
+
+  int ranks = 1;
+
+  Object schedule;  // `none` for the default.
+  int chunks = 1;
+  bool split_backward = false;
+  std::variant<LayerRule, LayerCounts> layers = LayerRule::balanced;
+
+  std::optional<DataSource> source;
+  std::optional<int64_t> seq_len;
+  bool shuffle = true;
+
+  std::optional<int64_t> steps;
+  std::optional<int64_t> global_batch;
+  int64_t micro_batch = 1;
+  Optimizer optimizer;
+  double clip_norm = 1;
+  DType precision = DType::f32;
+  uint64_t seed = 0;
+  std::vector<Label> freeze;
+  Object loss;  // `none` for cross entropy.
+  bool deterministic = true;
+
+  std::optional<int64_t> memory_bytes;
+
+ private:
+  std::map<std::string, Span, std::less<>> spans_;
+  Span file_;
+};
+
+// Both throw a Diagnostic for a name that is unknown, or that this version can't honor.
+void check_block_name(const ast::Name& block);
+std::string check_setting_name(const ast::Name& block,
+                               const ast::Name& setting);  // "block.setting"
+
+// For a part of the language that this version refuses.
+Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason);
+
+}  // namespace ppl

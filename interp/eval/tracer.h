@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "interp/eval/evaluator.h"
+#include "interp/eval/naming.h"
+#include "interp/eval/settings.h"
+#include "interp/graph/builder.h"
+
+namespace ppl {
+
+// A tensor of the forward pass that is being traced.
+struct Traced final : Boxed {
+  std::string_view kind() const override { return "a tensor"; }
+
+  explicit Traced(Value value) : value(std::move(value)) {}
+
+  Value value;
+};
+
+// Of a Traced or a Param.
+bool is_tensor(const Object& object);
+const Shape& shape_of(const Object& tensor);
+
+// Turns the tensor ops that evaluation meets into a graph.
+class Tracer {
+ public:
+  // One microbatch's forward pass and loss. The graph's weights are those of `naming`, in order.
+  static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming);
+
+  // Throws a Diagnostic if no model is being traced.
+  static Tracer& of(Evaluator& evaluator, const Span& span);
+
+  // Ops belong to the call of a module or a named function for as long as this lives.
+  class Frame {
+   public:
+    Frame(Tracer& tracer, std::string_view type, const Instance* instance);
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+    ~Frame();
+
+   private:
+    Tracer& tracer_;
+    ScopeId scope_;
+    NodeId first_node_;
+    bool is_layer_;
+  };
+
+  // The builder, set to add nodes for this place in the program.
+  Builder& at(const Span& span);
+  Value tensor(const Argument& argument);
+
+  const Settings& settings;
+
+ private:
+  Tracer(const Settings& settings, const Naming& naming);
+
+  void trace_loss(Evaluator& evaluator);
+
+  const Naming& naming_;
+  Graph graph_;
+  Builder builder_{graph_};
+  std::vector<NodeId> weight_nodes_;
+  bool in_layer_ = false;
+  NodeId after_layers_ = 0;  // The first node after the latest layer.
+};
+
+}  // namespace ppl

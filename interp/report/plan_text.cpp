@@ -1,0 +1,211 @@
+#include "interp/report/plan_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "interp/report/units.h"
+
+namespace ppl {
+namespace {
+
+using Row = std::vector<std::string>;
+
+// The first `left` columns are aligned left, and the rest right.
+std::string table(const std::vector<Row>& rows, size_t left) {
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string out;
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      line += i < left ? fmt::format("{:<{}}  ", row[i], widths[i])
+                       : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    out += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return out;
+}
+
+// The program's own words, on one line and without control characters.
+std::string one_line(std::string_view text) {
+  std::string line;
+  for (const char c : text) {
+    const bool blank = (c >= 0 && c <= ' ') || c == '\x7f';
+    if (!blank || !line.ends_with(' ')) line += blank ? ' ' : c;
+  }
+  return line;
+}
+
+std::vector<std::string> job_names(const std::vector<Job>& jobs) {
+  std::vector<std::string> names(jobs.size());
+  std::ranges::transform(jobs, names.begin(), [](const Job& job) { return name_of(job); });
+  return names;
+}
+
+std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings) {
+  const std::string_view written = settings.span_of("pipeline.schedule").text();
+  std::string text = fmt::format("{} of {}, {}", counted(pipeline.ranks(), "rank"),
+                                 counted(pipeline.chunks, "chunk"),
+                                 written.empty()       ? "vpp"
+                                 : written.size() > 40 ? "its own schedule"
+                                                       : one_line(written));
+  if (!settings.split_backward) return text;
+  std::vector<int> whole;
+  for (int rank = 0; rank < pipeline.ranks(); ++rank) {
+    if (std::ranges::count(pipeline.order[rank], JobKind::backward, &Job::kind) > 0)
+      whole.push_back(rank);
+  }
+  text += ", split backward";
+  return whole.empty()
+             ? text
+             : fmt::format("{} (not on rank {}: no memory for it)", text, fmt::join(whole, ", "));
+}
+
+std::string describe_memory(const Compiled& compiled) {
+  int64_t peak = 0;
+  for (const RankUsage& rank : compiled.assembly.ranks) peak = std::max(peak, rank.memory.peak());
+  return fmt::format("up to {} on a rank, of {}{}", format_bytes(peak),
+                     format_bytes(compiled.memory_bytes),
+                     peak > compiled.memory_bytes ? ": DOES NOT FIT" : "");
+}
+
+std::string stage_table(const Compiled& compiled) {
+  const std::vector<int> rank_of = ranks_of_stages(compiled.assembly.pipeline);
+  std::vector<Row> rows{{"stage", "rank", "layers", "F", "I", "W"}};
+  int first = 0;
+  for (size_t stage = 0; stage < rank_of.size(); ++stage) {
+    const int count = compiled.layers[stage];
+    const StageCost& cost = compiled.costs.stages[stage];
+    rows.push_back({std::to_string(stage), std::to_string(rank_of[stage]),
+                    count == 0   ? "none"
+                    : count == 1 ? std::to_string(first)
+                                 : fmt::format("{}-{}", first, first + count - 1),
+                    format_seconds(cost.forward_seconds), format_seconds(cost.input_seconds),
+                    format_seconds(cost.weight_seconds)});
+    first += count;
+  }
+  return table(rows, 3);
+}
+
+std::string memory_table(const Compiled& compiled) {
+  std::vector<Row> rows{
+      {"rank", "weights", "gradients", "optimizer", "activations", "workspace", "peak", "during"}};
+  for (const RankUsage& rank : compiled.assembly.ranks) {
+    const Memory& memory = rank.memory;
+    Row& row = rows.emplace_back(Row{std::to_string(rows.size() - 1)});
+    for (const int64_t bytes : {memory.weights, memory.gradients, memory.optimizer,
+                                memory.activations, memory.workspace, memory.peak()}) {
+      row.push_back(format_bytes(bytes));
+    }
+    row.push_back(name_of(rank.peak_job));
+    if (memory.peak() > compiled.memory_bytes)
+      row.push_back("over by " + format_bytes(memory.peak() - compiled.memory_bytes));
+  }
+  return table(rows, 1);
+}
+
+// "model.layers.3.mlp:add" becomes "model.layers.*.mlp:add".
+std::string without_indices(const std::string& name) {
+  const size_t colon = name.rfind(':');
+  std::string pattern;
+  for (size_t begin = 0; begin < colon;) {
+    const size_t end = std::min(name.find('.', begin), colon);
+    const bool index = name.find_first_not_of("0123456789", begin) == end;
+    pattern += (begin > 0 ? "." : "") + (index ? "*" : name.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return pattern + name.substr(colon);
+}
+
+std::string recompute_table(const std::vector<RuleEffect>& effects) {
+  std::vector<Row> rows{{"recompute, for each microbatch", "memory", "time"}};
+  for (const RuleEffect& effect : effects) {
+    const auto sign = [](double value) { return value > 0 ? "+" : ""; };
+    const double seconds = std::abs(effect.seconds) < 5e-7 ? 0 : effect.seconds;
+    rows.push_back({one_line(effect.rule),
+                    sign(static_cast<double>(effect.held_bytes)) + format_bytes(effect.held_bytes),
+                    sign(seconds) + format_seconds(seconds)});
+    std::map<std::string, std::vector<std::string>> groups;
+    std::vector<std::string> patterns;
+    for (const std::string& name : effect.kept) {
+      const std::string pattern = without_indices(name);
+      if (!groups.contains(pattern)) patterns.push_back(pattern);
+      groups[pattern].push_back(name);
+    }
+    for (const std::string& pattern : patterns) {
+      const std::vector<std::string>& names = groups[pattern];
+      rows.push_back(
+          {"  " +
+           one_line(names.size() == 1 ? names[0] : fmt::format("{} ({})", pattern, names.size()))});
+    }
+  }
+  return table(rows, 1);
+}
+
+std::string job_lists(const Order& order) {
+  constexpr size_t width = 100;
+  constexpr size_t shown = 64;  // At each end of a long list.
+  std::string out;
+  for (size_t rank = 0; rank < order.size(); ++rank) {
+    std::vector<std::string> names = job_names(order[rank]);
+    if (const size_t count = names.size(); count > 2 * shown + 1) {
+      names.erase(names.begin() + shown + 1, names.end() - shown);
+      names[shown] = fmt::format("({} more; see --csv)", count - 2 * shown);
+    }
+    std::string line = fmt::format("rank {:<3}", rank);
+    const std::string indent(line.size(), ' ');
+    for (const std::string& name : names) {
+      if (line.size() + name.size() >= width) out += std::exchange(line, indent) + "\n";
+      line += " " + name;
+    }
+    out += line + "\n";
+  }
+  return out;
+}
+
+}  // namespace
+
+std::string plan_summary(const Compiled& compiled, const Settings& settings,
+                         const Machine& machine) {
+  const Plan& plan = compiled.assembly.plan;
+  int layers = 0;
+  for (const int count : compiled.layers) layers += count;
+  std::vector<Row> rows{
+      {"model", fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
+                            format_count(static_cast<double>(compiled.parameters)),
+                            counted(layers, "layer"), name_of(settings.precision))},
+      {"batch", fmt::format("{} of {} x {} tokens", counted(plan.batch.microbatches, "microbatch"),
+                            plan.batch.micro_batch, plan.batch.seq_len)},
+      {"pipeline", describe_pipeline(compiled.assembly.pipeline, settings)}};
+  if (!compiled.recompute.empty()) {
+    std::vector<std::string> rules;
+    for (const RuleEffect& effect : compiled.recompute) rules.push_back(one_line(effect.rule));
+    rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
+  }
+  rows.push_back({"step", fmt::format("about {}, with a bubble of {:.1f}% ({}; {} a rank)",
+                                      format_seconds(compiled.step_seconds), 100 * compiled.bubble,
+                                      machine.name, counted(plan.threads, "thread"))});
+  rows.push_back({"memory", describe_memory(compiled)});
+  return table(rows, 2);
+}
+
+std::string plan_details(const Compiled& compiled) {
+  std::string out = stage_table(compiled) + "\n" + memory_table(compiled) + "\n";
+  if (!compiled.recompute.empty()) out += recompute_table(compiled.recompute) + "\n";
+  return out + job_lists(compiled.assembly.pipeline.order);
+}
+
+std::string plan_csv(const Compiled& compiled) {
+  std::string out;
+  for (const std::vector<Job>& jobs : compiled.assembly.pipeline.order) {
+    out += fmt::format("{}\n", fmt::join(job_names(jobs), ","));
+  }
+  return out;
+}
+
+}  // namespace ppl
