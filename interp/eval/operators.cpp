@@ -115,6 +115,13 @@ Object arithmetic(Evaluator& evaluator, Infix op, const Argument& left, const Ar
   }
   if (op == Infix::add && a.as<Text>() && b.as<Text>())
     return join(evaluator, *a.as<Text>(), *b.as<Text>(), span);
+  if (op == Infix::add && a.as<Opaque<Program>>() && b.as<Opaque<Program>>()) {
+    Opaque<Program> both = *a.as<Opaque<Program>>();
+    both.value.override_with(right.unwrap<Program>());
+    both.nest_over(b.boxed()->nesting, span);
+    evaluator.spend(100, span);
+    return both;
+  }
   if (op != Infix::add || !a.as<List>() || !b.as<List>()) throw unsupported(left, right, span);
   List joined = *a.as<List>();
   for (const Object& item : b.as<List>()->items) joined.add(item, span);
