@@ -78,7 +78,8 @@ Record Training::weights() {
     Array array;
     array.shape = plan_.weights[i].shape;
     array.values = trainer_->read_weight(i);
-    weights.add(plan_.weights[i].path, std::move(array));
+    const bool scalar = array.shape.empty();
+    weights.add(plan_.weights[i].path, scalar ? Object(double{array.values[0]}) : std::move(array));
   }
   return weights;
 }

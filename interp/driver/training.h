@@ -16,7 +16,7 @@ class Training {
   // Takes the next step, and returns its line of the log.
   Record step();
 
-  // Each weight's values, by path.
+  // Each weight's values, by path. One that has no axes is a number.
   Record weights();
 
  private:

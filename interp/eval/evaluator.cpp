@@ -4,6 +4,7 @@
 
 #include "interp/eval/blocks.h"
 #include "interp/eval/operators.h"
+#include "interp/eval/settings.h"
 #include "runtime/overloaded.h"
 
 namespace ppl {
@@ -107,6 +108,9 @@ Diagnostic Evaluator::unknown_name(const std::string& name, const Span& span,
         later->span.begin > span.begin) {
       return std::move(diagnostic).also(later->span, "defined here").help("move the definition up");
     }
+  }
+  if (const std::string_view reason = refusal_of_name(name); !reason.empty()) {
+    return unavailable(span, fmt::format("`{}`", name), reason);
   }
   std::vector<std::string> known;
   for (const Binding* binding = env.get(); binding->outer; binding = binding->outer.get()) {

@@ -232,7 +232,7 @@ Object field_of(Evaluator& evaluator, const Object& object, const std::string& n
 Object item_of(Evaluator& evaluator, const Argument& object, const Argument& index) {
   if (object.value.as<Record>())
     return field_of(evaluator, object.value, index.text(), *index.span);
-  if (const auto* array = object.value.as<Array>(); array && !array->shape.empty()) {
+  if (const auto* array = object.value.as<Array>()) {
     const int64_t count = std::ssize(array->values) / array->shape[0];
     const float* first = array->values.data() + position(index, array->shape[0]) * count;
     if (array->shape.size() == 1) return double{*first};

@@ -186,6 +186,14 @@ std::string check_setting_name(const ast::Name& block, const ast::Name& setting)
       .suggest(setting.text, names);
 }
 
+std::string_view refusal_of_name(std::string_view name) {
+  if (name == "auto") return "it does not search for schedules; name one, such as `vpp`";
+  if (name == "jsonl" || name == "tokens" || name == "blend" || name == "tokenizer") {
+    return "its sources are `text` and `random_tokens`, and its tokens are bytes";
+  }
+  return {};
+}
+
 Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason) {
   return Diagnostic(span, "this version of ppl refuses {}: {}", what, reason);
 }

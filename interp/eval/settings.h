@@ -81,4 +81,7 @@ std::string check_setting_name(const ast::Name& block,
 // For a part of the language that this version refuses.
 Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason);
 
+// The reason, if the name is such a part of the language; otherwise nothing.
+std::string_view refusal_of_name(std::string_view name);
+
 }  // namespace ppl

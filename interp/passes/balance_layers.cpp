@@ -1,8 +1,11 @@
 #include "interp/passes/balance_layers.h"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "interp/passes/cut_stages.h"
+#include "interp/schedule/place_weight_jobs.h"
 
 namespace ppl {
 namespace {
@@ -22,6 +25,9 @@ Costs price(const std::vector<StageCost>& pieces, const LayerCounts& counts) {
     stage.input_seconds += pieces[piece].input_seconds;
     stage.weight_seconds += pieces[piece].weight_seconds;
   }
+  // Nobody waits for the first stage's gradients.
+  StageCost& first = costs.stages.front();
+  first.weight_seconds += std::exchange(first.input_seconds, 0);
   return costs;
 }
 
@@ -55,42 +61,28 @@ LayerCounts level_stages(const std::vector<StageCost>& pieces, int stages) {
   return pack(high).value();
 }
 
-}  // namespace
-
-LayerCounts even_layers(int layers, int stages) {
-  LayerCounts counts(stages, layers / stages);
-  for (int stage = 0; stage < layers % stages; ++stage) ++counts[stage];
-  return counts;
-}
-
-LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline) {
-  const int stages = pipeline.stages();
+// Climbs from the fastest of `starts`, of which the earlier win ties. `seconds` simulates `jobs`.
+template <typename Seconds>
+LayerCounts climb(const std::vector<LayerCounts>& starts, int64_t jobs, Seconds seconds) {
+  LayerCounts best;
+  double best_seconds = std::numeric_limits<double>::infinity();
   int64_t spent = 0;
-  const auto seconds = [&](const LayerCounts& counts) {
-    spent += int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
-    const Costs costs = price(pieces, counts);
-    Clock clock(pipeline, costs);
-    clock.run(pipeline.order, [](int, const Job&) {});
-    return clock.makespan();
-  };
-
-  LayerCounts best = even_layers(static_cast<int>(pieces.size()) - 2, stages);
-  double best_seconds = seconds(best);
   const auto adopt = [&](const LayerCounts& counts) {
+    spent += jobs;
     const double candidate = seconds(counts);
     if (candidate >= best_seconds * (1 - least_gain)) return false;
     best = counts;
     best_seconds = candidate;
     return true;
   };
-  adopt(level_stages(pieces, stages));
+  std::ranges::for_each(starts, adopt);
 
   // A rank's stages share its time, which levelling the stages overlooks. So move single layers,
   // from the last stages first: the head is there.
   for (bool improved = true; improved;) {
     improved = false;
-    for (int from = stages; from-- > 0 && spent < effort;) {
-      for (int to = 0; to < stages && best[from] > 0 && spent < effort; ++to) {
+    for (size_t from = best.size(); from-- > 0 && spent < effort;) {
+      for (size_t to = 0; to < best.size() && best[from] > 0 && spent < effort; ++to) {
         LayerCounts counts = best;
         --counts[from];
         ++counts[to];
@@ -99,6 +91,35 @@ LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline&
     }
   }
   return best;
+}
+
+}  // namespace
+
+LayerCounts even_layers(int layers, int stages) {
+  LayerCounts counts(stages, layers / stages);
+  for (int stage = 0; stage < layers % stages; ++stage) ++counts[stage];
+  return counts;
+}
+
+LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline,
+                           bool split_backward) {
+  const int stages = pipeline.stages();
+  const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
+  const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
+  const LayerCounts level = level_stages(pieces, stages);
+  LayerCounts as_listed = climb({even, level}, jobs, [&](const LayerCounts& counts) {
+    const Costs costs = price(pieces, counts);
+    Clock clock(pipeline, costs);
+    clock.run(pipeline.order, [](int, const Job&) {});
+    return clock.makespan();
+  });
+  if (!split_backward) return as_listed;
+
+  // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
+  constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
+  return climb({even, level, as_listed}, placing_effort * jobs, [&](const LayerCounts& counts) {
+    return estimate_split_makespan(pipeline, price(pieces, counts));
+  });
 }
 
 }  // namespace ppl

@@ -12,6 +12,7 @@ LayerCounts even_layers(int layers, int stages);
 
 // The counts with the shortest step, of those that it tries; even ones unless others are faster.
 // `pieces` has the seconds of what precedes the layers, of each layer, and of what follows them.
-LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline);
+LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline,
+                           bool split_backward);
 
 }  // namespace ppl

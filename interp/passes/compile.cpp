@@ -38,8 +38,10 @@ LayerCounts choose_layers(const Graph& graph, const Strategy& strategy, const Ra
   // A layer's price includes its replays, which are taken from the even cut.
   Graph cut = cut_stages(graph, even);
   const auto marks = match_rules(cut, strategy.recompute, ranks_of_stages(strategy.pipeline));
-  cut = fuse(split_backward(replay(std::move(cut), marks)));
-  return balance_layers(estimate_pieces(cut, rates), strategy.pipeline);
+  // It divides into I and W as it would on any stage but the first.
+  cut = cut_stages(replay(std::move(cut), marks), {0, graph.layers});
+  cut = fuse(split_backward(std::move(cut)));
+  return balance_layers(estimate_pieces(cut, rates), strategy.pipeline, strategy.split_backward);
 }
 
 void estimate_step(Compiled& compiled, const Rates& rates) {

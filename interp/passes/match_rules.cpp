@@ -204,12 +204,12 @@ class Matcher {
         if (keep.count != 0 && marks_[id].kept_by == no_id) marks_[id].kept_by = rule_;
       }
     }
-    if (!matched) throw no_match(keep, rule, start.chain, segments);
+    if (!matched) throw no_match(keep, rule, start, segments);
   }
 
-  Diagnostic no_match(const KeepRule& keep, const EachRule& rule,
-                      const std::vector<const Label*>& chain,
+  Diagnostic no_match(const KeepRule& keep, const EachRule& rule, Walk walk,
                       const std::vector<Nodes>& segments) const {
+    const std::vector<const Label*>& chain = walk.chain;
     Nodes covered;
     for (const Nodes& segment : segments)
       covered.insert(covered.end(), segment.begin(), segment.end());
@@ -223,14 +223,13 @@ class Matcher {
           .also(rule.target.span, "ops are looked up here")
           .suggest(word.text, words(covered));
     }
-    const bool spent = std::ranges::none_of(covered, [&](const NodeId& id) {
-      return marks_[id].inner && marks_[id].kept_by == no_id && !unit(id, chain[0]->text).empty();
-    });
+    extend(walk, covered);
     return Diagnostic(keep.span, "this `keep` rule matches nothing in `{}`", rule.target.text)
-        .note(spent ? fmt::format("every `{}` there is kept already, by a rule above or as the "
-                                  "result of `{}`, and so can't start a chain",
-                                  chain[0]->text, rule.target.text)
-                    : "each op of a chain must read the result of the one before it");
+        .note(walk.matches > 0
+                  ? fmt::format("each `{}` that would start its chain is kept already, by a rule "
+                                "above or as the result of `{}`",
+                                chain[0]->text, rule.target.text)
+                  : "each op of a chain must read the result of the one before it");
   }
 
   const Graph& graph_;

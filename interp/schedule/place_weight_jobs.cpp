@@ -97,12 +97,20 @@ class Search {
     policy_.thresholds.assign(pipeline.ranks(), thresholds[0]);
   }
 
+  double estimate() {
+    best_ = place(policy_);
+    try_thresholds(0, skeleton_.ranks() - 1);
+    return best_.makespan;
+  }
+
   Placement find() {
     Policy eager = policy_;
     for (Allowance& allowance : eager.allowances) allowance.bytes = 0;
     Placement least = place(eager);
-    best_ = place(policy_);
-    shorten();
+    estimate();
+    for (int rank = 0; rank < skeleton_.ranks() && spent_ < effort / 3; ++rank) {
+      try_thresholds(rank, rank);
+    }
     if (least.makespan <= best_.makespan * (1 + tolerance)) return least;
     slim(least.peak_bytes);
     return best_;
@@ -135,17 +143,12 @@ class Search {
     return true;
   }
 
-  // Tries each threshold on all ranks, and then on each rank alone.
-  void shorten() {
-    const auto attempt = [&](int first, int last) {
-      for (const double threshold : thresholds) {
-        Policy policy = policy_;
-        std::fill(&policy.thresholds[first], &policy.thresholds[last] + 1, threshold);
-        if (policy.thresholds != policy_.thresholds) adopt(policy, best_.makespan);
-      }
-    };
-    attempt(0, skeleton_.ranks() - 1);
-    for (int rank = 0; rank < skeleton_.ranks() && spent_ < effort / 3; ++rank) attempt(rank, rank);
+  void try_thresholds(int first, int last) {
+    for (const double threshold : thresholds) {
+      Policy policy = policy_;
+      std::fill(&policy.thresholds[first], &policy.thresholds[last] + 1, threshold);
+      if (policy.thresholds != policy_.thresholds) adopt(policy, best_.makespan);
+    }
   }
 
   // Bisects the bytes that ranks may hold beyond `least`: for all ranks, and then for each alone.
@@ -192,6 +195,10 @@ class Search {
 Placement place_weight_jobs(const Pipeline& pipeline, const Costs& costs,
                             std::vector<Allowance> allowances) {
   return Search(pipeline, costs, std::move(allowances)).find();
+}
+
+double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs) {
+  return Search(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
 }
 
 }  // namespace ppl

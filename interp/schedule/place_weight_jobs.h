@@ -27,4 +27,7 @@ struct Placement {
 Placement place_weight_jobs(const Pipeline& pipeline, const Costs& costs,
                             std::vector<Allowance> allowances);
 
+// Close to that placement's makespan when memory is plenty, and quick enough to ask in a search.
+double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs);
+
 }  // namespace ppl
