@@ -44,7 +44,8 @@ StoredTensor take(const StoredModel& model, const StoredModel::Entry& weight,
     }
     if (found && !equal_values(*found, tensor)) {
       throw Diagnostic(model.span, "`{}` is tied to `{}`, but {} holds other values for it", name,
-                       weight.names.front(), tensor.file.string());
+                       weight.names.front(), tensor.file.string())
+          .help("to train both, give stdlib's models `tied = false`");
     }
     found = tensor;
   }
@@ -80,8 +81,9 @@ StoredTensors find_stored_weights(const std::vector<StoredModel>& models) {
   for (const StoredModel& model : models) {
     try {
       StoredTensors unused = list_safetensors(model.folder);
-      for (const StoredModel::Entry& weight : model.weights)
+      for (const StoredModel::Entry& weight : model.weights) {
         found[weight.path] = take(model, weight, unused);
+      }
       std::erase_if(unused, [&](const auto& entry) {
         return std::ranges::any_of(
             model.ignored, [&](const std::string& glob) { return matches(glob, {entry.first}); });
