@@ -16,7 +16,7 @@ build_packages=(
   nlohmann-json3-dev=nlohmann/json.hpp
   libdnnl-dev=oneapi/dnnl/dnnl.hpp
   libhwy-dev=hwy/highway.h
-  catch2=catch2/catch.hpp
+  catch2=catch2/
 )
 
 die() {

@@ -1,8 +1,13 @@
 find_package(Catch2 REQUIRED)
 
-add_library(ppl_test_main STATIC main.cpp)
-target_link_libraries(ppl_test_main PUBLIC Catch2::Catch2 ppl_options)
-target_compile_options(ppl_test_main PRIVATE -O0)
+if(Catch2_VERSION VERSION_LESS 3)
+  add_library(ppl_test_main STATIC main.cpp)
+  target_link_libraries(ppl_test_main PUBLIC Catch2::Catch2 ppl_options)
+  target_compile_options(ppl_test_main PRIVATE -O0)
+else()
+  add_library(ppl_test_main INTERFACE)
+  target_link_libraries(ppl_test_main INTERFACE Catch2::Catch2WithMain ppl_options)
+endif()
 
 # ppl_unit_tests(NAME SOURCES files... LIBRARIES targets...) builds and registers NAME_tests.
 function(ppl_unit_tests name)
@@ -17,3 +22,24 @@ add_subdirectory(kernels)
 add_subdirectory(syntax)
 add_subdirectory(runtime)
 add_subdirectory(interp)
+
+# Programs and the command. Each file is a test; those in shared/ read data from beside the checkout.
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  ${PROJECT_SOURCE_DIR}/programs/*.ppl programs/*.ppl cli/test_*.py shared/*.ppl shared/test_*.py)
+foreach(file IN LISTS files)
+  if(file MATCHES "\\.py$")
+    set(command ${Python3_EXECUTABLE} -B ${file})
+  elseif(file MATCHES "^tests/shared/")
+    set(command sh -c [[exec "$PPL" test "$0" --set "shared=\"$PPL_SHARED\""]] ${file})
+  else()
+    set(command $<TARGET_FILE:ppl> test ${file})
+  endif()
+  if(file MATCHES "^tests/shared/")
+    list(PREPEND command ${CMAKE_CURRENT_SOURCE_DIR}/shared/with_shared)
+  endif()
+  add_test(NAME ${file} COMMAND ${command} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${file} PROPERTIES
+    ENVIRONMENT "PPL=$<TARGET_FILE:ppl>;PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli"
+    SKIP_RETURN_CODE 77)
+endforeach()

@@ -1,6 +1,7 @@
 #include "interp/eval/object.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,7 @@
 #include "interp/graph/graph.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "interp/graph/op.h"
 #include "interp/syntax/diagnostic.h"

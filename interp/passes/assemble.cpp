@@ -56,7 +56,8 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
   const State state = place_state(graph, rank_of, pipeline.ranks());
 
   Assembly assembly{.plan = {.batch = strategy.batch, .threads = strategy.threads},
-                    .timeline = simulate(pipeline, costs)};
+                    .timeline = simulate(pipeline, costs),
+                    .handoffs = handoffs.list};
   for (const Weight& weight : graph.weights) {
     assembly.plan.weights.push_back({weight.path(), weight.shape, !weight.initializer});
   }

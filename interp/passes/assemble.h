@@ -21,6 +21,7 @@ struct Assembly {
   Plan plan;
   Pipeline pipeline;
   Timeline timeline;
+  std::vector<Handoff> handoffs;
   std::vector<RankUsage> ranks;
 
   bool fits(int64_t memory_bytes) const;

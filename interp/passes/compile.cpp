@@ -92,7 +92,7 @@ Compiled compile(Graph graph, const Strategy& strategy, const Machine& machine) 
 
   compiled.costs = estimate_costs(graph, rates, strategy.pipeline.stages());
   compiled.assembly = schedule(graph, compiled.costs, strategy, machine);
-  verify(compiled.assembly, Handoffs(graph));
+  verify(compiled.assembly);
   estimate_step(compiled, rates);
   return compiled;
 }

@@ -40,11 +40,11 @@ struct Contents {
 // One rank, on paper.
 class Walker {
  public:
-  Walker(const Assembly& assembly, const Handoffs& handoffs, int rank)
+  Walker(const Assembly& assembly, int rank)
       : plan_(assembly.plan.ranks[rank]),
         usage_(assembly.ranks[rank]),
         jobs_(assembly.pipeline.order[rank]),
-        handoffs_(handoffs),
+        handoffs_(assembly.handoffs),
         rank_(rank),
         in_flight_(plan_.events) {}
 
@@ -123,7 +123,7 @@ class Walker {
     for (const auto [index, last] : footprint.touches) {
       const Slot& slot = footprint.slots[index];
       const Contents due{slot.handoff, run.job.microbatch};
-      if (slot.written && !last) write(run.slots[index], handoffs_.list[slot.handoff].bytes, due);
+      if (slot.written && !last) write(run.slots[index], handoffs_[slot.handoff].bytes, due);
       const Cell& cell = cells_[run.slots[index]];
       if (cell.contents == due && !cell.arriving) continue;
       insist(false, rank_, "{} doesn't find its tensor at {}", name_of(run.job), run.slots[index]);
@@ -152,7 +152,7 @@ class Walker {
   const RankPlan& plan_;
   const RankUsage& usage_;
   const std::vector<Job>& jobs_;
-  const Handoffs& handoffs_;
+  const std::vector<Handoff>& handoffs_;
   int rank_;
 
   size_t next_ = 0;
@@ -180,11 +180,11 @@ void exchange(std::vector<Walker>& walkers) {
 
 }  // namespace
 
-void verify(const Assembly& assembly, const Handoffs& handoffs) {
+void verify(const Assembly& assembly) {
   std::vector<Walker> walkers;
   for (int rank = 0; rank < assembly.pipeline.ranks(); ++rank) {
     check_temporaries(assembly.ranks[rank], rank);
-    walkers.emplace_back(assembly, handoffs, rank);
+    walkers.emplace_back(assembly, rank);
   }
   const auto at_gather = [](Walker& walker) {
     return std::get_if<AllGather>(walker.advance()) != nullptr;

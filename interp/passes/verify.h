@@ -7,6 +7,6 @@ namespace ppl {
 // Walks through the plan as if every transfer held up both its ranks until they met, and follows
 // which tensor each slot holds. Throws an InternalError unless each job runs once, each read finds
 // its tensor intact, no live buffers overlap, and the step ends.
-void verify(const Assembly& assembly, const Handoffs& handoffs);
+void verify(const Assembly& assembly);
 
 }  // namespace ppl

@@ -1,6 +1,7 @@
 #include "interp/report/plan_text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

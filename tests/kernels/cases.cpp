@@ -1,6 +1,7 @@
 #include "tests/kernels/cases.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <limits>

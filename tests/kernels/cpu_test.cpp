@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <catch2/catch.hpp>
 #include <filesystem>
 #include <memory>
 #include <set>
 #include <thread>
 #include <utility>
+#include "tests/catch.h"
 
 #include "tests/kernels/cases.h"
 

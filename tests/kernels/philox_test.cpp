@@ -1,6 +1,6 @@
 #include "kernels/philox.h"
 
-#include <catch2/catch.hpp>
+#include "tests/catch.h"
 
 namespace ppl {
 namespace {

@@ -1,9 +1,9 @@
 #include "kernels/cpu/workers.h"
 
 #include <algorithm>
-#include <catch2/catch.hpp>
 #include <chrono>
 #include <latch>
+#include "tests/catch.h"
 
 namespace ppl::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "runtime/files/json.h"
 
-#include <catch2/catch.hpp>
+#include "tests/catch.h"
 
 #include "runtime/error.h"
 #include "tests/scratch.h"
@@ -28,7 +28,8 @@ TEST_CASE("bad JSON is refused with its place") {
   CHECK(refusal(R"({"a": 1, "a": 2})") == R"(DIR/a.json:1:12: the key "a" appears twice)");
   CHECK(refusal(std::string("{}\0x", 4)) ==
         "DIR/a.json:1:3: not JSON: a NUL byte, as in a binary or UTF-16 file");
-  CHECK_THAT(refusal(""), Catch::StartsWith("DIR/a.json:1:1: not JSON: unexpected end of input"));
+  CHECK_THAT(refusal(""),
+             Catch::Matchers::StartsWith("DIR/a.json:1:1: not JSON: unexpected end of input"));
 }
 
 TEST_CASE("JSON is bounded in nesting and size") {

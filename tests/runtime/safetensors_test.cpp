@@ -1,7 +1,7 @@
 #include "runtime/files/safetensors.h"
 
-#include <catch2/catch.hpp>
 #include <cmath>
+#include "tests/catch.h"
 
 #include "runtime/error.h"
 #include "tests/scratch.h"
@@ -41,7 +41,7 @@ std::string refusal(const std::string& contents) {
   folder.write("model.safetensors", contents);
   const std::string message = refusal(folder);
   const std::string name = "DIR/model.safetensors";
-  REQUIRE_THAT(message, Catch::Contains(name));
+  REQUIRE_THAT(message, testing::contains(name));
   return message.substr(message.find_first_not_of("`: ", message.find(name) + name.size()));
 }
 
@@ -141,7 +141,7 @@ TEST_CASE("an index gathers shards") {
   CHECK(with_b_in(R"("../2.st")") ==
         index + R"(puts tensor "b" in "../2.st", which is outside the folder)");
   CHECK_THAT(with_b_in('"' + (folder.path() / "2.st").string() + '"'),
-             Catch::EndsWith("outside the folder"));
+             Catch::Matchers::EndsWith("outside the folder"));
   CHECK(with_b_in("2") == index + R"(is damaged: tensor "b" has no file name)");
   REQUIRE(with_b_in(R"("2.st")") == "no error");
   CHECK(floats(list_safetensors(folder.path()).at("b")) == std::vector{2.0F});

@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
-#include <catch2/catch.hpp>
 #include <map>
 #include <set>
+#include "tests/catch.h"
 
 #include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"

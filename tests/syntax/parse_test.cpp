@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <catch2/catch.hpp>
+#include "tests/catch.h"
 
 namespace ppl {
 namespace {

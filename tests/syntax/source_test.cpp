@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <array>
-#include <catch2/catch.hpp>
+#include "tests/catch.h"
 
 #include "interp/syntax/diagnostic.h"
 #include "tests/scratch.h"

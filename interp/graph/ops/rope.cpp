@@ -2,6 +2,7 @@
 // x, y: [batch, seq, heads, d]  positions: [batch, seq]
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "interp/graph/ops.h"
 

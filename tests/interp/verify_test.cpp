@@ -1,0 +1,75 @@
+// The verifier passes every plan that the compiler makes. Here it gets plans with a planted fault.
+
+#include "interp/passes/verify.h"
+
+#include <algorithm>
+
+#include "interp/driver/session.h"
+#include "tests/catch.h"
+
+namespace ppl {
+namespace {
+
+constexpr const char* program = R"(
+  model llama(layers = 4, dim = 8, heads = 2, ffn = 8, vocab = 9)
+  mesh { pp = 2 }
+  pipeline { schedule = gpipe; split_backward = true; layers = even }
+  data { seq_len = 4 }
+  train { global_batch = 3 }
+)";
+
+Assembly sound_assembly() {
+  Session session({test_machine()});
+  session.script.load(make_source({.name = "sound.ppl", .text = program}));
+  return session.prepare().compiled.assembly;
+}
+
+template <typename Kind>
+auto nth(std::vector<Instruction>& step, int n) {
+  return std::ranges::find_if(step, [&](const Instruction& instruction) {
+    return std::holds_alternative<Kind>(instruction) && n-- == 0;
+  });
+}
+
+TEST_CASE("the verifier finds planted faults") {
+  Assembly assembly = sound_assembly();
+  REQUIRE_NOTHROW(verify(assembly));
+  std::vector<Instruction>& first = assembly.plan.ranks[0].step;
+  std::vector<Instruction>& second = assembly.plan.ranks[1].step;
+  std::string complaint;
+
+  SECTION("a job that is dropped") {
+    first.erase(nth<Run>(first, 1));
+    complaint = "out of turn";
+  }
+  SECTION("a job that doesn't await its input") {
+    second.erase(nth<Await>(second, 0));
+    complaint = "1F0 doesn't find its tensor";
+  }
+  SECTION("a job that takes slots which are still in use") {
+    std::get<Run>(*nth<Run>(second, 1)).slots[1] = std::get<Run>(*nth<Run>(second, 0)).slots[1];
+    complaint = "doesn't find its tensor";
+  }
+  SECTION("a send of another microbatch") {
+    std::get<Transfer>(*nth<Transfer>(first, 1)).address =
+        std::get<Transfer>(*nth<Transfer>(first, 0)).address;
+    complaint = "1F1 doesn't find its tensor";
+  }
+  SECTION("two ranks that both wait to receive") {
+    std::get<Transfer>(*nth<Transfer>(first, 0)).direction = Transfer::Direction::receive;
+    complaint = "waits for ever";
+  }
+  SECTION("a message whose ends differ") {
+    std::get<Transfer>(*nth<Transfer>(first, 0)).bytes /= 2;
+    complaint = "differ in size";
+  }
+  SECTION("temporaries that overlap") {
+    std::vector<Temporary>& temporaries = assembly.ranks[0].footprints[0].temporaries;
+    for (Temporary& temporary : temporaries) temporary.address = temporaries[0].address;
+    complaint = "overlaps a live buffer";
+  }
+  CHECK_THROWS_WITH(verify(assembly), testing::contains(complaint));
+}
+
+}  // namespace
+}  // namespace ppl
