@@ -47,6 +47,13 @@ void check_encoding(const SourcePtr& source) {
   }
 }
 
+// Otherwise a comment would run on past it, and hide the lines that an editor shows below.
+void end_lines_at_lone_returns(std::string& text) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
+  }
+}
+
 // Stops soon after max_source_bytes, since a device or a pipe may never end.
 std::string read_text(const std::filesystem::path& path, const Span& named_at) {
   const auto failure = [&](std::string_view cause) {
@@ -107,6 +114,7 @@ std::string describe(const Span& span) {
 }
 
 SourcePtr make_source(Source source) {
+  end_lines_at_lone_returns(source.text);
   if (source.text.starts_with(unicode::byte_order_mark)) {
     source.text.erase(0, unicode::byte_order_mark.size());
   }

@@ -88,8 +88,12 @@ class Command(Scratch):
         self.assertIn("DOES NOT FIT", self.succeeds("plan", *huge))
         self.assertFalse(self.plan(*huge)["fits"])
         for verb in ("check", "run"):
-            self.assertRegex(self.fails(verb, *huge), r"(?s)rank \d needs .*p\.ppl:2:.*weights take")
-        self.assertIn("this machine's memory", self.fails("run", *huge, "--set=cluster.memory=9TiB"))
+            self.assertRegex(
+                self.fails(verb, *huge), r"(?s)rank \d needs .*p\.ppl:2:.*weights take"
+            )
+        self.assertIn(
+            "this machine's memory", self.fails("run", *huge, "--set=cluster.memory=9TiB")
+        )
 
     def test_set_overrides_lets_and_settings_in_order(self):
         narrow = self.plan("p.ppl")["parameters"]
@@ -141,11 +145,15 @@ help: did you mean `swiglu`?
         ):
             with self.subTest(line[:40]):
                 self.write("p.ppl", PROGRAM + line)
-                self.assertRegex(self.fails("run", "p.ppl"), r"^error: .*\n *--> (\./)?p\.ppl:6:\d+\n")
+                self.assertRegex(
+                    self.fails("run", "p.ppl"), r"^error: .*\n *--> (\./)?p\.ppl:6:\d+\n"
+                )
 
     def test_a_byte_order_mark_crlf_and_other_scripts_are_no_mistakes(self):
         text = "\ufeff# 模型\n" + PROGRAM.replace("width", "größe")
-        self.assertEqual(self.plan(self.write("é.ppl", text.replace("\n", "\r\n"))), self.plan("p.ppl"))
+        self.assertEqual(
+            self.plan(self.write("é.ppl", text.replace("\n", "\r\n"))), self.plan("p.ppl")
+        )
 
     def test_tests_go_on_after_a_failure(self):
         self.write("t/a.ppl", 'test "wrong" { expect 1 + 1 == 3 }\ntest "right" { expect true }')

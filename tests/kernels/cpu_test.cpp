@@ -9,8 +9,8 @@
 #include <set>
 #include <thread>
 #include <utility>
-#include "tests/catch.h"
 
+#include "tests/catch.h"
 #include "tests/kernels/cases.h"
 
 namespace ppl::testing {

@@ -1,5 +1,4 @@
 #include "kernels/philox.h"
-
 #include "tests/catch.h"
 
 namespace ppl {

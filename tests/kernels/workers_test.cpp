@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <latch>
+
 #include "tests/catch.h"
 
 namespace ppl::cpu {

@@ -1,8 +1,7 @@
 #include "runtime/files/json.h"
 
-#include "tests/catch.h"
-
 #include "runtime/error.h"
+#include "tests/catch.h"
 #include "tests/scratch.h"
 
 namespace ppl {

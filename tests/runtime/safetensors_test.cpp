@@ -1,9 +1,9 @@
 #include "runtime/files/safetensors.h"
 
 #include <cmath>
-#include "tests/catch.h"
 
 #include "runtime/error.h"
+#include "tests/catch.h"
 #include "tests/scratch.h"
 
 namespace ppl {

@@ -4,11 +4,11 @@
 
 #include <map>
 #include <set>
-#include "tests/catch.h"
 
 #include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"
 #include "runtime/error.h"
+#include "tests/catch.h"
 #include "tests/scratch.h"
 
 namespace ppl {

@@ -5,7 +5,7 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import Scratch  # type: ignore[import-not-found]
+from harness import Scratch
 
 MODELS = Path(os.environ["PPL_SHARED"]).resolve() / "models"
 REFUSED = {"Mixtral-8x7B": "`model_type` = mixtral"}

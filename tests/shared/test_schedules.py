@@ -25,12 +25,16 @@ def rows(text):
 
 class Schedules(Scratch):
     def csv(self, ranks, chunks, microbatches, *settings):
-        counts = f"mesh.pp={ranks}", f"pipeline.chunks={chunks}", f"train.global_batch={microbatches}"
+        counts = (
+            f"mesh.pp={ranks}",
+            f"pipeline.chunks={chunks}",
+            f"train.global_batch={microbatches}",
+        )
         overrides = [f"--set={setting}" for setting in counts + settings]
         return self.succeeds("plan", "--csv", self.write("p.ppl", PROGRAM), *overrides)
 
     def assert_order(self, sample, schedule):
-        counts = re.search(r"-p(\d+)-v(\d+)-m(\d+)", sample).groups()
+        counts = re.findall(r"-[pvm](\d+)", sample)
         order = self.csv(*counts, f"pipeline.schedule={schedule}", "train.deterministic=false")
         self.assertEqual(rows(order), rows((SAMPLES / f"{sample}.csv").read_text()), sample)
 
@@ -42,7 +46,7 @@ class Schedules(Scratch):
             self.write("case.json", json.dumps(case | {"stages": [stage] * 12})),
             self.write("order.csv", self.csv(4, 3, 4, *settings)),
         )
-        judge = [sys.executable, SHARED / "tools/schedule_check.py", *files]
+        judge = [sys.executable, str(SHARED / "tools/schedule_check.py"), *files]
         return json.loads(subprocess.check_output(judge, cwd=self.folder))["makespan"]
 
     def test_stdlib_has_pytorchs_orders(self):

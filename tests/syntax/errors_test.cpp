@@ -1,7 +1,7 @@
-#include "tests/catch.h"
 
 #include "interp/syntax/diagnostic.h"
 #include "interp/syntax/parse.h"
+#include "tests/catch.h"
 
 namespace ppl {
 namespace {

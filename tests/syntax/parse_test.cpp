@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+
 #include "tests/catch.h"
 
 namespace ppl {
@@ -150,6 +151,7 @@ TEST_CASE("a newline ends a statement unless more must follow") {
   CHECK(file("") == "[]");
   CHECK(file("\n;; # nothing") == "[]");
   CHECK(file("\xEF\xBB\xBFlet\ta = 1\r\n\r\nlet b = 2") == "[(let a 1) (let b 2)]");
+  CHECK(file("let a = 1 # one\rlet b = 2\r") == "[(let a 1) (let b 2)]");
 }
 
 TEST_CASE("block and rule words are names elsewhere") {

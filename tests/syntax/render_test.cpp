@@ -1,6 +1,6 @@
-#include "tests/catch.h"
 
 #include "interp/syntax/diagnostic.h"
+#include "tests/catch.h"
 
 namespace ppl {
 namespace {

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include <array>
-#include "tests/catch.h"
 
 #include "interp/syntax/diagnostic.h"
+#include "tests/catch.h"
 #include "tests/scratch.h"
 
 namespace ppl {
