@@ -26,8 +26,9 @@ std::optional<Node> add_in_place(const Node& node, const Node& source) {
     return std::nullopt;
   }
   return std::visit(
-      [&](auto kernel) -> std::optional<Node> {
-        if constexpr (requires { kernel.accumulate; }) {
+      [&](const auto& plain) -> std::optional<Node> {
+        if constexpr (requires { plain.accumulate; }) {
+          auto kernel = plain;
           kernel.accumulate = true;
           Node fused = source;
           fused.attributes = kernel;

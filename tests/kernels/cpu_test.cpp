@@ -98,7 +98,9 @@ void check(const Case& test) {
   INFO(test.name);
   const std::vector<Bytes> operands = operands_of(test);
   const std::vector<Bytes> results = launch(test.kernel, operands, test.moment);
-  CHECK(find_mismatch(test, results) == "");
+  const std::string mismatch = find_mismatch(test, results);
+  INFO(mismatch);
+  CHECK(mismatch.empty());
   for (const int threads : {2, 3}) {
     INFO("on " << threads << " threads, and misaligned");
     const bool same =

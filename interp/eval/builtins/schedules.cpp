@@ -19,9 +19,8 @@ Job parse_job(const Span& cell) {
   const std::string_view text = cell.text();
   const size_t letter = text.find_first_of("FBIW");
   const auto parse = [](std::string_view digits, int32_t& number) {
-    const char* last = digits.data() + digits.size();
-    const auto [end, error] = std::from_chars(digits.data(), last, number);
-    return error == std::errc() && end == last && number >= 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+    return error == std::errc() && end == digits.end() && number >= 0;
   };
   Job job;
   if (letter == std::string_view::npos || !parse(text.substr(0, letter), job.stage) ||
