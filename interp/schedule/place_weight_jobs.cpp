@@ -16,7 +16,7 @@ namespace {
 constexpr std::array thresholds{1.0, 0.5, 1e-6};
 
 // Steps this close are equally fast: the estimates are no finer.
-constexpr double tolerance = 1e-3;
+constexpr double tolerance = 5e-3;
 
 // Jobs simulated by one search, which keeps it to a fraction of a second.
 constexpr int64_t effort = 6'000'000;
