@@ -33,7 +33,7 @@ class Matcher {
 
   void match(const EachRule& rule) {
     const std::vector<Nodes> segments = find_segments(rule);
-    ++rule_;
+    eaches_[rule_++] = &rule;
     for (const KeepRule& keep : rule.keeps) {
       match(keep, rule, segments);
       ++rule_;
@@ -194,7 +194,8 @@ class Matcher {
     for (const Nodes& segment : segments) {
       Nodes starts;
       std::ranges::copy_if(segment, std::back_inserter(starts), [&](NodeId id) {
-        return marks_[id].inner && marks_[id].kept_by == no_id;
+        // The segment's result is kept anyway, so it starts only a chain that leads on from it.
+        return (marks_[id].inner || start.chain.size() > 1) && marks_[id].kept_by == no_id;
       });
       Walk walk = start;
       extend(walk, starts);
@@ -207,6 +208,25 @@ class Matcher {
     if (!matched) throw no_match(keep, rule, start, segments);
   }
 
+  // For a word that stands for none of the ops that `rule` covers.
+  Diagnostic not_covered(const Label& word, const EachRule& rule, const Nodes& covered) const {
+    const std::string& target = rule.target.text;
+    for (const NodeId& id : written_) {
+      if (marks_[id].covered_by == no_id || unit(id, word.text).empty() || unit(id, target).empty())
+        continue;
+      const EachRule& earlier = *eaches_.at(marks_[id].covered_by);
+      return Diagnostic(word.span, "an earlier `each` covers `{}`", word.text)
+          .also(earlier.span, "the first `each` that covers an op decides")
+          .help(fmt::format("move this `keep` below `each {}`", earlier.target.text));
+    }
+    Diagnostic absent =
+        Diagnostic(word.span, "no op or module named `{}` in `{}`", word.text, target)
+            .label("matches nothing")
+            .also(rule.target.span, "ops are looked up here");
+    if (!occurs(word.text, written_)) return std::move(absent).suggest(word.text, words(covered));
+    return std::move(absent).note("a `keep` belongs to the nearest `each` above it");
+  }
+
   Diagnostic no_match(const KeepRule& keep, const EachRule& rule, Walk walk,
                       const std::vector<Nodes>& segments) const {
     const std::vector<const Label*>& chain = walk.chain;
@@ -217,11 +237,7 @@ class Matcher {
       const Label& word = *chain[i];
       const bool may_follow = i >= keep.after.size() + keep.ops.size();
       if (occurs(word.text, may_follow ? written_ : covered)) continue;
-      return Diagnostic(word.span, "no op or module named `{}` in `{}`", word.text,
-                        rule.target.text)
-          .label("matches nothing")
-          .also(rule.target.span, "ops are looked up here")
-          .suggest(word.text, words(covered));
+      return not_covered(word, rule, covered);
     }
     extend(walk, covered);
     return Diagnostic(keep.span, "this `keep` rule matches nothing in `{}`", rule.target.text)
@@ -238,6 +254,7 @@ class Matcher {
   std::vector<Nodes> readers_;  // Among those.
   std::vector<Nodes> members_;  // Of each scope, at any depth.
   std::vector<Mark> marks_;
+  std::map<int32_t, const EachRule*> eaches_;  // By their number among the rules.
   int32_t segments_ = 0;
   int32_t rule_ = 0;
 };
