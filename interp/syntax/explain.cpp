@@ -159,6 +159,9 @@ Diagnostic explain_leftover(const Mistake& mistake) {
         .suggest(mistake.text(), {"where"});
   }
   if (!rules.empty() && rules.back()->keep()) {
+    if (mistake.type(-2) == P::Keep && is_name(mistake.type(-1)) && is_name(mistake.type())) {
+      error.advice = fmt::format("if `{0}` is the count, write `({0})`", mistake.text(-1));
+    }
     return std::move(error)
         .note("the form is `keep [N] OPS [after OPS] [before OPS]`, where OPS is `a` or `a -> b`")
         .suggest(mistake.text(), {"after", "before"});

@@ -131,6 +131,11 @@ double float_value(const Span& token) {
 }
 
 int64_t size_value(const Span& token) {
+  if (token.text() == "1f1b" || token.text() == "1F1B") {
+    throw Diagnostic(token, "a name can't start with a digit")
+        .help("1F1B is `one_f_one_b`")
+        .replace(token, "one_f_one_b");
+  }
   const size_t length = number_length(token.text());
   const Span number = part_of(token, 0, length);
   const int64_t unit = bytes_per(part_of(token, length, token.text().size()));

@@ -67,6 +67,7 @@ TEST_CASE("a bad literal says what is wrong with it") {
   check("let a = 80Gib", "1:11 unknown unit `Gib`", "did you mean `GiB`?");
   check("let a = 9999999999TiB", "1:9 this size is too large");
   check("let a = 1__0", "1:10 in a number, `_` must stand between digits");
+  check("let a = 1f1b", "1:9 a name can't start with a digit", "1F1B is `one_f_one_b`");
   check("let a = 1e", "1:10 unknown unit `e`");
   check("let a = 80 GiB", "1:12 a unit follows its number with no space", "join them");
   check("let a = 1.\nlet b = 2", "1:10 expected a digit after the decimal point", "add a 0");
@@ -191,6 +192,8 @@ TEST_CASE("a malformed statement says what was expected") {
   check("recompute { keep a }", "1:13 this `keep` has no `each` above it",
         "first say what to recompute, as in `each decoder_layer`");
   check("recompute { each }", "1:18 expected the name of a module or a function, found `}`");
+  check("recompute { each a; keep n b }", "1:28 expected the end of the line, found `b`",
+        "if `n` is the count, write `(n)`");
   check("recompute { each a; keep 2 }", "1:28 expected the name of an op, found `}`");
   check("recompute { each a; keep b, c }", "1:27 expected the end of the line, found `,`");
   check(R"(layout { split "a" along 0 })", "1:28 expected `over`, found `}`");
