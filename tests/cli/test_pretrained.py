@@ -475,7 +475,7 @@ class WrongConfigs(Folder):
 
     def test_sizes_that_disagree(self):
         self.assert_config_refused(LLAMA | {"num_key_value_heads": 3}, "doesn't divide")
-        self.assert_config_refused(LLAMA | {"head_dim": 5}, "doesn't divide")
+        self.assert_config_refused(LLAMA | {"head_dim": 5}, "must be even")
         self.assert_config_refused(GPT2 | {"n_head": 5}, "doesn't divide")
 
     def test_absurd_sizes(self):
