@@ -22,19 +22,19 @@ std::string joined(const std::string& path, const std::string& name) {
 Naming::Naming(const Instance& model, Span span) : span_(std::move(span)) {
   modules.push_back({&model, "", ""});
   index[&model] = 0;
-  visit(model.members, "", 0);
+  visit(model.members, "", nullptr);
   if (layers.empty()) layers = std::move(listed_);
 }
 
-void Naming::visit(const Record& record, const std::string& path, int lists) {
+void Naming::visit(const Record& record, const std::string& path, const LayerPtr& layer) {
   for (const auto& [name, value] : record.fields) {
-    if (value.boxed()) visit(value, joined(path, name), name, lists);
+    if (value.boxed()) visit(value, joined(path, name), name, layer);
   }
 }
 
-// `lists` counts those between the object and the module that holds it.
+// `layer` is the element that the object is or lies in, with no module between them.
 void Naming::visit(const Object& object, const std::string& path, const std::string& name,
-                   int lists) {
+                   const LayerPtr& layer) {
   if (path.size() > max_path_bytes)
     throw Diagnostic(span_, "a path in the model is longer than {} bytes", max_path_bytes);
   if (const auto* param = object.as<Param>()) {
@@ -50,15 +50,21 @@ void Naming::visit(const Object& object, const std::string& path, const std::str
   } else if (const auto* instance = object.as<Instance>()) {
     if (index.try_emplace(instance, modules.size()).second)
       modules.push_back({instance, path, name});
-    if (lists > 0 && listed_modules_ == 0) (name == "layers" ? layers : listed_).insert(instance);
-    const Scoped inside(listed_modules_, listed_modules_ + (lists > 0 ? 1 : 0));
-    visit(instance->members, path, 0);
+    if (layer) {
+      layer->modules.insert(instance);
+      (layer->named ? layers : listed_).try_emplace(instance, layer);
+    }
+    const Scoped inside(in_listed_module_, in_listed_module_ || layer);
+    visit(instance->members, path, nullptr);
   } else if (const auto* record = object.as<Record>()) {
-    visit(*record, path, lists);
+    visit(*record, path, layer);
   } else if (const auto* list = object.as<List>()) {
+    const bool named = name == "layers";
+    const bool of_layers = !in_listed_module_ && (!layer || (named && !layer->named));
     for (size_t i = 0; i < list->items.size(); ++i) {
-      if (list->items[i].boxed())
-        visit(list->items[i], joined(path, std::to_string(i)), name, lists + 1);
+      if (!list->items[i].boxed()) continue;
+      visit(list->items[i], joined(path, std::to_string(i)), name,
+            of_layers ? std::make_shared<Layer>(Layer{.named = named}) : layer);
     }
   }
 }

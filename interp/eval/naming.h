@@ -1,6 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -46,17 +47,25 @@ struct Naming {
   std::vector<NamedModule> modules;
   std::unordered_map<const Boxed*, size_t> index;  // Into either list.
 
-  // Stages are cut between these: the modules of the outermost lists, or of those named `layers`
-  // if there are any.
-  std::set<const Instance*> layers;
+  // An element of a list: a module, or a record or a list of them.
+  struct Layer {
+    bool named = false;  // Whether the list's name is `layers`.
+    std::set<const Instance*> modules;
+  };
+  using LayerPtr = std::shared_ptr<Layer>;
+
+  // Stages are cut between the elements of the outermost lists, or of those named `layers` if there
+  // are any. Each of their modules, with the first element that holds it.
+  std::map<const Instance*, LayerPtr> layers;
 
  private:
-  void visit(const Object& object, const std::string& path, const std::string& name, int lists);
-  void visit(const Record& record, const std::string& path, int lists);
+  void visit(const Object& object, const std::string& path, const std::string& name,
+             const LayerPtr& layer);
+  void visit(const Record& record, const std::string& path, const LayerPtr& layer);
 
   Span span_;
-  std::set<const Instance*> listed_;
-  int listed_modules_ = 0;  // Around the one that is being visited.
+  std::map<const Instance*, LayerPtr> listed_;
+  bool in_listed_module_ = false;
   std::unordered_map<std::string, const Param*> taken_;
 };
 

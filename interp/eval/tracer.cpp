@@ -107,7 +107,11 @@ Builder& Tracer::at(const Span& span) {
 Value Tracer::tensor(const Argument& argument) {
   if (const auto* traced = argument.value.as<Traced>()) return traced->value;
   const auto* param = argument.value.as<Param>();
-  if (!param) throw argument.mismatch("a tensor");
+  if (!param) {
+    const auto* record = argument.value.as<Record>();
+    throw argument.mismatch("a tensor")
+        .help(record && record->find("tokens") ? "take the batch's `.tokens`" : "");
+  }
   const auto named = naming_.index.find(param);
   if (named == naming_.index.end()) {
     throw Diagnostic(*argument.span,
@@ -135,10 +139,15 @@ Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* inst
   }
   graph.scopes.push_back(std::move(scope));
   origin.scope = scope_;
-  if (is_layer_) {
-    tracer.in_layer_ = true;
-    origin.piece = ++graph.layers;
+  if (!is_layer_) return;
+  tracer.in_layer_ = true;
+  // The other modules of the opener's element continue its layer.
+  if (tracer.opener_ && instance != tracer.opener_ &&
+      tracer.naming_.layers.at(tracer.opener_)->modules.contains(instance)) {
+    return;
   }
+  tracer.opener_ = instance;
+  origin.piece = ++graph.layers;
 }
 
 Tracer::Frame::~Frame() {

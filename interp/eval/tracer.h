@@ -62,7 +62,8 @@ class Tracer {
   Builder builder_{graph_};
   std::vector<NodeId> weight_nodes_;
   bool in_layer_ = false;
-  NodeId after_layers_ = 0;  // The first node after the latest layer.
+  const Instance* opener_ = nullptr;  // The module whose call began the latest layer.
+  NodeId after_layers_ = 0;           // The first node after the latest layer.
 };
 
 }  // namespace ppl
