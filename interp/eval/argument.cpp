@@ -25,6 +25,11 @@ double Argument::number_at_least(double least) const {
   throw mismatch(fmt::format("a number of at least {}", least));
 }
 
+float Argument::fp32() const {
+  if (std::abs(number()) <= std::numeric_limits<float>::max()) return static_cast<float>(number());
+  throw mismatch("a number that fits in fp32");
+}
+
 int64_t Argument::integer(int64_t least, int64_t most) const {
   const auto* real = value.as<double>();
   if (!value.as<int64_t>() && !(real && std::trunc(*real) == *real && std::abs(*real) < 0x1p63)) {

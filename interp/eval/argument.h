@@ -23,6 +23,7 @@ struct Argument {
   bool flag() const;
   double number() const;
   double number_at_least(double least) const;
+  float fp32() const;
   // A whole float, such as `dim / heads`, counts.
   int64_t integer(int64_t least = std::numeric_limits<int64_t>::min(),
                   int64_t most = std::numeric_limits<int64_t>::max()) const;

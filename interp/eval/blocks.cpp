@@ -100,9 +100,13 @@ void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& e
 void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
                    const ast::Expr& value, const Env& env, Program& program) {
   const std::string key = check_setting_name(block, setting);
-  const Argument argument = evaluator.argument(value, env, key);
-  Settings().set(argument);  // A wrong value is a mistake even if a later block overrides it.
-  program.settings[key] = {argument.value, value.span};
+  try {
+    const Argument argument = evaluator.argument(value, env, key);
+    Settings().set(argument);  // A wrong value is a mistake even if a later block overrides it.
+    program.settings[key] = {argument.value, value.span};
+  } catch (Diagnostic& error) {
+    throw with_choices(std::move(error), key, value);
+  }
 }
 
 void apply_model(Evaluator& evaluator, const ast::Expr& value, const Env& env, Program& program) {

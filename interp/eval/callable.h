@@ -20,7 +20,7 @@ using Names = std::map<std::string, Object, std::less<>>;
 // A file's functions and modules may use each other, whichever comes first.
 struct FileScope {
   const ast::File* file = nullptr;
-  Names declarations;
+  Names declarations;  // `none` until evaluation reaches the definition.
 };
 
 // An environment is a chain of bindings, innermost first.
@@ -66,12 +66,16 @@ struct Builtin final : Boxed {
 
   // Parameters that end in "?" are optional, and "..." takes further named arguments.
   Builtin(std::string_view title, std::vector<std::string_view> parameters,
-          std::function<Object(const Call&)> body)
-      : title(title), parameters(std::move(parameters)), body(std::move(body)) {}
+          std::function<Object(const Call&)> body, bool defers_first = false)
+      : title(title),
+        parameters(std::move(parameters)),
+        body(std::move(body)),
+        defers_first(defers_first) {}
 
   std::string_view title;
   std::vector<std::string_view> parameters;
   std::function<Object(const Call&)> body;
+  bool defers_first;  // Its first argument comes unevaluated, as a function.
 };
 
 using Builtins = std::vector<Builtin>;

@@ -2,6 +2,7 @@
 // error at the user's own line.
 
 #include <algorithm>
+#include <span>
 
 #include "interp/eval/blocks.h"
 #include "interp/eval/evaluator.h"
@@ -62,6 +63,7 @@ Object invoke_builtin(Evaluator& evaluator, const Builtin& builtin, Arguments ar
   for (const std::string_view name : builtin.parameters) {
     if (name != "...") names.push_back(name.substr(0, name.find('?')));
   }
+  const auto by_position = std::ranges::count(arguments, std::string_view(), &Argument::name);
   name_arguments(builtin.title, names, names.size() < builtin.parameters.size(), arguments);
 
   Call call{evaluator, span, {}};
@@ -76,6 +78,10 @@ Object invoke_builtin(Evaluator& evaluator, const Builtin& builtin, Arguments ar
       throw missing(builtin.title, names[i], span);
     }
   }
+  // A complaint uses a name that the call shows: the parameter's if it is there, else the
+  // function's.
+  for (Argument& argument : std::span(call.arguments).first(by_position))
+    argument.name = builtin.title;
   call.arguments.insert(call.arguments.end(), arguments.begin(), arguments.end());
   return builtin.body(call);
 }

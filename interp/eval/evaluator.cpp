@@ -94,19 +94,23 @@ Object Evaluator::evaluate(const ast::Variable& variable, const Span& span, cons
   }
   spend(passed / 64, span);
   for (const Names* names : {&env->file->declarations, &std::as_const(globals)}) {
-    if (const auto found = names->find(variable.name); found != names->end()) return found->second;
+    const auto found = names->find(variable.name);
+    if (found == names->end()) continue;
+    if (found->second.is_none()) break;  // The file's own hides stdlib's, even before it exists.
+    return found->second;
   }
   throw unknown_name(variable.name, span, env);
 }
 
 Diagnostic Evaluator::unknown_name(const std::string& name, const Span& span,
                                    const Env& env) const {
-  Diagnostic diagnostic = Diagnostic(span, "unknown name `{}`", name).label("not defined here");
   for (const ast::Statement& statement : env->file->file->statements) {
     const ast::Name* later = declared_name(statement);
     if (later && later->text == name && later->span.source == span.source &&
         later->span.begin > span.begin) {
-      return std::move(diagnostic).also(later->span, "defined here").help("move the definition up");
+      return Diagnostic(span, "`{}` is needed before its definition", name)
+          .also(later->span, "defined here")
+          .help("move the definition up");
     }
   }
   if (const std::string_view reason = refusal_of_name(name); !reason.empty()) {
@@ -120,7 +124,7 @@ Diagnostic Evaluator::unknown_name(const std::string& name, const Span& span,
     for (const auto& entry : *names) known.push_back(entry.first);
   }
   known.insert(known.end(), {"true", "false", "none"});
-  return std::move(diagnostic).suggest(name, known);
+  return Diagnostic(span, "unknown name `{}`", name).label("not defined here").suggest(name, known);
 }
 
 Object Evaluator::evaluate(const ast::List& list, const Span& span, const Env& env) {
@@ -182,28 +186,24 @@ Object Evaluator::evaluate(const ast::If& choice, const Span& /*span*/, const En
 }
 
 Object Evaluator::evaluate(const ast::Call& call, const Span& span, const Env& env) {
-  const Object callee = evaluate(*call.callee, env);
-  if (const auto* builtin = callee.as<Builtin>(); builtin && builtin->title == "fails") {
-    return expect_failure(call, span, env);
-  }
-  Arguments arguments;
-  arguments.reserve(call.arguments.size());
-  for (const auto& [name, value] : call.arguments) {
-    arguments.push_back(argument(*value, env, name ? std::string_view(name->text) : ""));
-  }
-  return this->call(callee, std::move(arguments), span);
+  return this->call(evaluate(*call.callee, env), call, span, env);
 }
 
-// `fails` is the one function that is given its first argument unevaluated, as a function.
-Object Evaluator::expect_failure(const ast::Call& call, const Span& span, const Env& env) {
+Object Evaluator::call(const Object& callee, const ast::Call& syntax, const Span& span,
+                       const Env& env) {
+  const auto* builtin = callee.as<Builtin>();
   Arguments arguments;
-  for (const auto& [name, value] : call.arguments) {
-    const Builtin deferred("", {},
-                           [&, &expr = *value](const Call&) { return evaluate(expr, env); });
-    arguments.push_back({arguments.empty() ? deferred : evaluate(*value, env), &value->span,
-                         name ? std::string_view(name->text) : ""});
+  arguments.reserve(syntax.arguments.size());
+  for (const auto& [name, value] : syntax.arguments) {
+    const ast::Expr& expr = *value;
+    const bool deferred = builtin && builtin->defers_first &&
+                          (name ? name->text == builtin->parameters[0] : arguments.empty());
+    arguments.push_back({deferred
+                             ? Builtin("", {}, [&](const Call&) { return evaluate(expr, env); })
+                             : evaluate(expr, env),
+                         &expr.span, name ? std::string_view(name->text) : ""});
   }
-  return this->call(globals.at("fails"), std::move(arguments), span);
+  return call(callee, std::move(arguments), span);
 }
 
 Object Evaluator::evaluate(const ast::Field& field, const Span& /*span*/, const Env& env) {

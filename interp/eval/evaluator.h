@@ -45,6 +45,7 @@ class Evaluator {
   Env declare(const ast::Statement& statement, const Env& env);
 
   Object call(const Object& callee, Arguments arguments, const Span& span);
+  Object call(const Object& callee, const ast::Call& syntax, const Span& span, const Env& env);
   Object call_with(const Object& callee, std::initializer_list<Object> arguments, const Span& span);
   Instance instantiate(const Object& type, Arguments arguments, const Span& span);
 
@@ -75,7 +76,6 @@ class Evaluator {
 
   Diagnostic unknown_name(const std::string& name, const Span& span, const Env& env) const;
   void collect(const ast::Comprehension& comprehension, size_t clause, const Env& env, List& out);
-  Object expect_failure(const ast::Call& call, const Span& span, const Env& env);
 
   Object invoke(const Object& callee, Arguments arguments, const Span& span);
   Object invoke_closure(const Object& callee, Arguments arguments, const Span& span);

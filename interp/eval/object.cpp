@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
+#include <cmath>
+#include <map>
 
 #include "interp/syntax/diagnostic.h"
 
@@ -64,6 +66,74 @@ void write(std::string& out, const Object& object, size_t limit) {
   }
 }
 
+// Either is null if its list or record has nothing at this key.
+template <typename Key>
+bool parts_agree(const Key& key, const Object* a, const Object* b, std::optional<double> rel,
+                 Difference* first) {
+  if (a && b && agree(*a, *b, rel, first)) return true;
+  if (!first) return false;
+  if (!a || !b) *first = {"", a ? describe(*a) : "nothing", b ? describe(*b) : "nothing"};
+  first->path.insert(0,
+                     fmt::format(fmt::runtime(std::is_integral_v<Key> ? "[{}]" : "[\"{}\"]"), key));
+  return false;
+}
+
+bool lists_agree(const List& a, const List& b, std::optional<double> rel, Difference* first) {
+  for (size_t i = 0; i < std::max(a.items.size(), b.items.size()); ++i) {
+    const auto item = [&](const List& list) {
+      return i < list.items.size() ? &list.items[i] : nullptr;
+    };
+    if (!parts_agree(i, item(a), item(b), rel, first)) return false;
+  }
+  return true;
+}
+
+bool records_agree(const Record& a, const Record& b, std::optional<double> rel, Difference* first) {
+  if (!first && a.fields.size() != b.fields.size()) return false;
+  std::map<std::string_view, const Object*> others;
+  for (const auto& [name, value] : b.fields) others[name] = &value;
+  for (const auto& [name, value] : a.fields) {
+    const auto other = others.extract(name);
+    if (!parts_agree(name, &value, other ? other.mapped() : nullptr, rel, first)) return false;
+  }
+  return others.empty() ||
+         parts_agree(others.begin()->first, nullptr, others.begin()->second, rel, first);
+}
+
+// Of one shape. The error is measured against the largest element, so those near zero don't decide.
+bool arrays_agree(const Array& a, const Array& b, std::optional<double> rel, Difference* first) {
+  float largest = 0;
+  for (size_t i = 0; rel && i < a.values.size(); ++i)
+    largest = std::max({largest, std::abs(a.values[i]), std::abs(b.values[i])});
+  const auto [x, y] = std::ranges::mismatch(a.values, b.values, [&](float p, float q) {
+    return rel ? std::abs(p - q) <= *rel * largest
+               : std::bit_cast<uint32_t>(p) == std::bit_cast<uint32_t>(q);
+  });
+  if (x == a.values.end()) return true;
+  if (!first) return false;
+  *first = {"", fmt::format("{}", *x), fmt::format("{}", *y)};
+  int64_t stride = std::ssize(a.values);
+  for (const int64_t extent : a.shape) {
+    stride /= extent;
+    first->path += fmt::format("[{}]", (x - a.values.begin()) / stride % extent);
+  }
+  return false;
+}
+
+bool wholes_agree(const Object& a, const Object& b, std::optional<double> rel) {
+  if (a.is_number() && b.is_number()) {
+    const double x = a.number();
+    const double y = b.number();
+    if (rel) return std::abs(x - y) <= *rel * std::max(std::abs(x), std::abs(y));
+    return a.as<int64_t>() && b.as<int64_t>() ? *a.as<int64_t>() == *b.as<int64_t>() : x == y;
+  }
+  if (a.kind() != b.kind()) return false;
+  if (const auto* flag = a.as<bool>()) return *flag == *b.as<bool>();
+  if (const auto* job = a.as<Job>()) return *job == *b.as<Job>();
+  if (const auto* text = a.as<Text>()) return text->text == b.as<Text>()->text;
+  return a.boxed() == b.boxed();
+}
+
 }  // namespace
 
 void Boxed::hold(const Object& part, const Span& span) {
@@ -103,28 +173,16 @@ std::vector<std::string> Record::names() const {
   return names;
 }
 
-bool operator==(const Object& a, const Object& b) {
-  if (a.as<int64_t>() && b.as<int64_t>()) return *a.as<int64_t>() == *b.as<int64_t>();
-  if (a.is_number() && b.is_number()) return a.number() == b.number();
-  if (a.kind() != b.kind()) return false;
-  if (const auto* flag = a.as<bool>()) return *flag == *b.as<bool>();
-  if (const auto* job = a.as<Job>()) return *job == *b.as<Job>();
-  if (const auto* text = a.as<Text>()) return text->text == b.as<Text>()->text;
-  if (const auto* list = a.as<List>()) return list->items == b.as<List>()->items;
-  if (const auto* record = a.as<Record>()) {
-    const Record& other = *b.as<Record>();
-    return record->fields.size() == other.fields.size() &&
-           std::ranges::all_of(record->fields, [&](const Record::Field& field) {
-             const Object* value = other.find(field.first);
-             return value && *value == field.second;
-           });
-  }
-  if (const auto* array = a.as<Array>()) {
-    const Array& other = *b.as<Array>();
-    return array->shape == other.shape && std::memcmp(array->values.data(), other.values.data(),
-                                                      sizeof(float) * array->values.size()) == 0;
-  }
-  return a.boxed() == b.boxed();
+bool agree(const Object& a, const Object& b, std::optional<double> rel, Difference* first) {
+  if (const List* x = a.as<List>(), *y = b.as<List>(); x && y)
+    return lists_agree(*x, *y, rel, first);
+  if (const Record* x = a.as<Record>(), *y = b.as<Record>(); x && y)
+    return records_agree(*x, *y, rel, first);
+  if (const Array* x = a.as<Array>(), *y = b.as<Array>(); x && y && x->shape == y->shape)
+    return arrays_agree(*x, *y, rel, first);
+  if (wholes_agree(a, b, rel)) return true;
+  if (first) *first = {"", describe(a), describe(b)};
+  return false;
 }
 
 std::string describe(const Object& object, size_t limit) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -38,7 +39,7 @@ struct Boxed {
   void hold(const Object& part, const Span& span);
   void nest_over(int depth, const Span& span);
 
-  int64_t size = 1;  // Of the tree that it unfolds to.
+  int64_t size = 1;  // Of the tree that it unfolds to. Eight bytes of text count as one.
   int nesting = 0;
 };
 
@@ -88,7 +89,9 @@ struct Text final : Boxed {
   std::string_view kind() const override { return name; }
 
   explicit Text(std::string text, SourcePtr origin = {})
-      : text(std::move(text)), origin(std::move(origin)) {}
+      : text(std::move(text)), origin(std::move(origin)) {
+    size += std::ssize(this->text) / 8;
+  }
 
   std::string text;
   SourcePtr origin;  // As a relative path, it starts at the file that wrote it.
@@ -116,6 +119,7 @@ struct Record final : Boxed {
   Record(std::initializer_list<Field> entries);
 
   void add(std::string field, Object value, const Span& span = {}) {
+    size += std::ssize(field) / 8;
     hold(value, span);
     fields.emplace_back(std::move(field), std::move(value));
   }
@@ -159,8 +163,20 @@ List list_of(const Range& range) {
   return list_of(range, [](const auto& item) { return Object(item); });
 }
 
+// Where two values first differ, as `["loss"][2]`, and what each has there.
+struct Difference {
+  std::string path;
+  std::string left;
+  std::string right;
+};
+
+inline constexpr double default_rel = 1e-6;  // Of `near`.
+
 // Numbers compare by value, tensors of values bit by bit, and functions and modules by identity.
-bool operator==(const Object& a, const Object& b);
+// With `rel`, numbers and tensors need only be that near.
+bool agree(const Object& a, const Object& b, std::optional<double> rel = {},
+           Difference* first = nullptr);
+inline bool operator==(const Object& a, const Object& b) { return agree(a, b); }
 
 // As a program would write it, cut short past `limit` characters.
 std::string describe(const Object& object, size_t limit = 200);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "interp/eval/tracer.h"
 #include "interp/graph/ops.h"
@@ -84,14 +85,18 @@ Object tensor_arithmetic(Tracer& tracer, Infix op, const Argument& left, const A
   if (left.value.is_number() && op == Infix::add) return Traced(ops::shift(b, y, left.number()));
   if (left.value.is_number() && op == Infix::multiply)
     return Traced(ops::scale(b, y, left.number()));
-  const Value x = left.value.is_number()
-                      ? ops::constant(b, static_cast<float>(left.number()), b.graph.precision, {})
-                      : tracer.tensor(left);
+  // On either side, a number is fp32 and leaves the tensor's precision as it is.
+  const bool number = left.value.is_number();
+  const Value x = number ? ops::constant(b, left.fp32(), DType::f32, {}) : tracer.tensor(left);
+  const auto result = [&](Arithmetic operation) {
+    return Traced(
+        ops::arithmetic(b, operation, x, y, number ? std::optional(y.dtype()) : std::nullopt));
+  };
   switch (op) {
-    case Infix::add: return Traced(ops::arithmetic(b, Arithmetic::add, x, y));
-    case Infix::subtract: return Traced(ops::arithmetic(b, Arithmetic::subtract, x, y));
-    case Infix::multiply: return Traced(ops::arithmetic(b, Arithmetic::multiply, x, y));
-    case Infix::divide: return Traced(ops::arithmetic(b, Arithmetic::divide, x, y));
+    case Infix::add: return result(Arithmetic::add);
+    case Infix::subtract: return result(Arithmetic::subtract);
+    case Infix::multiply: return result(Arithmetic::multiply);
+    case Infix::divide: return result(Arithmetic::divide);
     default: throw unsupported(left, right, span);
   }
 }
@@ -151,17 +156,17 @@ bool less(const Argument& left, const Argument& right, bool swapped, const Span&
   throw unsupported(left, right, span);
 }
 
-int64_t weight_of(const Object& object) {
-  if (const auto* text = object.as<Text>()) return std::ssize(text->text) / 8;
-  return object.boxed() ? object.boxed()->size : 0;
-}
+int64_t weight_of(const Object& object) { return object.boxed() ? object.boxed()->size : 0; }
 
 bool contains(const Argument& whole, const Argument& part, const Span& span) {
   if (const auto* list = whole.value.as<List>())
     return std::ranges::count(list->items, part.value) > 0;
   if (const auto* record = whole.value.as<Record>()) return record->find(part.text()) != nullptr;
-  if (const auto* text = whole.value.as<Text>())
-    return text->text.find(part.text()) != std::string::npos;
+  if (const auto* text = whole.value.as<Text>()) {
+    // Unlike `find`, it takes linear time.
+    return memmem(text->text.data(), text->text.size(), part.text().data(), part.text().size()) !=
+           nullptr;
+  }
   throw unsupported(part, whole, span);
 }
 
@@ -181,6 +186,8 @@ double finite(double value, const Span& span) {
 
 Object operate(Evaluator& evaluator, Infix op, const Argument& left, const Argument& right,
                const Span& span) {
+  if (op >= Infix::equal && op <= Infix::greater_equal)
+    evaluator.spend(std::min(weight_of(left.value), weight_of(right.value)), span);
   switch (op) {
     case Infix::range: return range(evaluator, left.integer(), right.integer(), span);
     case Infix::less: return less(left, right, false, span);
@@ -196,7 +203,6 @@ Object operate(Evaluator& evaluator, Infix op, const Argument& left, const Argum
         throw unsupported(left, right, span)
             .note("a tensor has no values while the model is traced");
       }
-      evaluator.spend(std::min(weight_of(left.value), weight_of(right.value)), span);
       return (left.value == right.value) == (op == Infix::equal);
     default: return arithmetic(evaluator, op, left, right, span);
   }
@@ -223,7 +229,7 @@ Object field_of(Evaluator& evaluator, const Object& object, const std::string& n
     made = {{"shape", list_of(shape_of(object))}};
   }
   if (!record) record = &made;
-  evaluator.spend(std::ssize(record->fields) / 16, span);
+  evaluator.spend((std::ssize(record->fields) + std::ssize(name)) / 16, span);
   if (const Object* value = record->find(name)) return *value;
   throw Diagnostic(span, "{} has no field named `{}`", object.kind(), name)
       .suggest(name, record->names());

@@ -5,6 +5,7 @@
 #include "interp/eval/blocks.h"
 #include "interp/eval/builtins.h"
 #include "interp/eval/operators.h"
+#include "interp/eval/settings.h"
 #include "interp/eval/stdlib.h"
 #include "interp/syntax/parse.h"
 
@@ -31,33 +32,81 @@ ast::Name trimmed_name(const SourcePtr& source, size_t begin, size_t end) {
 
 bool is_comparison(ast::Infix op) { return op >= ast::Infix::equal && op <= ast::Infix::in; }
 
+Diagnostic unmet(const Span& span) { return {span, "the expectation is false"}; }
+
+// Shows short values whole, and of long ones only the parts that differ.
+Diagnostic unequal(const Span& span, const Object& a, const Object& b, std::optional<double> rel) {
+  constexpr size_t line = 100;
+  Difference shown{.left = describe(a, line), .right = describe(b, line)};
+  Difference first;
+  agree(a, b, rel, &first);
+  if (std::max(shown.left.size(), shown.right.size()) > line) shown = first;
+  Diagnostic failure = unmet(span);
+  if (!first.path.empty()) failure.notes.push_back("they first differ at " + first.path);
+  return std::move(failure).note("left:  " + shown.left).note("right: " + shown.right);
+}
+
+void expect_near(Evaluator& evaluator, const ast::Call& call, const Span& span, const Env& env) {
+  Builtin near = *evaluator.globals.at("near").as<Builtin>();
+  near.body = [compare = near.body](const Call& given) {
+    if (*compare(given).as<bool>()) return true;
+    throw unequal(given.span, given[0].value, given[1].value,
+                  given[2].given() ? given[2].number() : default_rel);
+  };
+  evaluator.call(near, call, span, env);
+}
+
 void expect(Evaluator& evaluator, const ast::Expr& condition, const Env& env) {
-  Diagnostic failure(condition.span, "the expectation is false");
+  if (const auto* call = std::get_if<ast::Call>(&condition.node);
+      call && std::holds_alternative<ast::Variable>(call->callee->node) &&
+      evaluator.evaluate(*call->callee, env) == evaluator.globals.at("near")) {
+    expect_near(evaluator, *call, condition.span, env);
+    return;
+  }
   const auto* binary = std::get_if<ast::Binary>(&condition.node);
   if (!binary || !is_comparison(binary->op)) {
     if (evaluator.argument(condition, env, "expect").flag()) return;
-    throw std::move(failure);
+    throw unmet(condition.span);
   }
   const Argument left = evaluator.argument(*binary->left, env, binary->op_span.text());
   const Argument right = evaluator.argument(*binary->right, env, left.name);
   if (*operate(evaluator, binary->op, left, right, binary->op_span).as<bool>()) return;
-  throw std::move(failure)
+  if (binary->op == ast::Infix::equal) throw unequal(condition.span, left.value, right.value, {});
+  throw unmet(condition.span)
       .note("left:  " + describe(left.value, 400))
       .note("right: " + describe(right.value, 400));
+}
+
+Diagnostic no_such_let(const ast::Name& name, const std::string& file, const Env& env) {
+  std::vector<std::string> names;
+  for (const auto& entry : exports(env)) names.emplace_back(entry.first);
+  Diagnostic error = Diagnostic(name.span, "{} has no top-level `let {}`", file, name.text)
+                         .note("a setting is named with its block, as in `train.steps`");
+  if (const std::string key = key_of_setting(name.text); !key.empty())
+    return std::move(error).help(fmt::format("did you mean `{}`?", key)).replace(name.span, key);
+  return std::move(error).help(advice_on_optimizer(name.text)).suggest(name.text, names);
 }
 
 }  // namespace
 
 Script::Script(const Builtins& more) {
   evaluator.program = &program;
+  Builtins readers = more;
+  for (Builtin& reader : readers) {
+    reader.body = [this, body = reader.body](const Call& call) {
+      prepare_read(overrides_.size(), call.span);
+      return body(call);
+    };
+  }
+  readers.push_back({"setting", {"name"}, [this](const Call& call) { return setting(call); }});
   for (const Builtins& builtins : {core_builtins(), tensor_builtins(), model_builtins(),
-                                   schedule_builtins(), training_builtins(), more}) {
+                                   schedule_builtins(), training_builtins(), readers}) {
     for (const Builtin& builtin : builtins) evaluator.globals[std::string(builtin.title)] = builtin;
   }
   for (const auto& [name, text] : stdlib_files()) {
     const SourcePtr source =
         make_source({.name = std::string(name), .text = std::string(text), .in_stdlib = true});
-    for (const auto& [defined, value] : exports(evaluate_file(source, program, tests))) {
+    for (const auto& [defined, value] : exports(evaluate_file(source, tests))) {
       evaluator.globals[std::string(defined)] = value;
     }
   }
@@ -79,43 +128,77 @@ Script::Override Script::parse_override(const std::string& text) {
 void Script::load(const SourcePtr& source, const std::vector<std::string>& overrides) {
   file = {source, 0, 0};
   std::ranges::transform(overrides, std::back_inserter(overrides_), parse_override);
-  const Env env = evaluate_file(source, program, tests);
-  for (const Override& change : overrides_) apply(change, env);
+  const Env env = evaluate_file(source, tests);
+  for (const Override& change : overrides_) {
+    if (!change.block && !change.used && change.name.text != "model")
+      throw no_such_let(change.name, source->name, env);
+  }
+  const Scoped top(top_, &env);
+  apply_overrides(overrides_.size());
 }
 
-void Script::apply(const Override& change, const Env& env) {
-  const auto budget = evaluator.fresh_budget();
-  if (change.block) {
-    apply_setting(evaluator, *change.block, change.name, *change.value, env, program);
-  } else if (!change.used && change.name.text == "model") {
-    apply_model(evaluator, *change.value, env, program);
-  } else if (!change.used) {
-    std::vector<std::string> names;
-    for (const auto& entry : exports(env)) names.emplace_back(entry.first);
-    std::erase(names, change.name.text);
-    throw Diagnostic(change.name.span, "{} has no top-level `let {}`", file.source->name,
-                     change.name.text)
-        .note("a setting is named with its block, as in `train.steps`")
-        .suggest(change.name.text, names);
+// Each is evaluated once, in order, and as late as it can be, so that it sees the most names.
+void Script::apply_overrides(size_t end) {
+  const Env& env = *top_;
+  const Scoped busy(top_, nullptr);
+  for (; applied_ < end; ++applied_) {
+    const Override& change = overrides_[applied_];
+    const auto budget = evaluator.fresh_budget();
+    if (change.block) {
+      apply_setting(evaluator, *change.block, change.name, *change.value, env, overridden_);
+    } else if (!change.used && change.name.text == "model") {
+      apply_model(evaluator, *change.value, env, overridden_);
+    }
+    program.override_with(overridden_);
   }
 }
 
-Env Script::evaluate_file(const SourcePtr& source, Program& blocks, std::vector<Test>& found) {
+// A file that reads its own settings must find the overrides before `end` among them.
+void Script::prepare_read(size_t end, const Span& reader) {
+  try {
+    if (top_) apply_overrides(end);
+  } catch (Diagnostic& error) {
+    throw std::move(error).note(fmt::format(
+        "{} reads the settings, so this `--set` sees only the names above it", describe(reader)));
+  }
+}
+
+Object Script::setting(const Call& call) {
+  const std::string& key = call[0].text();
+  const size_t dot = std::min(key.find('.'), key.size());
+  const Span& span = *call[0].span;
+  check_setting_name({key.substr(0, dot), span}, {key.substr(std::min(dot + 1, key.size())), span});
+  const auto last = std::find_if(overrides_.rbegin(), overrides_.rend(), [&](const Override& one) {
+    return one.block && one.block->text + "." + one.name.text == key;
+  });
+  prepare_read(overrides_.rend() - last, call.span);
+  const auto& settings = evaluator.program->settings;
+  const auto found = settings.find(key);
+  return found == settings.end() ? Object() : found->second.value;
+}
+
+Env Script::evaluate_file(const SourcePtr& source, std::vector<Test>& found) {
   const ast::File& parsed = files_.emplace_back(parse_file(source));
   FileScope& scope = scopes_.emplace_back(FileScope{.file = &parsed});
+  for (const ast::Statement& statement : parsed.statements) {
+    const ast::Name* name = declared_name(statement);
+    if (name && !std::holds_alternative<ast::Let>(statement.node))
+      scope.declarations.try_emplace(name->text);
+  }
   Env env = std::make_shared<const Binding>(Binding{.file = &scope});
-  const Scoped current(evaluator.program, &blocks);
+  const Scoped top(top_, &env);
   const auto budget = evaluator.fresh_budget();
   for (const ast::Statement& statement : parsed.statements) {
     const auto& node = statement.node;
     if (const auto* test = std::get_if<ast::Test>(&node)) {
       found.push_back({test, env});
     } else if (std::holds_alternative<ast::Import>(node)) {
-      env = import(statement, env, blocks);
+      env = import(statement, env);
     } else if (declared_name(statement)) {
       env = declare(statement, env, scope);
     } else {
-      apply_block(evaluator, statement, env, blocks);
+      apply_block(evaluator, statement, env, program);
+      program.override_with(overridden_);
     }
   }
   return env;
@@ -125,12 +208,13 @@ Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& 
   const auto* let = std::get_if<ast::Let>(&statement.node);
   if (!let) {
     Env extended = evaluator.declare(statement, env);
-    scope.declarations.try_emplace(std::string(extended->name), extended->value);
+    Object& first = scope.declarations.at(std::string(extended->name));
+    if (first.is_none()) first = extended->value;
     return extended;
   }
   const ast::Expr* replacement = nullptr;
   for (Override& change : overrides_) {
-    if (change.block || change.name.text != let->name.text) continue;
+    if (change.block || change.used || change.name.text != let->name.text) continue;
     change.used = true;
     replacement = change.value.get();
   }
@@ -138,8 +222,8 @@ Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& 
                      : evaluator.declare(statement, env);
 }
 
-// A file is evaluated once, in a scope of its own. Each import of it brings its names and blocks.
-Env Script::import(const ast::Statement& statement, Env env, Program& blocks) {
+// A file is evaluated once, in a scope of its own, so only its first import applies its blocks.
+Env Script::import(const ast::Statement& statement, Env env) {
   const Span& span = statement.span;
   const auto path =
       (span.source->directory / std::get<ast::Import>(statement.node).path).lexically_normal();
@@ -147,19 +231,17 @@ Env Script::import(const ast::Statement& statement, Env env, Program& blocks) {
   std::error_code ignored;  // The file has just been read.
   const auto [entry, fresh] =
       imports_.try_emplace(std::filesystem::weakly_canonical(path, ignored));
-  Loaded& loaded = entry->second;
+  Env& loaded = entry->second;
   if (fresh) {
     if (import_depth_ == max_import_depth)
       throw Diagnostic(span, "imports nest more than {} deep", max_import_depth);
     const Scoped deeper(import_depth_, import_depth_ + 1);
     std::vector<Test> its_tests;
-    loaded.env = evaluate_file(source, loaded.program, its_tests);
-    loaded.complete = true;
-  } else if (!loaded.complete) {
+    loaded = evaluate_file(source, its_tests);
+  } else if (!loaded) {
     throw Diagnostic(span, "{} imports itself, through this cycle of imports", source->name);
   }
-  blocks.override_with(loaded.program);
-  for (const auto& [name, value] : exports(loaded.env)) {
+  for (const auto& [name, value] : exports(loaded)) {
     evaluator.spend(10, span);
     env = extend(env, name, value);
   }

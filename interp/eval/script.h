@@ -20,7 +20,7 @@ class Script {
     Env env;
   };
 
-  // Defines the builtins, `more` among them, and stdlib.
+  // Defines the builtins and stdlib. Those in `more` may read all of `evaluator.program`.
   explicit Script(const Builtins& more);
   Script(const Script&) = delete;
   Script& operator=(const Script&) = delete;
@@ -44,22 +44,21 @@ class Script {
     bool used = false;
   };
 
-  struct Loaded {
-    Env env;
-    Program program;
-    bool complete = false;
-  };
-
   static Override parse_override(const std::string& text);
-  void apply(const Override& change, const Env& env);
-  Env evaluate_file(const SourcePtr& source, Program& blocks, std::vector<Test>& found);
+  void apply_overrides(size_t end);
+  void prepare_read(size_t end, const Span& reader);
+  Object setting(const Call& call);
+  Env evaluate_file(const SourcePtr& source, std::vector<Test>& found);
   Env declare(const ast::Statement& statement, const Env& env, FileScope& scope);
-  Env import(const ast::Statement& statement, Env env, Program& blocks);
+  Env import(const ast::Statement& statement, Env env);
 
   std::deque<ast::File> files_;
   std::deque<FileScope> scopes_;
   std::vector<Override> overrides_;
-  std::map<std::filesystem::path, Loaded> imports_;
+  size_t applied_ = 0;        // The overrides that have been evaluated, which are the first.
+  Program overridden_;        // What those set.
+  const Env* top_ = nullptr;  // The names so far, while a file is evaluated.
+  std::map<std::filesystem::path, Env> imports_;  // Null until the file's end.
   int import_depth_ = 0;
 };
 

@@ -184,7 +184,55 @@ std::string check_setting_name(const ast::Name& block, const ast::Name& setting)
   }
   throw std::move(unknown)
       .note(fmt::format("it has {}", fmt::join(names, ", ")))
+      .help(advice_on_optimizer(setting.text))
       .suggest(setting.text, names);
+}
+
+std::string key_of_setting(std::string_view name) {
+  for (const auto& [block, setting] : split_keys()) {
+    if (setting == name) return fmt::format("{}.{}", block, setting);
+  }
+  return {};
+}
+
+std::string advice_on_optimizer(std::string_view name) {
+  const auto advise = [](std::string_view argument) {
+    return fmt::format("set `train.optimizer` to `adamw({} = ...)`", argument);
+  };
+  if (name == "lr" || name == "learning_rate") return advise("lr");
+  if (name == "betas" || name == "eps" || name == "weight_decay") return advise(name);
+  if (name == "warmup" || name == "warmup_steps")
+    return "set `train.optimizer` to `adamw(lr = cosine(peak = ..., warmup = ...))`";
+  return {};
+}
+
+Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value) {
+  static const std::map<std::string_view, std::vector<std::string>> choices{
+      {"pipeline.schedule",
+       {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v"}},
+      {"pipeline.layers", {"balanced", "even"}},
+      {"data.documents", {"joined", "isolated"}},
+      {"train.precision", {"fp32", "bf16"}}};
+  const auto* literal = std::get_if<ast::Literal>(&value.node);
+  const auto* quoted = literal ? std::get_if<std::string>(&literal->value) : nullptr;
+  const auto* variable = std::get_if<ast::Variable>(&value.node);
+  if (!choices.contains(key) || (!quoted && !variable)) return error;
+
+  const std::vector<std::string>& words = choices.at(key);
+  const std::string& word = quoted ? *quoted : variable->name;
+  if (key == "pipeline.schedule") {
+    const auto fixed = [&](const char* help, const std::string& name) {
+      return std::move(error).help(help).replace(value.span, name);
+    };
+    if (quoted && std::ranges::count(words, word) > 0) return fixed("drop the quotes", word);
+    if (word == "1f1b" || word == "1F1B") return fixed("1F1B is `one_f_one_b`", "one_f_one_b");
+    if (word == "interleaved") return fixed("interleaved 1F1B is `vpp`", "vpp");
+  } else if (quoted) {
+    return error;  // Its headline has the words.
+  }
+  return std::move(error)
+      .note(fmt::format("the words for `{}` are `{}`", key, fmt::join(words, "`, `")))
+      .suggest(word, words);
 }
 
 std::string_view refusal_of_name(std::string_view name) {

@@ -78,6 +78,14 @@ void check_block_name(const ast::Name& block);
 std::string check_setting_name(const ast::Name& block,
                                const ast::Name& setting);  // "block.setting"
 
+// "mesh.pp" for "pp". Both are empty for a name that they don't know.
+std::string key_of_setting(std::string_view name);
+// For a name such as `lr`, which other trainers have as a setting.
+std::string advice_on_optimizer(std::string_view name);
+
+// Adds the words that a setting takes, if it takes words, to an error at a name or a string.
+Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value);
+
 // For a part of the language that this version refuses.
 Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason);
 

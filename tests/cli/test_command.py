@@ -102,6 +102,44 @@ class Command(Scratch):
         self.assertEqual(self.plan("p.ppl", *batches)["microbatches"], 8)
         self.assertIn("did you mean `width`?", self.fails("plan", "p.ppl", "--set", "widht=2"))
         self.assertIn("--set:1:7", self.fails("plan", "p.ppl", "--set", "train.step=2"))
+        self.assertIn("did you mean `mesh.pp`?", self.fails("plan", "p.ppl", "--set", "pp=4"))
+
+    def test_set_replaces_only_the_first_let(self):
+        self.write("t.ppl", 'let n = 10; let n = n * 2; test "n" { expect n == 10 }')
+        self.succeeds("test", "t.ppl", "--set", "n=5")
+
+    def test_the_top_level_sees_set(self):
+        reads = """
+            let steps = setting("train.steps")
+            let two = 2
+            let ranks = len(plan().ranks)
+            train { steps = 9 }
+            test "seen" { expect [steps, ranks, setting("train.steps")] == [6, 4, 6] }
+        """
+        self.write("t.ppl", PROGRAM + reads)
+        doubled = 'train.steps=2 * setting("train.steps")'
+        self.succeeds("test", "t.ppl", "--set", doubled, "--set", "mesh.pp=2 * two")
+        error = self.fails("check", "t.ppl", "--set", "train.steps=two")
+        self.assertIn("sees only the names above it", error)
+
+    def test_a_second_import_undoes_no_setting(self):
+        self.write("a.ppl", 'import "./p.ppl"; train { global_batch = 6 }')
+        self.write("b.ppl", 'import "./p.ppl"; mesh { pp = 4 }')
+        plan = self.plan(self.write("both.ppl", 'import "./a.ppl"; import "./b.ppl"'))
+        self.assertEqual((plan["microbatches"], len(plan["ranks"])), (6, 4))
+
+    def test_a_failed_comparison_shows_the_first_difference(self):
+        weights = "run(steps = 0).weights == run(steps = 1).weights"
+        for condition, shown in (
+            ("near([1, 2], [1.05, 3], rel = 0.1)", r"at \[1\]\n.*left:  \[1, 2\]\n.*\[1.05, 3\]"),
+            ("near(1, 2)", r"left:  1\n.*right: 2\n"),
+            ("0..100 == 0..101", r"at \[100\]\n.*left:  nothing\n.*right: 100\n"),
+            ("{a: 1} == {a: 1, b: 2}", r'at \["b"\]'),
+            (weights, r'at \["model.embed_tokens.weight"\]\[0\]\[0\]\n.*left:  [-.\de]+\n'),
+        ):
+            with self.subTest(condition):
+                self.write("t.ppl", PROGRAM + f'test "t" {{ expect {condition} }}')
+                self.assertRegex(self.fails("test", "t.ppl"), shown)
 
     def test_a_path_starts_at_its_file_or_for_set_at_the_working_directory(self):
         self.write("a [1]/data/x.txt", "x" * 99)

@@ -3,8 +3,7 @@
 
 #include "interp/eval/builtins.h"
 #include "interp/eval/operators.h"
-#include "interp/eval/program.h"
-#include "interp/eval/settings.h"
+#include "interp/eval/tracer.h"
 
 namespace ppl {
 namespace {
@@ -36,6 +35,9 @@ Object extreme(C call, ast::Infix better) {
   call.evaluator.spend(std::ssize(candidates), call.span);
   const Argument* best = candidates.data();
   for (const Argument& candidate : candidates) {
+    if (is_tensor(candidate.value))
+      throw candidate.mismatch("a number")
+          .help("for a tensor, `relu(x)` is the greater of `x` and 0");
     candidate.number();
     if (*operate(call.evaluator, better, candidate, *best, call.span).as<bool>()) best = &candidate;
   }
@@ -66,39 +68,17 @@ Object floor_of(C call) {
   return static_cast<int64_t>(whole);
 }
 
-// A tensor's error is measured against its largest element, so those near zero don't decide.
-bool near(const Object& a, const Object& b, double rel) {
-  if (a.is_number() && b.is_number()) {
-    return std::abs(a.number() - b.number()) <=
-           rel * std::max(std::abs(a.number()), std::abs(b.number()));
-  }
-  if (a.as<List>() && b.as<List>()) {
-    return std::ranges::equal(a.as<List>()->items, b.as<List>()->items,
-                              [&](const Object& x, const Object& y) { return near(x, y, rel); });
-  }
-  if (const Record* x = a.as<Record>(), *y = b.as<Record>(); x && y) {
-    return x->fields.size() == y->fields.size() &&
-           std::ranges::all_of(x->fields, [&](const Record::Field& field) {
-             const Object* other = y->find(field.first);
-             return other && near(field.second, *other, rel);
-           });
-  }
-  if (const Array* x = a.as<Array>(), *y = b.as<Array>(); x && y && x->shape == y->shape) {
-    float largest = 0;
-    for (const Array* array : {x, y}) {
-      for (const float value : array->values) largest = std::max(largest, std::abs(value));
-    }
-    return std::ranges::equal(x->values, y->values,
-                              [&](float p, float q) { return std::abs(p - q) <= rel * largest; });
-  }
-  return a == b;
+Object near(C call) {
+  if (const Boxed* box = call[0].value.boxed()) call.evaluator.spend(box->size, call.span);
+  return agree(call[0].value, call[1].value,
+               call[2].given() ? call[2].number_at_least(0) : default_rel);
 }
 
 // True, or an error that says what happened instead.
 Object fails(C call) {
   const std::string& wanted = call[1].text();
+  call.evaluator.spend(1000, call.span);  // Throwing is slow.
   try {
-    const auto budget = call.evaluator.fresh_budget();
     call.evaluator.call_with(call[0].value, {}, call.span);
   } catch (const Diagnostic& error) {
     std::string said = error.headline;
@@ -111,14 +91,16 @@ Object fails(C call) {
 
 Object get(C call) {
   const Record& record = call[0].as<Record>();
-  call.evaluator.spend(std::ssize(record.fields) / 16, call.span);
+  call.evaluator.spend((std::ssize(record.fields) + std::ssize(call[1].text())) / 16, call.span);
   const Object* value = record.find(call[1].text());
   return value && !value->is_none() ? *value : call[2].value;
 }
 
 Object keys(C call) {
-  call.evaluator.spend(std::ssize(call[0].as<Record>().fields), call.span);
-  return list_of(call[0].as<Record>().names(), [](const std::string& name) { return Text(name); });
+  List names =
+      list_of(call[0].as<Record>().names(), [](const std::string& name) { return Text(name); });
+  call.evaluator.spend(names.size, call.span);
+  return names;
 }
 
 Object to_text(C call) {
@@ -133,16 +115,6 @@ Object type_of(C call) {
   if (call[0].value.is_none()) return Text("none");
   kind.remove_prefix(kind.find(' ') + 1);
   return Text(std::string(kind.substr(0, kind.find(','))));
-}
-
-Object setting(C call) {
-  const std::string& key = call[0].text();
-  const size_t dot = std::min(key.find('.'), key.size());
-  const Span& span = *call[0].span;
-  check_setting_name({key.substr(0, dot), span}, {key.substr(std::min(dot + 1, key.size())), span});
-  const auto& settings = call.evaluator.program->settings;
-  const auto found = settings.find(key);
-  return found == settings.end() ? Object() : found->second.value;
 }
 
 }  // namespace
@@ -161,18 +133,11 @@ Builtins core_builtins() {
       {"keys", {"record"}, keys},
       {"str", {"x"}, to_text},
       {"type", {"x"}, type_of},
-      {"setting", {"name"}, setting},
       {"error",
        {"message"},
        [](C call) -> Object { throw Diagnostic(call.span, "{}", call[0].text()); }},
-      {"near",
-       {"a", "b", "rel?"},
-       [](C call) {
-         if (const Boxed* box = call[0].value.boxed()) call.evaluator.spend(box->size, call.span);
-         return near(call[0].value, call[1].value,
-                     call[2].given() ? call[2].number_at_least(0) : 1e-6);
-       }},
-      {"fails", {"expression", "text"}, fails},
+      {"near", {"a", "b", "rel?"}, near},
+      {"fails", {"expression", "text"}, fails, /*defers_first=*/true},
   };
 }
 

@@ -47,19 +47,13 @@ Builtin elementwise(std::string_view name, Function function, double (*of_number
           }};
 }
 
-float to_float(const Argument& number) {
-  if (std::abs(number.number()) > std::numeric_limits<float>::max())
-    throw number.mismatch("a number that fits in fp32");
-  return static_cast<float>(number.number());
-}
-
 Object param(const Call& call) {
   Graph none;
   Builder checker(none);
   checker.origin.span = *call[0].span;
   Param param;
   param.shape = checker.tensor(DType::f32, call[0].integers()).shape;
-  param.initializer = call[1].value.is_number() ? Initializer{false, to_float(call[1])}
+  param.initializer = call[1].value.is_number() ? Initializer{false, call[1].fp32()}
                                                 : call[1].unwrap<Initializer>();
   param.span = call.span;
   return param;
@@ -67,7 +61,7 @@ Object param(const Call& call) {
 
 Object normal(const Call& call) {
   call[0].number_at_least(0);
-  return Opaque(Initializer{true, to_float(call[0])});
+  return Opaque(Initializer{true, call[0].fp32()});
 }
 
 Object split(const Call& call) {
@@ -123,17 +117,16 @@ Value gelu(C c) {
 
 Value rope(C c) {
   std::vector<float> frequencies;
-  for (const Argument& frequency : c[2].items()) frequencies.push_back(to_float(frequency));
+  for (const Argument& frequency : c[2].items()) frequencies.push_back(frequency.fp32());
   return ops::rope(c.b, c.tensor(0), c.tensor(1), frequencies, c.tracer.settings.seq_len.value());
 }
 
 Value flash_attn(C c) {
-  return ops::flash_attn(
-      c.b, c.tensor(0), c.tensor(1), c.tensor(2),
-      {.scale = c[3].given() ? std::optional<double>(to_float(c[3])) : std::nullopt,
-       .causal = !c[5].given() || c[5].flag(),
-       .dropout = c.number(4, 0),
-       .seed = c.tracer.settings.seed});
+  return ops::flash_attn(c.b, c.tensor(0), c.tensor(1), c.tensor(2),
+                         {.scale = c[3].given() ? std::optional<double>(c[3].fp32()) : std::nullopt,
+                          .causal = !c[5].given() || c[5].flag(),
+                          .dropout = c.number(4, 0),
+                          .seed = c.tracer.settings.seed});
 }
 
 Value cast(C c) {
@@ -150,9 +143,7 @@ Builtins tensor_builtins() {
       {"normal", {"std"}, normal},
 
       op("full", {"shape", "value"},
-         [](C c) {
-           return ops::constant(c.b, to_float(c[1]), c.b.graph.precision, c[0].integers());
-         }),
+         [](C c) { return ops::constant(c.b, c[1].fp32(), c.b.graph.precision, c[0].integers()); }),
       op("causal_mask", {"size"}, [](C c) { return ops::causal_mask(c.b, c[0].integer()); }),
 
       op("reshape", {"x", "shape"},
