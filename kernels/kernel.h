@@ -171,8 +171,10 @@ struct Attention {
 };
 
 // dy, q, k, v, y, logsumexp -> dq, dk, dv. dy is strided as q may be.
+// Unless `deterministic`, a device may add dq's terms in an order that differs between launches.
 struct AttentionGrad {
   Attending by;
+  bool deterministic = true;
 };
 
 // logits [..., vocab], targets [...] in int32 -> loss [...], logsumexp [...], both in fp32
