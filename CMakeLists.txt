@@ -24,6 +24,7 @@ target_compile_options(ppl_options INTERFACE
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(runtime)

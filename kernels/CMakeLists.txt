@@ -34,3 +34,5 @@ target_link_libraries(ppl_kernels
 
 add_executable(kernel_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels.cpp)
 target_link_libraries(kernel_bench PRIVATE ppl_kernels ppl_onednn fmt::fmt)
+
+add_subdirectory(cuda)

@@ -22,6 +22,9 @@ add_subdirectory(kernels)
 add_subdirectory(syntax)
 add_subdirectory(runtime)
 add_subdirectory(interp)
+if(PPL_WITH_CUDA)
+  add_subdirectory(cuda)
+endif()
 
 # Programs and the command. Each file is a test; those in shared/ read data from beside the checkout.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/loading.h"
+
+namespace ppl::cuda {
+
+// Grids and blocks have one axis.
+struct Grid {
+  int64_t blocks;
+  int threads;  // Of each block: whole warps.
+};
+
+template <auto kernel>
+struct Enlisted {
+  static inline const bool done = enlist_kernel(reinterpret_cast<const void*>(kernel));
+};
+
+// The only way that a kernel starts, so load_kernels() knows of them all.
+template <auto kernel, class... Arguments>
+void launch(Grid grid, cudaStream_t stream, const Arguments&... arguments) {
+  static_cast<void>(&Enlisted<kernel>::done);
+  if (grid.blocks > std::numeric_limits<int32_t>::max()) {
+    throw std::length_error("no GPU runs a grid of " + std::to_string(grid.blocks) + " blocks");
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(grid.threads);
+  config.stream = stream;
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
+}  // namespace ppl::cuda
