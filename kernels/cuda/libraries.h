@@ -72,7 +72,6 @@ struct Nccl : Library {
   PPL_FUNCTION(ncclAllReduce);
   PPL_FUNCTION(ncclCommAbort);
   PPL_FUNCTION(ncclCommDestroy);
-  PPL_FUNCTION(ncclCommFinalize);
   PPL_FUNCTION(ncclCommGetAsyncError);
   PPL_FUNCTION(ncclCommInitRankConfig);
   PPL_FUNCTION(ncclCommSplit);

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <string>
+#include <vector>
+
+#include "tests/cuda/standin/standin.h"
+
+namespace ppl::standin {
+
+// The bytes that one of NCCL's operations moves, over all its ranks.
+class Collective {
+ public:
+  enum class Kind : uint8_t { transfer, all_gather, reduce_scatter, all_reduce };
+
+  // What the ranks must agree on.
+  struct Call {
+    Kind kind;
+    size_t count;
+    ncclDataType_t type;
+
+    bool operator==(const Call&) const = default;
+    std::string describe() const;
+  };
+
+  Collective(const Call& call, size_t seats) : call_(call), parts_(seats) {}
+
+  const Call& call() const { return call_; }
+  bool lacks_one() const { return added_ + 1 == parts_.size(); }
+
+  // Takes one rank's buffers, and returns what it touches. A transfer goes from seat 0 to seat 1.
+  std::vector<Access> add(size_t seat, const void* from, void* to);
+
+  // Sums are rounded at each hop, and start from a different rank for each element, as on a ring.
+  void run() const;
+
+ private:
+  struct Part {
+    const std::byte* from;
+    std::byte* to;
+  };
+
+  std::vector<std::byte> sum(size_t count) const;
+
+  Call call_;
+  std::vector<Part> parts_;
+  size_t added_ = 0;
+};
+
+}  // namespace ppl::standin

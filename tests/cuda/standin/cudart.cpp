@@ -1,0 +1,253 @@
+// The CUDA runtime's calls that ppl may use. One that it must not, such as cudaMemcpy, fails to
+// link.
+
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "tests/cuda/standin/host.h"
+#include "tests/cuda/standin/machine.h"
+
+using namespace ppl::standin;
+
+struct CUevent_st {
+  int gpu = 0;
+  Point point;
+  Clock clock;
+};
+
+namespace {
+
+constexpr int greatest_priority = -5;
+
+// A call that fails leaves its error here, where the check of a later launch would find it.
+thread_local cudaError_t last_error = cudaSuccess;
+
+cudaError_t answer(cudaError_t status) {
+  if (status != cudaSuccess) last_error = status;
+  return status;
+}
+
+cudaError_t answer(const Machine::Lock& machine) { return answer(machine->status(current_gpu())); }
+
+cudaError_t allocate(const char* call, int place, void** address, size_t bytes) {
+  const Machine::Lock machine;
+  machine->may_wait_for_gpu(call);
+  *address = bytes == 0 ? nullptr : machine->memory.allocate(place, static_cast<int64_t>(bytes));
+  return *address || bytes == 0 ? answer(machine) : answer(cudaErrorMemoryAllocation);
+}
+
+cudaError_t release(const char* call, int place, void* address) {
+  const Machine::Lock machine;
+  machine->may_wait_for_gpu(call);
+  if (!address) return answer(machine);
+  if (machine->memory.place_of(writes(address, 1), call) != place) {
+    violation(fmt::format("{} gets memory of another GPU, or of another kind", call));
+  }
+  machine->release(address);
+  return answer(machine);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the header's are NVIDIA's.
+
+const char* cudaGetErrorString(cudaError_t status) {
+  switch (status) {
+    case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
+    case cudaErrorInsufficientDriver: return "the driver is too old for this runtime";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    default: return "a status that the stand-in never returns as an error";
+  }
+}
+
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = settings().fault == Fault::driver ? 0 : CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (settings().fault == Fault::driver) return answer(cudaErrorInsufficientDriver);
+  if (settings().gpus == 0) return answer(cudaErrorNoDevice);
+  *count = settings().gpus;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
+  if (gpu < 0 || gpu >= settings().gpus) return answer(cudaErrorInvalidDevice);
+  const bool old = settings().fault == Fault::old_gpu && gpu == faulty_gpu;
+  *properties = {};
+  std::strcpy(properties->name, "Stand-in GPU");
+  properties->uuid.bytes[0] = static_cast<char>(gpu);
+  properties->totalGlobalMem = Memory::bytes_per_place;
+  properties->major = old ? 7 : 9;
+  properties->minor = old ? 5 : 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu) {
+  if (attribute != cudaDevAttrComputeCapabilityMajor) violation("the stand-in lacks an attribute");
+  cudaDeviceProp properties{};
+  const cudaError_t status = cudaGetDeviceProperties(&properties, gpu);
+  *value = properties.major;
+  return status;
+}
+
+cudaError_t cudaSetDevice(int gpu) {
+  if (gpu < 0 || gpu >= settings().gpus) return answer(cudaErrorInvalidDevice);
+  if (std::exchange(Host::current().gpu, gpu) != gpu) Machine::Lock()->gpus[gpu].has_context = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* gpu) {
+  *gpu = current_gpu();
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  const Machine::Lock machine;
+  machine->may_wait_for_gpu("cudaFuncGetAttributes");
+  machine->gpus[current_gpu()].kernels_loaded = true;
+  *attributes = {};
+  return answer(machine);
+}
+
+cudaError_t cudaMalloc(void** address, size_t bytes) {
+  return allocate("cudaMalloc", current_gpu(), address, bytes);
+}
+
+cudaError_t cudaMallocHost(void** address, size_t bytes) {
+  return allocate("cudaMallocHost", Memory::pinned, address, bytes);
+}
+
+cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
+  return allocate("cudaHostAlloc", Memory::pinned, address, bytes);
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  const Machine::Lock machine;
+  *free = machine->memory.free_bytes(current_gpu());
+  *total = Memory::bytes_per_place;
+  return answer(machine);
+}
+
+cudaError_t cudaFree(void* address) { return release("cudaFree", current_gpu(), address); }
+
+cudaError_t cudaFreeHost(void* address) { return release("cudaFreeHost", Memory::pinned, address); }
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  enqueue(stream, "cudaMemsetAsync", {writes(to, static_cast<int64_t>(bytes))},
+          [=] { std::memset(to, value, bytes); });
+  return answer(Machine::Lock());
+}
+
+// The host's side is watched: what is uploaded must not change before the copy has run, and what
+// is downloaded reads as NaNs until then.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t handle) {
+  const Machine::Lock machine;
+  const std::string name = "cudaMemcpyAsync";
+  Stream& stream = machine->stream(handle, name);
+  const auto size = static_cast<int64_t>(bytes);
+  const std::array accesses{reads(from, size), writes(to, size)};
+  const bool upload = machine->memory.place_of(accesses[0], name) == Memory::pinned;
+  const bool download = machine->memory.place_of(accesses[1], name) == Memory::pinned;
+  if (upload && download) violation(name + " from the host to the host blocks the host");
+  const cudaMemcpyKind actual = upload     ? cudaMemcpyHostToDevice
+                                : download ? cudaMemcpyDeviceToHost
+                                           : cudaMemcpyDeviceToDevice;
+  if (kind != cudaMemcpyDefault && kind != actual) violation(name + " has the wrong direction");
+  if (std::abs(static_cast<const char*>(from) - static_cast<char*>(to)) < size) {
+    violation(name + " has two sides that overlap");
+  }
+
+  std::string promised(static_cast<const char*>(from), upload ? bytes : 0);
+  if (download) std::memset(to, 0xff, bytes);
+  const auto run = [=, promised = std::move(promised)] {
+    if (std::memcmp(from, promised.data(), promised.size()) != 0) {
+      violation("the host changed pinned memory before its upload had run");
+    }
+    std::memcpy(to, from, bytes);
+  };
+  machine->enqueue_copy(stream, {name, run}, accesses);
+  return answer(machine);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  *least = 0;
+  *greatest = greatest_priority;
+  return answer(Machine::Lock());
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
+  if (flags != cudaStreamNonBlocking) violation("a stream is made that waits for stream 0");
+  if (priority > 0 || priority < greatest_priority) violation("a priority is out of range");
+  const Machine::Lock machine;
+  machine->may_wait_for_gpu("cudaStreamCreate");
+  *stream = machine->create_stream();
+  return answer(machine);
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const Machine::Lock machine;
+  machine->destroy_stream(machine->stream(stream, "cudaStreamDestroy"));
+  return answer(machine);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+  const Machine::Lock machine;
+  const Stream& stream = machine->stream(handle, "cudaStreamSynchronize");
+  machine->wait(stream.end(), Clock(stream.clock));
+  return answer(machine);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
+  const Machine::Lock machine;
+  Stream& stream = machine->stream(handle, "cudaStreamWaitEvent");
+  stream.clock.join(event->clock);
+  machine->enqueue(stream, {.name = "cudaStreamWaitEvent", .after = event->point}, {});
+  return answer(machine);
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  Host::current().allocated("cudaEventCreate");
+  *event = new CUevent_st{current_gpu()};
+  return answer(Machine::Lock());
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return answer(Machine::Lock());
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
+  const Machine::Lock machine;
+  const Stream& stream = machine->stream(handle, "cudaEventRecord");
+  if (event->gpu != stream.gpu) {
+    violation(fmt::format("an event of GPU {} is recorded on GPU {}", event->gpu, stream.gpu));
+  }
+  event->point = stream.end();
+  event->clock = stream.clock;
+  return answer(machine);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const Machine::Lock machine;
+  const bool reached = machine->poll(event->point, event->clock);
+  const cudaError_t status = answer(machine);
+  return status == cudaSuccess && !reached ? cudaErrorNotReady : status;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,102 @@
+#include "tests/cuda/standin/memory.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace ppl::standin {
+namespace {
+
+constexpr int64_t alignment = 256;
+// Larger allocations stay untouched, so a test can use the ends of a tensor that wouldn't fit.
+constexpr int64_t most_poisoned_bytes = int64_t{256} << 20;
+
+int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// An allocation lies at the end of its pages, next to the guard.
+struct Pages {
+  explicit Pages(int64_t bytes)
+      : guard_bytes(sysconf(_SC_PAGESIZE)),
+        open_bytes(round_up(bytes, guard_bytes)),
+        offset(open_bytes - round_up(bytes, alignment)) {}
+
+  int64_t guard_bytes;
+  int64_t open_bytes;
+  int64_t offset;
+};
+
+const char* verb(bool written) { return written ? "writes" : "reads"; }
+
+}  // namespace
+
+void* Memory::allocate(int place, int64_t bytes) {
+  if (bytes > free_bytes(place)) return nullptr;
+  const Pages pages(bytes);
+  void* mapping = mmap(nullptr, pages.open_bytes + pages.guard_bytes, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping == MAP_FAILED || mprotect(mapping, pages.open_bytes, PROT_READ | PROT_WRITE) != 0) {
+    violation(fmt::format("the host can't map {} bytes", bytes));
+  }
+  std::byte* base = static_cast<std::byte*>(mapping) + pages.offset;
+  if (bytes <= most_poisoned_bytes) std::memset(base, 0xff, bytes);
+  taken_bytes_[place] += bytes;
+  allocations_[base] = {place, base, bytes};
+  return base;
+}
+
+void Memory::release(void* address, const Clock& host) {
+  const auto found = allocations_.find(address);
+  if (found == allocations_.end()) violation("memory is freed that is not allocated");
+  const Allocation& allocation = found->second;
+  for (const auto& [stream, uses] : allocation.uses) {
+    if (uses.empty() || host.follows(uses.back().point)) continue;
+    violation(fmt::format("memory is freed that {} may still use", uses.back().user));
+  }
+  const Pages pages(allocation.bytes);
+  munmap(allocation.base - pages.offset, pages.open_bytes + pages.guard_bytes);
+  taken_bytes_[allocation.place] -= allocation.bytes;
+  allocations_.erase(found);
+}
+
+Memory::Allocation& Memory::holding(const Access& access, const std::string& user) {
+  if (auto next = allocations_.upper_bound(access.address); next != allocations_.begin()) {
+    Allocation& allocation = (--next)->second;
+    const int64_t offset = static_cast<const std::byte*>(access.address) - allocation.base;
+    if (offset + access.bytes <= allocation.bytes) return allocation;
+  }
+  violation(fmt::format("{} {} {} bytes that are pageable, or past the end of an allocation", user,
+                        verb(access.written), access.bytes));
+}
+
+int Memory::place_of(const Access& access, const std::string& user) {
+  return holding(access, user).place;
+}
+
+void Memory::use(const Access& access, const std::string& user, Point point, const Clock& clock) {
+  Allocation& allocation = holding(access, user);
+  const int64_t begin = static_cast<const std::byte*>(access.address) - allocation.base;
+  const int64_t end = begin + access.bytes;
+  for (const auto& [stream, uses] : allocation.uses) {
+    for (auto use = uses.rbegin(); use != uses.rend() && !clock.follows(use->point); ++use) {
+      if (!(use->written || access.written) || use->end <= begin || end <= use->begin) continue;
+      violation(fmt::format(
+          "a race: {} on stream {} {} bytes {}..{}, and nothing orders it after {} on stream {}, "
+          "which {} bytes {}..{}",
+          user, point.stream, verb(access.written), begin, end, use->user, stream,
+          verb(use->written), use->begin, use->end));
+    }
+  }
+  allocation.uses[point.stream].push_back({begin, end, access.written, point, user});
+}
+
+void Memory::forget(const Clock& host) {
+  for (auto& [base, allocation] : allocations_) {
+    for (auto& [stream, uses] : allocation.uses) {
+      while (!uses.empty() && host.follows(uses.front().point)) uses.pop_front();
+    }
+  }
+}
+
+}  // namespace ppl::standin

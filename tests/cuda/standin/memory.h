@@ -1,0 +1,59 @@
+#pragma once
+
+// The memory that the runtime has handed out, and the races on it. A race is found when its second
+// half is enqueued, from the clocks alone, so it doesn't matter in which order the two then run.
+
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <string>
+
+#include "tests/cuda/standin/clock.h"
+#include "tests/cuda/standin/standin.h"
+
+namespace ppl::standin {
+
+class Memory {
+ public:
+  static constexpr int pinned = -1;  // The place of host memory. Any other place is a GPU.
+  static constexpr int64_t bytes_per_place = int64_t{80} << 30;
+
+  // Null if the place is full. It holds NaNs, unless it is huge, and a guard page follows it.
+  void* allocate(int place, int64_t bytes);
+
+  int64_t free_bytes(int place) { return bytes_per_place - taken_bytes_[place]; }
+
+  // `host` must follow every use of it.
+  void release(void* address, const Clock& host);
+
+  // It is a violation if no one allocation holds all the bytes.
+  int place_of(const Access& access, const std::string& user);
+
+  // Notes an access by the work that ends at `point`, whose stream is at `clock`.
+  void use(const Access& access, const std::string& user, Point point, const Clock& clock);
+
+  // Drops the uses that `host` follows, since all later work will follow them too.
+  void forget(const Clock& host);
+
+ private:
+  struct Use {
+    int64_t begin;
+    int64_t end;
+    bool written;
+    Point point;
+    std::string user;
+  };
+  struct Allocation {
+    int place;
+    std::byte* base;
+    int64_t bytes;
+    std::map<size_t, std::deque<Use>> uses;  // By stream, in its order.
+  };
+
+  Allocation& holding(const Access& access, const std::string& user);
+
+  std::map<const void*, Allocation> allocations_;
+  std::map<int, int64_t> taken_bytes_;
+};
+
+}  // namespace ppl::standin
