@@ -86,9 +86,21 @@ target_precompile_headers(ppl_interp PRIVATE
   <algorithm> <deque> <filesystem> <fmt/format.h> <functional> <map> <memory> <optional> <set>
   <span> <string> <unordered_map> <variant> <vector>)
 
-add_executable(ppl cli/commands.cpp cli/main.cpp cli/progress.cpp cli/test_command.cpp)
-target_link_libraries(ppl PRIVATE ppl_interp CLI11::CLI11)
+# The whole command but for the GPUs, so that the tests can link it to emulated ones.
+add_library(ppl_command OBJECT
+  cli/commands.cpp
+  cli/main.cpp
+  cli/progress.cpp
+  cli/team.cpp
+  cli/test_command.cpp)
+target_link_libraries(ppl_command PUBLIC ppl_interp PRIVATE CLI11::CLI11)
 # It only parses arguments, and CLI11 is slow to optimize.
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O0)
+
+add_executable(ppl)
+target_link_libraries(ppl PRIVATE ppl_command ppl_gpu)
+if(TARGET ppl_mpi)
+  add_dependencies(ppl ppl_mpi)
+endif()

@@ -20,7 +20,12 @@ class Resource {
 };
 
 // A point in a stream's order.
-class Event : public Resource {};
+class Event : public Resource {
+ public:
+  // Whether all before its latest record has run; true if there is none. Any thread may ask, also
+  // during a record, and it never waits for the device. Throws if the device has failed.
+  virtual bool reached() const = 0;
+};
 
 // A kernel that is ready to launch.
 class Routine : public Resource {};
@@ -37,26 +42,56 @@ class Stream : public Resource {
   virtual void launch(const Routine& routine, std::span<std::byte* const> operands,
                       std::byte* workspace, const Moment& moment) = 0;
 
-  // Either side may be host memory, which must stay as it is until the copy has run.
+  // Either side may be in a host arena, which must stay as it is until the copy has run, or in the
+  // arena of another device of this kind.
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
 
+  virtual void clear(std::byte* to, int64_t bytes) = 0;
+
+  // `terms` holds `parts` packed arrays of `count` fp32 or bf16 elements. `to` gets their sum,
+  // which is taken in order, in fp32, and rounded once. Both are in this device's arenas, and
+  // apart.
+  virtual void sum(std::byte* to, const std::byte* terms, int parts, int64_t count,
+                   DType dtype) = 0;
+
+  // They name the work between them, for a profiler. The name need not outlive the call.
+  virtual void begin(const char* name) = 0;
+  virtual void end() = 0;
+
+  // Of an event that this stream's device made.
   virtual void record(Event& event) = 0;
 
-  // Waits for the event's latest record before this call.
+  // Waits for the event's latest record before this call. It may be another device's.
   virtual void wait(const Event& event) = 0;
 
   // Throws if any of the work has failed.
   virtual void synchronize() = 0;
 };
 
-// A device outlives what it makes.
+// A GPU starts a communication stream's work first, since a peer is waiting for it.
+enum class Purpose : uint8_t { compute, communication };
+
+// A device outlives what it makes. Any thread may use it, one at a time.
 class Device : public Resource {
  public:
-  // Zeroed, resident and aligned to 256 bytes. Throws RunError if it can't be had.
+  static constexpr int alignment = 256;
+
+  // Zeroed, resident and aligned. Throws RunError if it can't be had.
   virtual std::unique_ptr<Arena> allocate(int64_t bytes) = 0;
 
-  virtual std::unique_ptr<Routine> prepare(const Kernel& kernel) = 0;
-  virtual std::unique_ptr<Stream> make_stream() = 0;
+  // Likewise, but on the host. Every device of this kind copies to and from it without waiting.
+  virtual std::unique_ptr<Arena> allocate_host(int64_t bytes) = 0;
+
+  // Each operand's address will be a multiple of its entry in `alignments`: a power of two, from
+  // its element's size up to `alignment`.
+  virtual std::unique_ptr<Routine> prepare(const Kernel& kernel,
+                                           std::span<const int> alignments) = 0;
+
+  // Whether a routine's first launch may wait for other streams, and so for a transfer that waits
+  // for it. If so, every routine must be launched once before any communication.
+  virtual bool loads_code_lazily() const = 0;
+
+  virtual std::unique_ptr<Stream> make_stream(Purpose purpose) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 };
 

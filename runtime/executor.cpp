@@ -2,46 +2,114 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <numeric>
+#include <set>
 
 #include "runtime/overloaded.h"
 
 namespace ppl {
+namespace {
 
-Executor::Executor(const RankPlan& plan, Device& device, Transport& transport)
-    : plan_(plan),
-      transport_(transport),
-      arena_(device.allocate(plan.arena_bytes)),
-      events_(plan.events),
-      issued_(device.make_event()),
-      compute_(device.make_stream()) {
-  const auto prepare = [&](const Body& body) {
-    Routines routines;
-    for (const Action& action : body.actions) {
-      const auto* launch = std::get_if<Launch>(&action);
-      routines.push_back(launch ? device.prepare(launch->kernel) : nullptr);
-    }
-    return routines;
-  };
-  setup_ = prepare(plan.setup);
-  std::ranges::transform(plan.bodies, std::back_inserter(bodies_), prepare);
-  std::ranges::generate(events_, [&] { return device.make_event(); });
+constexpr int everybody = 0;
+constexpr int64_t float_bytes = size_of(DType::f32);
+
+// For each body, the bitwise or of every address that each of its slots takes.
+std::vector<std::vector<int64_t>> merge_slots(const RankPlan& plan) {
+  std::vector<std::vector<int64_t>> merged(plan.bodies.size());
   for (const Instruction& instruction : plan.step) {
-    if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
-      auto& channel = channels_[{transfer->peer, transfer->direction}];
-      if (!channel) channel = device.make_stream();
+    if (const auto* job = std::get_if<Run>(&instruction)) {
+      std::vector<int64_t>& slots = merged[job->body];
+      slots.resize(job->slots.size());
+      std::ranges::transform(slots, job->slots, slots.begin(), std::bit_or{});
     }
   }
+  return merged;
+}
+
+std::vector<std::unique_ptr<Routine>> prepare(Device& device, const Body& body,
+                                              std::span<const int64_t> merged_slots) {
+  std::vector<std::unique_ptr<Routine>> routines(body.actions.size());
+  for (size_t i = 0; i < body.actions.size(); ++i) {
+    const auto* launch = std::get_if<Launch>(&body.actions[i]);
+    if (!launch) continue;
+    std::vector<int> alignments;
+    for (const Ref& ref : launch->operands) {
+      const int64_t bits =
+          Device::alignment | ref.offset | (ref.slot == Ref::fixed ? 0 : merged_slots[ref.slot]);
+      alignments.push_back(static_cast<int>(bits & -bits));
+    }
+    routines[i] = device.prepare(launch->kernel, alignments);
+  }
+  return routines;
+}
+
+}  // namespace
+
+Topology topology_of(const Plan& plan) {
+  const auto ranks = static_cast<int>(plan.ranks.size());
+  std::set<std::pair<int, int>> routes;
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (const Instruction& instruction : plan.ranks[rank].step) {
+      const auto* transfer = std::get_if<Transfer>(&instruction);
+      if (transfer && transfer->direction == Transfer::Direction::send) {
+        routes.emplace(rank, transfer->peer);
+      }
+    }
+  }
+  std::vector<int> all(ranks);
+  std::iota(all.begin(), all.end(), 0);
+  return {ranks, {routes.begin(), routes.end()}, {all}};
+}
+
+Executor::Executor(const Plan& plan, int rank, Device& device)
+    : plan_(plan.ranks[rank]),
+      total_count_(plan.weights.size() + 2),
+      upload_bytes_(plan.batch.upload_bytes()),
+      arena_(device.allocate(plan_.arena_bytes)),
+      staging_(device.allocate_host(std::min(piece * float_bytes, plan_.arena_bytes))),
+      totals_(device.allocate_host(static_cast<int64_t>(total_count_) * float_bytes)),
+      setup_(prepare(device, plan_.setup, {})),
+      events_(plan_.events),
+      passed_(plan_.step.size()),
+      compute_(device.make_stream(Purpose::compute)) {
+  const auto merged = merge_slots(plan_);
+  for (size_t body = 0; body < plan_.bodies.size(); ++body) {
+    bodies_.push_back(prepare(device, plan_.bodies[body], merged[body]));
+  }
+  std::ranges::generate(events_, [&] { return device.make_event(); });
+  std::ranges::generate(passed_, [&] { return device.make_event(); });
+  for (const Instruction& instruction : plan_.step) {
+    if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
+      auto& channel = channels_[{transfer->peer, transfer->direction}];
+      if (!channel) channel = device.make_stream(Purpose::communication);
+    }
+  }
+  if (device.loads_code_lazily()) warm_up();
+}
+
+// Each body runs once, on zeros: they are safe as token ids, positions and targets too.
+void Executor::warm_up() {
+  std::set<int32_t> seen;
+  for (const Instruction& instruction : plan_.step) {
+    const auto* job = std::get_if<Run>(&instruction);
+    if (!job || !seen.insert(job->body).second) continue;
+    run(plan_.bodies[job->body], bodies_[job->body], job->slots, nullptr, {});
+    compute_->clear(at(0), plan_.arena_bytes);
+  }
+  compute_->synchronize();
 }
 
 void Executor::write(int64_t address, std::span<const float> values) {
-  compute_->copy(at(address), std::as_bytes(values).data(), std::ssize(std::as_bytes(values)));
+  std::memcpy(staging_->base(), values.data(), values.size_bytes());
+  compute_->copy(at(address), staging_->base(), std::ssize(values) * float_bytes);
   compute_->synchronize();
 }
 
 void Executor::read(int64_t address, std::span<float> values) {
-  const std::span bytes = std::as_writable_bytes(values);
-  compute_->copy(bytes.data(), at(address), std::ssize(bytes));
+  compute_->copy(staging_->base(), at(address), std::ssize(values) * float_bytes);
   compute_->synchronize();
+  std::memcpy(values.data(), staging_->base(), values.size_bytes());
 }
 
 void Executor::set_up() {
@@ -49,22 +117,58 @@ void Executor::set_up() {
   compute_->synchronize();
 }
 
-void Executor::step(const Batch& batch, Moment moment) {
-  for (const Instruction& instruction : plan_.step) {
+void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
+  stepping_ = true;
+  for (size_t i = 0; i < plan_.step.size(); ++i) {
+    Event& passed = *passed_[i];
     std::visit(Overloaded{
                    [&](const Run& job) {
                      moment.microbatch = job.job.microbatch;
+                     // A name is short enough for a string to hold without allocating.
+                     compute_->begin(name_of(job.job).c_str());
                      run(plan_.bodies[job.body], bodies_[job.body], job.slots, &batch, moment);
+                     compute_->end();
+                     compute_->record(passed);
                    },
-                   [&](const Transfer& transfer) { start(transfer); },
-                   [&](const Await& await) { compute_->wait(*events_[await.event]); },
+                   [&](const Transfer& transfer) {
+                     compute_->record(passed);
+                     start(transport, transfer, passed);
+                   },
+                   [&](const Await& await) {
+                     compute_->wait(*events_[await.event]);
+                     compute_->record(passed);
+                   },
                    [&](const AllGather& all) {
-                     transport_.all_gather(*compute_, at(all.from), at(all.to), all.bytes);
+                     transport.all_gather(*compute_, everybody, at(all.from), at(all.to),
+                                          all.bytes / float_bytes, DType::f32);
+                     compute_->record(passed);
                    },
                },
-               instruction);
+               plan_.step[i]);
+    ++issued_;
   }
+  compute_->copy(totals_->base(), at(plan_.totals), std::ssize(totals()) * float_bytes);
   compute_->synchronize();
+  synchronized_ = issued_.load();
+  stepping_ = false;
+}
+
+std::span<const float> Executor::totals() const {
+  return {reinterpret_cast<const float*>(totals_->base()), total_count_};
+}
+
+// If the next step records an event again just before it is asked, the count is only late.
+int64_t Executor::count_finished() {
+  finished_ = std::max(finished_.load(), synchronized_.load());
+  const int64_t issued = issued_;
+  while (finished_ < issued && passed_[finished_ % std::ssize(passed_)]->reached()) ++finished_;
+  return finished_;
+}
+
+std::optional<size_t> Executor::position() const {
+  if (!stepping_) return std::nullopt;
+  const int64_t done = std::max<int64_t>(finished_ - synchronized_, 0);
+  return std::min<size_t>(done, passed_.size() - 1);
 }
 
 void Executor::run(const Body& body, const Routines& routines, std::span<const int64_t> slots,
@@ -78,23 +182,26 @@ void Executor::run(const Body& body, const Routines& routines, std::span<const i
       std::ranges::transform(launch->operands, operands.begin(), locate);
       compute_->launch(*routines[i], {operands.data(), launch->operands.size()},
                        at(plan_.workspace), moment);
+      continue;
+    }
+    const auto& upload = std::get<Upload>(body.actions[i]);
+    if (batch) {
+      compute_->copy(locate(upload.to), batch->rows(upload.field, moment.microbatch),
+                     upload_bytes_);
     } else {
-      const auto& upload = std::get<Upload>(body.actions[i]);
-      const std::span rows = batch->rows(upload.field, moment.microbatch);
-      compute_->copy(locate(upload.to), rows.data(), std::ssize(rows));
+      compute_->clear(locate(upload.to), upload_bytes_);
     }
   }
 }
 
-void Executor::start(const Transfer& transfer) {
+// A send waits for its bytes to be written, and a receive for their last use to end.
+void Executor::start(Transport& transport, const Transfer& transfer, const Event& after) {
   Stream& channel = *channels_.at({transfer.peer, transfer.direction});
-  // A send waits for its bytes to be written, and a receive for their last use to end.
-  compute_->record(*issued_);
-  channel.wait(*issued_);
+  channel.wait(after);
   if (transfer.direction == Transfer::Direction::send) {
-    transport_.send(channel, transfer.peer, at(transfer.address), transfer.bytes);
+    transport.send(channel, transfer.peer, at(transfer.address), transfer.bytes);
   } else {
-    transport_.receive(channel, transfer.peer, at(transfer.address), transfer.bytes);
+    transport.receive(channel, transfer.peer, at(transfer.address), transfer.bytes);
   }
   channel.record(*events_[transfer.event]);
 }

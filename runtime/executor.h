@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,10 +13,17 @@
 
 namespace ppl {
 
+// The routes and groups that the plan's instructions use.
+Topology topology_of(const Plan& plan);
+
 // Carries out one rank's plan. It decides nothing, and after construction allocates nothing.
 class Executor {
  public:
-  Executor(const RankPlan& plan, Device& device, Transport& transport);
+  // The most floats that write() and read() take at once, so that they need next to no memory.
+  static constexpr int64_t piece = int64_t{1} << 18;
+
+  // Takes the arena, which it leaves zeroed, and has the device load all the plan's code.
+  Executor(const Plan& plan, int rank, Device& device);
 
   // Both wait for the copy.
   void write(int64_t address, std::span<const float> values);
@@ -23,24 +32,46 @@ class Executor {
   void set_up();
 
   // Issues a whole step, together with the other ranks, and then waits for it.
-  void step(const Batch& batch, Moment moment);
+  void step(Transport& transport, const Batch& batch, Moment moment);
+
+  // RankPlan::totals, as the last step left them.
+  std::span<const float> totals() const;
+
+  // How many instructions the device has finished, in all steps together. One other thread may
+  // ask while a step runs. Throws if the device has failed.
+  int64_t count_finished();
+
+  // The first instruction that count_finished() hasn't seen end; none between steps. Any thread.
+  std::optional<size_t> position() const;
 
  private:
   // For each action of a body; null for an upload.
   using Routines = std::vector<std::unique_ptr<Routine>>;
 
   std::byte* at(int64_t address) const { return arena_->base() + address; }
+  void warm_up();
+  // With no batch, uploads give zeros.
   void run(const Body& body, const Routines& routines, std::span<const int64_t> slots,
            const Batch* batch, const Moment& moment);
-  void start(const Transfer& transfer);
+  void start(Transport& transport, const Transfer& transfer, const Event& after);
 
   const RankPlan& plan_;
-  Transport& transport_;
+  size_t total_count_;
+  int64_t upload_bytes_;
   std::unique_ptr<Arena> arena_;
+  std::unique_ptr<Arena> staging_;  // On the host, as are the totals.
+  std::unique_ptr<Arena> totals_;
   Routines setup_;
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;
-  std::unique_ptr<Event> issued_;
+
+  // For each instruction, its end on the compute stream. For a transfer that is its start.
+  std::vector<std::unique_ptr<Event>> passed_;
+  std::atomic<int64_t> issued_ = 0;
+  std::atomic<int64_t> synchronized_ = 0;
+  std::atomic<int64_t> finished_ = 0;
+  std::atomic<bool> stepping_ = false;
+
   // Streams come last, so they drain before anything that their work uses is destroyed.
   std::unique_ptr<Stream> compute_;
   // One for each peer and direction: a transfer that waits holds up no other.

@@ -8,8 +8,8 @@
 
 namespace ppl {
 
-// Links ranks that are threads of this process, one for each device.
+// Links ranks that are threads of this process, one for each device. Sums add in rank order.
 std::vector<std::unique_ptr<Transport>> connect_locally(
-    std::span<const std::unique_ptr<Device>> devices);
+    std::span<const std::unique_ptr<Device>> devices, const Topology& topology);
 
 }  // namespace ppl

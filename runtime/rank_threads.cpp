@@ -11,12 +11,17 @@ RankThreads::RankThreads(size_t ranks) {
   }
 }
 
-void RankThreads::run(const Task& task) {
+void RankThreads::run(const Task& task, const std::function<void()>& meanwhile) {
   std::unique_lock lock(mutex_);
   task_ = &task;
   busy_ = threads_.size();
   ++round_;
   started_.notify_all();
+  if (meanwhile) {
+    lock.unlock();
+    meanwhile();
+    lock.lock();
+  }
   finished_.wait(lock, [&] { return busy_ == 0; });
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }

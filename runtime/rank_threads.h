@@ -17,7 +17,8 @@ class RankThreads {
   explicit RankThreads(size_t ranks);
 
   // Runs the task on all at once, waits for them, and throws what the first to fail threw.
-  void run(const Task& task);
+  // The calling thread first does `meanwhile`, which must not throw.
+  void run(const Task& task, const std::function<void()>& meanwhile = {});
 
  private:
   void serve(const std::stop_token& stop, size_t rank);

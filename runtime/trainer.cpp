@@ -3,56 +3,121 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/cpu/device.h"
 #include "runtime/error.h"
-#include "runtime/local_transport.h"
+#include "runtime/placement.h"
+#include "runtime/stall.h"
 
 namespace ppl {
 
-Trainer::Trainer(const Plan& plan, const StoredTensors& stored)
+Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
+                 const Samples& samples, const StoredTensors& stored)
     : plan_(plan),
-      devices_(plan.ranks.size()),
-      executors_(plan.ranks.size()),
-      totals_(plan.weights.size() + 2),
-      threads_(plan.ranks.size()) {
-  std::ranges::generate(devices_, [&] { return make_cpu_device(plan.threads); });
-  transports_ = connect_locally(devices_);
-  threads_.run([&](size_t rank) {
-    executors_[rank] =
-        std::make_unique<Executor>(plan.ranks[rank], *devices_[rank], *transports_[rank]);
-    load_weights(rank, stored);
-    executors_[rank]->set_up();
+      machine_(machine),
+      processes_(processes),
+      samples_(samples),
+      ranks_(own_ranks(plan, processes)),
+      devices_(ranks_.size()),
+      executors_(ranks_.size()),
+      stepping_{.describe = [this](std::string_view time) { return describe_stalls(time); },
+                .poll = [this] { return poll(); },
+                .abort = [this] { std::ranges::for_each(transports_, &Transport::abort); }},
+      threads_(ranks_.size()) {
+  threads_.run([&](size_t own) {
+    devices_[own] = make_device(plan, ranks_[own], machine, processes);
+    executors_[own] = std::make_unique<Executor>(plan, ranks_[own], *devices_[own]);
+    load_weights(own, stored);
+    executors_[own]->set_up();
+  });
+  for (Input& input : inputs_) {
+    input.memory = devices_[0]->allocate_host(Batch::bytes_per_token * plan.batch.tokens());
+    input.batch.emplace(plan.batch, input.memory->base());
+  }
+  load_batch(1);
+}
+
+// NCCL's communicators may wait for each other as they close, so all close at once.
+Trainer::~Trainer() {
+  if (transports_.empty()) return;
+  processes_.watchdog().wait_for(processes_.name(), "the ranks to disconnect", [&] {
+    threads_.run([&](size_t own) {
+      executors_[own].reset();
+      transports_[own].reset();
+    });
   });
 }
 
-void Trainer::load_weights(size_t rank, const StoredTensors& stored) {
-  // In pieces, so that loading adds next to nothing to the plan's memory.
-  constexpr int64_t piece = int64_t{1} << 18;
+void Trainer::connect() {
+  transports_ = ppl::connect(topology_of(plan_), devices_, machine_, processes_, threads_);
+}
+
+void Trainer::load_weights(size_t own, const StoredTensors& stored) {
   std::vector<float> values;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     const PlannedWeight& weight = plan_.weights[i];
-    const std::optional<int64_t> address = plan_.ranks[rank].weights[i];
+    const std::optional<int64_t> address = plan_.ranks[ranks_[own]].weights[i];
     if (!weight.stored || !address) continue;
     const int64_t elements = count_elements(weight.shape);
-    for (int64_t first = 0; first < elements; first += piece) {
-      values.resize(std::min(piece, elements - first));
+    for (int64_t first = 0; first < elements; first += Executor::piece) {
+      values.resize(std::min(Executor::piece, elements - first));
       read_floats(stored.at(weight.path), first, values);
-      executors_[rank]->write(*address + first * size_of(DType::f32), values);
+      executors_[own]->write(*address + first * size_of(DType::f32), values);
     }
   }
 }
 
-StepResult Trainer::step(int64_t step, const Batch& batch, double learning_rate) {
-  const auto task = [&](size_t rank) {
-    executors_[rank]->step(batch, {.step = step, .learning_rate = learning_rate});
-  };
-  threads_.run(std::cref(task));  // By reference, which never allocates.
-  executors_[0]->read(plan_.ranks[0].totals, totals_);
+const Batch& Trainer::load_batch(int64_t step) {
+  Input& input = inputs_[step % batches];
+  if (input.step != step) {
+    input.step = 0;
+    input.batch->load(samples_, step);
+    input.step = step;
+  }
+  return *input.batch;
+}
 
+void Trainer::prefetch(int64_t step) {
+  try {
+    load_batch(step);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // That step, if it ever comes, loads the batch again and reports the failure.
+  }
+}
+
+void Trainer::take_step(int64_t step, double learning_rate) {
+  Watchdog& watchdog = processes_.watchdog();
+  const Watchdog::Watch watch(watchdog, stepping_);
+  const auto fail = [&](int rank, const std::exception& error) {
+    watchdog.fail(fmt::format("rank {} failed in step {}: {}", rank, step, error.what()));
+  };
+
+  const Batch* batch = nullptr;
+  try {
+    batch = &load_batch(step);
+  } catch (const RunError& error) {
+    if (processes_.count() == 1) throw;
+    fail(processes_.rank(), error);
+  }
+  const auto task = [&](size_t own) {
+    try {
+      executors_[own]->step(*transports_[own], *batch,
+                            {.step = step, .learning_rate = learning_rate});
+      transports_[own]->check();
+    } catch (const std::exception& error) {
+      fail(ranks_[own], error);
+    }
+  };
+  const auto meanwhile = [&] { prefetch(step + 1); };
+  threads_.run(std::cref(task), std::cref(meanwhile));  // By reference, which never allocates.
+}
+
+StepResult Trainer::step(int64_t step, double learning_rate) {
+  take_step(step, learning_rate);
+
+  const std::span totals = executors_[0]->totals();
   const size_t weights = plan_.weights.size();
-  const StepResult result{totals_[weights], totals_[weights + 1]};
+  const StepResult result{totals[weights], totals[weights + 1]};
   for (size_t i = 0; i < weights; ++i) {
-    if (!std::isfinite(totals_[i])) {
+    if (!std::isfinite(totals[i])) {
       throw RunError("step {}: the gradient of `{}` is not finite (the loss is {})", step,
                      plan_.weights[i].path, result.loss);
     }
@@ -61,11 +126,41 @@ StepResult Trainer::step(int64_t step, const Batch& batch, double learning_rate)
   return result;
 }
 
+// While any rank of this process advances, the others' waits may be a long pipeline's bubble.
+int64_t Trainer::poll() {
+  int64_t finished = 0;
+  for (size_t own = 0; own < ranks_.size(); ++own) {
+    try {
+      finished += executors_[own]->count_finished();
+      transports_[own]->check();
+    } catch (const std::exception& error) {
+      throw RunError("rank {} failed: {}", ranks_[own], error.what());
+    }
+  }
+  return finished;
+}
+
+std::vector<std::string> Trainer::describe_stalls(std::string_view time) const {
+  std::vector<std::string> lines;
+  for (size_t own = 0; own < ranks_.size(); ++own) {
+    if (const std::optional<size_t> instruction = executors_[own]->position()) {
+      lines.push_back(describe_stall(plan_, ranks_[own], *instruction, time));
+    }
+  }
+  if (lines.empty()) lines.push_back(Watchdog::waited(processes_.name(), time, "its data"));
+  return lines;
+}
+
 std::vector<float> Trainer::read_weight(size_t index) {
   std::vector<float> values(count_elements(plan_.weights[index].shape));
   const auto holder = std::ranges::find_if(
-      plan_.ranks, [&](const RankPlan& rank) { return rank.weights[index].has_value(); });
-  executors_[holder - plan_.ranks.begin()]->read(*holder->weights[index], values);
+      ranks_, [&](int rank) { return plan_.ranks[rank].weights[index].has_value(); });
+  Executor& executor = *executors_.at(holder - ranks_.begin());
+  for (int64_t first = 0; first < std::ssize(values); first += Executor::piece) {
+    const int64_t count = std::min(Executor::piece, std::ssize(values) - first);
+    executor.read(*plan_.ranks[*holder].weights[index] + first * size_of(DType::f32),
+                  std::span(values).subspan(first, count));
+  }
   return values;
 }
 

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <array>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/executor.h"
 #include "runtime/files/safetensors.h"
+#include "runtime/machine.h"
+#include "runtime/processes/processes.h"
 #include "runtime/rank_threads.h"
 
 namespace ppl {
@@ -15,27 +19,55 @@ struct StepResult {
   float grad_norm = 0;
 };
 
-// Trains with a plan, whose ranks are threads of this process.
+// Trains with a plan, on those of its ranks that are in this process.
 class Trainer {
  public:
-  // Takes the arenas and fills in the weights. `stored` has those that the plan reads from files,
-  // by path. The plan must outlive the trainer.
-  Trainer(const Plan& plan, const StoredTensors& stored);
+  // Batches on the host: a step's, and the next one's.
+  static constexpr int batches = 2;
 
-  // Throws RunError, and leaves the weights as they were, if a gradient is not finite.
-  StepResult step(int64_t step, const Batch& batch, double learning_rate);
+  // Takes the arenas and fills in the weights, with no help from other processes. `stored` has
+  // those that the plan reads from files, by path. The other arguments must outlive the trainer.
+  Trainer(const Plan& plan, const Machine& machine, Processes& processes, const Samples& samples,
+          const StoredTensors& stored);
+  ~Trainer();
 
-  // The fp32 values of one of the plan's weights.
+  // Links the ranks, before the first step. All processes call it at once.
+  void connect();
+
+  // Throws RunError in every process, and leaves the weights as they were, if a gradient is not
+  // finite. A failure that leaves other ranks waiting ends the process, through the watchdog.
+  StepResult step(int64_t step, double learning_rate);
+
+  // The fp32 values of one of the plan's weights, which a rank of this process must hold.
   std::vector<float> read_weight(size_t index);
 
  private:
-  void load_weights(size_t rank, const StoredTensors& stored);
+  struct Input {
+    std::unique_ptr<Arena> memory;
+    std::optional<Batch> batch;
+    int64_t step = 0;  // Whose samples it holds.
+  };
+
+  void load_weights(size_t own, const StoredTensors& stored);
+  const Batch& load_batch(int64_t step);
+  void prefetch(int64_t step);
+  void take_step(int64_t step, double learning_rate);
+  int64_t poll();
+  std::vector<std::string> describe_stalls(std::string_view time) const;
 
   const Plan& plan_;
+  const Machine& machine_;
+  Processes& processes_;
+  const Samples& samples_;
+
+  // Each vector has an entry for each rank of this process.
+  std::vector<int> ranks_;
   std::vector<std::unique_ptr<Device>> devices_;
   std::vector<std::unique_ptr<Transport>> transports_;
+  std::array<Input, batches> inputs_;
   std::vector<std::unique_ptr<Executor>> executors_;
-  std::vector<float> totals_;
+
+  Watchdog::Work stepping_;
   RankThreads threads_;
 };
 

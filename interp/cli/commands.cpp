@@ -9,19 +9,25 @@
 #include <fstream>
 
 #include "interp/cli/progress.h"
+#include "interp/cli/team.h"
 #include "interp/driver/session.h"
 #include "interp/driver/training.h"
 #include "interp/report/json.h"
 #include "interp/report/plan_record.h"
 #include "interp/report/plan_text.h"
 #include "interp/report/units.h"
+#include "runtime/error.h"
+#include "runtime/processes/fingerprint.h"
+#include "runtime/processes/shared_machine.h"
 
 namespace ppl {
 namespace {
 
-// The command's file, compiled for this machine.
+// The command's file, compiled for a machine: by default, this one.
 struct Loaded {
-  explicit Loaded(const Options& options) : session({this_machine(), options.threads}) {
+  explicit Loaded(const Options& options) : Loaded(options, find_machine(options.device)) {}
+
+  Loaded(const Options& options, const Machine& machine) : session(target_for(machine, options)) {
     session.script.load(read_source(options.file), options.overrides);
     prepared = session.prepare();
   }
@@ -60,25 +66,67 @@ class Log {
   std::ofstream file_;
 };
 
+void check_runnable(const Settings& settings, const std::optional<Launcher>& launcher) {
+  if (!settings.steps) throw unset(settings, "train.steps", "100");
+  if (!launcher || launcher->processes == settings.ranks) return;
+  throw Diagnostic(settings.span_of("mesh.pp"), "the mesh has {}, but {} started {} {}",
+                   counted(settings.ranks, "rank"), launcher->name, launcher->processes,
+                   launcher->processes == 1 ? "process" : "processes")
+      .help("start one process for each rank, or use no launcher, and the ranks are threads");
+}
+
+void train(Team& team, const Options& options, Loaded& loaded) {
+  Script& script = loaded.session.script;
+  const int64_t steps = *loaded.prepared.settings.steps;
+  std::optional<Training> training;
+  team.together("word that the data and weights are ready", [&] {
+    training.emplace(script.evaluator, script.program, loaded.prepared, team.processes());
+  });
+  team.compare("learning rates", [&] { return training->fingerprint_rates(); });
+  team.compare("data", [&] { return training->fingerprint_samples(); });
+  team.together("word that the ranks are connected", [&] { training->connect(); });
+
+  // Last, so that a run that can't start leaves an earlier log alone.
+  std::optional<Log> log;
+  team.together("word that the log is open", [&] {
+    if (!team.speaks()) return;
+    log.emplace(options);
+    print(loaded.summary() + "\n");
+  });
+
+  Progress progress(steps);
+  for (int64_t step = 1; step <= steps; ++step) {
+    Record line;
+    team.alike([&] { line = training->step(); });
+    if (!team.speaks()) continue;
+    team.alone([&] {
+      log->write(line);
+      progress.show(line);
+      if (step == steps) progress.finish();
+    });
+  }
+}
+
 }  // namespace
 
 int run_command(const Options& options) {
-  if (options.device != "cpu") throw unavailable({}, "`--device cuda`", "it runs only on CPUs");
-  Loaded loaded(options);
-  Script& script = loaded.session.script;
-  const Settings& settings = loaded.prepared.settings;
-  if (!settings.steps) throw unset(settings, "train.steps", "100");
-  Training training(script.evaluator, script.program, loaded.prepared);
-  Log log(options);  // Last, so that a run that can't start leaves an earlier log alone.
+  Team team(options);
+  Processes& processes = team.processes();
+  Machine machine;
+  team.together("word that there is a device", [&] { machine = find_machine(options.device); });
+  team.alike([&] { machine = share_machine(processes, machine); });
 
-  print(loaded.summary() + "\n");
-  Progress progress(*settings.steps);
-  for (int64_t step = 1; step <= *settings.steps; ++step) {
-    const Record line = training.step();
-    log.write(line);
-    progress.show(line);
-  }
-  progress.finish();
+  std::optional<Loaded> loaded;
+  team.together("word that the plan is compiled", [&] {
+    loaded.emplace(options, machine);
+    check_runnable(loaded->prepared.settings, processes.launcher());
+  });
+  const Prepared& prepared = loaded->prepared;
+  team.compare("plans", [&] { return Fingerprint().add(prepared.compiled.assembly.plan).value(); });
+  team.compare("numbers of steps", [&] { return *prepared.settings.steps; });
+
+  train(team, options, *loaded);
+  processes.leave();
   return 0;
 }
 
@@ -98,6 +146,29 @@ int check_command(const Options& options) {
   print(fmt::format("ok: the plan for {} can't deadlock, and fits in memory\n",
                     counted(loaded.prepared.settings.ranks, "rank")));
   return 0;
+}
+
+Target target_for(const Machine& machine, const Options& options) {
+  if (options.threads && machine.device() == DeviceKind::cuda) {
+    throw Diagnostic({}, "`--threads` is for ranks on a CPU, and these are on a GPU")
+        .help("leave it out, or add `--device cpu`");
+  }
+  return {machine, options.threads, options.timeout_seconds};
+}
+
+Diagnostic current_diagnostic() {
+  try {
+    throw;
+  } catch (const Diagnostic& error) {
+    return error;
+  } catch (const RunError& error) {
+    return Diagnostic({}, "{}", error.what());
+  } catch (const std::bad_alloc&) {
+    return Diagnostic({}, "out of memory");
+  } catch (const std::exception& error) {
+    return Diagnostic({}, "internal error: {}", error.what())
+        .note("this is a fault in ppl, not in the program");
+  }
 }
 
 void print(std::string_view text) {

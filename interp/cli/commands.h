@@ -7,17 +7,22 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/machine.h"
+
 namespace ppl {
 
 struct Diagnostic;
+struct Target;
 
 struct Options {
   std::string file;
   std::vector<std::string> overrides;
+  std::optional<DeviceKind> device;
   std::optional<int> threads;
+  double timeout_seconds = 600;
 
   std::optional<std::string> log;
-  std::string device = "cpu";
+  std::optional<std::string> rendezvous;
   bool json = false;
   bool csv = false;
   std::vector<std::string> paths;
@@ -27,6 +32,12 @@ int run_command(const Options& options);
 int plan_command(const Options& options);
 int check_command(const Options& options);
 int test_command(const Options& options);
+
+// Throws a Diagnostic if the options don't suit the machine.
+Target target_for(const Machine& machine, const Options& options);
+
+// The exception that is being handled, in words for the user.
+Diagnostic current_diagnostic();
 
 // To standard output, at once. Throws a Diagnostic if that fails.
 void print(std::string_view text);

@@ -1,11 +1,12 @@
 #include <pthread.h>
 
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
-#include <new>
 
 #include "interp/cli/commands.h"
+#include "interp/cli/team.h"
 #include "interp/driver/prepare.h"
 
 namespace ppl {
@@ -19,15 +20,12 @@ using Command = int (*)(const Options&);
 int carry_out(Command command, const Options& options) {
   try {
     return command(options);
-  } catch (const Diagnostic& error) {
-    report(error);
-  } catch (const std::bad_alloc&) {
-    report(Diagnostic({}, "out of memory"));
-  } catch (const std::exception& error) {
-    report(Diagnostic({}, "internal error: {}", error.what())
-               .note("this is a fault in ppl, not in the program"));
+  } catch (const Reported&) {
+    return failure;
+  } catch (const std::exception&) {
+    report(current_diagnostic());
+    return failure;
   }
-  return failure;
 }
 
 // The evaluator recurses deeper than a main thread's stack allows.
@@ -63,6 +61,9 @@ int parse_and_run(int argc, char** argv) {
                ? "expected NAME=EXPRESSION or BLOCK.SETTING=EXPRESSION"
                : "";
   };
+  const auto duration = [](const std::string& text) -> std::string {
+    return std::strtod(text.c_str(), nullptr) > 0 ? "" : "expected a number of seconds above 0";
+  };
   const auto add = [&](const char* name, const char* help, Command command) {
     CLI::App* sub = app.add_subcommand(name, help);
     sub->callback([&chosen, command] { chosen = command; });
@@ -75,15 +76,30 @@ int parse_and_run(int argc, char** argv) {
         ->check(assignment)
         ->trigger_on_parse();
     sub->add_option("--threads", options.threads,
-                    "Threads for each rank (default: its share of the cores)")
+                    "Threads for each rank on a CPU (default: its share of the cores)")
         ->check(CLI::Range(1, Target::max_threads));
+    sub->add_option_function<std::string>(
+           "--device",
+           [&](const std::string& kind) {
+             options.device = kind == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
+           },
+           command == test_command ? "Where the ranks run (default: cpu)"
+                                   : "Where the ranks run (default: a GPU if there is one)")
+        ->check(CLI::IsMember({"cpu", "cuda"}));
+    if (command == run_command || command == test_command) {
+      sub->add_option("--timeout", options.timeout_seconds,
+                      "Ends a run that stands still for this long (default: 600)")
+          ->type_name("SECONDS")
+          ->check(duration);
+    }
     return sub;
   };
 
   CLI::App* run = add("run", "Trains", run_command);
   run->add_option("--log", options.log, "Writes a line of JSON for each step")->type_name("FILE");
-  run->add_option("--device", options.device, "Where to train")
-      ->check(CLI::IsMember({"cpu", "cuda"}));
+  run->add_option("--rendezvous", options.rendezvous,
+                  "A folder in which a launcher's processes meet, in place of MPI")
+      ->type_name("DIR");
 
   CLI::App* plan = add("plan", "Shows the plan, without opening data or weights", plan_command);
   plan->add_flag("--json", options.json, "Prints it as JSON")

@@ -33,7 +33,7 @@ struct Tally {
   int failed = 0;
 };
 
-void run_tests(const fs::path& file, const Options& options, Tally& tally) {
+void run_tests(const fs::path& file, const Options& options, const Target& target, Tally& tally) {
   const auto attempt = [&](const std::string& title, auto action) {
     try {
       action();
@@ -46,7 +46,7 @@ void run_tests(const fs::path& file, const Options& options, Tally& tally) {
     }
   };
 
-  Session session({test_machine(), options.threads});
+  Session session(target);
   Script& script = session.script;
   if (!attempt(file.string(), [&] { script.load(read_source(file), options.overrides); })) return;
   for (const Script::Test& test : script.tests) {
@@ -61,10 +61,11 @@ void run_tests(const fs::path& file, const Options& options, Tally& tally) {
 }  // namespace
 
 int test_command(const Options& options) {
+  const Target target = target_for(test_machine(options.device.value_or(DeviceKind::cpu)), options);
   Tally tally;
   for (const std::string& path :
        options.paths.empty() ? std::vector<std::string>{"."} : options.paths) {
-    for (const fs::path& file : find_programs(path)) run_tests(file, options, tally);
+    for (const fs::path& file : find_programs(path)) run_tests(file, options, target, tally);
   }
   if (tally.passed + tally.failed == 0) throw Diagnostic({}, "found no `test` block to run");
   print(fmt::format("{} passed, {} failed\n", tally.passed, tally.failed));

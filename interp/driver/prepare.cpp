@@ -20,6 +20,11 @@ BatchShape read_batch(const Settings& settings) {
   return {*settings.global_batch / settings.micro_batch, settings.micro_batch, *settings.seq_len};
 }
 
+int choose_threads(const Target& target, int ranks) {
+  if (target.machine.device() == DeviceKind::cuda) return 1;
+  return target.threads.value_or(std::max(target.machine.cores / ranks, 1));
+}
+
 // Asks the schedule for each rank's jobs.
 Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t microbatches) {
   const int stages = settings.ranks * settings.chunks;
@@ -133,8 +138,8 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
       .layers = settings.layers,
       .layers_span = settings.span_of("pipeline.layers"),
       .recompute = program.recompute.value_or(std::vector<EachRule>{}),
-      .threads = target.threads.value_or(std::max(target.machine.cores / settings.ranks, 1)),
-      .memory_bytes = settings.memory_bytes.value_or(target.machine.memory_bytes / settings.ranks),
+      .threads = choose_threads(target, settings.ranks),
+      .memory_bytes = settings.memory_bytes.value_or(target.machine.memory_of_each(settings.ranks)),
       .span = settings.span_of("model")};
   strategy.optimizer.clip_norm = settings.clip_norm;
   strategy.pipeline = read_pipeline(evaluator, settings, strategy.batch.microbatches);

@@ -16,7 +16,8 @@ struct Target {
   static constexpr int max_threads = 1024;
 
   Machine machine;
-  std::optional<int> threads;  // Of each rank. By default the ranks share out the cores.
+  std::optional<int> threads;  // Of each rank on a CPU. By default the ranks share out the cores.
+  double timeout_seconds = 0;  // Of `run()`.
 };
 
 // A program, compiled. No data or weights have been opened.

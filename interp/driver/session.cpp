@@ -9,7 +9,8 @@ Session::Session(Target target)
     : script({{"plan", {"program?"}, [this](const Call& call) { return plan(call); }},
               {"run",
                {"program?", "steps?", "threads?"},
-               [this](const Call& call) { return run(call); }}}),
+               [this](const Call& call) { return run(call); }},
+              {"device_kind", {}, [this](const Call&) { return device_kind(); }}}),
       target_(std::move(target)) {}
 
 Prepared Session::prepare(const Program& program, const Target& target) {
@@ -29,10 +30,20 @@ Object Session::plan(const Call& call) {
   return plan_record(prepare(program_for(call), target_).compiled);
 }
 
+Object Session::device_kind() const {
+  return Text(target_.machine.device() == DeviceKind::cuda ? "cuda" : "cpu");
+}
+
 Object Session::run(const Call& call) {
   const Program program = program_for(call);
   Target target = target_;
-  if (call[2].given()) target.threads = static_cast<int>(call[2].integer(1, Target::max_threads));
+  if (call[2].given()) {
+    target.threads = static_cast<int>(call[2].integer(1, Target::max_threads));
+    if (target.machine.device() == DeviceKind::cuda) {
+      throw Diagnostic(*call[2].span, "`threads` is for ranks on a CPU, and this run is on a GPU")
+          .help("for either, write `threads = if device_kind() == \"cpu\" then ... else none`");
+    }
+  }
   const Prepared prepared = prepare(program, target);
   const std::optional<int64_t>& planned = prepared.settings.steps;
   if (!call[1].given() && !planned) throw unset(prepared.settings, "train.steps", "100");
@@ -44,7 +55,9 @@ Object Session::run(const Call& call) {
   }
 
   const Scoped busy(busy_, true);
-  Training training(call.evaluator, program, prepared);
+  Processes alone(target.timeout_seconds);
+  Training training(call.evaluator, program, prepared, alone);
+  training.connect();
   std::map<std::string, List> columns;
   for (int64_t step = 0; step < steps; ++step) {
     for (const auto& [name, value] : training.step().fields) columns[name].add(value, call.span);

@@ -5,8 +5,8 @@
 
 namespace ppl {
 
-// A script and the machine that it is for. It gives the language `plan()` and `run()`.
-// It needs a stack of Evaluator::stack_bytes.
+// A script and the machine that it is for. It gives the language `plan()`, `run()` and
+// `device_kind()`. It needs a stack of Evaluator::stack_bytes.
 class Session {
  public:
   explicit Session(Target target);
@@ -20,6 +20,7 @@ class Session {
   Program program_for(const Call& call) const;
   Object plan(const Call& call);
   Object run(const Call& call);
+  Object device_kind() const;
 
   Target target_;
   bool busy_ = false;  // Compiling or training, during which the program's functions are called.

@@ -11,7 +11,15 @@ namespace ppl {
 class Training {
  public:
   // Opens the data and the weights, and takes the memory. Its arguments must outlive it.
-  Training(Evaluator& evaluator, const Program& program, const Prepared& prepared);
+  Training(Evaluator& evaluator, const Program& program, const Prepared& prepared,
+           Processes& processes);
+
+  // Links the ranks, before the first step. All processes call it at once.
+  void connect();
+
+  // Of what the plan doesn't hold, at places all through the run. `train.steps` must be set.
+  uint64_t fingerprint_samples() const;
+  uint64_t fingerprint_rates() const;
 
   // Takes the next step, and returns its line of the log.
   Record step();
@@ -25,7 +33,6 @@ class Training {
   const Settings& settings_;
   const Plan& plan_;
   std::unique_ptr<Samples> samples_;
-  std::unique_ptr<Batch> batch_;
   std::unique_ptr<Trainer> trainer_;
   int64_t steps_taken_ = 0;
 };

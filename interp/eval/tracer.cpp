@@ -41,6 +41,7 @@ const Shape& shape_of(const Object& tensor) {
 Tracer::Tracer(const Settings& settings, const Naming& naming)
     : settings(settings), naming_(naming), weight_nodes_(naming.weights.size(), no_id) {
   graph_.precision = settings.precision;
+  graph_.deterministic = settings.deterministic;
   graph_.vocabulary = std::numeric_limits<int32_t>::max();
   for (const Naming::NamedWeight& weight : naming.weights) {
     graph_.weights.push_back({.paths = weight.paths,

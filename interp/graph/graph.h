@@ -92,6 +92,7 @@ struct Graph {
   std::vector<WeightId> accumulators;
 
   DType precision = DType::f32;
+  bool deterministic = true;
   int32_t layers = 0;
   int64_t vocabulary = 0;  // Tokens must be below it.
 

@@ -169,6 +169,17 @@ std::string job_lists(const Order& order) {
   return out;
 }
 
+std::string describe_machine(const Machine& machine, const Plan& plan) {
+  if (machine.device() == DeviceKind::cpu) {
+    return fmt::format("{}; {} a rank", machine.name, counted(plan.threads, "thread"));
+  }
+  const int64_t ranks = std::ssize(plan.ranks);
+  const int64_t idle = machine.gpus - ranks;
+  const std::string gpus = fmt::format("{} x {}", machine.gpus, machine.name);
+  if (idle < 0) return fmt::format("{}, shared by {} ranks", gpus, ranks);
+  return idle == 0 ? gpus : fmt::format("{}; {} {} idle", gpus, idle, idle == 1 ? "is" : "are");
+}
+
 }  // namespace
 
 std::string plan_summary(const Compiled& compiled, const Settings& settings,
@@ -188,9 +199,9 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
     for (const RuleEffect& effect : compiled.recompute) rules.push_back(one_line(effect.rule));
     rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
   }
-  rows.push_back({"step", fmt::format("about {}, with a bubble of {:.1f}% ({}; {} a rank)",
+  rows.push_back({"step", fmt::format("about {}, with a bubble of {:.1f}% ({})",
                                       format_seconds(compiled.step_seconds), 100 * compiled.bubble,
-                                      machine.name, counted(plan.threads, "thread"))});
+                                      describe_machine(machine, plan))});
   rows.push_back({"memory", describe_memory(compiled)});
   return table(rows, 2);
 }

@@ -14,6 +14,7 @@
 #include <variant>
 
 #include "kernels/cpu/cpu.h"
+#include "runtime/cpu/sum.h"
 #include "runtime/error.h"
 #include "runtime/overloaded.h"
 
@@ -57,6 +58,11 @@ class Progress {
     reached_.notify_all();
   }
 
+  bool has_reached(uint64_t count) {
+    const std::lock_guard lock(mutex_);
+    return finished_ >= count;
+  }
+
   // Returns the count, which may be higher.
   uint64_t wait_for(uint64_t count) {
     std::unique_lock lock(mutex_);
@@ -80,8 +86,26 @@ struct Mark {
   uint64_t count = 0;
 };
 
-struct CpuEvent final : Event {
-  Mark mark;
+class CpuEvent final : public Event {
+ public:
+  void set(const Mark& mark) {
+    const std::lock_guard lock(mutex_);
+    mark_ = mark;
+  }
+
+  Mark get() const {
+    const std::lock_guard lock(mutex_);
+    return mark_;
+  }
+
+  bool reached() const override {
+    const Mark mark = get();
+    return !mark.progress || mark.progress->has_reached(mark.count);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Mark mark_;
 };
 
 class CpuStream final : public Stream {
@@ -101,13 +125,26 @@ class CpuStream final : public Stream {
   }
 
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    push(Copy{to, from, bytes});
+    call(HostTask([=] { std::memcpy(to, from, bytes); }));
   }
 
-  void record(Event& event) override { static_cast<CpuEvent&>(event).mark = {finished_, pushed_}; }
+  void clear(std::byte* to, int64_t bytes) override {
+    call(HostTask([=] { std::memset(to, 0, bytes); }));
+  }
+
+  void sum(std::byte* to, const std::byte* terms, int parts, int64_t count, DType dtype) override {
+    call(HostTask([=] { sum_on_host(to, terms, parts, count, dtype); }));
+  }
+
+  void call(const HostTask& task) { push(task); }
+
+  void begin(const char* /*name*/) override {}
+  void end() override {}
+
+  void record(Event& event) override { static_cast<CpuEvent&>(event).set({finished_, pushed_}); }
 
   void wait(const Event& event) override {
-    const Mark& mark = static_cast<const CpuEvent&>(event).mark;
+    const Mark mark = static_cast<const CpuEvent&>(event).get();
     if (mark.progress) push(mark);
   }
 
@@ -124,13 +161,8 @@ class CpuStream final : public Stream {
     std::byte* workspace;
     Moment moment;
   };
-  struct Copy {
-    std::byte* to;
-    const std::byte* from;
-    int64_t bytes;
-  };
   struct Stop {};
-  using Task = std::variant<Stop, Compute, Copy, Mark>;
+  using Task = std::variant<Stop, Compute, HostTask, Mark>;
 
   // Enough for the host to stay several jobs ahead.
   static constexpr uint64_t capacity = 1024;
@@ -165,7 +197,7 @@ class CpuStream final : public Stream {
             [&](const Compute& c) {
               c.routine->run({{c.operands.data(), c.count}, c.workspace, workers_, c.moment});
             },
-            [](const Copy& c) { std::memcpy(c.to, c.from, c.bytes); },
+            [](const HostTask& call) { call(); },
             [](const Mark& mark) { mark.progress->wait_for(mark.count); },
             [](Stop) {},
         },
@@ -190,13 +222,20 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuArena>(bytes);
   }
 
-  std::unique_ptr<Routine> prepare(const Kernel& kernel) override {
+  std::unique_ptr<Arena> allocate_host(int64_t bytes) override { return allocate(bytes); }
+
+  std::unique_ptr<Routine> prepare(const Kernel& kernel,
+                                   std::span<const int> /*alignments*/) override {
     auto routine = std::make_unique<CpuRoutine>();
     routine->run = cpu::prepare(kernel);
     return routine;
   }
 
-  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CpuStream>(workers_); }
+  bool loads_code_lazily() const override { return false; }
+
+  std::unique_ptr<Stream> make_stream(Purpose /*purpose*/) override {
+    return std::make_unique<CpuStream>(workers_);
+  }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
 
  private:
@@ -208,5 +247,7 @@ class CpuDevice final : public Device {
 std::unique_ptr<Device> make_cpu_device(int threads) {
   return std::make_unique<CpuDevice>(threads);
 }
+
+void enqueue(Stream& stream, const HostTask& task) { dynamic_cast<CpuStream&>(stream).call(task); }
 
 }  // namespace ppl

@@ -39,19 +39,7 @@ int64_t usable_memory_bytes() {
 
 }  // namespace
 
-Machine test_machine() {
-  return {.name = "the test machine",
-          .cores = 2,
-          .memory_bytes = int64_t{16} << 30,
-          .fp32_flops = 100e9,
-          .bf16_flops = 100e9,
-          .streamed_bytes = 12e9,
-          .launch_seconds = 2e-6,
-          .message_seconds = 30e-6,
-          .workspace_bytes = cpu::workspace_bytes};
-}
-
-Machine this_machine() {
+Machine host_machine() {
   const cpu::Core core = cpu::describe_core();
   Machine machine = test_machine();
   machine.cores = usable_cores();

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "runtime/data/samples.h"
@@ -20,6 +18,9 @@ struct BatchShape {
 
   int64_t samples() const { return microbatches * micro_batch; }
   int64_t tokens() const { return samples() * seq_len; }
+
+  // Of one microbatch's rows of a field.
+  int64_t upload_bytes() const { return micro_batch * seq_len * 4; }
 };
 
 // One step's global batch, on the host.
@@ -28,18 +29,21 @@ class Batch {
   static constexpr int fields = 5;
   static constexpr int bytes_per_token = 4 * fields;
 
-  explicit Batch(BatchShape shape);
+  // `memory` is zeroed, has `bytes_per_token` for each token, and outlives the batch.
+  Batch(BatchShape shape, std::byte* memory);
 
   // Takes the samples of a step, counted from 1.
   void load(const Samples& samples, int64_t step);
 
-  std::span<const std::byte> rows(BatchField field, int64_t microbatch) const;
+  const std::byte* rows(BatchField field, int64_t microbatch) const;
 
  private:
-  std::vector<int32_t>& words(BatchField field) { return fields_[static_cast<size_t>(field)]; }
+  int32_t* words(BatchField field) const {
+    return words_ + static_cast<int64_t>(field) * shape_.tokens();
+  }
 
   BatchShape shape_;
-  std::array<std::vector<int32_t>, fields> fields_;
+  int32_t* words_;
   std::vector<int32_t> sample_;
 };
 

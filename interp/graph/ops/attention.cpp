@@ -33,7 +33,8 @@ Gradients gradient(Builder& b, const Backward& call) {
     outputs.push_back(b.tensor(input.dtype(), input.shape()));
   }
   inputs.insert(inputs.end(), call.outputs.begin(), call.outputs.end());
-  const kernel::AttentionGrad operation{call.node.operation<kernel::Attention>().by};
+  const kernel::AttentionGrad operation{call.node.operation<kernel::Attention>().by,
+                                        b.graph.deterministic};
   const Value dq = b.add(grad_op, operation, inputs, outputs);
   return {dq, b.graph.output(dq.node, 1), b.graph.output(dq.node, 2)};
 }

@@ -1,0 +1,74 @@
+#include "runtime/mpi/mpi.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "runtime/error.h"
+#include "runtime/processes/poll.h"
+
+namespace ppl {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path module_path() {
+  if (const char* path = std::getenv("PPL_MPI_MODULE")) return path;
+  std::error_code unknown;
+  return fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() /
+         "lib/libppl_mpi.so";
+}
+
+// It is never unloaded: MPI leaves threads and exit handlers behind.
+const MpiModule* load_module() {
+  // Global, since some MPIs' own plug-ins look for the library's symbols there.
+  void* library = dlopen(module_path().c_str(), RTLD_NOW | RTLD_GLOBAL);
+  const void* module = library ? dlsym(library, "ppl_mpi_module") : nullptr;
+  if (!module) throw RunError("ppl's MPI module can't be loaded ({})", dlerror());
+  return static_cast<const MpiModule*>(module);
+}
+
+void check(const char* failure) {
+  if (failure) throw RunError("MPI failed: {}", failure);
+}
+
+}  // namespace
+
+Mpi::Mpi() : module_(load_module()) {}
+
+void Mpi::start(int rank, int size) const {
+  int mpi_rank = 0;
+  int mpi_size = 0;
+  check(module_->start(&mpi_rank, &mpi_size));
+  if (mpi_rank != rank || mpi_size != size) {
+    throw RunError(
+        "the launcher made this process rank {} of {}, but MPI calls it rank {} of {}; the "
+        "launcher must suit the MPI that ppl was built with",
+        rank, size, mpi_rank, mpi_size);
+  }
+}
+
+void Mpi::finish() const { check(module_->finish()); }
+
+MpiRequest Mpi::start_send(int peer, int tag, const std::byte* from, int64_t bytes) const {
+  MpiRequest request{};
+  check(module_->send(peer, tag, from, static_cast<int>(bytes), &request));
+  return request;
+}
+
+MpiRequest Mpi::start_receive(int peer, int tag, std::byte* to, int64_t bytes) const {
+  MpiRequest request{};
+  check(module_->receive(peer, tag, to, static_cast<int>(bytes), &request));
+  return request;
+}
+
+void Mpi::wait(MpiRequest request) const {
+  poll_until(std::chrono::milliseconds(1), [&] {
+    bool ended = false;
+    check(module_->test(&request, &ended));
+    return ended;
+  });
+}
+
+}  // namespace ppl

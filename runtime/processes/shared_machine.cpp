@@ -1,0 +1,154 @@
+#include "runtime/processes/shared_machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <iomanip>
+#include <limits>
+#include <map>
+#include <sstream>
+
+#include "runtime/cuda/gpus.h"
+#include "runtime/error.h"
+#include "runtime/placement.h"
+
+namespace ppl {
+namespace {
+
+// What one process has.
+struct Seat {
+  std::string host;
+  std::string processor;  // Its GPU, or the cores that it may use. Others may have the same.
+  std::string nccl_host;  // NCCL takes processes for separate nodes if theirs differ.
+  Machine machine;
+};
+
+// Calls `visit` on each field, for both writing and reading.
+template <typename Visit>
+void for_each_field(Seat& seat, Visit visit) {
+  auto& [name, gpus, cores, memory, fp32, bf16, streamed, launch, message] = seat.machine;
+  for (std::string* text : {&seat.host, &seat.processor, &seat.nccl_host, &name}) {
+    visit(std::quoted(*text));
+  }
+  for (double* rate : {&fp32, &bf16, &streamed, &launch, &message}) visit(*rate);
+  visit(gpus);
+  visit(cores);
+  visit(memory);
+}
+
+std::string encode(Seat seat) {
+  std::ostringstream out;
+  out.precision(std::numeric_limits<double>::max_digits10);
+  for_each_field(seat, [&](const auto& field) { out << field << ' '; });
+  return out.str();
+}
+
+Seat decode(const std::string& letter) {
+  Seat seat;
+  std::istringstream in(letter);
+  for_each_field(seat, [&](auto&& field) { in >> field; });
+  if (!in) throw RunError("the ranks run different versions of ppl");
+  return seat;
+}
+
+std::string allowed_cores() {
+  std::string cores;
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &allowed)) cores += fmt::format("{},", core);
+    }
+  }
+  return cores;
+}
+
+Seat find_seat(const Launcher& launcher, const Machine& own) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const char* nccl_host = std::getenv("NCCL_HOSTID");
+  return {host.data(), own.gpus > 0 ? find_gpus().ids[gpu_of(launcher)] : allowed_cores(),
+          nccl_host ? nccl_host : "", own};
+}
+
+void check_seats(const std::vector<Seat>& seats, const Processes& processes) {
+  const bool on_gpus = seats[0].machine.gpus > 0;
+  std::map<std::array<std::string, 3>, size_t> taken;
+  for (size_t rank = 0; rank < seats.size(); ++rank) {
+    const Seat& seat = seats[rank];
+    if ((seat.machine.gpus > 0) != on_gpus) {
+      const size_t without = on_gpus ? rank : 0;
+      throw RunError("rank {} has a GPU, but rank {} on {} has none; `--device cuda` says why",
+                     rank - without, without, seats[without].host);
+    }
+    const auto [first, is_free] = taken.insert({{seat.host, seat.processor, seat.nccl_host}, rank});
+    if (on_gpus && !is_free) {
+      throw RunError(
+          "ranks {} and {} would share a GPU on {}, which NCCL refuses; start at most one process "
+          "for each GPU, or use no launcher, and ranks can share",
+          first->second, rank, seat.host);
+    }
+  }
+  if (!on_gpus && !processes.mpi() && seats.size() > 1) {
+    throw RunError(
+        "processes on CPUs talk through MPI, but {}; with no launcher, the ranks are "
+        "threads and need no MPI",
+        processes.why_no_mpi());
+  }
+}
+
+Machine merge(const std::vector<Seat>& seats) {
+  std::map<std::string, int> on_host;
+  std::map<std::pair<std::string, std::string>, int> on_processor;
+  for (const Seat& seat : seats) {
+    ++on_host[seat.host];
+    ++on_processor[{seat.host, seat.processor}];
+  }
+
+  const auto ranks = static_cast<int>(seats.size());
+  Machine machine = seats[0].machine;
+  const bool on_gpus = machine.gpus > 0;
+  int cores = std::numeric_limits<int>::max();
+  int64_t bytes = std::numeric_limits<int64_t>::max();
+  for (const Seat& seat : seats) {
+    const int sharers = on_processor[{seat.host, seat.processor}];
+    cores = std::min(cores, seat.machine.cores * ranks / sharers);
+    bytes =
+        std::min(bytes, seat.machine.memory_of_each(1) / (on_gpus ? sharers : on_host[seat.host]));
+  }
+  if (on_gpus) {
+    machine.cores = machine.gpus = static_cast<int>(on_processor.size());
+    machine.memory_bytes = bytes * machine.gpus * ((ranks + machine.gpus - 1) / machine.gpus);
+  } else {
+    machine.name = fmt::format("{} processes, the first with {}", ranks, machine.name);
+    machine.cores = cores;
+    machine.memory_bytes = bytes * ranks;
+  }
+  return machine;
+}
+
+}  // namespace
+
+Machine share_machine(Processes& processes, const Machine& own) {
+  if (!processes.launcher()) return own;
+  constexpr std::string_view what = "a description of the machine";
+  const std::vector letters = processes.gather(what, encode(find_seat(*processes.launcher(), own)));
+  std::string shared;
+  std::string refusal;
+  if (processes.rank() == 0) {
+    try {
+      std::vector<Seat> seats(letters.size());
+      std::ranges::transform(letters, seats.begin(), decode);
+      check_seats(seats, processes);
+      shared = encode({.machine = merge(seats)});
+    } catch (const RunError& error) {
+      refusal = error.what();
+    }
+  }
+  refusal = processes.broadcast(what, refusal);
+  if (!refusal.empty()) throw RunError("{}", refusal);
+  return decode(processes.broadcast(what, shared)).machine;
+}
+
+}  // namespace ppl
