@@ -1,0 +1,140 @@
+#include "runtime/cuda/communicators.h"
+
+#include <chrono>
+#include <cstring>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "runtime/cuda/gpus.h"
+#include "runtime/error.h"
+
+namespace ppl::cuda {
+namespace {
+
+static_assert(sizeof(ncclUniqueId) == nccl_id_bytes);
+
+// Before this, a GPU's communicators could start their kernels in any order, and deadlock.
+constexpr int oldest_version = NCCL_VERSION(2, 26, 0);
+
+const Nccl& open_nccl() {
+  try {
+    int version = 0;
+    if (nccl().ncclGetVersion(&version) == ncclSuccess && version >= oldest_version) return nccl();
+    throw RunError("NCCL is release {}.{}, and ppl needs 2.26", version / 10000,
+                   version / 100 % 100);
+  } catch (const MissingLibrary& error) {
+    throw RunError("ranks on several GPUs need NCCL: {}", error.what());
+  }
+}
+
+void require_success(ncclResult_t status, const char* name) {
+  if (status == ncclSuccess) return;
+  const std::string_view detail = nccl().ncclGetLastError(nullptr);
+  throw RunError("{} failed: {}{}{}", name, nccl().ncclGetErrorString(status),
+                 detail.empty() ? "" : ": ", detail);
+}
+
+ncclConfig_t non_blocking() {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  config.splitShare = 0;  // Communicators that share resources run their calls one by one.
+  return config;
+}
+
+}  // namespace
+
+Communicators::Communicators(const Caller& caller)
+    : caller_(caller), ordinal_(caller.ordinal()), nccl_(open_nccl()) {}
+
+// A peer on this machine may wait for this rank to let go of a communicator, hence the one order.
+Communicators::~Communicators() {
+  for (; !aborted_ && !all_.empty(); all_.pop_back()) {
+    if (!all_.back()) continue;
+    caller_.release(
+        [&] { require_success(nccl_.ncclCommDestroy(all_.back()), "ncclCommDestroy"); });
+  }
+}
+
+ncclComm_t Communicators::join(std::span<const std::byte> id, int ranks, int rank) {
+  ncclUniqueId unique{};
+  if (id.size() != sizeof unique) throw RunError("NCCL's id has {} bytes, not 128", id.size());
+  std::memcpy(&unique, id.data(), sizeof unique);
+  ncclConfig_t config = non_blocking();
+  ncclComm_t& joined = all_.emplace_back();
+  issue(joined, "ncclCommInitRankConfig",
+        [&] { return nccl_.ncclCommInitRankConfig(&joined, ranks, unique, rank, &config); });
+  return joined;
+}
+
+ncclComm_t Communicators::split(ncclComm_t parent, int color, int key, int max_blocks) {
+  ncclConfig_t config = non_blocking();
+  config.maxCTAs = max_blocks;
+  ncclComm_t& child = all_.emplace_back();
+  issue(parent, "ncclCommSplit", [&] {
+    // It returns success at once, and only the parent's status tells when the child exists.
+    const ncclResult_t status = nccl_.ncclCommSplit(parent, color, key, &child, &config);
+    return status == ncclSuccess ? ncclInProgress : status;
+  });
+  if (child) issue(child, "ncclCommSplit", [&] { return status_of(child); });
+  return child;
+}
+
+void Communicators::finish(const ncclComm_t& communicator, const char* name, ncclResult_t status) {
+  for (int polls = 0; status == ncclInProgress; ++polls) {
+    pause(polls);
+    status = with_lock([&] { return status_of(communicator); });
+  }
+  require_success(status, name);
+}
+
+void Communicators::check() {
+  caller_.run([&] {
+    const ncclResult_t failure = with_lock([&] {
+      for (ncclComm_t communicator : all_) {
+        const ncclResult_t status = communicator ? status_of(communicator) : ncclSuccess;
+        if (status != ncclSuccess && status != ncclInProgress) return status;
+      }
+      return ncclSuccess;
+    });
+    require_success(failure, "NCCL");
+  });
+}
+
+// An abort frees memory, which waits for the kernels of the other communicators. In a group, all
+// of those are told to stop first.
+void Communicators::abort() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(aborted_, true)) return;
+  }
+  // A failure has been reported already, and more of them would only hide it. Each call is made
+  // whatever became of the last, since any one may be what frees the GPU.
+  static_cast<void>(cudaSetDevice(ordinal_));
+  nccl_.ncclGroupStart();
+  for (ncclComm_t communicator : all_) {
+    if (communicator) nccl_.ncclCommAbort(communicator);
+  }
+  nccl_.ncclGroupEnd();
+}
+
+void Communicators::pause(int polls) {
+  constexpr int eager_polls = 1000;
+  if (polls < eager_polls) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::microseconds(200));
+}
+
+ncclResult_t Communicators::status_of(ncclComm_t communicator) const {
+  ncclResult_t status = ncclSuccess;
+  const ncclResult_t asking = nccl_.ncclCommGetAsyncError(communicator, &status);
+  return asking == ncclSuccess ? status : asking;
+}
+
+}  // namespace ppl::cuda
+
+std::vector<std::byte> ppl::make_nccl_id() {
+  ncclUniqueId id{};
+  cuda::require_success(cuda::open_nccl().ncclGetUniqueId(&id), "ncclGetUniqueId");
+  const std::span bytes = std::as_bytes(std::span(id.internal));
+  return {bytes.begin(), bytes.end()};
+}

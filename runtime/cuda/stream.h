@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/cuda/cuda.h"
+#include "runtime/cuda/caller.h"
+#include "runtime/cuda/profile.h"
+#include "runtime/device.h"
+
+namespace ppl::cuda {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Caller& caller);
+  ~CudaEvent() override;
+
+  cudaEvent_t handle() const { return handle_; }
+  bool reached() const override;
+
+ private:
+  const Caller& caller_;
+  cudaEvent_t handle_ = nullptr;
+};
+
+struct CudaRoutine final : ppl::Routine {
+  cuda::Routine enqueue;
+  Profile::Row* row = nullptr;
+};
+
+// It never waits for stream 0, and is drained before it is destroyed.
+class CudaStream final : public Stream {
+ public:
+  CudaStream(Caller& caller, Purpose purpose, Profile* profile);  // The profile may be null.
+  ~CudaStream() override;
+
+  cudaStream_t handle() const { return handle_; }
+
+  void launch(const ppl::Routine& routine, std::span<std::byte* const> operands,
+              std::byte* workspace, const Moment& moment) override;
+  void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
+  void clear(std::byte* to, int64_t bytes) override;
+  void sum(std::byte* to, const std::byte* terms, int parts, int64_t count, DType dtype) override;
+  void begin(const char* name) override;
+  void end() override;
+  void record(Event& event) override;
+  void wait(const Event& event) override;
+  void synchronize() override;
+
+ private:
+  Caller& caller_;
+  Profile* profile_;
+  cudaStream_t handle_ = nullptr;
+};
+
+}  // namespace ppl::cuda
