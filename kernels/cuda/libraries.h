@@ -48,6 +48,7 @@ struct CublasLt : Library {
   PPL_FUNCTION(cublasLtMatrixLayoutSetAttribute);
 };
 
+// It brings NVRTC with it, which compiles its attention.
 struct Cudnn : Library {
   Cudnn();
 
@@ -59,6 +60,7 @@ struct Cudnn : Library {
   PPL_FUNCTION(cudnnBackendSetAttribute);
   PPL_FUNCTION(cudnnCreate);
   PPL_FUNCTION(cudnnDestroy);
+  PPL_FUNCTION(cudnnGetCudartVersion);
   PPL_FUNCTION(cudnnGetErrorString);
   PPL_FUNCTION(cudnnGetLastErrorString);
   PPL_FUNCTION(cudnnGetVersion);

@@ -1,0 +1,160 @@
+// cuBLASLt is column-major, and so sees c transposed. It is asked for c^T = b^T a^T: its A is b,
+// and its B is a.
+
+#include "kernels/cuda/products/blas.h"
+
+#include <fmt/core.h>
+
+#include <numeric>
+#include <stdexcept>
+
+namespace ppl::cuda::products {
+namespace {
+
+void check(cublasStatus_t status, const char* what) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw std::runtime_error(
+      fmt::format("cuBLASLt failed at {}: {}", what, cublaslt().cublasLtGetStatusName(status)));
+}
+
+template <class T>
+using Owned = std::unique_ptr<T, cublasStatus_t (*)(T*)>;
+
+template <class T, class... Parameters, class... Arguments>
+Owned<T> create(cublasStatus_t (*make)(T**, Parameters...), cublasStatus_t (*destroy)(T*),
+                Arguments... arguments) {
+  T* object = nullptr;
+  check(make(&object, arguments...), "creating a handle or a descriptor");
+  return {object, destroy};
+}
+
+// Each attribute has its own width, and refuses any other.
+template <class Value, class T, class Attribute>
+void set(cublasStatus_t (*setter)(T*, Attribute, const void*, size_t), const Owned<T>& object,
+         Attribute attribute, Value value) {
+  check(setter(object.get(), attribute, &value, sizeof value), "setting an attribute");
+}
+
+Owned<cublasLtMatrixLayoutOpaque_t> layout_of(const CublasLt& lt, const Matrix& matrix,
+                                              int64_t rows, int64_t columns, int32_t batch) {
+  auto layout = create(lt.cublasLtMatrixLayoutCreate, lt.cublasLtMatrixLayoutDestroy,
+                       matrix.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F,
+                       matrix.by_columns ? rows : columns, matrix.by_columns ? columns : rows,
+                       matrix.line_stride);
+  if (batch > 1) {
+    const auto setter = lt.cublasLtMatrixLayoutSetAttribute;
+    set<int32_t>(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);
+    set<int64_t>(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+  }
+  return layout;
+}
+
+Owned<cublasLtMatmulDescOpaque_t> operation_of(const CublasLt& lt, const Gemm& gemm) {
+  auto operation = create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
+                          CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  for (const auto& [attribute, matrix] : {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, gemm.b},
+                                          std::pair{CUBLASLT_MATMUL_DESC_TRANSB, gemm.a}}) {
+    set<int32_t>(lt.cublasLtMatmulDescSetAttribute, operation, attribute,
+                 matrix.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N);
+  }
+  return operation;
+}
+
+// Of every line of every matrix in the batch. It stops at vector_bytes, so that neither the
+// algorithm nor the bits depend on where in the arena a plan puts an operand.
+int64_t alignment_of(const Matrix& matrix, std::span<const int> alignments) {
+  const Place& place = matrix.place;
+  const int base = place.operand == Place::workspace ? vector_bytes : alignments[place.operand];
+  const int64_t strides = std::gcd(matrix.line_stride, matrix.batch_stride) * size_of(matrix.dtype);
+  return std::gcd(std::gcd(place.offset, strides), std::min(base, vector_bytes));
+}
+
+Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const CublasLt& lt, const Gemm& gemm,
+                                                      int64_t scratch_bytes,
+                                                      std::span<const int> alignments) {
+  auto preference = create(lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy);
+  const auto setter = lt.cublasLtMatmulPreferenceSetAttribute;
+  set<uint64_t>(setter, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, scratch_bytes);
+  // The other schemes add the parts of a split sum in c's dtype.
+  set<uint32_t>(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  for (const auto& [attribute, matrix] :
+       {std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm.b},
+        std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm.a},
+        std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, gemm.c},
+        std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, gemm.c}}) {
+    set<uint32_t>(setter, preference, attribute, alignment_of(matrix, alignments));
+  }
+  return preference;
+}
+
+// All that an algorithm is chosen by.
+std::vector<int64_t> key_of(const Gemm& gemm, int64_t scratch_bytes,
+                            std::span<const int> alignments) {
+  std::vector<int64_t> key{gemm.m, gemm.n, gemm.k, gemm.batch, scratch_bytes};
+  for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c}) {
+    key.insert(key.end(),
+               {static_cast<int64_t>(matrix.dtype), matrix.by_columns, matrix.line_stride,
+                matrix.batch_stride, alignment_of(matrix, alignments)});
+  }
+  return key;
+}
+
+}  // namespace
+
+struct Blas::Algorithm {
+  Algorithm(const CublasLt& lt, cublasLtHandle_t handle, const Gemm& gemm, int64_t scratch_bytes,
+            std::span<const int> alignments)
+      : operation(operation_of(lt, gemm)),
+        a(layout_of(lt, gemm.a, gemm.m, gemm.k, gemm.batch)),
+        b(layout_of(lt, gemm.b, gemm.k, gemm.n, gemm.batch)),
+        c(layout_of(lt, gemm.c, gemm.m, gemm.n, gemm.batch)) {
+    const auto preference = preference_of(lt, gemm, scratch_bytes, alignments);
+    int found = 0;
+    cublasStatus_t status =
+        lt.cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), b.get(), a.get(), c.get(),
+                                          c.get(), preference.get(), 1, &choice, &found);
+    if (status == CUBLAS_STATUS_SUCCESS) {
+      status = found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : choice.state;
+    }
+    if (status == CUBLAS_STATUS_SUCCESS) return;
+    throw std::runtime_error(fmt::format(
+        "cuBLASLt has no algorithm for {} [{}, {}] times [{}, {}] into {}, in a batch of {}, with "
+        "lines {}, {} and {} elements apart: {}",
+        name_of(gemm.a.dtype), gemm.m, gemm.k, gemm.k, gemm.n, name_of(gemm.c.dtype), gemm.batch,
+        gemm.a.line_stride, gemm.b.line_stride, gemm.c.line_stride,
+        lt.cublasLtGetStatusName(status)));
+  }
+
+  Owned<cublasLtMatmulDescOpaque_t> operation;
+  Owned<cublasLtMatrixLayoutOpaque_t> a, b, c;
+  cublasLtMatmulHeuristicResult_t choice{};
+};
+
+Blas::Blas(const CublasLt& library)
+    : library_(library), handle_(create(library.cublasLtCreate, library.cublasLtDestroy)) {}
+
+Blas::~Blas() = default;
+
+Routine Blas::prepare(const Gemm& gemm, const BlasScratch& scratch,
+                      std::span<const int> alignments) {
+  std::unique_ptr<Algorithm>& known = algorithms_[key_of(gemm, scratch.bytes, alignments)];
+  if (!known) {
+    known = std::make_unique<Algorithm>(library_, handle_.get(), gemm, scratch.bytes, alignments);
+  }
+
+  return [&lt = library_, handle = handle_.get(), &algorithm = *known, gemm,
+          scratch](const Launch& launch) {
+    const float alpha = 1;
+    const float beta = gemm.accumulate ? 1 : 0;
+    std::byte* c = address(gemm.c.place, launch);
+    check(
+        lt.cublasLtMatmul(handle, algorithm.operation.get(), &alpha, address(gemm.b.place, launch),
+                          algorithm.b.get(), address(gemm.a.place, launch), algorithm.a.get(),
+                          &beta, c, algorithm.c.get(), c, algorithm.c.get(), &algorithm.choice.algo,
+                          address(scratch.place, launch), scratch.bytes, launch.stream),
+        "launching a product");
+  };
+}
+
+}  // namespace ppl::cuda::products

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/libraries.h"
+#include "kernels/cuda/products/steps.h"
+
+namespace ppl::cuda::products {
+
+// c [m, n] = a [m, k] times b [k, n], summed in fp32, for each of a batch. c lies by rows.
+struct Gemm {
+  int64_t m, n, k;
+  Matrix a, b, c;
+  int32_t batch = 1;
+  bool accumulate = false;
+};
+
+// cuBLASLt on the current GPU. It outlives its routines.
+class Blas {
+ public:
+  explicit Blas(const CublasLt& library);
+  ~Blas();
+
+  // `alignments` are the operands'. The algorithm is cuBLASLt's first suggestion and is never
+  // timed, so every run and every rank takes the same one.
+  Routine prepare(const Gemm& gemm, const BlasScratch& scratch, std::span<const int> alignments);
+
+ private:
+  struct Algorithm;
+
+  const CublasLt& library_;
+  std::unique_ptr<cublasLtContext, decltype(&cublasLtDestroy)> handle_;
+  std::map<std::vector<int64_t>, std::unique_ptr<Algorithm>> algorithms_;
+};
+
+}  // namespace ppl::cuda::products

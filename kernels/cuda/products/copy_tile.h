@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kernels/cuda/products/steps.h"
+
+namespace ppl::cuda::products {
+
+// to = from, or to += from. Both lie the same way, by rows or by columns, at any alignment.
+// `to` has from's dtype, or is bf16. Only fp32 accumulates.
+Routine copy_tile(const Matrix& to, const Matrix& from, int64_t rows, int64_t columns,
+                  bool accumulate);
+
+}  // namespace ppl::cuda::products
