@@ -1,27 +1,45 @@
 # A machine with no toolkit still plans for GPUs.
 add_library(ppl_cuda_workspace STATIC
+  partition.cpp
   workspace.cpp)
-target_link_libraries(ppl_cuda_workspace PUBLIC ppl_options)
+target_link_libraries(ppl_cuda_workspace PUBLIC ppl_options fmt::fmt)
 
 if(NOT PPL_WITH_CUDA)
+  add_subdirectory(products)
   return()
 endif()
 
-# The host's side. It leaves the CUDA runtime and the kernels to the executable, so the tests link
-# these very objects to their emulator.
+# The host's side. It leaves the CUDA runtime, the kernels and open_library() to the executable, so
+# the tests link these very objects to their stand-ins.
 add_library(ppl_cuda_host OBJECT
+  cuda.cpp
+  libraries.cpp
   loading.cpp)
 target_link_libraries(ppl_cuda_host
   PUBLIC ppl_cuda_headers ppl_cuda_workspace fmt::fmt ${CMAKE_DL_LIBS})
 
+add_library(ppl_cuda_open_library STATIC open_library.cpp)
+target_link_libraries(ppl_cuda_open_library PUBLIC ppl_options fmt::fmt ${CMAKE_DL_LIBS})
+
 # tests/cuda compiles these sources a second time, as C++.
 add_library(ppl_cuda_kernels STATIC
-  elementwise.cu)
+  activations.cu
+  elementwise.cu
+  embedding.cu
+  generators.cu
+  norms.cu
+  optimizer.cu
+  rope.cu
+  softmax.cu
+  sums.cu)
 target_include_directories(ppl_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(ppl_cuda_kernels INTERFACE ppl_cuda_workspace ppl_cudart)
+target_link_libraries(ppl_cuda_kernels INTERFACE ppl_cuda_open_library ppl_cuda_workspace ppl_cudart)
 target_compile_options(ppl_cuda_kernels PRIVATE
   --expt-relaxed-constexpr -fmad=false
   # One PTX serves all: sm_90 adds nothing that these kernels use, and newer GPUs compile it.
   "-gencode=arch=compute_80,code=[compute_80,sm_80,sm_90]"
+  --no-compress # So that a test can read the code that ships.
   -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
   $<$<BOOL:${PPL_WERROR}>:--Werror=all-warnings>)
+
+add_subdirectory(products)

@@ -12,8 +12,10 @@ namespace ppl::cuda {
 using Operands = std::vector<Tensor>;
 using Alignments = std::span<const int>;
 
-// to += from, over dense fp32 or bf16 elements at any address. It only enqueues.
-void add(cudaStream_t stream, std::byte* to, const std::byte* from, int64_t count, DType dtype);
+// Adds up `parts` arrays of `count` fp32 or bf16 elements, which follow one another in `terms`: in
+// their order, in fp32, rounding once. `to` lies apart from them. It only enqueues.
+void sum_parts(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,
+               DType dtype);
 
 Routine routine(const kernel::Fill&, const Operands&, Alignments);
 Routine routine(const kernel::Copy&, const Operands&, Alignments);

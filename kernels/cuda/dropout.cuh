@@ -1,0 +1,46 @@
+#pragma once
+
+#include "kernels/cuda/access.cuh"
+#include "kernels/philox.h"
+
+namespace ppl::cuda {
+
+// A kernel::Mask, as it falls in one launch on a tensor of `elements`.
+class DropoutFactors {
+ public:
+  DropoutFactors(const kernel::Mask& mask, int64_t elements, const Moment& moment)
+      : philox_{mask.key},
+        threshold_(static_cast<uint32_t>(mask.rate * 0x1p32)),
+        factor_(static_cast<float>(1 / (1.0 - mask.rate))),
+        step_(moment.step),
+        start_(static_cast<uint64_t>(moment.microbatch) * elements) {}
+
+  // What the pack of elements that begins at `offset` is multiplied by.
+  __device__ Pack<> operator()(int64_t offset) const {
+    uint32_t kept = ~0U;
+    if (threshold_ > 0) {
+      const uint64_t first = start_ + offset;
+      kept = draw(first / 4) | draw(first / 4 + 1) << 4;
+      if (first % 4 != 0) kept = (kept | draw(first / 4 + 2) << 8) >> first % 4;
+    }
+    return pack_of([&](int k) { return kept >> k & 1 ? factor_ : 0.F; });
+  }
+
+ private:
+  // A bit for each of four elements, set if it stays.
+  __device__ uint32_t draw(uint64_t counter) const {
+    const auto words = philox_(counter, step_);
+    uint32_t kept = 0;
+#pragma unroll
+    for (int k = 0; k < 4; ++k) kept |= words[k] >= threshold_ ? 1 << k : 0;
+    return kept;
+  }
+
+  Philox philox_;
+  uint32_t threshold_;
+  float factor_;
+  uint64_t step_;
+  uint64_t start_;  // The global index of element 0.
+};
+
+}  // namespace ppl::cuda

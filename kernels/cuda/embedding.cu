@@ -1,0 +1,145 @@
+// The embedding and its gradient.
+//
+// The gradient sorts the tokens by id, so that one thread can add all that goes to a pack of the
+// table, in the tokens' order and with no atomics.
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "kernels/cuda/access.cuh"
+
+namespace ppl::cuda {
+namespace {
+
+// Of `tokens` rows of `d` elements. A thread takes one pack of one token.
+struct Lookup {
+  int64_t tokens;
+  int64_t d;
+
+  __host__ __device__ int64_t row_packs() const { return divide_up(d, pack_size); }
+  Grid grid() const { return grid_for(tokens * row_packs()); }
+};
+
+__global__ void __launch_bounds__(block_size)
+    gather_rows(Lookup lookup, Floats table, const int32_t* ids, Floats y) {
+  const int64_t token = thread_index() / lookup.row_packs();
+  const int64_t column = thread_index() % lookup.row_packs() * pack_size;
+  if (token >= lookup.tokens) return;
+  const int count = pack_count(column, lookup.d);
+  y.store(token * lookup.d + column, table.load(ids[token] * lookup.d + column, count), count);
+}
+
+__device__ int64_t id_of(TokenKey key) { return static_cast<int64_t>(key >> 32); }
+__device__ int64_t token_of(TokenKey key) { return static_cast<int64_t>(key & 0xffffffff); }
+
+__global__ void make_keys(const int32_t* ids, int64_t tokens, TokenKey* keys) {
+  const int64_t token = thread_index();
+  if (token < tokens) keys[token] = static_cast<TokenKey>(ids[token]) << 32 | token;
+}
+
+// The index of the first key in [begin, end) that is not below `key`.
+__device__ int64_t lower_bound(const TokenKey* keys, int64_t begin, int64_t end, TokenKey key) {
+  while (begin < end) {
+    const int64_t middle = (begin + end) / 2;
+    if (keys[middle] < key) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+constexpr int merged_runs = 4;
+
+// Merges sorted runs of `run` keys. No two are equal, so a key's new place is the number of
+// smaller ones in its runs.
+__global__ void merge_runs(const TokenKey* from, int64_t tokens, int64_t run, TokenKey* to) {
+  const int64_t index = thread_index();
+  if (index >= tokens) return;
+  const TokenKey key = from[index];
+  const int64_t first = index & -(run * merged_runs);
+  const int64_t last = std::min(first + run * merged_runs, tokens);
+  int64_t place = first;
+  for (int64_t begin = first; begin < last; begin += run) {
+    const int64_t end = std::min(begin + run, last);
+    place += (begin <= index && index < end ? index : lower_bound(from, begin, end, key)) - begin;
+  }
+  to[place] = key;
+}
+
+// The threads of each id's first token add all its tokens. Only the additions wait for one another:
+// a common id has thousands, so many are loaded at once.
+template <class P>
+__global__ void __launch_bounds__(block_size)
+    add_rows(Lookup lookup, P dy, const TokenKey* keys, Floats table) {
+  const int64_t first = thread_index() / lookup.row_packs();
+  const int64_t column = thread_index() % lookup.row_packs() * pack_size;
+  if (first >= lookup.tokens) return;
+  const int64_t id = id_of(keys[first]);
+  if (first > 0 && id_of(keys[first - 1]) == id) return;
+
+  constexpr int batch = 2 * P::loads_in_flight;
+  const int count = pack_count(column, lookup.d);
+  Pack<> sums = table.load(id * lookup.d + column, count);
+  bool found[batch];
+  int64_t next = first;
+  do {
+    TokenKey ahead[batch];
+#pragma unroll
+    for (int j = 0; j < batch; ++j)
+      ahead[j] = next + j < lookup.tokens ? keys[next + j] : ~TokenKey{0};
+    decltype(dy.load(0)) rows[batch]{};
+#pragma unroll
+    for (int j = 0; j < batch; ++j) {
+      found[j] = id_of(ahead[j]) == id;
+      if (found[j]) rows[j] = dy.load(token_of(ahead[j]) * lookup.d + column, count);
+    }
+#pragma unroll
+    for (int j = 0; j < batch; ++j) {
+      if (found[j]) sums = plus(sums, rows[j]);
+    }
+    next += batch;
+  } while (found[batch - 1]);
+  table.store(id * lookup.d + column, sums, count);
+}
+
+// The workspace has room for the keys twice.
+const TokenKey* sort_tokens(const int32_t* ids, int64_t tokens, const Launch& call) {
+  TokenKey* keys = reinterpret_cast<TokenKey*>(call.workspace);
+  TokenKey* spare = keys + tokens;
+  launch<make_keys>(grid_for(tokens), call.stream, ids, tokens, keys);
+  for (int64_t run = 1; run < tokens; run *= merged_runs) {
+    launch<merge_runs>(grid_for(tokens), call.stream, keys, tokens, run, spare);
+    std::swap(keys, spare);
+  }
+  return keys;
+}
+
+}  // namespace
+
+Routine routine(const kernel::Embedding& /*op*/, const Operands& operands, Alignments alignments) {
+  const Lookup lookup{operands[1].elements(), operands[0].shape[1]};
+  return [lookup, at = Pointers(operands, alignments)](const Launch& call) {
+    launch<gather_rows>(lookup.grid(), call.stream, lookup, at(call, 0), operand<int32_t>(call, 1),
+                        at(call, 2));
+  };
+}
+
+Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands, Alignments alignments) {
+  const Lookup lookup{operands[1].elements(), operands[2].shape[1]};
+  if (lookup.tokens > int64_t{1} << 32) {
+    throw std::length_error("on a GPU, an embedding's gradient takes at most 2^32 tokens at once");
+  }
+  const Routine clear = routine(kernel::Fill{0}, {operands[2]}, alignments.last(1));
+  return [op, lookup, clear, at = Pointers(operands, alignments)](const Launch& call) {
+    if (!op.accumulate) clear({call.operands.last(1), nullptr, call.stream});
+    const TokenKey* keys = sort_tokens(operand<int32_t>(call, 1), lookup.tokens, call);
+    launch_either<add_rows<PackedBf16>, add_rows<Floats>>(at.packed(0) && lookup.d % pack_size == 0,
+                                                          lookup.grid(), call.stream, lookup,
+                                                          at(call, 0), keys, at(call, 2));
+  };
+}
+
+}  // namespace ppl::cuda

@@ -1,0 +1,134 @@
+// Sums along an axis and over ranks, and the gradient's norm.
+
+#include <cmath>
+
+#include "kernels/cuda/columns.cuh"
+#include "kernels/cuda/rows.cuh"
+
+namespace ppl::cuda {
+namespace {
+
+template <class P>
+struct Elements {
+  P x;
+
+  __device__ auto load(int64_t /*row*/, int64_t offset, int count) const {
+    return x.load(offset, count);
+  }
+
+  template <class X>
+  __device__ Pack<> add(const Pack<>& sums, const X& xs) const {
+    return plus(sums, xs);
+  }
+};
+
+// Where the sums of rows go.
+struct Totals {
+  Floats y;
+  bool accumulate;
+
+  __device__ void put(int64_t row, double total) const {
+    const auto rounded = static_cast<float>(total);
+    y.set(row, accumulate ? y.get(row) + rounded : rounded);
+  }
+};
+
+// A pack is added up in fp32, and all else in fp64.
+__global__ void __launch_bounds__(block_size)
+    sum_segments(Rows rows, Floats x, bool squares, double* segment_sums, Totals totals) {
+  const Team team(rows);
+  double sum = 0;
+  team.walk([&](int64_t /*i*/, const auto& xs) { sum += squares ? dot(xs, xs) : sum_of(xs); }, x);
+  sum = team.sum(sum);
+  if (!team.is_leader()) return;
+  if (rows.segments == 1) {
+    totals.put(team.index(), sum);
+  } else {
+    segment_sums[team.index()] = sum;
+  }
+}
+
+// `rows` are those of the segments' sums.
+__global__ void __launch_bounds__(block_size)
+    join_segments(Rows rows, const double* segment_sums, Totals totals) {
+  const Team team(rows);
+  const int64_t length = team.is_spare() ? 0 : rows.length;
+  double sum = 0;
+  for (int64_t i = threadIdx.x % rows.team_size; i < length; i += rows.team_size) {
+    sum += segment_sums[team.begin() + i];
+  }
+  sum = team.sum(sum);
+  if (team.is_leader()) totals.put(team.index(), sum);
+}
+
+// There is a square for each weight: a few hundred.
+__global__ void root_of_sum(const float* squares, int64_t n, float* norm) {
+  if (threadIdx.x > 0) return;
+  double sum = 0;
+#pragma unroll 16
+  for (int64_t i = 0; i < n; ++i) sum += squares[i];
+  *norm = static_cast<float>(sqrt(sum));
+}
+
+// The first part is the start, since adding it to 0 would turn -0 into 0.
+__global__ void __launch_bounds__(block_size)
+    add_parts(Floats terms, int parts, int64_t length, Floats to) {
+  const int64_t i = thread_index() * pack_size;
+  if (i >= length) return;
+  const int count = pack_count(i, length);
+  Pack<> sums = terms.load(i, count);
+#pragma unroll 1
+  for (int part = 1; part < parts; ++part) sums = plus(sums, terms.load(part * length + i, count));
+  to.store(i, sums, count);
+}
+
+Routine row_sums(const Rows& rows, const Pointers& at, bool squares, bool accumulate) {
+  const Rows joined = Rows::whole(Tensor::dense(DType::f32, {rows.count, rows.segments}));
+  return [=](const Launch& call) {
+    auto* segment_sums = reinterpret_cast<double*>(call.workspace);
+    const Totals totals{at(call, 1), accumulate};
+    launch<sum_segments>(grid_for(rows), call.stream, rows, at(call, 0), squares, segment_sums,
+                         totals);
+    if (rows.segments == 1) return;
+    launch<join_segments>(grid_for(joined), call.stream, joined, segment_sums, totals);
+  };
+}
+
+}  // namespace
+
+void sum_groups(const Columns& columns, Floats group_sums, Floats y, bool accumulate,
+                cudaStream_t stream) {
+  launch_column_sums<Elements>(columns.of_groups(), false, y, accumulate, nullptr, stream,
+                               group_sums);
+}
+
+void sum_parts(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,
+               DType dtype) {
+  if (count == 0) return;
+  launch<add_parts>(grid_for(divide_up(count, pack_size)), stream,
+                    Floats{const_cast<std::byte*>(terms), dtype}, parts, count, Floats{to, dtype});
+}
+
+Routine routine(const kernel::Sum& op, const Operands& operands, Alignments alignments) {
+  const Shape& shape = operands[0].shape;
+  const Pointers at(operands, alignments);
+  if (shape[2] == 1) return row_sums(Rows::segmented(shape[0], shape[1]), at, false, op.accumulate);
+  return [op, at, columns = Columns::grouped(shape[0], shape[1], shape[2])](const Launch& call) {
+    launch_column_sums<Elements>(columns, at.packed(0), at(call, 1), op.accumulate, call.workspace,
+                                 call.stream, at(call, 0));
+  };
+}
+
+Routine routine(const kernel::SumSquares& /*op*/, const Operands& operands, Alignments alignments) {
+  return row_sums(Rows::segmented(1, operands[0].elements()), {operands, alignments}, true, false);
+}
+
+Routine routine(const kernel::RootOfSum& /*op*/, const Operands& operands,
+                Alignments /*alignments*/) {
+  return [n = operands[0].elements()](const Launch& call) {
+    launch<root_of_sum>({1, warp_size}, call.stream, operand<float>(call, 0), n,
+                        operand<float>(call, 1));
+  };
+}
+
+}  // namespace ppl::cuda
