@@ -4,9 +4,12 @@
 
 #include <cuda_runtime_api.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
+#include "kernels/cuda/partition.h"
 #include "tests/cuda/emulator/emulator.h"
 
 #undef __global__
@@ -38,7 +41,16 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, int line = __builtin_LINE())
   return __shfl_sync(mask, value, threadIdx.x % 32 ^ flip, line);
 }
 
-inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
+
+// Newer C libraries declare a function of this name.
+#define rsqrtf(x) (1 / sqrtf(x))
+
+inline void sincospi(double x, double* sine, double* cosine) {
+  *sine = std::sin(x * std::numbers::pi);
+  *cosine = std::cos(x * std::numbers::pi);
+}
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
@@ -46,7 +58,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "too many bytes of parameters");
   const unsigned blocks = config->gridDim.x;
   const unsigned threads = config->blockDim.x;
-  if (blocks == 0 || threads == 0 || threads > 1024 || threads % 32 != 0) {
+  // Kernels declare block_size as their launch bound.
+  if (blocks == 0 || threads == 0 || threads > ppl::cuda::block_size || threads % 32 != 0) {
     return cudaErrorInvalidConfiguration;
   }
   ppl::emulator::submit(config->stream, [=] {

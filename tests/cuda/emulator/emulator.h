@@ -9,8 +9,9 @@
 
 namespace ppl::emulator {
 
-// Where a launch ends. The stand-in for the CUDA runtime defines it, and calls `run_grid` once, from
-// any thread, when the stream gets there. That throws std::logic_error if the kernel breaks a rule.
+// Where a launch ends. The stand-in for the CUDA runtime defines it, and calls `run_grid` once,
+// from any thread, when the stream gets there. That throws std::logic_error if the kernel breaks a
+// rule.
 void submit(cudaStream_t stream, std::function<void()> run_grid);
 
 // Calls `thread` for each thread of the grid. Blocks run one by one. In a block, each warp runs to
