@@ -1,5 +1,5 @@
 # The cases and their expected results know no device.
-add_library(ppl_kernel_cases STATIC cases.cpp memory.cpp reference.cpp)
+add_library(ppl_kernel_cases STATIC builder.cpp cases.cpp memory.cpp reference.cpp)
 target_link_libraries(ppl_kernel_cases PUBLIC ppl_options PRIVATE fmt::fmt)
 target_compile_options(ppl_kernel_cases PRIVATE -O1)
 

@@ -1,12 +1,11 @@
 #include "tests/kernels/cases.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
-#include <cmath>
-#include <limits>
-#include <random>
+#include <algorithm>
 #include <utility>
+
+#include "tests/kernels/builder.h"
 
 namespace ppl::testing {
 namespace {
@@ -14,71 +13,8 @@ namespace {
 using namespace kernel;
 using enum DType;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-
-// Inputs are of order 1, and one rounding in fp32 is 6e-8 of its result.
-constexpr Tolerance exact{};
-// A few roundings, of terms that may cancel.
-constexpr Tolerance formula{1e-6, 1e-6};
-// The exponent reaches 30 and is itself rounded. Small results are as precise as large ones.
-constexpr Tolerance exponential{5e-6, 1e-30};
-// A sum's error is a random walk of n roundings, each of a partial sum near sqrt(n).
-Tolerance sum_of(int64_t n) { return {1e-6, 2e-7 * static_cast<double>(n + 4)}; }
-// Three sums in a row, with an exponential between them.
-constexpr Tolerance attention_fp32{1e-5, 1e-5};
-// Each weight may be rounded by 2^-8, and the weighted terms come to about 4 in magnitude.
-constexpr Tolerance attention_bf16{0x1p-8, 0x1p-6};
-
-// The global indices of dropout pass 2^32, and the step has a high word.
-constexpr Moment late{.step = (int64_t{1} << 32) + 3, .microbatch = 3'000'000'001};
-
-struct Operand {
-  Tensor tensor;
-  Values values;
-};
-
-Tensor dense(DType dtype, const Shape& shape) { return Tensor::dense(dtype, shape); }
-
-// A slice of a tensor that is longer along each axis.
-Tensor sliced(DType dtype, const Shape& shape) {
-  Shape whole = shape;
-  for (int64_t& extent : whole) extent += 3;
-  return {dtype, shape, dense_strides(whole)};
-}
-
-// The same shape, with two axes swapped in memory.
-Tensor swapped(Tensor (*layout)(DType, const Shape&), DType dtype, Shape shape, size_t axis) {
-  std::swap(shape[axis], shape[axis + 1]);
-  Tensor tensor = layout(dtype, shape);
-  std::swap(tensor.shape[axis], tensor.shape[axis + 1]);
-  std::swap(tensor.strides[axis], tensor.strides[axis + 1]);
-  return tensor;
-}
-
-Tensor repeated(Tensor tensor, size_t axis) {
-  tensor.strides[axis] = 0;
-  return tensor;
-}
-
-// Rounds the values to the dtype, and repeats them along the axes of stride 0.
-Operand holding(const Tensor& tensor, const Values& values) {
-  return {tensor, read_back(tensor, lay_out(tensor, values))};
-}
-
-Operand output(DType dtype, const Shape& shape) {
-  return {dense(dtype, shape), Values(count_elements(shape), nan)};
-}
-
-Operand with(Operand operand, size_t index, double value) {
-  operand.values[index] = value;
-  return operand;
-}
-
-class Cases {
+class Cases : public CaseBuilder {
  public:
-  std::vector<Case> take() { return std::move(cases_); }
-
   void matmuls(DType dtype) {
     struct Size {
       int64_t m, k, n;
@@ -216,8 +152,6 @@ class Cases {
 
   void norms(DType dtype, DType other, bool centered) {
     const Normalization by{centered, 1e-2F};
-    // Dividing by the deviation magnifies the rounding of a mean, which is a sum itself.
-    const Tolerance tolerance{1e-5, 1e-5};
     for (const Shape& shape : {Shape{2, 1, 1}, Shape{2, 3, 32}, Shape{3, 45, 531}}) {
       const Operand x = random(dense(dtype, shape), -1, 3);
       const Operand dy = random(x.tensor);
@@ -226,10 +160,9 @@ class Cases {
       const Tolerance summed{1e-5, 1e-5 + sum_of(shape[0] * shape[1]).absolute};
       std::vector<Operand> operands{with(x, 0, nan), weight, y};
       if (centered) operands.insert(operands.begin() + 2, random(weight.tensor));
-      add("norm", Norm{by}, tolerance, operands);
-      add("norm", NormInputGrad{by}, tolerance, {dy, x, weight, y});
-      // In bf16 the gradient, which is below 8, is rounded before the addend can cancel it.
-      add("norm", NormInputGrad{by}, dtype == f32 ? tolerance : Tolerance{0, 0x1p-6},
+      add("norm", Norm{by}, normalized, operands);
+      add("norm", NormInputGrad{by}, normalized, {dy, x, weight, y});
+      add("norm", NormInputGrad{by}, normalized_and_added(dtype),
           {dy, x, weight, random(x.tensor), y});
       add("norm", NormWeightGrad{by, false}, summed, {dy, x, output(other, {shape[2]})});
       add("norm", NormWeightGrad{by, true}, summed, {dy, x, random(dense(f32, {shape[2]}))});
@@ -271,24 +204,6 @@ class Cases {
   }
 
  private:
-  // The engine's output is the same in every standard library, unlike the distributions'.
-  Operand random(const Tensor& tensor, double low = -2, double high = 2) {
-    Values values(tensor.elements());
-    for (double& x : values) x = low + (high - low) * static_cast<double>(engine_()) * 0x1p-32;
-    return holding(tensor, values);
-  }
-
-  const Case& add(const std::string& name, const Operation& operation, Tolerance tolerance,
-                  const std::vector<Operand>& operands, const Moment& moment = {}) {
-    Case test{name, {operation}, {}, tolerance, moment};
-    for (const auto& [tensor, values] : operands) {
-      test.name += fmt::format(", {} [{}]", name_of(tensor.dtype), fmt::join(tensor.shape, " "));
-      test.kernel.operands.push_back(tensor);
-      test.values.push_back(values);
-    }
-    return cases_.emplace_back(std::move(test));
-  }
-
   void attention(DType dtype, const Shape& shape, int64_t kv_heads, const Attending& by) {
     const Shape kv{shape[0], shape[1], kv_heads, shape[3]};
     const Tolerance tolerance = dtype == f32 ? attention_fp32 : attention_bf16;
@@ -313,9 +228,6 @@ class Cases {
     add("adamw", AdamW{0.9, 0.95, 1e-3, 0.1, clip_norm}, formula, operands,
         {.step = 3, .learning_rate = 0.05});
   }
-
-  std::mt19937 engine_{1};
-  std::vector<Case> cases_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 // Seeded launches of every kernel, and what it takes to try them on any device.
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,16 @@ using Bytes = std::vector<std::byte>;
 
 Bytes lay_out(const Tensor& tensor, const Values& values);
 Values read_back(const Tensor& tensor, const Bytes& bytes);
+std::vector<Bytes> operands_of(const Case& test);
 
 // Describes the first element that is further from the reference than the case allows, if any.
 std::string find_mismatch(const Case& test, const std::vector<Bytes>& results);
+
+// Runs a kernel on some device, and returns its operands as it leaves them.
+using Launcher = std::function<std::vector<Bytes>(const Kernel&, std::vector<Bytes>)>;
+
+// If the case's kernel ends with an add: whether `fused`, its last operand after the launch, has
+// the bits that a separate add gives.
+bool adds_as_if_separately(const Case& test, const Bytes& fused, const Launcher& launch);
 
 }  // namespace ppl::testing

@@ -43,12 +43,6 @@ class Guarded {
   size_t start_;
 };
 
-std::vector<Bytes> operands_of(const Case& test) {
-  std::vector<Bytes> operands;
-  std::ranges::transform(test.kernel.operands, test.values, std::back_inserter(operands), lay_out);
-  return operands;
-}
-
 // Returns the operands as the launch leaves them. Each lies `shift` elements off its alignment.
 std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
                           const Moment& moment = {}, int threads = 1, size_t shift = 0) {
@@ -68,32 +62,6 @@ std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
   return operands;
 }
 
-// A fused add must round as a separate one would.
-void check_fused_add(const Case& test, std::vector<Bytes> operands, const Bytes& fused) {
-  Kernel plain = test.kernel;
-  Bytes addend = operands.back();
-  bool fuses = false;
-  if (auto* sum = std::get_if<kernel::Sum>(&plain.operation)) {
-    fuses = std::exchange(sum->accumulate, false);
-  } else if (auto* grad = std::get_if<kernel::NormWeightGrad>(&plain.operation)) {
-    fuses = std::exchange(grad->accumulate, false);
-  } else if (auto* matmul = std::get_if<kernel::Matmul>(&plain.operation)) {
-    fuses = std::exchange(matmul->accumulate, false);
-  } else if (std::holds_alternative<kernel::NormInputGrad>(plain.operation) &&
-             operands.size() == 5) {
-    fuses = true;
-    addend = operands[3];
-    operands.erase(operands.begin() + 3);
-    plain.operands.pop_back();
-  }
-  if (!fuses) return;
-  const Tensor& result = plain.operands.back();
-  const Bytes alone = launch(plain, operands).back();
-  const Kernel add{kernel::Binary{}, {result, result, result}};
-  const bool as_if_separate = launch(add, {addend, alone, alone}).back() == fused;
-  CHECK(as_if_separate);
-}
-
 void check(const Case& test) {
   INFO(test.name);
   const std::vector<Bytes> operands = operands_of(test);
@@ -107,7 +75,9 @@ void check(const Case& test) {
         launch(test.kernel, operands, test.moment, threads, 2 * threads - 3) == results;
     CHECK(same);
   }
-  check_fused_add(test, operands, results.back());
+  CHECK(adds_as_if_separately(test, results.back(), [](const Kernel& kernel, auto before) {
+    return launch(kernel, std::move(before));
+  }));
 }
 
 TEST_CASE("products match the reference, with the same bits anywhere", "[cpu][products]") {

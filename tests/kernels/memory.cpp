@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "tests/kernels/cases.h"
 
@@ -73,6 +75,12 @@ Values read_back(const Tensor& tensor, const Bytes& bytes) {
   return values;
 }
 
+std::vector<Bytes> operands_of(const Case& test) {
+  std::vector<Bytes> operands;
+  std::ranges::transform(test.kernel.operands, test.values, std::back_inserter(operands), lay_out);
+  return operands;
+}
+
 std::string find_mismatch(const Case& test, const std::vector<Bytes>& results) {
   const std::vector<Values> expected = reference(test.kernel, test.moment, test.values);
   for (size_t operand = 0; operand < expected.size(); ++operand) {
@@ -86,6 +94,31 @@ std::string find_mismatch(const Case& test, const std::vector<Bytes>& results) {
     }
   }
   return "";
+}
+
+bool adds_as_if_separately(const Case& test, const Bytes& fused, const Launcher& launch) {
+  std::vector<Bytes> operands = operands_of(test);
+  Kernel plain = test.kernel;
+  Bytes addend = operands.back();
+  bool fuses = false;
+  if (auto* sum = std::get_if<kernel::Sum>(&plain.operation)) {
+    fuses = std::exchange(sum->accumulate, false);
+  } else if (auto* grad = std::get_if<kernel::NormWeightGrad>(&plain.operation)) {
+    fuses = std::exchange(grad->accumulate, false);
+  } else if (auto* matmul = std::get_if<kernel::Matmul>(&plain.operation)) {
+    fuses = std::exchange(matmul->accumulate, false);
+  } else if (std::holds_alternative<kernel::NormInputGrad>(plain.operation) &&
+             operands.size() == 5) {
+    fuses = true;
+    addend = operands[3];
+    operands.erase(operands.begin() + 3);
+    plain.operands.pop_back();
+  }
+  if (!fuses) return true;
+  const Tensor& result = plain.operands.back();
+  const Bytes alone = launch(plain, operands).back();
+  const Kernel add{kernel::Binary{}, {result, result, result}};
+  return launch(add, {addend, alone, alone}).back() == fused;
 }
 
 }  // namespace ppl::testing
