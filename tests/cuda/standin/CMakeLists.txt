@@ -4,22 +4,24 @@ add_library(ppl_standin OBJECT
   cudart.cpp
   host.cpp
   launches.cpp
+  letters.cpp
   machine.cpp
   memory.cpp
   nccl.cpp
   nvtx.cpp
   open_library.cpp
+  pairing.cpp
   settings.cpp)
 target_sources(ppl_standin INTERFACE $<TARGET_OBJECTS:ppl_standin> $<TARGET_OBJECTS:ppl_cuda_host>)
 target_link_libraries(ppl_standin PUBLIC ppl_cuda_host ppl_emulated_kernels Threads::Threads)
 target_compile_options(ppl_standin PRIVATE -O1)
 
-# Context::prepare and cuda::add. If either's signature changes, linking fails.
+# Context::prepare and cuda::sum_parts. If either's signature changes, linking fails.
 set(prepare _ZN3ppl4cuda7Context7prepareERKNS_6KernelESt4spanIKiLm18446744073709551615EE)
-set(add _ZN3ppl4cuda3addEP11CUstream_stPSt4bytePKS3_lNS_5DTypeE)
+set(sum _ZN3ppl4cuda9sum_partsEP11CUstream_stPSt4bytePKS3_ilNS_5DTypeE)
 set_source_files_properties(launches.cpp PROPERTIES
-  COMPILE_DEFINITIONS "PREPARE_SYMBOL=\"${prepare}\";ADD_SYMBOL=\"${add}\"")
-target_link_options(ppl_standin INTERFACE LINKER:--wrap=${prepare},--wrap=${add},--export-dynamic)
+  COMPILE_DEFINITIONS "PREPARE_SYMBOL=\"${prepare}\";SUM_SYMBOL=\"${sum}\"")
+target_link_options(ppl_standin INTERFACE LINKER:--wrap=${prepare},--wrap=${sum},--export-dynamic)
 
 # gpus.h, by the product's own objects.
 add_library(ppl_gpu_emulated INTERFACE)

@@ -32,6 +32,8 @@ void add_element(std::byte* to, const std::byte* from) {
 
 }  // namespace
 
+size_t Collective::Call::bytes() const { return count * size_of(type); }
+
 std::string Collective::Call::describe() const {
   constexpr std::array names{"a transfer", "an all-gather", "a reduce-scatter", "an all-reduce"};
   return fmt::format("{} of {} elements of type {}", names[static_cast<size_t>(kind)], count,
@@ -42,7 +44,7 @@ std::vector<Access> Collective::add(size_t seat, const void* from, void* to) {
   ++added_;
   const Part& part =
       parts_[seat] = {static_cast<const std::byte*>(from), static_cast<std::byte*>(to)};
-  const auto one = static_cast<int64_t>(call_.count * size_of(call_.type));
+  const auto one = static_cast<int64_t>(call_.bytes());
   if (call_.kind == Kind::transfer) return {seat == 0 ? reads(from, one) : writes(to, one)};
 
   const int64_t read = call_.kind == Kind::reduce_scatter ? one * std::ssize(parts_) : one;
@@ -70,7 +72,7 @@ std::vector<std::byte> Collective::sum(size_t count) const {
 }
 
 void Collective::run() const {
-  const size_t bytes = call_.count * size_of(call_.type);
+  const size_t bytes = call_.bytes();
   switch (call_.kind) {
     case Kind::transfer: std::memcpy(parts_[1].to, parts_[0].from, bytes); break;
     case Kind::all_gather:

@@ -20,14 +20,14 @@ class Collective {
     size_t count;
     ncclDataType_t type;
 
-    bool operator==(const Call&) const = default;
+    size_t bytes() const;
     std::string describe() const;
   };
 
   Collective(const Call& call, size_t seats) : call_(call), parts_(seats) {}
 
   const Call& call() const { return call_; }
-  bool lacks_one() const { return added_ + 1 == parts_.size(); }
+  bool complete() const { return added_ == parts_.size(); }
 
   // Takes one rank's buffers, and returns what it touches. A transfer goes from seat 0 to seat 1.
   std::vector<Access> add(size_t seat, const void* from, void* to);

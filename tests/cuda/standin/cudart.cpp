@@ -16,6 +16,7 @@ using namespace ppl::standin;
 
 struct CUevent_st {
   int gpu = 0;
+  bool timed = false;
   Point point;
   Clock clock;
 };
@@ -103,7 +104,11 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu
 
 cudaError_t cudaSetDevice(int gpu) {
   if (gpu < 0 || gpu >= settings().gpus) return answer(cudaErrorInvalidDevice);
-  if (std::exchange(Host::current().gpu, gpu) != gpu) Machine::Lock()->gpus[gpu].has_context = true;
+  static const int first = gpu;
+  if (gpu != first && !settings().folder.empty()) {
+    violation("a process that is one rank takes memory for a context on a second GPU");
+  }
+  Host::current().gpu = gpu;
   return cudaSuccess;
 }
 
@@ -149,8 +154,6 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stre
   return answer(Machine::Lock());
 }
 
-// The host's side is watched: what is uploaded must not change before the copy has run, and what
-// is downloaded reads as NaNs until then.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t handle) {
   const Machine::Lock machine;
@@ -169,15 +172,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     violation(name + " has two sides that overlap");
   }
 
-  std::string promised(static_cast<const char*>(from), upload ? bytes : 0);
-  if (download) std::memset(to, 0xff, bytes);
-  const auto run = [=, promised = std::move(promised)] {
-    if (std::memcmp(from, promised.data(), promised.size()) != 0) {
-      violation("the host changed pinned memory before its upload had run");
-    }
-    std::memcpy(to, from, bytes);
-  };
-  machine->enqueue_copy(stream, {name, run}, accesses);
+  if (download) machine->memory.expect_download(to, size);
+  machine->enqueue_copy(stream, {name, [=] { std::memcpy(to, from, bytes); }}, accesses);
+  if (upload) machine->memory.watch_upload(from, size, stream.end());
   return answer(machine);
 }
 
@@ -192,7 +189,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
   if (priority > 0 || priority < greatest_priority) violation("a priority is out of range");
   const Machine::Lock machine;
   machine->may_wait_for_gpu("cudaStreamCreate");
-  *stream = machine->create_stream();
+  *stream = machine->create_stream(priority);
   return answer(machine);
 }
 
@@ -221,9 +218,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   return answer(machine);
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   Host::current().allocated("cudaEventCreate");
-  *event = new CUevent_st{current_gpu()};
+  *event = new CUevent_st{current_gpu(), (flags & cudaEventDisableTiming) == 0};
   return answer(Machine::Lock());
 }
 
@@ -248,6 +245,15 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   const bool reached = machine->poll(event->point, event->clock);
   const cudaError_t status = answer(machine);
   return status == cudaSuccess && !reached ? cudaErrorNotReady : status;
+}
+
+// Each piece of work takes a millisecond.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const Machine::Lock machine;
+  if (!start->timed || !end->timed) violation("an event is timed that was made without timing");
+  if (!machine->known_to_hosts(end->point)) violation("an event is timed before it is reached");
+  *milliseconds = static_cast<float>(end->point.count - start->point.count);
+  return answer(machine);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,5 +1,5 @@
 // Kernel launches. A grid says nothing of the bytes that it touches, so the linker sends every
-// call of Context::prepare and cuda::add through here, where the operands are known.
+// call of Context::prepare and cuda::sum_parts through here, where the operands are known.
 
 #include <fmt/core.h>
 
@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/workspace.h"
+#include "runtime/cuda/kernel_name.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/standin/host.h"
 #include "tests/cuda/standin/machine.h"
@@ -41,13 +42,6 @@ size_t count_outputs(const Kernel& kernel) {
   return is<kernel::SwigluGrad, kernel::Attention, kernel::CrossEntropy>(kernel) ? 2 : 1;
 }
 
-template <typename Operation>
-std::string type_name(const Operation& /*operation*/) {
-  const std::string signature = __PRETTY_FUNCTION__;
-  const size_t start = signature.find("kernel::");
-  return signature.substr(start, signature.find_first_of(";]", start) - start);
-}
-
 // A routine, with what the stand-in checks at each launch.
 class Watched {
  public:
@@ -55,7 +49,7 @@ class Watched {
       : routine_(std::move(routine)),
         kernel_(kernel),
         alignments_(alignments.begin(), alignments.end()),
-        name_(std::visit([](const auto& op) { return type_name(op); }, kernel.operation)),
+        name_(cuda::name_of(kernel)),
         workspace_bytes_(cuda::workspace_bytes(kernel)) {}
 
   void operator()(const cuda::Launch& launch) {
@@ -120,8 +114,10 @@ cuda::Routine real_prepare(cuda::Context*, const Kernel&,
                            std::span<const int>) asm("__real_" PREPARE_SYMBOL);
 cuda::Routine wrap_prepare(cuda::Context*, const Kernel&,
                            std::span<const int>) asm("__wrap_" PREPARE_SYMBOL);
-void real_add(cudaStream_t, std::byte*, const std::byte*, int64_t, DType) asm("__real_" ADD_SYMBOL);
-void wrap_add(cudaStream_t, std::byte*, const std::byte*, int64_t, DType) asm("__wrap_" ADD_SYMBOL);
+void real_sum(cudaStream_t, std::byte*, const std::byte*, int, int64_t,
+              DType) asm("__real_" SUM_SYMBOL);
+void wrap_sum(cudaStream_t, std::byte*, const std::byte*, int, int64_t,
+              DType) asm("__wrap_" SUM_SYMBOL);
 
 cuda::Routine wrap_prepare(cuda::Context* context, const Kernel& kernel,
                            std::span<const int> alignments) {
@@ -129,11 +125,11 @@ cuda::Routine wrap_prepare(cuda::Context* context, const Kernel& kernel,
   return Watched(real_prepare(context, kernel, alignments), kernel, alignments);
 }
 
-void wrap_add(cudaStream_t stream, std::byte* to, const std::byte* from, int64_t count,
+void wrap_sum(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,
               DType dtype) {
   const int64_t bytes = count * size_of(dtype);
-  within({"cuda::add", {writes(to, bytes), reads(from, bytes)}},
-         [&] { real_add(stream, to, from, count, dtype); });
+  within({"sum_parts", {writes(to, bytes), reads(terms, parts * bytes)}},
+         [&] { real_sum(stream, to, terms, parts, count, dtype); });
 }
 
 }  // namespace ppl::standin

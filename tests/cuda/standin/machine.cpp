@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -27,7 +28,7 @@ cudaError_t Machine::status(int gpu) const {
   return gpus[gpu].fault == Fault::kernel ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
-cudaStream_t Machine::create_stream() {
+cudaStream_t Machine::create_stream(int priority) {
   if (settings().policy == Policy::mixed && std::ranges::none_of(streams_, &Stream::exists)) {
     policy_ = static_cast<Policy>(1 + draw(4));
   }
@@ -35,6 +36,7 @@ cudaStream_t Machine::create_stream() {
   Stream& stream =
       unused != streams_.end() ? *unused : streams_.emplace_back(Stream{.index = streams_.size()});
   stream.gpu = current_gpu();
+  stream.priority = priority;
   stream.exists = true;
   stream.favour = random_();
   return reinterpret_cast<cudaStream_t>(&stream);
@@ -67,7 +69,8 @@ void Machine::enqueue(Stream& stream, Work work, std::span<const Access> accesse
 }
 
 void Machine::enqueue_copy(Stream& stream, Work work, std::span<const Access> accesses) {
-  Host::current().enqueued();
+  // NCCL enqueues on whichever thread polls it, which may be one that only watches.
+  if (!work.meeting) Host::current().enqueued();
   work.name = Host::current().in_range(work.name);
   stream.clock.join(hosts_);
   const Point point = stream.clock.tick(stream.index);
@@ -95,12 +98,13 @@ bool Machine::ready(const Stream& stream) const {
   const Work& head = stream.queue.front();
   if (head.after) return reached(*head.after);
   if (!head.meeting || !head.meeting->run || head.meeting->seats[head.seat].aborted()) return true;
-  return std::ranges::all_of(head.meeting->seats, [&](const Meeting::Seat& seat) {
+  const bool seated = std::ranges::all_of(head.meeting->seats, [&](const Meeting::Seat& seat) {
     const Gpu& gpu = gpus[seat.gpu];
     return seat.stream && !seat.aborted() && gpu.fault == Fault::none &&
            seat.stream->queue.front().meeting == head.meeting &&
            gpu.communication.front() == seat.stream;
   });
+  return seated && (!head.meeting->others_arrived || head.meeting->others_arrived());
 }
 
 void Machine::add_needs(Stream& stream, Needs& needs) {
@@ -110,6 +114,7 @@ void Machine::add_needs(Stream& stream, Needs& needs) {
   const Work& head = stream.queue.front();
   if (head.after) add_needs(streams_[head.after->stream], needs);
   if (!head.meeting) return;
+  if (head.meeting->others_arrived) needs.awaits_host = true;
   for (const Meeting::Seat& seat : head.meeting->seats) {
     const Gpu& gpu = gpus[seat.gpu];
     if (seat.stream && !seat.aborted() && !gpu.communication.empty()) {
@@ -179,7 +184,8 @@ bool Machine::wait(Point point, const Clock& clock) {
   Host::current().waited();
   gpus[gpu].awaited = point;
   for (run_towards(point); !reached(point) && status(gpu) == cudaSuccess; run_towards(point)) {
-    changed_.wait(mutex_);
+    // Another process can't wake this one.
+    changed_.wait_for(mutex_, std::chrono::milliseconds(settings().folder.empty() ? 1000 : 1));
   }
   gpus[gpu].awaited.reset();
   learn(clock);  // After a fault, nothing more will run.

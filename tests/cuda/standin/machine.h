@@ -30,6 +30,8 @@ struct Meeting {
   };
 
   std::vector<Seat> seats;
+  std::function<bool()>
+      others_arrived;         // If there are ranks in other processes, with no seats here.
   std::function<void()> run;  // Empty once it has run.
 };
 
@@ -44,6 +46,7 @@ struct Work {
 struct Stream {
   size_t index = 0;  // A destroyed stream's is used again, and its counts go on.
   int gpu = 0;
+  int priority = 0;  // Only a hint, which the scheduler ignores.
   bool exists = false;
   bool lent = false;  // NCCL has returned ncclInProgress, and has yet to enqueue on it.
   uint64_t favour = 0;
@@ -55,7 +58,6 @@ struct Stream {
 };
 
 struct Gpu {
-  bool has_context = false;
   bool kernels_loaded = false;
   Fault fault = Fault::none;
   std::deque<Stream*> communication;  // The stream of each unfinished meeting, oldest first.
@@ -84,7 +86,7 @@ class Machine {
   // Once a kernel has faulted, every call on its GPU fails.
   cudaError_t status(int gpu) const;
 
-  cudaStream_t create_stream();
+  cudaStream_t create_stream(int priority);
   void destroy_stream(Stream& stream);
 
   // It is a violation unless the caller may use this stream now.

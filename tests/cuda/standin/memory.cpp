@@ -15,12 +15,14 @@ constexpr int64_t most_poisoned_bytes = int64_t{256} << 20;
 
 int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
-// An allocation lies at the end of its pages, next to the guard.
+// An allocation lies at the end of its pages, and there is a guard on either side of those.
 struct Pages {
   explicit Pages(int64_t bytes)
       : guard_bytes(sysconf(_SC_PAGESIZE)),
         open_bytes(round_up(bytes, guard_bytes)),
-        offset(open_bytes - round_up(bytes, alignment)) {}
+        offset(guard_bytes + open_bytes - round_up(bytes, alignment)) {}
+
+  int64_t all_bytes() const { return open_bytes + 2 * guard_bytes; }
 
   int64_t guard_bytes;
   int64_t open_bytes;
@@ -34,9 +36,10 @@ const char* verb(bool written) { return written ? "writes" : "reads"; }
 void* Memory::allocate(int place, int64_t bytes) {
   if (bytes > free_bytes(place)) return nullptr;
   const Pages pages(bytes);
-  void* mapping = mmap(nullptr, pages.open_bytes + pages.guard_bytes, PROT_NONE,
+  void* mapping = mmap(nullptr, pages.all_bytes(), PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapping == MAP_FAILED || mprotect(mapping, pages.open_bytes, PROT_READ | PROT_WRITE) != 0) {
+  if (mapping == MAP_FAILED || mprotect(static_cast<std::byte*>(mapping) + pages.guard_bytes,
+                                        pages.open_bytes, PROT_READ | PROT_WRITE) != 0) {
     violation(fmt::format("the host can't map {} bytes", bytes));
   }
   std::byte* base = static_cast<std::byte*>(mapping) + pages.offset;
@@ -55,7 +58,7 @@ void Memory::release(void* address, const Clock& host) {
     violation(fmt::format("memory is freed that {} may still use", uses.back().user));
   }
   const Pages pages(allocation.bytes);
-  munmap(allocation.base - pages.offset, pages.open_bytes + pages.guard_bytes);
+  munmap(allocation.base - pages.offset, pages.all_bytes());
   taken_bytes_[allocation.place] -= allocation.bytes;
   allocations_.erase(found);
 }
@@ -91,7 +94,25 @@ void Memory::use(const Access& access, const std::string& user, Point point, con
   allocation.uses[point.stream].push_back({begin, end, access.written, point, user});
 }
 
+void Memory::watch_upload(const void* from, int64_t bytes, Point end) {
+  const auto* first = static_cast<const char*>(from);
+  uploads_.push_back({first, {first, first + bytes}, end});
+}
+
+void Memory::expect_download(void* to, int64_t bytes) {
+  const auto* first = static_cast<const char*>(to);
+  const auto overlaps = [&](const Upload& upload) {
+    return upload.from < first + bytes && first < upload.from + upload.bytes.size();
+  };
+  if (std::erase_if(uploads_, overlaps) == 0) std::memset(to, 0xff, bytes);
+}
+
 void Memory::forget(const Clock& host) {
+  std::erase_if(uploads_, [&](const Upload& upload) {
+    if (!host.follows(upload.end)) return false;
+    if (upload.bytes == std::string_view(upload.from, upload.bytes.size())) return true;
+    violation("the host changed pinned memory before it knew that its upload had ended");
+  });
   for (auto& [base, allocation] : allocations_) {
     for (auto& [stream, uses] : allocation.uses) {
       while (!uses.empty() && host.follows(uses.front().point)) uses.pop_front();

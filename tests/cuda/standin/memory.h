@@ -18,7 +18,7 @@ class Memory {
   static constexpr int pinned = -1;  // The place of host memory. Any other place is a GPU.
   static constexpr int64_t bytes_per_place = int64_t{80} << 30;
 
-  // Null if the place is full. It holds NaNs, unless it is huge, and a guard page follows it.
+  // Null if the place is full. It holds NaNs, unless it is huge, and lies between guard pages.
   void* allocate(int place, int64_t bytes);
 
   int64_t free_bytes(int place) { return bytes_per_place - taken_bytes_[place]; }
@@ -31,6 +31,12 @@ class Memory {
 
   // Notes an access by the work that ends at `point`, whose stream is at `clock`.
   void use(const Access& access, const std::string& user, Point point, const Clock& clock);
+
+  // The host must leave pinned bytes as they are until it knows that their upload has ended.
+  void watch_upload(const void* from, int64_t bytes, Point end);
+
+  // They read as NaNs until the download has run, unless an upload still needs them.
+  void expect_download(void* to, int64_t bytes);
 
   // Drops the uses that `host` follows, since all later work will follow them too.
   void forget(const Clock& host);
@@ -49,11 +55,17 @@ class Memory {
     int64_t bytes;
     std::map<size_t, std::deque<Use>> uses;  // By stream, in its order.
   };
+  struct Upload {
+    const char* from;
+    std::string bytes;
+    Point end;
+  };
 
   Allocation& holding(const Access& access, const std::string& user);
 
   std::map<const void*, Allocation> allocations_;
   std::map<int, int64_t> taken_bytes_;
+  std::vector<Upload> uploads_;
 };
 
 }  // namespace ppl::standin

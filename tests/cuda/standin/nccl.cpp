@@ -1,60 +1,30 @@
-// NCCL's calls that ppl may use, for ranks that are threads of this process. A call takes effect
-// only after its communicator has been polled a few times, or now and then at once.
+// NCCL's calls that ppl may use. A call takes effect only after its communicator has been polled a
+// few times, or now and then at once.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nccl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <set>
+#include <sstream>
 #include <thread>
 
-#include "tests/cuda/standin/collectives.h"
 #include "tests/cuda/standin/host.h"
-#include "tests/cuda/standin/machine.h"
+#include "tests/cuda/standin/letters.h"
+#include "tests/cuda/standin/pairing.h"
 
 using namespace ppl::standin;
 
-namespace {
-
-// The calls that pair up: each rank's nth on a communicator, or along one direction of a pair.
-struct Pairing {
-  std::shared_ptr<Meeting> meeting;
-  std::shared_ptr<Collective> collective;
-};
-
-struct Split {
-  struct Request {
-    int color;
-    int key;
-    int rank;
-    auto operator<=>(const Request&) const = default;
-  };
-
-  std::set<Request> requests;
-  std::map<int, struct Clique*> children;  // By color.
-};
-
-// What the ranks of a communicator share.
-struct Clique {
-  explicit Clique(size_t ranks) : members(ranks) {}
-
-  bool complete() const { return std::ranges::count(members, nullptr) == 0; }
-
-  std::vector<ncclComm*> members;
-  std::map<std::pair<std::vector<int>, uint64_t>, Pairing> pairings;  // By ranks and number.
-  std::map<uint64_t, Split> splits;
-};
-
-}  // namespace
-
 struct ncclComm {
-  Clique* clique;
+  std::string name;  // The same on all its ranks.
   int rank;
   int gpu;
+  std::vector<int> gpus;  // Of each rank.
 
   bool exists = true;
   ncclResult_t failure = ncclSuccess;
@@ -62,24 +32,20 @@ struct ncclComm {
   uint64_t polls_left = 0;
 
   uint64_t splits = 0;
-  std::map<std::vector<int>, uint64_t> calls;  // By the ranks that take part.
+  // A rank's nth collective meets the others' nth, as does its nth transfer along one direction.
+  std::map<std::string, uint64_t> calls;
   std::set<std::string> connected;
-  Stream* stream = nullptr;
+  Stream* stream = nullptr;  // Of the latest call, as are the next two.
   Point latest;
+  Clock clock;
 };
 
 namespace {
 
 // Nothing is freed, so that a use after the end is seen. The machine's lock guards it.
-struct Registry {
-  std::deque<Clique> cliques;
-  std::deque<ncclComm> communicators;
-  std::vector<Clique*> by_id;
-};
-
-Registry& registry() {
-  static Registry& registry = *new Registry;
-  return registry;
+std::deque<ncclComm>& communicators() {
+  static auto& all = *new std::deque<ncclComm>;
+  return all;
 }
 
 thread_local int group_depth = 0;
@@ -104,15 +70,18 @@ void require_sound(const ncclConfig_t* config) {
   if (config->splitShare == 1) violation("communicators share resources, and so their order");
 }
 
-ncclComm* add_member(Clique& clique, int rank, int gpu) {
-  if (rank < 0 || rank >= std::ssize(clique.members) || clique.members[rank]) {
-    violation(fmt::format("a communicator of {} has no free rank {}", clique.members.size(), rank));
-  }
-  for (const ncclComm* other : clique.members) {
-    if (other && other->gpu == gpu) violation("two ranks of a communicator are on one GPU");
-  }
-  registry().communicators.push_back({&clique, rank, gpu});
-  return clique.members[rank] = &registry().communicators.back();
+std::vector<int> ranks_below(size_t count) {
+  std::vector<int> ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+// Every byte of an id follows from its first eight, so that one that was cut short is seen.
+ncclUniqueId id_of(uint64_t number) {
+  ncclUniqueId id{};
+  for (size_t i = 0; i < sizeof id; ++i) id.internal[i] = static_cast<char>(i * 2 + 1);
+  std::memcpy(id.internal, &number, sizeof number);
+  return id;
 }
 
 ncclResult_t poll(Machine& machine, ncclComm& comm) {
@@ -131,59 +100,46 @@ ncclResult_t start(Machine& machine, ncclComm& comm, std::function<bool(Machine&
   return poll(machine, comm);
 }
 
-// Finds the peers' matching calls, or leaves this one for them to find.
-Pairing pair_up(ncclComm& comm, const std::vector<int>& ranks, const Collective::Call& call) {
-  const std::pair key(ranks, comm.calls[ranks]++);
-  Pairing& pairing = comm.clique->pairings[key];
-  if (!pairing.meeting) {
-    pairing = {std::make_shared<Meeting>(), std::make_shared<Collective>(call, ranks.size())};
-    pairing.meeting->run = [collective = pairing.collective] { collective->run(); };
-    for (const int rank : ranks) {
-      if (rank < 0 || rank >= std::ssize(comm.clique->members)) violation("there is no such peer");
-      pairing.meeting->seats.push_back({comm.clique->members[rank]->gpu});
-    }
-  } else if (pairing.collective->call() != call) {
-    violation(fmt::format("{} meets {}", call.describe(), pairing.collective->call().describe()));
-  }
-  Pairing found = pairing;
-  if (found.collective->lacks_one()) comm.clique->pairings.erase(key);
-  return found;
-}
-
+// A collective has no `ends`, and a transfer has the sender's rank and the receiver's.
 ncclResult_t communicate(const std::string& name, ncclComm_t comm, cudaStream_t handle,
-                         std::vector<int> ranks, const Collective::Call& call, const void* from,
-                         void* to) {
+                         const std::vector<int>& ends, const Collective::Call& call,
+                         const void* from, void* to) {
   const Machine::Lock machine;
   require_idle(comm, name);
   if (const ncclResult_t status = poll(*machine, *comm); status != ncclSuccess) return status;
   Stream& stream = machine->stream(handle, name);
-  if (comm->stream != &stream && !machine->known_to_hosts(comm->latest)) {
+  if (!ends.empty() && comm->stream != &stream && !machine->known_to_hosts(comm->latest)) {
     violation(name + " uses a communicator that another stream is using");
   }
   if (comm->connected.insert(name).second) machine->may_wait_for_gpu("NCCL's first connection");
 
-  if (ranks.empty()) {
-    for (const ncclComm* member : comm->clique->members) ranks.push_back(member->rank);
-  }
-  const Pairing pairing = pair_up(*comm, ranks, call);
-  const auto seat = static_cast<size_t>(std::ranges::find(ranks, comm->rank) - ranks.begin());
-  pairing.meeting->seats[seat].aborted = [comm] { return !comm->exists; };
+  const std::string series = fmt::format("{}-calls-{}", comm->name, fmt::join(ends, "-"));
+  Attendance own{.topic = fmt::format("{}-{}", series, comm->calls[series]++),
+                 .call = call,
+                 .from = from,
+                 .to = to,
+                 .aborted = [comm] { return !comm->exists; }};
   std::string label = name + " with GPU";
-  for (const Meeting::Seat& other : pairing.meeting->seats) {
-    if (other.gpu != comm->gpu) label += fmt::format(" {}", other.gpu);
+  for (const int rank : ends.empty() ? ranks_below(comm->gpus.size()) : ends) {
+    if (rank < 0 || rank >= std::ssize(comm->gpus)) violation(name + " has no such peer");
+    if (rank == comm->rank) own.seat = own.gpus.size();
+    if (rank != comm->rank) label += fmt::format(" {}", comm->gpus[rank]);
+    own.gpus.push_back(comm->gpus[rank]);
   }
+  Paired paired = pair_up(own);
+  paired.work.name = label;
 
+  Host::current().enqueued();
   stream.lent = true;
-  const Work work{.name = label, .meeting = pairing.meeting, .seat = seat};
-  return start(
-      *machine, *comm,
-      [comm, &stream, work, accesses = pairing.collective->add(seat, from, to)](Machine& machine) {
-        stream.lent = false;
-        machine.enqueue(stream, work, accesses);
-        comm->stream = &stream;
-        comm->latest = stream.end();
-        return true;
-      });
+  return start(*machine, *comm, [comm, &stream, paired](Machine& machine) {
+    stream.lent = false;
+    stream.clock.join(comm->clock);
+    machine.enqueue(stream, paired.work, paired.accesses);
+    comm->stream = &stream;
+    comm->latest = stream.end();
+    comm->clock = stream.clock;
+    return true;
+  });
 }
 
 void require_sum(ncclRedOp_t operation) {
@@ -194,7 +150,7 @@ void require_sum(ncclRedOp_t operation) {
 void finish_aborts() {
   while (settings().abort_blocks) std::this_thread::sleep_for(std::chrono::hours(1));
   const Machine::Lock machine;
-  for (const ncclComm& comm : registry().communicators) {
+  for (const ncclComm& comm : communicators()) {
     if (comm.exists && comm.gpu == current_gpu() && comm.stream && !machine->reached(comm.latest)) {
       violation("an abort waits for a communicator that is not aborted in the same group");
     }
@@ -218,11 +174,8 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) { return "the stand-in planted
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const Machine::Lock machine;
-  registry().by_id.push_back(nullptr);
-  // In the last bytes, so that an id that was cut short is unknown.
-  const size_t number = registry().by_id.size();
-  *id = {};
-  std::memcpy(std::end(id->internal) - sizeof number, &number, sizeof number);
+  static uint64_t made = 0;
+  *id = id_of(static_cast<uint64_t>(getpid()) << 32 | ++made);
   return ncclSuccess;
 }
 
@@ -231,18 +184,30 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id
   const Machine::Lock machine;
   require_sound(config);
   machine->may_wait_for_gpu("ncclCommInitRankConfig");
-  size_t number = 0;
-  std::memcpy(&number, std::end(id.internal) - sizeof number, sizeof number);
-  if (number == 0 || number > registry().by_id.size()) violation("an id is not of this process");
-  Clique*& clique = registry().by_id[number - 1];
-  if (!clique) clique = &registry().cliques.emplace_back(ranks);
-  if (std::ssize(clique->members) != ranks) violation("ranks disagree on how many they are");
+  uint64_t number = 0;
+  std::memcpy(&number, id.internal, sizeof number);
+  if (!std::ranges::equal(id.internal, id_of(number).internal)) violation("an id is damaged");
+  if (rank < 0 || rank >= ranks) violation("a rank is not in its communicator");
 
-  ncclComm* comm = *made = add_member(*clique, rank, current_gpu());
-  return start(*machine, *comm, [comm](Machine& /*machine*/) {
-    if (settings().fault != Fault::start) return comm->clique->complete();
-    if (comm->gpu == faulty_gpu) comm->failure = ncclSystemError;
-    return comm->gpu == faulty_gpu;
+  communicators().push_back({std::to_string(number), rank, current_gpu()});
+  ncclComm* comm = *made = &communicators().back();
+  if (settings().fault == Fault::start && comm->gpu == faulty_gpu) {
+    comm->failure = ncclSystemError;
+    return start(*machine, *comm, [](Machine& /*machine*/) { return true; });
+  }
+  post(comm->name, rank, fmt::format("{} {} {}", comm->gpu, ranks, text_of("NCCL_HOSTID")));
+  return start(*machine, *comm, [comm, ranks](Machine& /*machine*/) {
+    const auto letters = collect(comm->name, ranks_below(ranks));
+    if (!letters) return false;
+    if (std::set(letters->begin(), letters->end()).size() < letters->size()) {
+      violation("two ranks of a communicator are on one GPU of one host");
+    }
+    for (const std::string& letter : *letters) {
+      int count = 0;
+      std::istringstream(letter) >> comm->gpus.emplace_back() >> count;
+      if (count != ranks) violation("ranks disagree on how many they are");
+    }
+    return true;
   });
 }
 
@@ -253,27 +218,30 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* ma
   require_idle(parent, "ncclCommSplit");
   if (config) require_sound(config);
   machine->may_wait_for_gpu("ncclCommSplit");
-  const char* ordered = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
-  if (!ordered || ordered != std::string_view("1")) {
+  if (text_of("NCCL_LAUNCH_ORDER_IMPLICIT") != "1") {
     violation("a GPU gets a second communicator without NCCL_LAUNCH_ORDER_IMPLICIT=1");
   }
 
   *made = nullptr;
-  Split& split = parent->clique->splits[parent->splits++];
-  const Split::Request own{color, key, parent->rank};
-  split.requests.insert(own);
-  start(*machine, *parent, [=, &split](Machine& /*machine*/) {
-    if (split.requests.size() < parent->clique->members.size()) return false;
-    if (color == NCCL_SPLIT_NOCOLOR) return true;
-    const auto count_before = [&](auto end) {
-      return std::ranges::count(split.requests.begin(), end, color, &Split::Request::color);
-    };
-    Clique*& child = split.children[color];
-    if (!child) child = &registry().cliques.emplace_back(count_before(split.requests.end()));
-    const auto rank = static_cast<int>(count_before(split.requests.find(own)));
-    if (!child->members[rank]) add_member(*child, rank, parent->gpu);
-    if (child->complete()) *made = child->members[rank];
-    return child->complete();
+  const std::string topic = fmt::format("{}-split-{}", parent->name, parent->splits++);
+  post(topic, parent->rank, fmt::format("{} {}", color, key));
+  start(*machine, *parent, [=](Machine& /*machine*/) {
+    const auto letters = collect(topic, ranks_below(parent->gpus.size()));
+    if (!letters || color == NCCL_SPLIT_NOCOLOR) return letters.has_value();
+    std::multimap<int, int> members;  // From keys to the parent's ranks.
+    for (int rank = 0; rank < std::ssize(*letters); ++rank) {
+      int their_color = 0;
+      int their_key = 0;
+      std::istringstream((*letters)[rank]) >> their_color >> their_key;
+      if (their_color == color) members.emplace(their_key, rank);
+    }
+    ncclComm child{.name = fmt::format("{}-{}", topic, color), .gpu = parent->gpu};
+    for (const auto& [their_key, rank] : members) {
+      if (rank == parent->rank) child.rank = static_cast<int>(child.gpus.size());
+      child.gpus.push_back(parent->gpus[rank]);
+    }
+    *made = &communicators().emplace_back(std::move(child));
+    return true;
   });
   return ncclSuccess;
 }

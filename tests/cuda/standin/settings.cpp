@@ -35,6 +35,11 @@ Choice choice(const char* variable, std::initializer_list<std::string_view> name
 
 }  // namespace
 
+std::string text_of(const char* variable) {
+  const char* found = std::getenv(variable);
+  return found ? found : "";
+}
+
 const Settings& settings() {
   static const Settings settings{
       static_cast<int>(number("PPL_STANDIN_GPUS", 4)),
@@ -43,6 +48,7 @@ const Settings& settings() {
       choice<Fault>("PPL_STANDIN_FAULT", {"none", "driver", "library", "old_gpu", "start", "kernel",
                                           "stall", "network"}),
       choice<bool>("PPL_STANDIN_ABORT", {"returns", "blocks"}),
+      text_of("PPL_STANDIN_FOLDER"),
   };
   return settings;
 }

@@ -3,6 +3,7 @@
 // The machine that the stand-in plays, as the environment describes it.
 
 #include <cstdint>
+#include <string>
 
 namespace ppl::standin {
 
@@ -31,13 +32,17 @@ inline constexpr int faulty_gpu = 1;
 inline constexpr int64_t faulty_step = 2;
 
 struct Settings {
-  int gpus;           // PPL_STANDIN_GPUS (4)
-  uint64_t seed;      // PPL_STANDIN_SEED (0)
-  Policy policy;      // PPL_STANDIN_POLICY (mixed)
-  Fault fault;        // PPL_STANDIN_FAULT (none)
-  bool abort_blocks;  // PPL_STANDIN_ABORT (returns), or blocks
+  int gpus;            // PPL_STANDIN_GPUS (4)
+  uint64_t seed;       // PPL_STANDIN_SEED (0)
+  Policy policy;       // PPL_STANDIN_POLICY (mixed)
+  Fault fault;         // PPL_STANDIN_FAULT (none)
+  bool abort_blocks;   // PPL_STANDIN_ABORT (returns), or blocks
+  std::string folder;  // PPL_STANDIN_FOLDER, in which NCCL's ranks meet if they are processes
 };
 
 const Settings& settings();
+
+// Empty if the variable is not set.
+std::string text_of(const char* variable);
 
 }  // namespace ppl::standin

@@ -1,0 +1,55 @@
+"""What `ppl run` computes on GPUs. These tests run on the stand-in and on real GPUs alike."""
+
+import re
+import unittest
+
+from gpu_harness import ON_STAND_IN, OnGpus, environment, settings
+
+
+class Runs(OnGpus):
+    def assert_near(self, arguments, tolerance):
+        on_cpu = self.curve(*arguments, device="cpu")
+        for gpu, cpu in zip(self.curve(*arguments), on_cpu, strict=True):
+            self.assertLess(abs(gpu / cpu - 1), tolerance, arguments)
+
+    def test_the_gpu_agrees_with_the_cpu(self):
+        steps = f"train.steps={4 if ON_STAND_IN else 20}"
+        rate = "train.optimizer=adamw(lr = 1e-3, weight_decay = 0.1)"
+        for model in ("llama_", "gpt2_"):
+            # As near as both must be to PyTorch: their sums differ in order.
+            self.assert_near(settings(f"chosen={model}", steps, rate), 2e-5)
+
+    def test_fused_attention_in_bf16_agrees_with_the_cpu(self):
+        fused = settings(
+            "chosen=llama(layers = 2, dim = 64, heads = 2, kv_heads = 1, ffn = 24, vocab = 31)",
+            *("mesh.pp=2", "data.seq_len=128"),
+            *("train.precision=bf16", "train.steps=2", "train.global_batch=2"),
+        )
+        self.assert_near(fused, 2**-7)  # Two roundings to bf16.
+        self.assertNotIn("note:", self.said(*fused), "cuDNN didn't take it")
+
+    def test_a_second_run_and_debugging_change_no_bit(self):
+        expected = self.curve()
+        self.assertEqual(self.curve(), expected)
+        with environment(PPL_CUDA_DEBUG=1):
+            self.assertEqual(self.curve(), expected)
+
+    def test_a_profile_counts_each_launch_and_changes_no_bit(self):
+        two_ranks = settings("mesh.pp=2")
+        expected = self.curve(*two_ranks)
+        with environment(PPL_CUDA_PROFILE=1):
+            profile = self.said(*two_ranks)
+        self.assertEqual(self.logged(), expected)
+        self.assertEqual(profile.count("profile of a rank"), 2)
+
+        def launches(name):
+            return [int(count) for count in re.findall(rf"% +(\d+) .* {name}", profile)]
+
+        # A step has four microbatches, and a rank two layers.
+        self.assertEqual(launches(r"Attention fp32\[1,9,4,4\]"), [8, 8])
+        self.assertEqual(launches("CrossEntropy "), [4])
+        self.assertEqual(len(launches(r"1F\n")), 1)
+
+
+if __name__ == "__main__":
+    unittest.main()
