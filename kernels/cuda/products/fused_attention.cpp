@@ -67,8 +67,7 @@ Routine FusedAttention::prepare(const AttentionProblem& problem, std::span<const
   check_limits(problem, alignments, generation_);
   const FusedSizes sizes(problem, budget);
   const auto [graph, sources] = attention_graph(problem, sizes);
-  const CudnnPlan& plan =
-      plans_.try_emplace(graph, handle_, graph, sizes.scratch_bytes).first->second;
+  const CudnnPlan& plan = plan_for(graph, sizes.scratch_bytes);
 
   Steps steps;
   for (int64_t sample = 0; sample < problem.batch; sample += sizes.batch) {
@@ -83,6 +82,16 @@ Routine FusedAttention::prepare(const AttentionProblem& problem, std::span<const
     }
   }
   return in_order(std::move(steps));
+}
+
+const CudnnPlan& FusedAttention::plan_for(const CudnnGraph& graph, int64_t scratch_bytes) {
+  if (refusals_.contains(graph)) throw Unsupported(refusals_.at(graph));
+  try {
+    return plans_.try_emplace(graph, handle_, graph, scratch_bytes).first->second;
+  } catch (const Unsupported& refusal) {
+    refusals_.emplace(graph, refusal.what());
+    throw;
+  }
 }
 
 }  // namespace ppl::cuda::products

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <span>
+#include <string>
 
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/products/attention_sizes.h"
@@ -21,9 +22,13 @@ class FusedAttention {
                   const Budget& budget);
 
  private:
+  // Every layer has the same graph, and a refusal may take as long as a plan.
+  const CudnnPlan& plan_for(const CudnnGraph& graph, int64_t scratch_bytes);
+
   CudnnHandle handle_;
   int generation_;
   std::map<CudnnGraph, CudnnPlan> plans_;
+  std::map<CudnnGraph, std::string> refusals_;
 };
 
 }  // namespace ppl::cuda::products

@@ -1,0 +1,209 @@
+// Matmul and attention against the reference. The GPU and its libraries may be real or stand-ins.
+
+#include <algorithm>
+
+#include "kernels/cuda/products/matmul_sizes.h"
+#include "tests/catch.h"
+#include "tests/cuda/products/cases.h"
+#include "tests/cuda/products/rig.h"
+#include "tests/kernels/builder.h"
+
+namespace ppl::testing {
+namespace {
+
+using cuda::products::AttentionProblem;
+using cuda::products::BlockedSizes;
+using cuda::products::Budget;
+using cuda::products::FusedSizes;
+using cuda::products::MatmulSizes;
+
+constexpr kernel::Attending with_dropout{0.3F, true, {0.25F, 77}};
+
+void check_adds_as_if_separately(Rig& rig, const Case& test, const Bytes& fused) {
+  const auto launch = [&](const Kernel& kernel, std::vector<Bytes> operands) {
+    if (!std::holds_alternative<kernel::Matmul>(kernel.operation)) {
+      return rig.gpu.launch(kernel, std::move(operands));
+    }
+    Case plain = test;
+    plain.kernel = kernel;
+    return rig.launch(plain);
+  };
+  CHECK(adds_as_if_separately(test, fused, launch));
+}
+
+// Launches the case with its first operand's slices `stride` elements apart.
+std::vector<Bytes> launch_spread(Rig& rig, Case test, int64_t stride) {
+  const Tensor close = test.kernel.operands[0];
+  const Bytes bytes = lay_out(close, test.values[0]);
+  const int64_t width = size_of(close.dtype);
+  const int64_t slice_bytes = close.strides[0] * width;
+  const GpuMemory memory((close.shape[0] - 1) * stride * width + slice_bytes, rig.gpu.stream());
+  for (int64_t i = 0; i < close.shape[0]; ++i) {
+    const auto slice = bytes.begin() + i * slice_bytes;
+    memory.write(i * stride * width, {slice, slice + slice_bytes});
+  }
+  Kernel spread = test.kernel;
+  spread.operands[0].strides[0] = stride;
+  const auto prepare = [&](const Kernel& /*kernel*/, std::span<const int> alignments) {
+    return [&, routine = rig.products.prepare(spread, alignments)](cuda::Launch launch) {
+      std::vector operands(launch.operands.begin(), launch.operands.end());
+      operands[0] = memory.data();
+      launch.operands = operands;
+      routine(launch);
+    };
+  };
+  return rig.gpu.launch(prepare, cuda::products::workspace_bytes(spread, rig.budget), test.kernel,
+                        operands_of(test), test.moment);
+}
+
+TEST_CASE("products match the reference at any alignment", "[cuda][products]") {
+  Rig rig;
+  for (const Case& test : product_cases()) {
+    INFO(test.name);
+    const std::vector<Bytes> results = rig.launch(test);
+    CHECK(find_mismatch(test, results) == "");
+    check_adds_as_if_separately(rig, test, results.back());
+    CHECK(rig.mismatch({test}, Placement::odd) == "");
+  }
+}
+
+TEST_CASE("batches of products take any leading axes", "[cuda][products]") {
+  CHECK(Rig().mismatch(batched_matmul_cases(), Placement::end) == "");
+}
+
+TEST_CASE("matrices with odd lines pass through aligned tiles", "[cuda][products]") {
+  Rig rig(GENERATE(Budget{}, Budget{.tile = 96}));
+  for (const Case& test : odd_matmul_cases()) {
+    INFO(test.name << ", in tiles of " << rig.budget.tile);
+    REQUIRE(MatmulSizes(test.kernel, rig.budget).is_staged());
+    const std::vector<Bytes> results = rig.launch(test);
+    CHECK(find_mismatch(test, results) == "");
+    check_adds_as_if_separately(rig, test, results.back());
+  }
+}
+
+TEST_CASE("cuDNN computes the attention that it is meant to", "[cuda][products]") {
+  Rig rig;
+  CHECK(rig.mismatch(cases_of({2, 128, 2, 2, 64, true})) == "");
+  CHECK(rig.mismatch(cases_of({1, 256, 4, 2, 16})) == "");
+  CHECK(rig.mismatch(cases_of({2, 128, 3, 1, 24, false, {0.2F, false}})) == "");
+  CHECK(rig.notes == "");
+}
+
+TEST_CASE("cuDNN's deterministic gradient goes slice by slice", "[cuda][products]") {
+  constexpr int64_t head_bytes = 2 * 128 * 128 * size_of(DType::bf16);
+  const int64_t heads = GENERATE(1, 4);
+  Rig rig({.score_gradient_bytes = heads * head_bytes});
+  const Case test = cases_of({4, 128, 4, 2, 8, true})[1];
+  const FusedSizes sizes(AttentionProblem(test.kernel), rig.budget);
+  REQUIRE(sizes.batch * sizes.kv_heads == heads);
+  CHECK(rig.mismatch({test}) == "");
+  CHECK(rig.notes == "");
+}
+
+TEST_CASE("unfused attention goes block by block, with the same dropout", "[cuda][products]") {
+  Rig rig({.queries = 10, .scores = 2000});
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    for (const Layer& layer : {Layer{3, 21, 6, 3, 10, true, with_dropout, dtype},
+                               Layer{1, 37, 3, 3, 16, false, {0.3F, false, {0.5F, 5}}, dtype}}) {
+      const std::vector<Case> tests = cases_of(layer);
+      const BlockedSizes sizes(AttentionProblem(tests[0].kernel), rig.budget);
+      REQUIRE(sizes.queries < layer.seq);
+      CHECK(rig.mismatch(tests, Placement::end) == "");
+    }
+  }
+  const Kernel passes = kernels_of({3, 21, 6, 3, 10})[0];
+  CHECK(BlockedSizes(AttentionProblem(passes), rig.budget).units == 2);
+}
+
+TEST_CASE("an attention in bf16 that is not fused says why", "[cuda][products]") {
+  const auto note_on = [](const Layer& layer, Placement placement = Placement::start) {
+    Rig rig;
+    CHECK(rig.mismatch({cases_of(layer)[1]}, placement) == "");
+    return rig.notes;
+  };
+  CHECK_THAT(note_on({1, 64, 1, 1, 8}), contains("not a multiple of 128"));
+  CHECK_THAT(note_on({1, 128, 1, 1, 12}), contains("head size"));
+  CHECK_THAT(note_on({1, 128, 1, 1, 8, false, with_dropout}), contains("dropout"));
+  CHECK_THAT(note_on({1, 128, 1, 1, 8}, Placement::odd), contains("not aligned"));
+  CHECK(note_on({1, 128, 1, 1, 8, false, {}, DType::f32}) == "");
+}
+
+TEST_CASE("attention stays finite when every score is very negative", "[cuda][products]") {
+  const int64_t seq = GENERATE(128, 192);
+  const bool causal = GENERATE(true, false);
+  Rig rig;
+  std::vector<Case> tests = cases_of({1, seq, 1, 1, 64, false, {0.125F, causal}});
+  // Every score is -128, so each key that is seen has an equal weight.
+  std::ranges::fill(tests[0].values[0], 4);
+  std::ranges::fill(tests[0].values[1], -4);
+  const std::vector<Bytes> forward = rig.launch(tests[0]);
+  CHECK(find_mismatch(tests[0], forward) == "");
+  for (Case& test : std::span(tests).subspan(1)) {
+    for (size_t i = 0; i < forward.size(); ++i) {
+      test.values[i + 1] = read_back(tests[0].kernel.operands[i], forward[i]);
+    }
+    // The roundings of the score gradients are multiplied by q and k, which are 4 times the usual.
+    test.tolerance.absolute *= 4;
+    CHECK(rig.mismatch({test}) == "");
+  }
+}
+
+TEST_CASE("bits repeat, wherever in the arena a plan puts the operands", "[cuda][products]") {
+  Rig rig;
+  std::vector<Case> tests = batched_matmul_cases();
+  tests.back() = odd_matmul_cases()[1];
+  for (const Layer& layer : {Layer{1, 256, 4, 2, 32}, Layer{1, 40, 2, 1, 8, false, with_dropout}}) {
+    const std::vector<Case> attention = cases_of(layer);
+    tests.insert(tests.end(), attention.begin(), attention.begin() + 2);
+  }
+  for (const Case& test : tests) {
+    INFO(test.name);
+    const std::vector<Bytes> first = rig.launch(test);
+    for (const int alignment : {16, 32, 128}) {
+      const auto prepare = [&](const Kernel& kernel, std::span<const int> alignments) {
+        return rig.products.prepare(kernel, std::vector(alignments.size(), alignment));
+      };
+      const bool same = rig.launch(test, prepare) == first;
+      CHECK(same);
+    }
+  }
+}
+
+TEST_CASE("the offsets of products may pass 32 bits", "[cuda][products]") {
+  Rig rig({.score_gradient_bytes = 128 * 128 * size_of(DType::bf16)});
+  const auto check = [&](const Case& test, int64_t stride) {
+    INFO(test.name);
+    CHECK(find_mismatch(test, launch_spread(rig, test, stride)) == "");
+  };
+  check(odd_matmul_cases()[1], (1 << 23) + 1);
+  check(odd_matmul_cases()[0], 1 << 23);
+  check(batched_matmul_cases()[3], int64_t{1} << 31);
+  check(cases_of({2, 128, 1, 1, 8})[1], int64_t{1} << 31);
+  CHECK(rig.notes == "");
+  check(cases_of({2, 20, 1, 1, 8})[0], int64_t{1} << 31);
+}
+
+TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda][products]") {
+  const Tensor odd = dense(DType::bf16, {1'000'001, 1'000'001});
+  CHECK(cuda::products::workspace_bytes({kernel::Matmul{}, {odd, odd, odd}}) <= 544 << 20);
+  const auto most_bytes = [](const Layer& layer) {
+    const std::vector<Kernel> kernels = kernels_of(layer);
+    return std::max(cuda::products::workspace_bytes(kernels[0]),
+                    cuda::products::workspace_bytes(kernels[1]));
+  };
+  CHECK(most_bytes({64, 8192, 32, 8, 128}) < 1100 << 20);
+  CHECK(most_bytes({1, 131'072, 32, 8, 128}) < 1100 << 20);
+  CHECK(most_bytes({512, 1024, 12, 12, 64, true, with_dropout}) < 320 << 20);
+}
+
+TEST_CASE("attention matches the reference at a model's sizes", "[.][gpu]") {
+  Rig rig;
+  CHECK(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true})) == "");
+  CHECK(rig.mismatch(cases_of({1, 512, 4, 1, 128})) == "");
+  CHECK(rig.notes == "");
+  CHECK(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true, {0.125F, true, {0.1F, 3}}})) == "");
+}
+
+}  // namespace
+}  // namespace ppl::testing
