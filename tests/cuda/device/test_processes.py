@@ -3,6 +3,7 @@
 PPL_DEVICE_TESTS names the executable that holds transport_test.cpp.
 """
 
+import contextlib
 import os
 import subprocess
 import tempfile
@@ -12,7 +13,7 @@ import unittest
 from gpu_harness import ON_STAND_IN, OnGpus, one_gpu, settings
 from harness import PPL
 
-PATIENCE_SECONDS = 100  # Only keeps a hang from stopping the other tests.
+PATIENCE_SECONDS = 60  # Only keeps a hang from stopping the other tests.
 
 
 class Processes(OnGpus):
@@ -50,7 +51,10 @@ class Processes(OnGpus):
 
     def finish(self, ranks, status=0):
         """What they all printed."""
-        statuses = [process.wait(PATIENCE_SECONDS) for process in ranks]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            for process in ranks:
+                process.wait(PATIENCE_SECONDS)
+        statuses = [process.poll() for process in ranks]
         said = "".join(path.read_text() for path in sorted(self.folder.glob("rank*.txt")))
         self.assertEqual(statuses, [status] * len(ranks), said)
         return said

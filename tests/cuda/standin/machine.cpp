@@ -114,7 +114,6 @@ void Machine::add_needs(Stream& stream, Needs& needs) {
   const Work& head = stream.queue.front();
   if (head.after) add_needs(streams_[head.after->stream], needs);
   if (!head.meeting) return;
-  if (head.meeting->others_arrived) needs.awaits_host = true;
   for (const Meeting::Seat& seat : head.meeting->seats) {
     const Gpu& gpu = gpus[seat.gpu];
     if (seat.stream && !seat.aborted() && !gpu.communication.empty()) {
@@ -161,8 +160,8 @@ void Machine::run_head(Stream& stream) {
 
 void Machine::run_towards(Point goal) {
   while (!reached(goal) && run_one(goal)) continue;
-  // What a planted fault holds up is for the product to notice.
-  if (reached(goal) || settings().fault != Fault::none) return;
+  // What a planted fault or another process holds up is for the product to notice.
+  if (reached(goal) || settings().fault != Fault::none || !settings().folder.empty()) return;
   Needs needs;
   add_needs(streams_[goal.stream], needs);
   if (!needs.awaits_host) report_deadlock();
