@@ -91,7 +91,11 @@ FusedSizes::FusedSizes(const AttentionProblem& problem, const Budget& budget)
   scratch_bytes = int64_t{1} << 16;
   if (problem.backward) {
     row_dots = partition.take(queries * fp32_bytes);
-    if (!problem.deterministic) dq_sum = partition.take(queries * problem.d * fp32_bytes);
+    if (!problem.deterministic) {
+      const int64_t sum_bytes = queries * problem.d * fp32_bytes;
+      dq_sum = partition.take(sum_bytes);
+      scratch_bytes += sum_bytes;  // Before Hopper, cuDNN keeps a second sum of its own.
+    }
     scratch_bytes += batch * kv_heads * score_gradient_bytes(problem);
     // Each query head has a dk and a dv of its own, until its group's are added up.
     if (problem.group() > 1) scratch_bytes += 2 * queries * problem.d * bf16_bytes;

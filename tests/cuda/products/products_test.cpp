@@ -1,6 +1,7 @@
 // Matmul and attention against the reference. The GPU and its libraries may be real or stand-ins.
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cuda/products/matmul_sizes.h"
 #include "tests/catch.h"
@@ -200,7 +201,7 @@ TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda
 TEST_CASE("attention matches the reference at a model's sizes", "[.][gpu]") {
   Rig rig;
   CHECK(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true})) == "");
-  CHECK(rig.mismatch(cases_of({1, 512, 4, 1, 128})) == "");
+  CHECK(rig.mismatch(cases_of({1, 512, 4, 1, 128, false, {1 / std::sqrt(128.F)}})) == "");
   CHECK(rig.notes == "");
   CHECK(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true, {0.125F, true, {0.1F, 3}}})) == "");
 }
