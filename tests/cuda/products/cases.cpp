@@ -41,6 +41,9 @@ std::vector<Case> batched_matmul_cases() {
         {cases.random(dense(dtype, {2, 1, 3, 5, 8})),
          cases.random(swapped(dense, dtype, {2, 1, 3, 8, 7}, 3)), output(dtype, {2, 1, 3, 5, 7})});
   }
+  cases.add("one odd axis", Matmul{}, sum_of(8),
+            {cases.random({bf16, {2, 3, 4, 8}, {101, 32, 8, 1}}),
+             cases.random(dense(bf16, {2, 3, 8, 8})), output(bf16, {2, 3, 4, 8})});
   cases.add("many", Matmul{}, sum_of(2),
             {cases.random(dense(f32, {65'538, 1, 2})), cases.random(dense(f32, {65'538, 2, 1})),
              output(f32, {65'538, 1, 1})});

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <map>
 #include <optional>
+#include <sstream>
 
 #include "kernels/cuda/libraries.h"
 #include "tests/catch.h"
@@ -94,6 +95,13 @@ TEST_CASE("the real libraries have every function that ppl calls") {
   CHECK_NOTHROW(cublaslt());
   CHECK_NOTHROW(cudnn());
   CHECK_NOTHROW(nccl());
+}
+
+TEST_CASE("cuDNN brings NVRTC's builtins, which the loader may not find") {
+  cudnn();
+  std::ostringstream loaded;
+  loaded << std::ifstream("/proc/self/maps").rdbuf();
+  CHECK_THAT(loaded.str(), contains("libnvrtc-builtins.so"));
 }
 
 }  // namespace

@@ -69,7 +69,7 @@ TEST_CASE("products match the reference at any alignment", "[cuda][products]") {
 }
 
 TEST_CASE("batches of products take any leading axes", "[cuda][products]") {
-  CHECK(Rig().mismatch(batched_matmul_cases(), Placement::end) == "");
+  CHECK(Rig().mismatch(batched_matmul_cases()) == "");
 }
 
 TEST_CASE("matrices with odd lines pass through aligned tiles", "[cuda][products]") {
