@@ -1,0 +1,33 @@
+# What tests/gpu runs on a real GPU: the tests that need nothing of the stand-in.
+set(tests ppl_cuda_kernel_tests ppl_cuda_product_tests ppl_cuda_transport_tests)
+
+add_executable(gpu_tests describe_test.cpp)
+target_link_libraries(gpu_tests PRIVATE ${tests} ppl_gpu)
+target_compile_options(gpu_tests PRIVATE -O0)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(with_shared ${PROJECT_SOURCE_DIR}/tests/shared/with_shared)
+set(pack ${PROJECT_BINARY_DIR}/gpu_pack)
+
+add_custom_target(gpu_pack
+  COMMAND ${with_shared} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/pack.py
+          ${pack} $<TARGET_FILE:ppl> $<TARGET_FILE:gpu_tests>
+  VERBATIM)
+add_dependencies(gpu_pack ppl gpu_tests)
+
+# What `tests/gpu --rehearse` needs: the pack, and the two executables on the stand-in.
+add_executable(gpu_tests_emulated EXCLUDE_FROM_ALL)
+target_link_libraries(gpu_tests_emulated PRIVATE ${tests} ppl_gpu_emulated)
+set_target_properties(gpu_tests_emulated PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:ppl_emulated>)
+add_custom_target(gpu_rehearsal)
+add_dependencies(gpu_rehearsal gpu_pack gpu_tests_emulated ppl_emulated)
+
+add_test(NAME cuda_pack
+  COMMAND ${with_shared} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_pack.py)
+set(environment
+  PPL=$<TARGET_FILE:ppl>
+  PPL_GPU_TESTS=$<TARGET_FILE:gpu_tests>
+  PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli)
+set_tests_properties(cuda_pack PROPERTIES
+  ENVIRONMENT "${environment}" LABELS cuda SKIP_RETURN_CODE 77)

@@ -1,0 +1,73 @@
+"""The folder for tests/gpu is small, and all in it starts. PPL_GPU_TESTS names the executable."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+from harness import PPL
+
+
+class Pack(unittest.TestCase):
+    folder: Path
+
+    @classmethod
+    def setUpClass(cls):
+        scratch = tempfile.TemporaryDirectory(prefix="ppl-test-")
+        cls.addClassCleanup(scratch.cleanup)
+        cls.folder = Path(scratch.name)
+        packer = Path(__file__).with_name("pack.py")
+        arguments = [cls.folder / "pack", PPL, os.environ["PPL_GPU_TESTS"]]
+        subprocess.run([sys.executable, packer, *arguments], check=True)
+
+    def gpu(self, *arguments, status):
+        """The report. The script sees no GPU, whatever this machine has."""
+        result = subprocess.run(
+            [sys.executable, self.folder / "pack/gpu", *arguments],
+            cwd=self.folder,
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+            capture_output=True,
+            text=True,
+        )
+        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+        return (self.folder / "gpu-report.txt").read_text()
+
+    def test_it_is_under_55_mib(self):
+        files = list((self.folder / "pack").iterdir())
+        self.assertLess(sum(path.stat().st_size for path in files), 55 << 20)
+
+    def test_it_needs_only_the_c_and_cpp_libraries_of_the_machine(self):
+        files = self.folder / "files"
+        files.mkdir()
+        subprocess.run(["tar", "-xf", self.folder / "pack/files.tar.gz", "-C", files], check=True)
+        listing = subprocess.check_output(
+            ["ldd", *(files / "bin").iterdir()], env={"LD_LIBRARY_PATH": files / "lib"}, text=True
+        )
+        outside = {
+            name.split(".")[0]
+            for name, path in re.findall(r"(\S+) => (.*)", listing)
+            if not path.startswith(str(files))
+        }
+        self.assertLessEqual(outside, {"libc", "libm", "libgcc_s", "libstdc++"})
+
+    def test_it_starts_the_reference_runs_on_the_cpu(self):
+        self.assertIn("3 passed, 0 failed", self.gpu("cpu", status=0))
+
+    def test_without_a_gpu_each_step_fails_and_the_next_still_runs(self):
+        report = self.gpu("reference", "gpt2", status=1)
+        self.assertEqual(report.count("error: there is no GPU to use"), 2, report)
+        self.assertRegex(report, r"reference +FAILED(.|\n)*gpt2 +FAILED")
+
+    def test_it_ends_when_its_time_is_up(self):
+        started = time.monotonic()
+        report = self.gpu("cpu", "reference", "--seconds", "0.01", status=1)
+        self.assertEqual(len(re.findall("TIMED OUT|NO TIME", report.split("== summary")[1])), 2)
+        self.assertLess(time.monotonic() - started, 60)
+
+
+if __name__ == "__main__":
+    unittest.main()
