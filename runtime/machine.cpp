@@ -1,5 +1,7 @@
 #include "runtime/machine.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <string_view>
@@ -64,7 +66,11 @@ int64_t Machine::workspace_bytes(const Kernel& kernel, int threads) const {
 Machine find_machine(std::optional<DeviceKind> device) {
   if (device == DeviceKind::cpu) return host_machine();
   const Gpus gpus = find_gpus();
-  return gpus.count == 0 && !device ? host_machine() : describe(gpus);
+  if (gpus.count > 0 || device) return describe(gpus);
+  Machine host = host_machine();
+  // Whoever has a GPU expects it to be used.
+  if (access("/dev/nvidiactl", F_OK) == 0) host.name += "; no GPU, since " + gpus.missing;
+  return host;
 }
 
 Machine test_machine(DeviceKind device) {

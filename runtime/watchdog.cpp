@@ -113,8 +113,9 @@ std::string Watchdog::describe(std::string_view label, double seconds) const {
                            : seconds < 0.95            ? fmt::format("{:.1f} s", seconds)
                                                        : fmt::format("{:.0f} s", seconds);
   std::string text;
-  for (const std::string& line : work_->describe(time))
+  for (const std::string& line : work_->describe(time)) {
     text += fmt::format("{}: {}\n", label, line);
+  }
   return text;
 }
 
@@ -122,7 +123,7 @@ std::string Watchdog::describe(std::string_view label, double seconds) const {
 void Watchdog::end(const std::string& text) {
   // In a terminal, the cursor is at the end of the progress bar.
   std::fputs(((isatty(STDERR_FILENO) == 1 ? "\n" : "") + text).c_str(), stderr);
-  if (has_peers_) std::this_thread::sleep_for(lingering_time);
+  if (has_peers_ && !told_to_stop) std::this_thread::sleep_for(lingering_time);
   std::future<void> aborted;  // Never destroyed, which would wait for its thread.
   if (work_ && work_->abort) {
     aborted = std::async(work_->abort);

@@ -94,7 +94,7 @@ void train(Team& team, const Options& options, Loaded& loaded) {
     print(loaded.summary() + "\n");
   });
 
-  Progress progress(steps);
+  Progress progress(steps, team.processes().launcher().has_value());
   for (int64_t step = 1; step <= steps; ++step) {
     Record line;
     team.alike([&] { line = training->step(); });

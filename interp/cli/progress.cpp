@@ -35,7 +35,9 @@ bool is_terminal(int descriptor) {
   return isatty(descriptor) == 1 && (!kind || std::string_view(kind) != "dumb");
 }
 
-Progress::Progress(int64_t steps) : steps_(steps), terminal_(is_terminal(STDOUT_FILENO)) {}
+// mpirun gives each rank a terminal, even if its own output goes to a file.
+Progress::Progress(int64_t steps, bool launched)
+    : steps_(steps), terminal_(!launched && is_terminal(STDOUT_FILENO)) {}
 
 // An error is about to be shown, and must start on a line of its own.
 Progress::~Progress() {

@@ -9,11 +9,11 @@ namespace ppl {
 // Whether the file descriptor is a terminal that takes escape codes.
 bool is_terminal(int descriptor);
 
-// Shows a run on standard output: in a terminal as a bar under a few lines, and elsewhere as a
-// line for each step.
+// Shows a run on standard output: in a terminal as a bar under a few lines, and elsewhere, or
+// under a launcher, as a line for each step.
 class Progress {
  public:
-  explicit Progress(int64_t steps);
+  Progress(int64_t steps, bool launched);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
