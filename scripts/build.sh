@@ -3,6 +3,7 @@
 #
 #   PPL_PRESET                   default, asan or tsan, from CMakePresets.json
 #   PPL_WERROR                   ON or OFF; the build directory remembers it
+#   PPL_CUDA, PPL_MPI            ON, OFF or AUTO; it remembers these too
 #   CMAKE_BUILD_PARALLEL_LEVEL   how many cores to use
 
 root=$(readlink -f "${BASH_SOURCE[0]%/*}/..")
@@ -22,19 +23,31 @@ is_cached() { grep -qsxF -- "$1" "$build_dir/CMakeCache.txt"; }
 
 # Ninja reruns CMake by itself when a CMakeLists.txt changes. This handles what it can't see.
 configure() {
-  local options=()
+  local options=() option name
+  for option in PPL_WERROR:BOOL PPL_CUDA:STRING PPL_MPI:STRING; do
+    name=${option%:*}
+    if [[ -n ${!name:-} ]]; then options+=("-D$option=${!name}"); fi
+  done
+
   if [[ -e $build_dir/build.ninja ]] && is_cached "CMAKE_HOME_DIRECTORY:INTERNAL=$root"; then
+    local changes=()
+    for option in "${options[@]}"; do
+      is_cached "${option#-D}" || changes+=("$option")
+    done
     if ! command -v ccache >/dev/null && is_cached CMAKE_CXX_COMPILER_LAUNCHER:STRING=ccache; then
-      options+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=)
-    elif [[ -z ${PPL_WERROR:-} ]] || is_cached "PPL_WERROR:BOOL=$PPL_WERROR"; then
-      return 0
+      changes+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=)
     fi
-  else
-    # CMake refuses a cache from another generator, or from before the checkout was moved.
-    rm -rf "$build_dir/CMakeCache.txt" "$build_dir/CMakeFiles" "$build_dir/build.ninja"
-    if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=ccache); fi
+    if is_cached MPI_CXX_COMPILER:FILEPATH=MPI_CXX_COMPILER-NOTFOUND && has_mpi; then
+      changes+=('-UMPI_*')
+    fi
+    if ((${#changes[@]} > 0)); then cmake --preset "$preset" "${changes[@]}"; fi
+    return
   fi
-  if [[ -n ${PPL_WERROR:-} ]]; then options+=("-DPPL_WERROR=$PPL_WERROR"); fi
+
+  # CMake refuses a cache from another generator, or from before the checkout was moved.
+  rm -rf "$build_dir/CMakeCache.txt" "$build_dir/CMakeFiles" "$build_dir/build.ninja"
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=ccache); fi
+  [[ ${PPL_MPI:-} == OFF ]] || has_mpi || offer "${mpi_packages[@]}"
   cmake --preset "$preset" "${options[@]}"
 }
 

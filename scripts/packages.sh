@@ -19,6 +19,12 @@ build_packages=(
   catch2=catch2/
 )
 
+# ppl builds without these, but then can't link processes on CPUs. Any MPI will do.
+# shellcheck disable=SC2034
+mpi_packages=(libopenmpi-dev openmpi-bin)
+
+has_mpi() { mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null; }
+
 die() {
   printf 'error: %s\n' "$1" >&2
   if (($# > 1)); then printf '%s\n' "${@:2}" >&2; fi
@@ -33,6 +39,11 @@ is_installed() {
     [[ $proof == */* && -e $prefix/include/$proof ]] && return
   done
   return 1
+}
+
+can_install() {
+  command -v apt-get >/dev/null || return
+  ((EUID == 0)) || sudo --non-interactive true 2>/dev/null
 }
 
 # install_packages PACKAGE...
@@ -63,4 +74,10 @@ require() {
     is_installed "${entry#*=}" || missing+=("${entry%%=*}")
   done
   if ((${#missing[@]} > 0)); then install_packages "${missing[@]}"; fi
+}
+
+# offer PACKAGE... installs packages that ppl can do without, if that needs no password.
+offer() {
+  if can_install && (install_packages "$@"); then return; fi
+  echo "Going on without $*" >&2
 }
