@@ -27,6 +27,7 @@ if(PPL_WITH_CUDA)
 endif()
 
 # Programs and the command. Each file is a test; those in shared/ read data from beside the checkout.
+# They are about the CPU, so they see no GPU.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/programs/*.ppl programs/*.ppl cli/test_*.py shared/*.ppl shared/test_*.py)
@@ -43,6 +44,13 @@ foreach(file IN LISTS files)
   endif()
   add_test(NAME ${file} COMMAND ${command} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${file} PROPERTIES
-    ENVIRONMENT "PPL=$<TARGET_FILE:ppl>;PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli"
+    ENVIRONMENT
+      "PPL=$<TARGET_FILE:ppl>;PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli;CUDA_VISIBLE_DEVICES="
     SKIP_RETURN_CODE 77)
 endforeach()
+
+# These need the MPI module and Open MPI's mpirun.
+set(mpi_tests tests/cli/test_mpirun.py tests/cli/test_two_nodes.py tests/cli/test_dead_ranks.py)
+if(NOT TARGET ppl_mpi)
+  set_tests_properties(${mpi_tests} PROPERTIES DISABLED ON)
+endif()

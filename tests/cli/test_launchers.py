@@ -1,0 +1,120 @@
+"""Devices, timeouts and launchers, as far as they can be shown with neither a GPU nor MPI."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+import unittest
+
+from harness import PPL, ROOT
+from launching import RUN, Launching
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def torchrun(rank, ranks, on_node=None):
+    numbers = {"RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": on_node or ranks}
+    return {name: str(number) for name, number in (numbers | {"LOCAL_RANK": rank}).items()}
+
+
+class Devices(Launching):
+    def test_cuda_says_what_is_missing(self):
+        for verb in ("run", "plan", "check", "test"):
+            with self.subTest(verb):
+                _, errors = self.finish(
+                    self.start(PPL, verb, "p.ppl", "--device=cuda", **NO_GPU), 1
+                )
+                self.assertRegex(errors, r"^error: there is no GPU to use: .*(driver|toolkit)")
+
+    def test_without_a_gpu_the_default_is_the_cpu(self):
+        output, errors = self.finish(self.start(PPL, "run", "p.ppl", **NO_GPU))
+        self.assertRegex(output, r"threads? a rank")
+        self.assertEqual(errors, "")
+
+    def test_the_command_needs_no_library_of_cuda_or_mpi(self):
+        names = re.findall(r"^\s*(\S+)", subprocess.check_output(["ldd", PPL], text=True), re.M)
+        self.assertIn("libc.so.6", names)
+        self.assertEqual([name for name in names if re.match("lib(cu|nccl|nv|mpi)", name)], [])
+
+
+class Timeouts(Launching):
+    def test_wrong_usage(self):
+        for seconds in ("0", "-1", "nan", "soon"):
+            self.assertIn("above 0", self.fails(*RUN[1:], f"--timeout={seconds}", status=2))
+
+    def test_threads_are_watched_too(self):
+        slow = "model=llama(layers=3, dim=64, heads=8, ffn=64, vocab=256)"
+        options = ["--set", slow, "--set=data.seq_len=16384", "--set=train.micro_batch=1"]
+        errors = self.fails(*RUN[1:], *options, "--threads=1", "--timeout=0.01")
+        self.assertRegex(errors, r"rank 0 waited 0.01 s for its own job 0F0 to end\n")
+        self.assertIn("rank 2 waited 0.01 s for 1F0 from rank 1\n", errors)
+
+    def test_a_step_that_advances_or_is_suspended_may_outlast_the_timeout(self):
+        long_step = ["--set=train.global_batch=8000", "--set=data.seq_len=1024", "--set=mesh.pp=1"]
+        model = "model=llama(layers=2, dim=16, heads=2, ffn=16, vocab=256)"
+        run = self.start(*RUN, *long_step, "--set", model, "--threads=1", "--timeout=1")
+        self.assertIn("parameters", run.stdout.readline())
+        time.sleep(0.3)
+        run.send_signal(signal.SIGSTOP)
+        time.sleep(1.3)
+        run.send_signal(signal.SIGCONT)
+        with self.assertRaises(subprocess.TimeoutExpired):
+            run.wait(timeout=1.5)
+
+    def test_a_rank_that_never_starts(self):
+        runs = [
+            self.start(*RUN, "--timeout=0.5", f"--rendezvous=for{rank}", **torchrun(rank, 2))
+            for rank in (0, 1)
+        ]
+        for rank, run in enumerate(runs):
+            self.assertIn(
+                f"rank {rank} waited 0.5 s for a greeting from rank {1 - rank} in for{rank}\n",
+                self.finish(run, status=1)[1],
+            )
+
+
+class Launchers(Launching):
+    def errors_of_all(self, environments, *options):
+        runs = [self.start(*RUN, *options, **environment) for environment in environments]
+        return [self.finish(run, status=1)[1] for run in runs]
+
+    def test_torchrun_cant_link_cpus(self):
+        for options in ([], ["--rendezvous=meet/here"]):
+            first, *others = self.errors_of_all([torchrun(rank, 3) for rank in range(3)], *options)
+            self.assertIn("on CPUs talk through MPI, but torchrun doesn't offer that", first)
+            self.assertEqual(others, ["", ""])
+        self.assertEqual(list((self.folder / "meet/here").iterdir()), [])
+
+    def test_srun_needs_pmix_for_cpus(self):
+        step = {"SLURM_STEP_NODELIST": "n1", "SLURM_NTASKS": "2"}
+        ranks = [step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
+        self.assertIn("`--mpi=pmix`", self.errors_of_all(ranks)[0])
+
+    def test_several_nodes_need_a_place_to_meet(self):
+        self.assertIn("`--rendezvous DIR`", self.errors_of_all([torchrun(0, 3, on_node=1)])[0])
+
+    def test_a_rendezvous_that_cant_be_used(self):
+        self.assertIn("this one is alone", self.fails(*RUN[1:], "--rendezvous=here"))
+        errors = self.errors_of_all([torchrun(0, 3)], "--rendezvous=p.ppl/below")
+        self.assertIn("can't make the folder p.ppl/below", errors[0])
+
+    def test_one_process_is_one_rank(self):
+        self.assertIn("torchrun started 1 process\n", self.errors_of_all([torchrun(0, 1)])[0])
+        self.finish(self.start(*RUN, "--set=mesh.pp=1", "--log=one.jsonl", **torchrun(0, 1)))
+        self.assert_bits_of_threads("one.jsonl")
+
+    def test_the_batch_script_gives_options_that_ppl_takes(self):
+        self.write(
+            "bin/srun", '#!/bin/sh\nwhile [ "${1#--}" != "$1" ]; do shift; done\nexec "$@"\n'
+        )
+        (self.folder / "bin/srun").chmod(0o755)
+        job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "4", "PPL": PPL}
+        path = f"{self.folder}/bin:{os.environ['PATH']}"
+        script = ROOT / "programs/train.sbatch"
+        run = self.start(script, "p.ppl", PATH=path, **job, **torchrun(0, 1), **NO_GPU)
+        self.assertIn("there is no GPU to use", self.finish(run, status=1)[1])
+
+
+if __name__ == "__main__":
+    unittest.main()
