@@ -57,7 +57,10 @@ constexpr cudnnBackendAttributeType_t type_of(cudnnReduceTensorOp_t) {
 struct Attribute {
   template <class T>
   Attribute(cudnnBackendAttributeName_t name, std::span<const T> values)
-      : name(name), type(type_of(T{})), count(std::ssize(values)), values(values.data()) {}
+      : name(name),
+        type(type_of(T{})),
+        count(std::ssize(values)),
+        values(static_cast<const void*>(values.data())) {}
 
   template <class T>
   Attribute(cudnnBackendAttributeName_t name, const T& value)
@@ -108,7 +111,7 @@ class Descriptors {
     int64_t count = 0;
     check(library_,
           library_.cudnnBackendGetAttribute(descriptor, name, type_of(T{}), std::ssize(values),
-                                            &count, values.data()),
+                                            &count, static_cast<void*>(values.data())),
           "reading an attribute");
     return count;
   }

@@ -13,9 +13,9 @@ namespace {
 constexpr int hopper = 9;
 
 // Earlier releases want another mask and a zeroed dq, and 9.10.0 and 9.10.1 have known bugs.
-const Cudnn& if_recent(const Cudnn& library) {
+CudnnHandle open_if_recent(const Cudnn& library) {
   const size_t version = library.cudnnGetVersion();
-  if (version >= 91002) return library;
+  if (version >= 91002) return CudnnHandle(library);
   throw Unsupported(fmt::format("cuDNN is {}.{}.{}, and ppl needs 9.10.2", version / 10000,
                                 version / 100 % 100, version % 100));
 }
@@ -60,7 +60,7 @@ Routine run(const CudnnPlan& plan, std::vector<AttentionGraph::Source> sources, 
 }  // namespace
 
 FusedAttention::FusedAttention(const Cudnn& library, int generation)
-    : handle_(if_recent(library)), generation_(generation) {}
+    : handle_(open_if_recent(library)), generation_(generation) {}
 
 Routine FusedAttention::prepare(const AttentionProblem& problem, std::span<const int> alignments,
                                 const Budget& budget) {

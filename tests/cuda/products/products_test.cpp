@@ -62,14 +62,14 @@ TEST_CASE("products match the reference at any alignment", "[cuda][products]") {
   for (const Case& test : product_cases()) {
     INFO(test.name);
     const std::vector<Bytes> results = rig.launch(test);
-    CHECK(find_mismatch(test, results) == "");
+    CHECK_THAT(find_mismatch(test, results), nothing());
     check_adds_as_if_separately(rig, test, results.back());
-    CHECK(rig.mismatch({test}, Placement::odd) == "");
+    CHECK_THAT(rig.mismatch({test}, Placement::odd), nothing());
   }
 }
 
 TEST_CASE("batches of products take any leading axes", "[cuda][products]") {
-  CHECK(Rig().mismatch(batched_matmul_cases()) == "");
+  CHECK_THAT(Rig().mismatch(batched_matmul_cases()), nothing());
 }
 
 TEST_CASE("matrices with odd lines pass through aligned tiles", "[cuda][products]") {
@@ -78,17 +78,17 @@ TEST_CASE("matrices with odd lines pass through aligned tiles", "[cuda][products
     INFO(test.name << ", in tiles of " << rig.budget.tile);
     REQUIRE(MatmulSizes(test.kernel, rig.budget).is_staged());
     const std::vector<Bytes> results = rig.launch(test);
-    CHECK(find_mismatch(test, results) == "");
+    CHECK_THAT(find_mismatch(test, results), nothing());
     check_adds_as_if_separately(rig, test, results.back());
   }
 }
 
 TEST_CASE("cuDNN computes the attention that it is meant to", "[cuda][products]") {
   Rig rig;
-  CHECK(rig.mismatch(cases_of({2, 128, 2, 2, 64, true})) == "");
-  CHECK(rig.mismatch(cases_of({1, 256, 4, 2, 16})) == "");
-  CHECK(rig.mismatch(cases_of({2, 128, 3, 1, 24, false, {0.2F, false}})) == "");
-  CHECK(rig.notes == "");
+  CHECK_THAT(rig.mismatch(cases_of({2, 128, 2, 2, 64, true})), nothing());
+  CHECK_THAT(rig.mismatch(cases_of({1, 256, 4, 2, 16})), nothing());
+  CHECK_THAT(rig.mismatch(cases_of({2, 128, 3, 1, 24, false, {0.2F, false}})), nothing());
+  CHECK_THAT(rig.notes, nothing());
 }
 
 TEST_CASE("cuDNN's deterministic gradient goes slice by slice", "[cuda][products]") {
@@ -98,8 +98,8 @@ TEST_CASE("cuDNN's deterministic gradient goes slice by slice", "[cuda][products
   const Case test = cases_of({4, 128, 4, 2, 8, true})[1];
   const FusedSizes sizes(AttentionProblem(test.kernel), rig.budget);
   REQUIRE(sizes.batch * sizes.kv_heads == heads);
-  CHECK(rig.mismatch({test}) == "");
-  CHECK(rig.notes == "");
+  CHECK_THAT(rig.mismatch({test}), nothing());
+  CHECK_THAT(rig.notes, nothing());
 }
 
 TEST_CASE("unfused attention goes block by block, with the same dropout", "[cuda][products]") {
@@ -110,7 +110,7 @@ TEST_CASE("unfused attention goes block by block, with the same dropout", "[cuda
       const std::vector<Case> tests = cases_of(layer);
       const BlockedSizes sizes(AttentionProblem(tests[0].kernel), rig.budget);
       REQUIRE(sizes.queries < layer.seq);
-      CHECK(rig.mismatch(tests, Placement::end) == "");
+      CHECK_THAT(rig.mismatch(tests, Placement::end), nothing());
     }
   }
   const Kernel passes = kernels_of({3, 21, 6, 3, 10})[0];
@@ -120,14 +120,14 @@ TEST_CASE("unfused attention goes block by block, with the same dropout", "[cuda
 TEST_CASE("an attention in bf16 that is not fused says why", "[cuda][products]") {
   const auto note_on = [](const Layer& layer, Placement placement = Placement::start) {
     Rig rig;
-    CHECK(rig.mismatch({cases_of(layer)[1]}, placement) == "");
+    CHECK_THAT(rig.mismatch({cases_of(layer)[1]}, placement), nothing());
     return rig.notes;
   };
   CHECK_THAT(note_on({1, 64, 1, 1, 8}), contains("not a multiple of 128"));
   CHECK_THAT(note_on({1, 128, 1, 1, 12}), contains("head size"));
   CHECK_THAT(note_on({1, 128, 1, 1, 8, false, with_dropout}), contains("dropout"));
   CHECK_THAT(note_on({1, 128, 1, 1, 8}, Placement::odd), contains("not aligned"));
-  CHECK(note_on({1, 128, 1, 1, 8, false, {}, DType::f32}) == "");
+  CHECK_THAT(note_on({1, 128, 1, 1, 8, false, {}, DType::f32}), nothing());
 }
 
 TEST_CASE("attention stays finite when every score is very negative", "[cuda][products]") {
@@ -139,14 +139,14 @@ TEST_CASE("attention stays finite when every score is very negative", "[cuda][pr
   std::ranges::fill(tests[0].values[0], 4);
   std::ranges::fill(tests[0].values[1], -4);
   const std::vector<Bytes> forward = rig.launch(tests[0]);
-  CHECK(find_mismatch(tests[0], forward) == "");
+  CHECK_THAT(find_mismatch(tests[0], forward), nothing());
   for (Case& test : std::span(tests).subspan(1)) {
     for (size_t i = 0; i < forward.size(); ++i) {
       test.values[i + 1] = read_back(tests[0].kernel.operands[i], forward[i]);
     }
     // The roundings of the score gradients are multiplied by q and k, which are 4 times the usual.
     test.tolerance.absolute *= 4;
-    CHECK(rig.mismatch({test}) == "");
+    CHECK_THAT(rig.mismatch({test}), nothing());
   }
 }
 
@@ -175,13 +175,13 @@ TEST_CASE("the offsets of products may pass 32 bits", "[cuda][products]") {
   Rig rig({.score_gradient_bytes = 128 * 128 * size_of(DType::bf16)});
   const auto check = [&](const Case& test, int64_t stride) {
     INFO(test.name);
-    CHECK(find_mismatch(test, launch_spread(rig, test, stride)) == "");
+    CHECK_THAT(find_mismatch(test, launch_spread(rig, test, stride)), nothing());
   };
   check(odd_matmul_cases()[1], (1 << 23) + 1);
   check(odd_matmul_cases()[0], 1 << 23);
   check(batched_matmul_cases()[3], int64_t{1} << 31);
   check(cases_of({2, 128, 1, 1, 8})[1], int64_t{1} << 31);
-  CHECK(rig.notes == "");
+  CHECK_THAT(rig.notes, nothing());
   check(cases_of({2, 20, 1, 1, 8})[0], int64_t{1} << 31);
 }
 
@@ -200,10 +200,11 @@ TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda
 
 TEST_CASE("attention matches the reference at a model's sizes", "[.][gpu]") {
   Rig rig;
-  CHECK(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true})) == "");
-  CHECK(rig.mismatch(cases_of({1, 512, 4, 1, 128, false, {1 / std::sqrt(128.F)}})) == "");
-  CHECK(rig.notes == "");
-  CHECK(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true, {0.125F, true, {0.1F, 3}}})) == "");
+  CHECK_THAT(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true})), nothing());
+  CHECK_THAT(rig.mismatch(cases_of({1, 512, 4, 1, 128, false, {1 / std::sqrt(128.F)}})), nothing());
+  CHECK_THAT(rig.notes, nothing());
+  CHECK_THAT(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true, {0.125F, true, {0.1F, 3}}})),
+             nothing());
 }
 
 }  // namespace

@@ -16,12 +16,12 @@ std::string note_with(const standin::CudnnRelease& release) {
   Rig rig;
   const std::string mismatch = rig.mismatch({cases_of({1, 128, 2, 1, 8})[1]});
   standin::cudnn_release() = {};
-  CHECK(mismatch == "");
+  CHECK_THAT(mismatch, nothing());
   return rig.notes;
 }
 
 TEST_CASE("attention that cuDNN refuses goes to cuBLASLt, in the same workspace") {
-  CHECK(note_with({}) == "");
+  CHECK_THAT(note_with({}), nothing());
   CHECK_THAT(note_with({.version = 91001}), contains("cuDNN is 9.10.1, and ppl needs 9.10.2"));
   CHECK_THAT(note_with({.engines = 0}), contains("no engine"));
   CHECK_THAT(note_with({.engines = 1}), contains("COMPILATION_FAILED"));

@@ -4,9 +4,13 @@
 #include <vector>
 
 #include "kernels/cuda/products/products.h"
+#include "tests/catch.h"
 #include "tests/cuda/kernels/test_gpu.h"
 
 namespace ppl::testing {
+
+// Unlike a check of empty(), it shows the text that it finds.
+inline auto nothing() { return Catch::Matchers::Equals(""); }
 
 // Products on the test's GPU, within a budget of the test's choosing.
 struct Rig {
