@@ -1,5 +1,6 @@
 // Copies, arithmetic and dropout.
 
+#include <bit>
 #include <numeric>
 
 #include "kernels/cuda/dropout.cuh"
@@ -72,7 +73,9 @@ int common_alignment(int alignment, uint64_t bytes) {
 }  // namespace
 
 Routine routine(const kernel::Fill& op, const Operands& operands, Alignments alignments) {
-  return map_routine(FillOp{op.value}, operands, alignments);
+  const bool integers = operands[0].dtype == DType::i32;
+  const float bits = integers ? std::bit_cast<float>(static_cast<int32_t>(op.value)) : op.value;
+  return map_routine(FillOp{bits}, operands, alignments);
 }
 
 Routine routine(const kernel::Copy& /*op*/, const Operands& operands, Alignments alignments) {

@@ -254,6 +254,7 @@ std::vector<Case> other_cases() {
     cases.lookups(dtype, other);
   }
   cases.concats(i32);
+  cases.add("fill", Fill{7}, exact, {output(i32, {19})});
   cases.fp32_only();
   return cases.take();
 }
