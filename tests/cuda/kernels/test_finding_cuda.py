@@ -22,7 +22,7 @@ def configure(setting, nvcc):
             f'include("{MODULE}")\nmessage("with CUDA: ${{PPL_WITH_CUDA}}")\n'
         )
         options = [f"-DPPL_CUDA={setting}", f"-DCMAKE_CUDA_COMPILER={folder}/nvcc"]
-        command = [sys.argv[1], "-G", sys.argv[2], "-S", folder, "-B", folder / "build", *options]
+        command = [sys.argv[1], "-G", sys.argv[2], "-S", name, "-B", f"{name}/build", *options]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     return done.returncode, " ".join((done.stdout + done.stderr).split())
 
