@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from gpu_harness import ON_STAND_IN, OnGpus, environment, settings
+from gpu_harness import OnGpus, environment, settings
 
 
 class Runs(OnGpus):
@@ -13,11 +13,10 @@ class Runs(OnGpus):
             self.assertLess(abs(gpu / cpu - 1), tolerance, arguments)
 
     def test_the_gpu_agrees_with_the_cpu(self):
-        steps = f"train.steps={4 if ON_STAND_IN else 20}"
         rate = "train.optimizer=adamw(lr = 1e-3, weight_decay = 0.1)"
         for model in ("llama_", "gpt2_"):
             # As near as both must be to PyTorch: their sums differ in order.
-            self.assert_near(settings(f"chosen={model}", steps, rate), 2e-5)
+            self.assert_near(settings(f"chosen={model}", "train.steps=20", rate), 2e-5)
 
     def test_fused_attention_in_bf16_agrees_with_the_cpu(self):
         fused = settings(

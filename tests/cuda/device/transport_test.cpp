@@ -46,8 +46,8 @@ class Rank {
         first_(device.make_stream(Purpose::compute)),
         second_(device.make_stream(Purpose::communication)) {}
 
-  // The calls whose results were wrong.
-  std::vector<std::string> try_all(Transport& transport) {
+  // A line for each call whose result was wrong.
+  std::string try_all(Transport& transport) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       dtype_ = dtype;
       for (const auto& [from, to] : topology_.routes) try_route(transport, from, to);
@@ -81,8 +81,8 @@ class Rank {
       const float found = dtype_ == DType::f32 ? reinterpret_cast<float*>(host_->base())[i]
                                                : widen(reinterpret_cast<Bf16*>(host_->base())[i]);
       if (found == expected(i)) continue;
-      wrong_.push_back(fmt::format("{} in {}, on rank {}: element {} is {}, not {}", call,
-                                   name_of(dtype_), rank_, i, found, expected(i)));
+      wrong_ += fmt::format("{} in {}, on rank {}: element {} is {}, not {}\n", call,
+                            name_of(dtype_), rank_, i, found, expected(i));
       return;
     }
   }
@@ -140,13 +140,18 @@ class Rank {
   int64_t count_;
   int64_t half_bytes_;
   DType dtype_ = DType::f32;
-  std::vector<std::string> wrong_;
+  std::string wrong_;
   std::unique_ptr<Arena> arena_;
   std::unique_ptr<Arena> host_;
   std::unique_ptr<Event> event_;
   std::unique_ptr<Stream> first_;
   std::unique_ptr<Stream> second_;
 };
+
+void check_none(const std::string& wrong) {
+  INFO(wrong);
+  CHECK(wrong.empty());
+}
 
 int count_gpus() {
   const Gpus gpus = find_gpus();
@@ -159,13 +164,14 @@ void try_threads(int ranks, int gpus, int64_t count) {
   std::vector<std::unique_ptr<Device>> devices;
   std::vector<std::unique_ptr<Transport>> transports(ranks);
   std::vector<Rank> all;
+  all.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     all.emplace_back(*devices.emplace_back(make_cuda_device(rank % gpus)), rank, ranks, count);
   }
   if (gpus < ranks) transports = connect_locally(devices, topology_of(ranks));
   const std::vector id = gpus < ranks ? std::vector<std::byte>() : make_nccl_id();
 
-  std::vector<std::future<std::vector<std::string>>> results(ranks);
+  std::vector<std::future<std::string>> results(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     results[rank] = std::async(std::launch::async, [&, rank] {
       std::unique_ptr<Transport>& own = transports[rank];
@@ -173,7 +179,7 @@ void try_threads(int ranks, int gpus, int64_t count) {
       return all[rank].try_all(*own);
     });
   }
-  for (auto& result : results) CHECK(result.get() == std::vector<std::string>());
+  for (auto& result : results) check_none(result.get());
 }
 
 // This process is one rank, as torchrun's variables say.
@@ -190,7 +196,7 @@ void try_process(int64_t count) {
       processes.broadcast("the id", {reinterpret_cast<const char*>(made.data()), made.size()});
   const auto transport = connect_nccl(*device, std::as_bytes(std::span(id)), launcher->rank,
                                       topology_of(launcher->processes));
-  CHECK(rank.try_all(*transport) == std::vector<std::string>());
+  check_none(rank.try_all(*transport));
   processes.leave();
 }
 

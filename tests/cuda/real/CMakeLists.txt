@@ -5,15 +5,21 @@ add_executable(gpu_tests describe_test.cpp)
 target_link_libraries(gpu_tests PRIVATE ${tests} ppl_gpu)
 target_compile_options(gpu_tests PRIVATE -O0)
 
+# The command, with streams that stall at random.
+add_executable(ppl_delayed delays.cpp)
+target_link_libraries(ppl_delayed PRIVATE ppl_command ppl_gpu)
+target_link_options(ppl_delayed PRIVATE LINKER:--wrap=cudaMemcpyAsync,--wrap=cudaStreamWaitEvent)
+set_target_properties(ppl_delayed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(with_shared ${PROJECT_SOURCE_DIR}/tests/shared/with_shared)
-set(pack ${PROJECT_BINARY_DIR}/gpu_pack)
+set(executables $<TARGET_FILE:ppl> $<TARGET_FILE:ppl_delayed> $<TARGET_FILE:gpu_tests>)
 
 add_custom_target(gpu_pack
   COMMAND ${with_shared} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/pack.py
-          ${pack} $<TARGET_FILE:ppl> $<TARGET_FILE:gpu_tests>
+          ${PROJECT_BINARY_DIR}/gpu_pack ${executables}
   VERBATIM)
-add_dependencies(gpu_pack ppl gpu_tests)
+add_dependencies(gpu_pack ppl ppl_delayed gpu_tests)
 
 # What `tests/gpu --rehearse` needs: the pack, and the two executables on the stand-in.
 add_executable(gpu_tests_emulated EXCLUDE_FROM_ALL)
@@ -24,10 +30,6 @@ add_custom_target(gpu_rehearsal)
 add_dependencies(gpu_rehearsal gpu_pack gpu_tests_emulated ppl_emulated)
 
 add_test(NAME cuda_pack
-  COMMAND ${with_shared} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_pack.py)
-set(environment
-  PPL=$<TARGET_FILE:ppl>
-  PPL_GPU_TESTS=$<TARGET_FILE:gpu_tests>
-  PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli)
-set_tests_properties(cuda_pack PROPERTIES
-  ENVIRONMENT "${environment}" LABELS cuda SKIP_RETURN_CODE 77)
+  COMMAND ${with_shared} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_pack.py
+          ${executables})
+set_tests_properties(cuda_pack PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)

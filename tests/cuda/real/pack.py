@@ -1,4 +1,4 @@
-"""Usage: pack.py FOLDER PPL GPU_TESTS
+"""Usage: pack.py FOLDER EXECUTABLE...
 
 Fills FOLDER with all that tests/gpu needs on a machine that has only CUDA and PyTorch: the script,
 and an archive of the executables, their libraries, the tests and the reference data in PPL_SHARED.
@@ -36,10 +36,11 @@ def libraries_of(executable):
     return {name: path for name, path in found if not SYSTEM.match(name)}
 
 
-def main(folder, ppl, gpu_tests):
-    members = {"bin/ppl": ppl, "bin/gpu_tests": gpu_tests}
-    for name, path in (libraries_of(ppl) | libraries_of(gpu_tests)).items():
-        members[f"lib/{name}"] = path
+def main(folder, executables):
+    members = {}
+    for executable in executables:
+        members[f"bin/{Path(executable).name}"] = executable
+        members |= {f"lib/{name}": path for name, path in libraries_of(executable).items()}
     for pattern in SOURCES:
         members |= {str(path.relative_to(ROOT)): path for path in sorted(ROOT.glob(pattern))}
     for name in SHARED:
@@ -47,12 +48,13 @@ def main(folder, ppl, gpu_tests):
 
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / "tests/gpu", folder)
-    with tarfile.open(folder / "files.tar.gz", "w:gz", dereference=True, compresslevel=1) as archive:
+    packed = folder / "files.tar.gz"
+    with tarfile.open(packed, "w:gz", dereference=True, compresslevel=1) as archive:
         for name, path in members.items():
             archive.add(path, name)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 4:
+    if len(sys.argv) < 3:
         sys.exit(__doc__)
-    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3])
+    main(Path(sys.argv[1]), sys.argv[2:])

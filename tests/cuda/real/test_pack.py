@@ -1,15 +1,16 @@
-"""The folder for tests/gpu is small, and all in it starts. PPL_GPU_TESTS names the executable."""
+"""Usage: test_pack.py EXECUTABLE...
+
+The folder for tests/gpu is small, and all in it starts.
+"""
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from pathlib import Path
-
-from harness import PPL
 
 
 class Pack(unittest.TestCase):
@@ -21,8 +22,7 @@ class Pack(unittest.TestCase):
         cls.addClassCleanup(scratch.cleanup)
         cls.folder = Path(scratch.name)
         packer = Path(__file__).with_name("pack.py")
-        arguments = [cls.folder / "pack", PPL, os.environ["PPL_GPU_TESTS"]]
-        subprocess.run([sys.executable, packer, *arguments], check=True)
+        subprocess.run([sys.executable, packer, cls.folder / "pack", *sys.argv[1:]], check=True)
 
     def gpu(self, *arguments, status):
         """The report. The script sees no GPU, whatever this machine has."""
@@ -58,16 +58,20 @@ class Pack(unittest.TestCase):
         self.assertIn("3 passed, 0 failed", self.gpu("cpu", status=0))
 
     def test_without_a_gpu_each_step_fails_and_the_next_still_runs(self):
-        report = self.gpu("reference", "gpt2", status=1)
+        report = self.gpu("versions", "delays", "gpt2", status=1)
         self.assertEqual(report.count("error: there is no GPU to use"), 2, report)
-        self.assertRegex(report, r"reference +FAILED(.|\n)*gpt2 +FAILED")
+        self.assertIn("gpus.count > 0", report)
+        self.assertRegex(report, r"versions +FAILED.*\n.*delays +FAILED.*\n.*gpt2 +FAILED")
 
-    def test_it_ends_when_its_time_is_up(self):
-        started = time.monotonic()
+    def test_no_step_starts_once_the_time_is_up(self):
         report = self.gpu("cpu", "reference", "--seconds", "0.01", status=1)
-        self.assertEqual(len(re.findall("TIMED OUT|NO TIME", report.split("== summary")[1])), 2)
-        self.assertLess(time.monotonic() - started, 60)
+        self.assertEqual(report.count("NO TIME was left"), 2)
+
+    def test_a_step_that_hangs_is_ended_and_keeps_its_output(self):
+        script = runpy.run_path(str(self.folder / "pack/gpu"))
+        step = script["Step"]("hang", 1, ["sh", "-c", "echo begun; sleep 600"])
+        self.assertEqual(script["execute"](step, self.folder, 1), ("TIMED OUT", "begun\n"))
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(argv=sys.argv[:1])
