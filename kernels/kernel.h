@@ -14,6 +14,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/mesh.h"
 #include "kernels/tensor.h"
 
 namespace ppl {
@@ -21,8 +22,9 @@ namespace ppl {
 // Where in the run a launch falls: all that changes between two launches, addresses aside.
 struct Moment {
   int64_t step = 1;
-  int64_t microbatch = 0;
+  int64_t microbatch = 0;  // Counted over all the replicas.
   double learning_rate = 0;
+  int64_t rank = 0;
 };
 
 namespace kernel {
@@ -45,6 +47,17 @@ struct Copy {};
 // x... -> y. Inputs have y's dtype (int32 too) and any strides.
 struct Concat {
   int axis = 0;
+};
+
+// x [rows, n] -> y [rows, m], of one dtype (int32 too).
+// Both hold a part of rows of `whole` elements: x's starts at n times the rank's coordinate on
+// `from`, and y's at m times that on `to`. An element of y gets the same element from x, or `fill`
+// if x doesn't hold it or it lies past the row's end.
+struct Reslice {
+  MeshAxis from;
+  MeshAxis to;
+  int64_t whole = 1;
+  float fill = 0;
 };
 
 // x -> x * factor + offset, the product rounded to fp32 first. x has any strides.
@@ -78,12 +91,19 @@ struct Swiglu {};
 // dy, gate, up -> dgate, dup. Inputs have any strides.
 struct SwigluGrad {};
 
-// Which elements of a tensor of n elements dropout zeroes. Element i has the global index
-// e = microbatch * n + i, and is dropped if word e % 4 of Philox{key}(e / 4, step) is below
-// floor(rate * 2^32). The others are multiplied by 1 / (1 - rate).
+// Which elements dropout zeroes, of a `slice` of a tensor of n elements. Element i has the global
+// index e = microbatch * n + slice.position(rank, i), and is dropped if word e % 4 of
+// Philox{key}(e / 4, step) is below floor(rate * 2^32). The others are multiplied by 1 / (1 -
+// rate).
 struct Mask {
   float rate = 0;  // In [0, 1).
   uint64_t key = 0;
+  Slice slice;
+
+  // That is e, for a slice of `elements`.
+  constexpr int64_t global_index(const Moment& moment, int64_t elements, int64_t i) const {
+    return moment.microbatch * slice.whole_elements(elements) + slice.position(moment.rank, i);
+  }
 };
 
 // x -> y. It is its own gradient.
@@ -130,12 +150,27 @@ struct NormWeightGrad {
   bool accumulate = false;
 };
 
-// table [rows, d], ids [...] in int32 -> y [..., d]. Ids are in range.
-struct Embedding {};
+// Of a vocabulary that is split over an axis of the mesh, the kernels hold a part: n rows of a
+// table, or n logits. Their ids count from n times the rank's coordinate, and may lie outside the
+// part.
+struct Vocabulary {
+  MeshAxis over;
 
-// dy [..., d], ids -> dtable [rows, d], in fp32. Rows are added in the order of the ids.
+  constexpr int64_t first_id(const Moment& moment, int64_t n) const {
+    return over.coordinate(moment.rank) * n;
+  }
+};
+
+// table [rows, d], ids [...] in int32 -> y [..., d]. An id outside the part gives zeros.
+struct Embedding {
+  Vocabulary part;
+};
+
+// dy [..., d], ids -> dtable [rows, d], in fp32. Rows are added in the order of the ids, and an id
+// outside the part adds nothing.
 struct EmbeddingGrad {
   bool accumulate = false;
+  Vocabulary part;
 };
 
 // -> table [positions, d], in fp32: d / 2 cosines, then d / 2 sines.
@@ -155,8 +190,10 @@ struct Rope {
 struct CausalMask {};
 
 // softmax(scale * q k^T), masked if `causal`, then dropout, times v. Query head h uses key-value
-// head h / (heads / kv_heads). `mask` indexes the probabilities as [batch, heads, seq, seq].
-// In bf16, probabilities and score gradients may be rounded to bf16 between the products.
+// head h / (heads / kv_heads). `mask` indexes the probabilities as [batch, heads, seq, seq], and
+// its slice has whole heads.
+// In bf16, probabilities and score gradients may be rounded to bf16 between the products, and so
+// may each query head's share of dk and dv.
 struct Attending {
   float scale = 1;
   bool causal = true;
@@ -178,16 +215,25 @@ struct AttentionGrad {
 };
 
 // logits [..., vocab], targets [...] in int32 -> loss [...], logsumexp [...], both in fp32
-struct CrossEntropy {};
+// The loss is logsumexp less the target's logit, which counts as 0 if it is outside the part.
+struct CrossEntropy {
+  Vocabulary part;
+};
 
 // dloss [...] in fp32, logits, targets, logsumexp -> dlogits
-struct CrossEntropyGrad {};
+struct CrossEntropyGrad {
+  Vocabulary part;
+};
 
-// -> y, in fp32. Elements 4j to 4j + 3 come from Philox{key}(j, 0): each pair of words (a, b)
-// gives r cos t and r sin t, with r = stddev * sqrt(-2 log((a + 1) / 2^32)), t = 2 pi b / 2^32.
+// -> y, in fp32: a portion of a tensor, with zeros for padding.
+// The tensor's elements 4j to 4j + 3 come from Philox{key}(j, 0): each pair of words (a, b) gives
+// mean + r cos t and mean + r sin t, with r = stddev * sqrt(-2 log((a + 1) / 2^32)) and
+// t = 2 pi b / 2^32.
 struct RandomNormal {
   float stddev = 1;
   uint64_t key = 0;
+  float mean = 0;
+  Portion portion;
 };
 
 // x in fp32 -> the sum of its squares, a scalar in fp32. Partial sums are added in fp64.
@@ -208,11 +254,11 @@ struct AdamW {
   double clip_norm = 0;  // Infinite for no clipping.
 };
 
-using Operation =
-    std::variant<Matmul, Fill, Copy, Concat, Scale, Binary, Unary, UnaryGrad, Swiglu, SwigluGrad,
-                 Dropout, Sum, Softmax, SoftmaxGrad, LogSumExp, Norm, NormInputGrad, NormWeightGrad,
-                 Embedding, EmbeddingGrad, RopeTable, Rope, CausalMask, Attention, AttentionGrad,
-                 CrossEntropy, CrossEntropyGrad, RandomNormal, SumSquares, RootOfSum, AdamW>;
+using Operation = std::variant<Matmul, Fill, Copy, Concat, Reslice, Scale, Binary, Unary, UnaryGrad,
+                               Swiglu, SwigluGrad, Dropout, Sum, Softmax, SoftmaxGrad, LogSumExp,
+                               Norm, NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad,
+                               RopeTable, Rope, CausalMask, Attention, AttentionGrad, CrossEntropy,
+                               CrossEntropyGrad, RandomNormal, SumSquares, RootOfSum, AdamW>;
 
 }  // namespace kernel
 

@@ -151,10 +151,10 @@ class Pass : protected Tiling {
     const Pointer kept = drops() ? factors.in(share) : Pointer();
     if (kept) {
       // Philox runs along the keys, so the draws pass through the scores' buffer to be transposed.
-      const int64_t rows = batches * heads * seq;
-      const int64_t row = launch.moment.microbatch * rows + row_of(block);
+      const int64_t first = by.mask.global_index(launch.moment, batches * heads * seq * seq,
+                                                 row_of(block) * seq + first_key);
       for (int64_t query = 0; query < block_queries; ++query) {
-        elements_->dropout_factors(by.mask, launch.moment.step, (row + query) * seq + first_key,
+        elements_->dropout_factors(by.mask, launch.moment.step, first + query * seq,
                                    values.as<float>() + query * keys, keys);
       }
       tiles_->copy(Matrix{values, keys}.transposed(), {kept, block_queries}, keys, block_queries);

@@ -153,6 +153,27 @@ Routine routine(const kernel::Concat& op, const Operands& operands) {
   };
 }
 
+Routine routine(const kernel::Reslice& op, const Operands& operands) {
+  return [op, rows = operands[0].shape[0], n = operands[0].shape[1], m = operands[1].shape[1],
+          operand = Dtypes(operands)](const Launch& launch) {
+    const int64_t x_start = op.from.coordinate(launch.moment.rank) * n;
+    const int64_t y_start = op.to.coordinate(launch.moment.rank) * m;
+    // The columns of y that x holds.
+    const int64_t first = std::clamp<int64_t>(x_start - y_start, 0, m);
+    const int64_t last = std::clamp(std::min(x_start + n, op.whole) - y_start, first, m);
+    for_ranges(launch.workers, rows, m, [&](int64_t begin, int64_t end, int /*worker*/) {
+      for (int64_t row = begin; row < end; ++row) {
+        const Pointer y = operand(launch, 1) + row * m;
+        y.fill(first, op.fill);
+        (y + last).fill(m - last, op.fill);
+        if (first == last) continue;
+        const Pointer x = operand(launch, 0) + (row * n + y_start + first - x_start);
+        std::copy_n(x.address, (last - first) * size_of(y.dtype), (y + first).address);
+      }
+    });
+  };
+}
+
 Routine routine(const kernel::Scale& op, const Operands& operands) {
   return map<2>(operands, [op](const auto& loops, const auto& at, int64_t n) {
     loops.scale(op, at[0], at[1], n);
@@ -194,10 +215,12 @@ Routine routine(const kernel::Dropout& op, const Operands& operands) {
           &loops = element_loops()](const Launch& launch) {
     for_ranges(launch.workers, count, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
       alignas(64) std::array<float, buffer_elements> factors;
-      for (int64_t i = begin; i < end; i += buffer_elements) {
-        const int64_t n = std::min(buffer_elements, end - i);
-        loops.dropout_factors(op.mask, launch.moment.step, launch.moment.microbatch * count + i,
-                              factors.data(), n);
+      const Slice& slice = op.mask.slice;
+      for (int64_t i = begin, n = 0; i < end; i += n) {
+        n = std::min(buffer_elements, end - i);
+        if (slice.over.size > 1) n = std::min(n, slice.run - i % slice.run);
+        loops.dropout_factors(op.mask, launch.moment.step,
+                              op.mask.global_index(launch.moment, count, i), factors.data(), n);
         loops.binary(kernel::Arithmetic::multiply, operand(launch, 0) + i, factors.data(),
                      operand(launch, 1) + i, n);
       }

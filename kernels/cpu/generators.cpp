@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "kernels/cpu/routines.h"
 #include "kernels/philox.h"
@@ -11,12 +12,21 @@
 namespace ppl::cpu {
 namespace {
 
-void fill(Pointer y, int64_t n, float value) {
-  switch (y.dtype) {
-    case DType::f32: std::fill_n(y.as<float>(), n, value); break;
-    case DType::bf16: std::fill_n(y.as<uint16_t>(), n, narrow(value).bits); break;
-    case DType::i32: std::fill_n(y.as<int32_t>(), n, static_cast<int32_t>(value)); break;
+// Elements 4 * counter and the three after it. The logarithm is in fp64, since fp32 would round the
+// draws nearest 1 to a radius of 0.
+std::array<float, 4> draw_normals(const kernel::RandomNormal& op, int64_t counter) {
+  const auto words = Philox{op.key}(counter, 0);
+  std::array<float, 4> values{};
+  for (size_t word = 0; word < 4; word += 2) {
+    const double uniform = (words[word] + 1.0) * 0x1p-32;
+    const auto radius = static_cast<float>(op.stddev * std::sqrt(-2 * std::log(uniform)));
+    // As a signed word, the angle lies in [-pi, pi), where fp32 is finer.
+    const auto angle =
+        static_cast<float>(static_cast<int32_t>(words[word + 1]) * 0x1p-31 * std::numbers::pi);
+    values[word] = op.mean + radius * std::cos(angle);
+    values[word + 1] = op.mean + radius * std::sin(angle);
   }
+  return values;
 }
 
 }  // namespace
@@ -24,7 +34,7 @@ void fill(Pointer y, int64_t n, float value) {
 Routine routine(const kernel::Fill& op, const Operands& operands) {
   return [op, n = operands[0].elements(), operand = Dtypes(operands)](const Launch& launch) {
     for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
-      fill(operand(launch, 0) + begin, end - begin, op.value);
+      (operand(launch, 0) + begin).fill(end - begin, op.value);
     });
   };
 }
@@ -49,30 +59,27 @@ Routine routine(const kernel::CausalMask& /*op*/, const Operands& operands) {
     for_ranges(launch.workers, n, n, [&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t row = begin; row < end; ++row) {
         const Pointer y = operand(launch, 0) + row * n;
-        fill(y, row + 1, 0);
-        fill(y + (row + 1), n - row - 1, -std::numeric_limits<float>::infinity());
+        y.fill(row + 1, 0);
+        (y + (row + 1)).fill(n - row - 1, -std::numeric_limits<float>::infinity());
       }
     });
   };
 }
 
-// The logarithm is in fp64, since fp32 would round the draws nearest 1 to a radius of 0.
 Routine routine(const kernel::RandomNormal& op, const Operands& operands) {
   return [op, n = operands[0].elements()](const Launch& launch) {
     auto* y = reinterpret_cast<float*>(launch.operands[0]);
-    for_ranges(launch.workers, divide_up(n, 4), 4, [&](int64_t begin, int64_t end, int /*worker*/) {
-      for (int64_t counter = begin; counter < end; ++counter) {
-        const auto words = Philox{op.key}(counter, 0);
-        for (int64_t word = 0, i = 4 * counter; word < 4 && i < n; word += 2, i += 2) {
-          const double uniform = (words[word] + 1.0) * 0x1p-32;
-          const auto radius = static_cast<float>(op.stddev * std::sqrt(-2 * std::log(uniform)));
-          // As a signed word, the angle lies in [-pi, pi), where fp32 is finer.
-          const auto angle = static_cast<float>(static_cast<int32_t>(words[word + 1]) * 0x1p-31 *
-                                                std::numbers::pi);
-          const float cos = std::cos(angle);
-          const float sin = std::sin(angle);
-          y[i] = radius * cos;
-          if (i + 1 < n) y[i + 1] = radius * sin;
+    const int64_t rank = launch.moment.rank;
+    for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
+      for (int64_t j = begin; j < end;) {
+        const int64_t last = std::min(end, j + op.portion.stretch(rank, n, j));
+        int64_t index = op.portion.index(rank, n, j);
+        if (index == padding) std::fill(y + std::exchange(j, last), y + last, 0.F);
+        while (j < last) {
+          const int64_t count = std::min(4 - index % 4, last - j);
+          std::copy_n(draw_normals(op, index / 4).begin() + index % 4, count, y + j);
+          j += count;
+          index += count;
         }
       }
     });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -32,6 +33,14 @@ struct Pointer {
       as<float>()[i] = value;
     } else {
       as<Bf16>()[i] = narrow(value);
+    }
+  }
+
+  void fill(int64_t n, float value) const {
+    switch (dtype) {
+      case DType::f32: std::fill_n(as<float>(), n, value); break;
+      case DType::bf16: std::fill_n(as<uint16_t>(), n, narrow(value).bits); break;
+      case DType::i32: std::fill_n(as<int32_t>(), n, static_cast<int32_t>(value)); break;
     }
   }
 };

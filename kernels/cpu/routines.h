@@ -27,6 +27,7 @@ int64_t workspace(const kernel::AttentionGrad& op, const Operands& operands, int
 // elementwise.cpp
 Routine routine(const kernel::Copy& op, const Operands& operands);
 Routine routine(const kernel::Concat& op, const Operands& operands);
+Routine routine(const kernel::Reslice& op, const Operands& operands);
 Routine routine(const kernel::Scale& op, const Operands& operands);
 Routine routine(const kernel::Binary& op, const Operands& operands);
 Routine routine(const kernel::Unary& op, const Operands& operands);

@@ -1,6 +1,7 @@
 // Kernels that treat each row along the last axis on its own.
 
 #include <cmath>
+#include <optional>
 
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/loops.h"
@@ -25,6 +26,12 @@ struct Row {
   template <class T>
   T& element(size_t operand) const {
     return whole(operand).as<T>()[index];
+  }
+
+  // The row's id in an operand [...], counted from the start of a part of `count`, if it is there.
+  std::optional<int64_t> id(size_t operand, kernel::Vocabulary part, int64_t count) const {
+    const int64_t local = element<int32_t>(operand) - part.first_id(launch.moment, count);
+    return local >= 0 && local < count ? std::optional(local) : std::nullopt;
   }
 };
 
@@ -73,24 +80,25 @@ Routine routine(const kernel::LogSumExp& /*op*/, const Operands& operands) {
   });
 }
 
-Routine routine(const kernel::CrossEntropy& /*op*/, const Operands& operands) {
-  return for_rows(operands, operands[0], [](const RowLoops& loops, const Row& row) {
+Routine routine(const kernel::CrossEntropy& op, const Operands& operands) {
+  return for_rows(operands, operands[0], [op](const RowLoops& loops, const Row& row) {
     const Pointer logits = row.of(0);
     const float logsumexp = loops.log_sum_exp(logits, row.n);
-    row.element<float>(2) = logsumexp - logits.get(row.element<int32_t>(1));
+    const std::optional<int64_t> target = row.id(1, op.part, row.n);
+    row.element<float>(2) = logsumexp - (target ? logits.get(*target) : 0);
     row.element<float>(3) = logsumexp;
   });
 }
 
-Routine routine(const kernel::CrossEntropyGrad& /*op*/, const Operands& operands) {
-  return for_rows(operands, operands[1], [](const RowLoops& loops, const Row& row) {
+Routine routine(const kernel::CrossEntropyGrad& op, const Operands& operands) {
+  return for_rows(operands, operands[1], [op](const RowLoops& loops, const Row& row) {
     const float dloss = row.element<float>(0);
     const Pointer logits = row.of(1);
-    const int32_t target = row.element<int32_t>(2);
+    const std::optional<int64_t> target = row.id(2, op.part, row.n);
     const float logsumexp = row.element<float>(3);
     const Pointer dlogits = row.of(4);
     loops.scaled_exp(logits, logsumexp, dloss, dlogits, row.n);
-    dlogits.set(target, dloss * std::expm1(logits.get(target) - logsumexp));
+    if (target) dlogits.set(*target, dloss * std::expm1(logits.get(*target) - logsumexp));
   });
 }
 
@@ -110,10 +118,15 @@ Routine routine(const kernel::NormInputGrad& op, const Operands& operands) {
   });
 }
 
-Routine routine(const kernel::Embedding& /*op*/, const Operands& operands) {
+Routine routine(const kernel::Embedding& op, const Operands& operands) {
   return for_rows(operands, operands[2],
-                  [&elements = element_loops()](const RowLoops& /*loops*/, const Row& row) {
-                    elements.copy(row.whole(0) + row.element<int32_t>(1) * row.n, row.of(2), row.n);
+                  [op, rows = operands[0].shape[0], &elements = element_loops()](
+                      const RowLoops& /*loops*/, const Row& row) {
+                    if (const std::optional<int64_t> id = row.id(1, op.part, rows)) {
+                      elements.copy(row.whole(0) + *id * row.n, row.of(2), row.n);
+                    } else {
+                      row.of(2).fill(row.n, 0);
+                    }
                   });
 }
 

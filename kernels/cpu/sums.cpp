@@ -120,14 +120,16 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands) {
   return [=, operand = Dtypes(operands), &loops = element_loops()](const Launch& launch) {
     const auto* ids = operand(launch, 1).as<int32_t>();
     auto* table = operand(launch, 2).as<float>();
+    const int64_t first_id = op.part.first_id(launch.moment, rows);
     const int64_t tasks = std::min<int64_t>(worthwhile, launch.workers.threads());
     launch.workers.run(tasks, [&](int64_t task, int /*worker*/) {
       const int64_t begin = task * rows / tasks;
       const int64_t end = (task + 1) * rows / tasks;
       if (!op.accumulate) std::fill(table + begin * d, table + end * d, 0.F);
       for (int64_t token = 0; token < tokens; ++token) {
-        if (ids[token] < begin || ids[token] >= end) continue;
-        float* row = table + ids[token] * d;
+        const int64_t id = ids[token] - first_id;
+        if (id < begin || id >= end) continue;
+        float* row = table + id * d;
         loops.binary(Arithmetic::add, row, operand(launch, 0) + token * d, row, d);
       }
     });

@@ -30,6 +30,7 @@ add_library(ppl_cuda_kernels STATIC
   norms.cu
   optimizer.cu
   rope.cu
+  slices.cu
   softmax.cu
   sums.cu)
 target_include_directories(ppl_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})

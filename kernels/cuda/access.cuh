@@ -9,6 +9,7 @@
 #include <cuda_bf16.h>
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -151,6 +152,11 @@ struct Floats {
                                                                   : nullptr;
   }
 };
+
+// What Floats must store for an element of `dtype` to get the value.
+inline float as_element(float value, DType dtype) {
+  return dtype == DType::i32 ? std::bit_cast<float>(static_cast<int32_t>(value)) : value;
+}
 
 // Floats with no branches, for bf16 of which every pack is known to be whole, dense and aligned.
 class PackedBf16 {

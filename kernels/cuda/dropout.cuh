@@ -5,7 +5,7 @@
 
 namespace ppl::cuda {
 
-// A kernel::Mask, as it falls in one launch on a tensor of `elements`.
+// A kernel::Mask, as it falls in one launch on a slice of `elements`.
 class DropoutFactors {
  public:
   DropoutFactors(const kernel::Mask& mask, int64_t elements, const Moment& moment)
@@ -13,9 +13,14 @@ class DropoutFactors {
         threshold_(static_cast<uint32_t>(mask.rate * 0x1p32)),
         factor_(static_cast<float>(1 / (1.0 - mask.rate))),
         step_(moment.step),
-        start_(static_cast<uint64_t>(moment.microbatch) * elements) {}
+        start_(mask.global_index(moment, elements, 0)),
+        run_(mask.slice.run),
+        gap_(mask.slice.whole - mask.slice.run) {}
 
-  // What the pack of elements that begins at `offset` is multiplied by.
+  // How far the slice's element i lies from its first, in the whole tensor.
+  __device__ int64_t offset_of(int64_t i) const { return gap_ == 0 ? i : i + i / run_ * gap_; }
+
+  // What the pack of elements that begins at such an offset is multiplied by.
   __device__ Pack<> operator()(int64_t offset) const {
     uint32_t kept = ~0U;
     if (threshold_ > 0) {
@@ -41,6 +46,7 @@ class DropoutFactors {
   float factor_;
   uint64_t step_;
   uint64_t start_;  // The global index of element 0.
+  int64_t run_, gap_;
 };
 
 }  // namespace ppl::cuda

@@ -1,6 +1,5 @@
 // Copies, arithmetic and dropout.
 
-#include <bit>
 #include <numeric>
 
 #include "kernels/cuda/dropout.cuh"
@@ -73,9 +72,7 @@ int common_alignment(int alignment, uint64_t bytes) {
 }  // namespace
 
 Routine routine(const kernel::Fill& op, const Operands& operands, Alignments alignments) {
-  const bool integers = operands[0].dtype == DType::i32;
-  const float bits = integers ? std::bit_cast<float>(static_cast<int32_t>(op.value)) : op.value;
-  return map_routine(FillOp{bits}, operands, alignments);
+  return map_routine(FillOp{as_element(op.value, operands[0].dtype)}, operands, alignments);
 }
 
 Routine routine(const kernel::Copy& /*op*/, const Operands& operands, Alignments alignments) {
@@ -111,6 +108,8 @@ Routine routine(const kernel::Binary& op, const Operands& operands, Alignments a
 }
 
 Routine routine(const kernel::Dropout& op, const Operands& operands, Alignments alignments) {
+  if (op.mask.slice.run != op.mask.slice.whole)
+    return sliced_dropout(op.mask, operands, alignments);
   return [op, n = operands[0].elements(), map = Map(operands, alignments)](const Launch& call) {
     map(DropoutOp{{op.mask, n, call.moment}}, call);
   };

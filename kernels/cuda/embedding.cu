@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "kernels/cuda/access.cuh"
+#include "kernels/cuda/ids.cuh"
 
 namespace ppl::cuda {
 namespace {
@@ -22,18 +22,21 @@ struct Lookup {
 };
 
 __global__ void __launch_bounds__(block_size)
-    gather_rows(Lookup lookup, Floats table, const int32_t* ids, Floats y) {
+    gather_rows(Lookup lookup, Floats table, Ids ids, Floats y) {
   const int64_t token = thread_index() / lookup.row_packs();
   const int64_t column = thread_index() % lookup.row_packs() * pack_size;
   if (token >= lookup.tokens) return;
   const int count = pack_count(column, lookup.d);
-  y.store(token * lookup.d + column, table.load(ids[token] * lookup.d + column, count), count);
+  const int64_t id = ids[token];
+  y.store(token * lookup.d + column,
+          id == Ids::outside ? Pack<>{} : table.load(id * lookup.d + column, count), count);
 }
 
-__device__ int64_t id_of(TokenKey key) { return static_cast<int64_t>(key >> 32); }
+// Ids::outside has every bit set, so its tokens sort last.
+__device__ int64_t id_of(TokenKey key) { return static_cast<int32_t>(key >> 32); }
 __device__ int64_t token_of(TokenKey key) { return static_cast<int64_t>(key & 0xffffffff); }
 
-__global__ void make_keys(const int32_t* ids, int64_t tokens, TokenKey* keys) {
+__global__ void make_keys(Ids ids, int64_t tokens, TokenKey* keys) {
   const int64_t token = thread_index();
   if (token < tokens) keys[token] = static_cast<TokenKey>(ids[token]) << 32 | token;
 }
@@ -78,7 +81,7 @@ __global__ void __launch_bounds__(block_size)
   const int64_t column = thread_index() % lookup.row_packs() * pack_size;
   if (first >= lookup.tokens) return;
   const int64_t id = id_of(keys[first]);
-  if (first > 0 && id_of(keys[first - 1]) == id) return;
+  if (id == Ids::outside || (first > 0 && id_of(keys[first - 1]) == id)) return;
 
   constexpr int batch = 2 * P::loads_in_flight;
   const int count = pack_count(column, lookup.d);
@@ -106,7 +109,7 @@ __global__ void __launch_bounds__(block_size)
 }
 
 // The workspace has room for the keys twice.
-const TokenKey* sort_tokens(const int32_t* ids, int64_t tokens, const Launch& call) {
+const TokenKey* sort_tokens(Ids ids, int64_t tokens, const Launch& call) {
   TokenKey* keys = reinterpret_cast<TokenKey*>(call.workspace);
   TokenKey* spare = keys + tokens;
   launch<make_keys>(grid_for(tokens), call.stream, ids, tokens, keys);
@@ -119,11 +122,12 @@ const TokenKey* sort_tokens(const int32_t* ids, int64_t tokens, const Launch& ca
 
 }  // namespace
 
-Routine routine(const kernel::Embedding& /*op*/, const Operands& operands, Alignments alignments) {
+Routine routine(const kernel::Embedding& op, const Operands& operands, Alignments alignments) {
   const Lookup lookup{operands[1].elements(), operands[0].shape[1]};
-  return [lookup, at = Pointers(operands, alignments)](const Launch& call) {
-    launch<gather_rows>(lookup.grid(), call.stream, lookup, at(call, 0), operand<int32_t>(call, 1),
-                        at(call, 2));
+  return [op, lookup, rows = operands[0].shape[0],
+          at = Pointers(operands, alignments)](const Launch& call) {
+    launch<gather_rows>(lookup.grid(), call.stream, lookup, at(call, 0),
+                        Ids(call, 1, op.part, rows), at(call, 2));
   };
 }
 
@@ -133,9 +137,10 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands, Align
     throw std::length_error("on a GPU, an embedding's gradient takes at most 2^32 tokens at once");
   }
   const Routine clear = routine(kernel::Fill{0}, {operands[2]}, alignments.last(1));
-  return [op, lookup, clear, at = Pointers(operands, alignments)](const Launch& call) {
+  return [op, lookup, clear, rows = operands[2].shape[0],
+          at = Pointers(operands, alignments)](const Launch& call) {
     if (!op.accumulate) clear({call.operands.last(1), nullptr, call.stream});
-    const TokenKey* keys = sort_tokens(operand<int32_t>(call, 1), lookup.tokens, call);
+    const TokenKey* keys = sort_tokens(Ids(call, 1, op.part, rows), lookup.tokens, call);
     launch_either<add_rows<PackedBf16>, add_rows<Floats>>(at.packed(0) && lookup.d % pack_size == 0,
                                                           lookup.grid(), call.stream, lookup,
                                                           at(call, 0), keys, at(call, 2));

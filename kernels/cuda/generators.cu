@@ -1,5 +1,6 @@
 // Tensors that are made once, before the first step.
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/cuda/access.cuh"
@@ -14,20 +15,36 @@ __global__ void causal_mask(int64_t n, Floats mask) {
 }
 
 // In fp64, as on the CPU, so that nearly every initial weight has the same bits on both.
-__global__ void random_normal(kernel::RandomNormal op, int64_t n, Floats y) {
-  const int64_t first = 4 * thread_index();
-  if (first >= n) return;
-  const auto words = Philox{op.key}(thread_index(), 0);
+__device__ Pack<4> draw_normals(const kernel::RandomNormal& op, int64_t counter) {
+  const auto words = Philox{op.key}(counter, 0);
   Pack<4> normals;
 #pragma unroll
   for (int k = 0; k < 4; k += 2) {
     const double radius = op.stddev * sqrt(-2 * log((words[k] + 1.0) * 0x1p-32));
     double sine, cosine;
     sincospi(words[k + 1] * 0x1p-31, &sine, &cosine);
-    normals.items[k] = static_cast<float>(radius * cosine);
-    normals.items[k + 1] = static_cast<float>(radius * sine);
+    normals.items[k] = op.mean + static_cast<float>(radius * cosine);
+    normals.items[k + 1] = op.mean + static_cast<float>(radius * sine);
   }
-  y.store(first, normals, pack_count<4>(first, n));
+  return normals;
+}
+
+// A thread takes four elements. They are one draw, unless a run ends among them or begins within
+// one.
+__global__ void random_normal(kernel::RandomNormal op, int64_t rank, int64_t n, Floats y) {
+  const int64_t end = std::min(4 * thread_index() + 4, n);
+#pragma unroll 1
+  for (int64_t j = 4 * thread_index(), count = 0; j < end; j += count) {
+    count = std::min(end - j, op.portion.stretch(rank, n, j));
+    const int64_t index = op.portion.index(rank, n, j);
+    Pack<4> values{};
+    if (index != padding) {
+      count = std::min(count, 4 - index % 4);
+      values = draw_normals(op, index / 4);
+      for (int64_t word = 0; word < index % 4; ++word) values = {values[1], values[2], values[3]};
+    }
+    y.store(j, values, static_cast<int>(count));
+  }
 }
 
 }  // namespace
@@ -41,7 +58,8 @@ Routine routine(const kernel::CausalMask& /*op*/, const Operands& operands, Alig
 Routine routine(const kernel::RandomNormal& op, const Operands& operands,
                 Alignments /*alignments*/) {
   return [op, n = operands[0].elements()](const Launch& call) {
-    launch<random_normal>(grid_for(divide_up(n, 4)), call.stream, op, n, Floats{call.operands[0]});
+    launch<random_normal>(grid_for(divide_up(n, 4)), call.stream, op, call.moment.rank, n,
+                          Floats{call.operands[0]});
   };
 }
 

@@ -17,9 +17,13 @@ using Alignments = std::span<const int>;
 void sum_parts(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,
                DType dtype);
 
+// What Dropout becomes where the runs of its slice lie apart in the whole tensor.
+Routine sliced_dropout(const kernel::Mask&, const Operands&, Alignments);
+
 Routine routine(const kernel::Fill&, const Operands&, Alignments);
 Routine routine(const kernel::Copy&, const Operands&, Alignments);
 Routine routine(const kernel::Concat&, const Operands&, Alignments);
+Routine routine(const kernel::Reslice&, const Operands&, Alignments);
 Routine routine(const kernel::Scale&, const Operands&, Alignments);
 Routine routine(const kernel::Binary&, const Operands&, Alignments);
 Routine routine(const kernel::Unary&, const Operands&, Alignments);

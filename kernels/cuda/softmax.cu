@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "kernels/cuda/ids.cuh"
 #include "kernels/cuda/rows.cuh"
 
 namespace ppl::cuda {
@@ -60,25 +61,28 @@ __global__ void __launch_bounds__(block_size) softmax_grad(Rows rows, P dy, P y,
       dy, y);
 }
 
-// Also the cross entropy, if there are targets.
+// Also the cross entropy, if there are losses to write.
 template <class P>
 __global__ void __launch_bounds__(block_size)
-    log_sum_exp(Rows rows, P x, float* logs, const int32_t* targets, float* losses) {
+    log_sum_exp(Rows rows, P x, float* logs, Ids targets, float* losses) {
   const Team team(rows);
   const float result = exponentials(team, x).logarithm();
   if (!team.is_leader()) return;
   logs[team.index()] = result;
-  if (targets) losses[team.index()] = result - x.get(team.begin() + targets[team.index()]);
+  if (!losses) return;
+  const int64_t target = targets[team.index()];
+  losses[team.index()] = result - (target == Ids::outside ? 0.F : x.get(team.begin() + target));
 }
 
 template <class P>
 __global__ void __launch_bounds__(block_size)
-    cross_entropy_grad(Rows rows, const float* dlosses, P logits, const int32_t* targets,
-                       const float* logs, P dlogits) {
+    cross_entropy_grad(Rows rows, const float* dlosses, P logits, Ids targets, const float* logs,
+                       P dlogits) {
   const Team team(rows);
   if (team.is_spare()) return;
   const float dloss = dlosses[team.index()];
   const float log_total = logs[team.index()];
+  // One that is outside the part falls before the row, where no pack hits it.
   const int64_t target = team.begin() + targets[team.index()];
   team.walk(
       [&]<class X>(int64_t i, const X& xs) {
@@ -114,27 +118,26 @@ Routine routine(const kernel::LogSumExp& /*op*/, const Operands& operands, Align
       [rows = Rows::whole(operands[0]), at = Pointers(operands, alignments)](const Launch& call) {
         launch_either<log_sum_exp<PackedBf16>, log_sum_exp<Floats>>(
             at.packed(0), grid_for(rows), call.stream, rows, at(call, 0), operand<float>(call, 1),
-            nullptr, nullptr);
+            Ids(), nullptr);
       };
 }
 
-Routine routine(const kernel::CrossEntropy& /*op*/, const Operands& operands,
-                Alignments alignments) {
-  return
-      [rows = Rows::whole(operands[0]), at = Pointers(operands, alignments)](const Launch& call) {
-        launch_either<log_sum_exp<PackedBf16>, log_sum_exp<Floats>>(
-            at.packed(0), grid_for(rows), call.stream, rows, at(call, 0), operand<float>(call, 3),
-            operand<int32_t>(call, 1), operand<float>(call, 2));
-      };
+Routine routine(const kernel::CrossEntropy& op, const Operands& operands, Alignments alignments) {
+  return [op, rows = Rows::whole(operands[0]),
+          at = Pointers(operands, alignments)](const Launch& call) {
+    launch_either<log_sum_exp<PackedBf16>, log_sum_exp<Floats>>(
+        at.packed(0), grid_for(rows), call.stream, rows, at(call, 0), operand<float>(call, 3),
+        Ids(call, 1, op.part, rows.length), operand<float>(call, 2));
+  };
 }
 
-Routine routine(const kernel::CrossEntropyGrad& /*op*/, const Operands& operands,
+Routine routine(const kernel::CrossEntropyGrad& op, const Operands& operands,
                 Alignments alignments) {
-  return [rows = Rows::whole(operands[1]),
+  return [op, rows = Rows::whole(operands[1]),
           at = Pointers(operands, alignments)](const Launch& call) {
     launch_either<cross_entropy_grad<PackedBf16>, cross_entropy_grad<Floats>>(
         at.packed(1) && at.packed(4), grid_for(rows), call.stream, rows, operand<float>(call, 0),
-        at(call, 1), operand<int32_t>(call, 2), operand<float>(call, 3), at(call, 4));
+        at(call, 1), Ids(call, 2, op.part, rows.length), operand<float>(call, 3), at(call, 4));
   };
 }
 

@@ -35,7 +35,8 @@ inline Tolerance normalized_and_added(DType dtype) {
 }
 
 // The global indices of dropout pass 2^32, and the step has a high word.
-inline constexpr Moment late{.step = (int64_t{1} << 32) + 3, .microbatch = 3'000'000'001};
+inline constexpr Moment late{
+    .step = (int64_t{1} << 32) + 3, .microbatch = 3'000'000'001, .rank = 11};
 
 struct Operand {
   Tensor tensor;

@@ -54,6 +54,7 @@ class Cases : public CaseBuilder {
     const Mask mask{0.25F, 77};
     attention(dtype, {1, 1, 1, 1}, 1, {1, true});
     attention(dtype, {2, 7, 4, 12}, 2, {-0.3F, true, mask});
+    attention(dtype, {2, 7, 2, 12}, 1, {0.3F, true, {0.25F, 77, {{3, 2}, 2 * 49, 6 * 49}}});
     attention(dtype, {1, 64, 2, 64}, 2, {0.125F, false});
     attention(dtype, {1, 131, 2, 80}, 1, {0.11F, true, mask});
     attention(dtype, {3, 128, 2, 16}, 2, {0.25F, true});
@@ -115,6 +116,52 @@ class Cases : public CaseBuilder {
     add("last axis", Concat{1}, exact,
         {part(dense(dtype, {7, 1})), part(repeated(dense(dtype, {7, 18}), 1)),
          part(sliced(dtype, {7, 1})), output(dtype, {7, 20})});
+  }
+
+  // The ranks 4 and 11 are the first and the last on `four`.
+  void slices(DType dtype) {
+    constexpr MeshAxis all, two{2, 2}, four{4, 1};
+    for (const int64_t rank : {4, 5, 11}) {
+      const auto reslice = [&](const Reslice& op, int64_t n, int64_t m) {
+        add(fmt::format("reslice on rank {}", rank), op, exact,
+            {random(dense(dtype, {3, n}), -99, 99), output(dtype, {3, m})}, {.rank = rank});
+      };
+      reslice({all, four, 64}, 64, 16);
+      reslice({all, four, 5}, 5, 2);
+      reslice({four, all, 1203}, 301, 1203);
+      reslice({four, four, 157, -3}, 40, 40);
+      reslice({two, four, 44}, 22, 11);
+      reslice({all, all, 9}, 12, 9);
+      if (dtype == i32) continue;
+
+      const Moment moment{late.step, late.microbatch, 0, rank};
+      for (const Slice& slice : {Slice{four, 7, 26}, Slice{two, 2800, 5600}}) {
+        const Shape shape{3, 2800};
+        add("sliced dropout", Dropout{{0.3F, 5, slice}}, formula,
+            {random(dense(dtype, shape)), output(dtype, shape)}, moment);
+      }
+      const Vocabulary part{four};
+      const Operand ids = random(dense(i32, {90}), 0, 4 * 24);
+      const Operand logits = random(dense(dtype, {90, 24}));
+      const Operand each = output(f32, {90});
+      add("split embedding", Embedding{part}, exact,
+          {random(dense(dtype, {24, 16})), ids, output(dtype, {90, 16})}, moment);
+      for (const bool accumulate : {false, true}) {
+        add("split embedding", EmbeddingGrad{accumulate, part}, sum_of(20),
+            {random(dense(dtype, {90, 16})), ids, random(dense(f32, {24, 16}))}, moment);
+      }
+      add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, each, each}, moment);
+      add("split cross entropy", CrossEntropyGrad{part}, exponential,
+          {random(each.tensor), logits, ids, random(each.tensor, 3, 5), output(dtype, {90, 24})},
+          moment);
+      if (dtype != f32) continue;
+
+      // Slices of [5, 26], the last with padding, in shards that end in padding too.
+      add("portion", RandomNormal{0.5F, 9, 1, {{four, 7, 26}, {3, 4}, 35}}, formula,
+          {output(f32, {12})}, moment);
+      add("portion", RandomNormal{0.5F, 9, 0, {{}, {3, 4}, 100'001}}, formula,
+          {output(f32, {33'334})}, moment);
+    }
   }
 
   void sums(DType dtype) {
@@ -247,6 +294,7 @@ std::vector<Case> other_cases() {
     cases.elementwise(dtype, other);
     cases.functions(dtype);
     cases.concats(dtype);
+    cases.slices(dtype);
     cases.sums(dtype);
     cases.softmaxes(dtype);
     cases.norms(dtype, other, false);
@@ -255,6 +303,7 @@ std::vector<Case> other_cases() {
   }
   cases.concats(i32);
   cases.add("fill", Fill{7}, exact, {output(i32, {19})});
+  cases.slices(i32);
   cases.fp32_only();
   return cases.take();
 }

@@ -87,6 +87,14 @@ struct Reference {
 
   int64_t integer(size_t operand, int64_t index) const { return std::llround(v[operand][index]); }
 
+  int64_t coordinate(MeshAxis axis) const { return moment.rank / axis.stride % axis.size; }
+
+  // Counted from the start of the rank's part, which has `count`; -1 if it is outside.
+  int64_t id(size_t operand, int64_t index, Vocabulary part, int64_t count) const {
+    const int64_t global = integer(operand, index);
+    return global / count == coordinate(part.over) ? global % count : -1;
+  }
+
   void clear(size_t operand) const { std::ranges::fill(v[operand], 0); }
 
   // Sets element i of the last operand to f(i).
@@ -96,7 +104,9 @@ struct Reference {
   }
 
   double dropout(const Mask& mask, int64_t count, int64_t i) const {
-    const int64_t e = moment.microbatch * count + i;
+    const auto [over, run, whole] = mask.slice;
+    const int64_t line = moment.microbatch * (count / run) + i / run;
+    const int64_t e = line * whole + coordinate(over) * run + i % run;
     const double word = Philox{mask.key}(e / 4, moment.step)[e % 4];
     return word < std::floor(mask.rate * 0x1p32) ? 0 : 1 / (1.0 - mask.rate);
   }
@@ -122,6 +132,14 @@ struct Reference {
         next = std::copy_n(v[input].begin() + i * length, length, next);
       }
     }
+  }
+
+  void operator()(const Reslice& op) const {
+    generate([&, n = shape(0)[1], m = shape(1)[1]](int64_t i) {
+      const int64_t column = coordinate(op.to) * m + i % m;
+      const bool held = column < op.whole && column / n == coordinate(op.from);
+      return held ? row(0, i / m)[column % n] : double{op.fill};
+    });
   }
 
   void operator()(const Scale& op) const {
@@ -226,15 +244,22 @@ struct Reference {
     }
   }
 
-  void operator()(const Embedding& /*op*/) const {
+  void operator()(const Embedding& op) const {
+    clear(2);
     for (int64_t r = 0; r < rows(2); ++r) {
-      std::ranges::copy(row(0, integer(1, r)), row(2, r).begin());
+      if (const int64_t at = id(1, r, op.part, rows(0)); at >= 0) {
+        std::ranges::copy(row(0, at), row(2, r).begin());
+      }
     }
   }
 
   void operator()(const EmbeddingGrad& op) const {
     if (!op.accumulate) clear(2);
-    for (int64_t r = 0; r < rows(0); ++r) add_scaled(row(2, integer(1, r)), 1, row(0, r));
+    for (int64_t r = 0; r < rows(0); ++r) {
+      if (const int64_t at = id(1, r, op.part, rows(2)); at >= 0) {
+        add_scaled(row(2, at), 1, row(0, r));
+      }
+    }
   }
 
   void operator()(const RopeTable& op) const {
@@ -319,26 +344,33 @@ struct Reference {
     }
   }
 
-  void operator()(const CrossEntropy& /*op*/) const {
+  void operator()(const CrossEntropy& op) const {
     for (int64_t r = 0; r < rows(0); ++r) {
       v[3][r] = log_sum_exp(row(0, r));
-      v[2][r] = v[3][r] - row(0, r)[integer(1, r)];
+      const int64_t target = id(1, r, op.part, shape(0).back());
+      v[2][r] = v[3][r] - (target >= 0 ? row(0, r)[target] : 0);
     }
   }
 
-  void operator()(const CrossEntropyGrad& /*op*/) const {
+  void operator()(const CrossEntropyGrad& op) const {
     generate([&, vocab = shape(1).back()](int64_t i) {
       const int64_t r = i / vocab;
-      return v[0][r] * (std::exp(v[1][i] - v[3][r]) - (i % vocab == integer(2, r) ? 1 : 0));
+      return v[0][r] *
+             (std::exp(v[1][i] - v[3][r]) - (i % vocab == id(2, r, op.part, vocab) ? 1 : 0));
     });
   }
 
   void operator()(const RandomNormal& op) const {
-    generate([&](int64_t i) {
+    const Slice& slice = op.portion.slice;
+    generate([&](int64_t j) {
+      const int64_t sliced = coordinate(op.portion.shards) * std::ssize(v[0]) + j;
+      const int64_t column = coordinate(slice.over) * slice.run + sliced % slice.run;
+      if (sliced >= op.portion.slice_elements || column >= slice.whole) return 0.0;
+      const int64_t i = sliced / slice.run * slice.whole + column;
       const auto words = Philox{op.key}(i / 4, 0);
       const double radius = op.stddev * std::sqrt(-2 * std::log((words[i & 2] + 1.0) / 0x1p32));
       const double angle = 2 * pi * words[(i & 2) + 1] / 0x1p32;
-      return radius * (i % 2 == 0 ? std::cos(angle) : std::sin(angle));
+      return op.mean + radius * (i % 2 == 0 ? std::cos(angle) : std::sin(angle));
     });
   }
 

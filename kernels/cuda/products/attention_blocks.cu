@@ -155,9 +155,10 @@ __global__ void __launch_bounds__(block_size)
   if (team.is_leader()) logsumexp[query.index] = top + logf(total);
 
   const float share = 1 / total;
+  const int64_t first_draw = dropout.offset_of(query.index * block.seq);
   query.walk([&](int64_t i, int64_t key, int seen) {
     const Pack<> terms = exponentials(i, seen);
-    const Pack<> kept = dropout(query.index * block.seq + key);
+    const Pack<> kept = dropout(first_draw + key);
     weights.store(i, if_seen(seen, [&](int k) { return terms[k] * share * kept[k]; }));
   });
 }
@@ -190,11 +191,12 @@ __global__ void __launch_bounds__(block_size)
   }
   mean = team.sum(mean);
 
+  const int64_t first_draw = dropout.offset_of(query.index * block.seq);
   query.walk([&](int64_t i, int64_t key, int seen) {
     const float total = x.logsumexp[query.index];
     const Pack<> xs = x.scores.load(i);
     const Pack<> slopes = x.dweights.load(i);
-    const Pack<> kept = dropout(query.index * block.seq + key);
+    const Pack<> kept = dropout(first_draw + key);
     const Pack<> ps = if_seen(seen, [&](int k) { return expf(xs[k] * block.scale - total); });
     x.weights.store(i, each([](float p, float factor) { return p * factor; }, ps, kept));
     x.dscores.store(i, if_seen(seen, [&](int k) {

@@ -35,6 +35,9 @@ std::vector<Case> last_rows(DType dtype) {
   make.add("fill", Fill{2}, exact, {y});
   make.add("bias", Binary{}, formula, {x, make.random({dtype, {rows, d}, {0, 1}}), y});
   make.add("dropout", Dropout{{0.3F, 7}}, formula, {x, y});
+  make.add("sliced dropout", Dropout{{0.3F, 7, {{2, 1}, d, 2 * d}}}, formula, {x, y}, {.rank = 1});
+  make.add("reslice", Reslice{{}, {2, 1}, d - 3, 5}, exact, {x, output(dtype, {rows, d / 2})},
+           {.rank = 1});
   make.add("softmax", Softmax{}, exponential, {x, y});
   make.add("softmax", SoftmaxGrad{}, sum_of(d), {dy, x, y});
   make.add("cross entropy", CrossEntropy{}, formula, {x, targets, logs, logs});

@@ -111,6 +111,48 @@ class Cases : public CaseBuilder {
     }
   }
 
+  // Runs of whole packs and of less than one, on each of four ranks.
+  void slices(DType dtype, int64_t rank) {
+    constexpr MeshAxis all, four{4, 1};
+    const Moment moment{late.step, late.microbatch, 0, rank};
+    const auto reslice = [&](const Reslice& op, int64_t n, int64_t m) {
+      add("reslice", op, exact, {random(dense(dtype, {19, n})), output(dtype, {19, m})}, moment);
+    };
+    reslice({four, all, 96, -3}, 24, 96);
+    reslice({all, four, 40, -3}, 40, 16);
+    reslice({four, four, 35, -3}, 16, 16);
+    reslice({all, four, 80}, 80, 20);
+    reslice({four, all, 80}, 20, 80);
+    for (const Slice& slice : {Slice{four, 16, 61}, Slice{four, 1, 3}, Slice{four, 12, 48}}) {
+      add("sliced dropout", Dropout{{0.5F, 5, slice}}, exact,
+          {random(dense(dtype, {5, 48})), output(dtype, {5, 48})}, moment);
+    }
+
+    // The ids on both sides of each edge of a part, and then only ids of the first part.
+    const Vocabulary part{four};
+    const Operand logits = random(dense(dtype, {8, 16}));
+    const Operand logs = output(f32, {8});
+    for (const Operand& ids : {holding(dense(i32, {8}), {63, 48, 47, 32, 31, 16, 15, 0}),
+                               random(dense(i32, {8}), 0, 16)}) {
+      add("split embedding", Embedding{part}, exact,
+          {random(dense(dtype, {16, 13})), ids, output(dtype, {8, 13})}, moment);
+      add("split embedding", EmbeddingGrad{false, part}, sum_of(8),
+          {logits, ids, output(f32, {16, 16})}, moment);
+      add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, logs, logs}, moment);
+      add("split cross entropy", CrossEntropyGrad{part}, exponential,
+          {random(logs.tensor), logits, ids, random(logs.tensor, 3, 5), output(dtype, {8, 16})},
+          moment);
+    }
+  }
+
+  // Runs that begin at each of a draw's four words, and are shorter and longer than a draw.
+  void portions(int64_t rank) {
+    for (const int64_t run : {1, 3, 8, 13}) {
+      add("portion", RandomNormal{0.5F, 9, -2, {{{4, 1}, run, 4 * run - 1}}}, formula,
+          {output(f32, {100, run})}, {.rank = rank});
+    }
+  }
+
   // More frequencies than one launch carries.
   void rope_table() {
     std::vector<float> frequencies(70);
@@ -128,7 +170,9 @@ std::vector<Case> partition_cases() {
     for (const int64_t d : {8, 13, 24, 128, 768, 1032, 2059, 4096, 9000}) cases.rows(dtype, d);
     cases.sums(dtype);
     cases.lookups(dtype);
+    for (const int64_t rank : {0, 1, 2, 3}) cases.slices(dtype, rank);
   }
+  for (const int64_t rank : {0, 1, 2, 3}) cases.portions(rank);
   cases.rope_table();
   return cases.take();
 }

@@ -104,9 +104,12 @@ TEST_CASE("cuDNN's deterministic gradient goes slice by slice", "[cuda][products
 
 TEST_CASE("unfused attention goes block by block, with the same dropout", "[cuda][products]") {
   Rig rig({.queries = 10, .scores = 2000});
+  const Slice last_heads{{4, 1}, 2 * 21 * 21, 8 * 21 * 21};
   for (const DType dtype : {DType::f32, DType::bf16}) {
-    for (const Layer& layer : {Layer{3, 21, 6, 3, 10, true, with_dropout, dtype},
-                               Layer{1, 37, 3, 3, 16, false, {0.3F, false, {0.5F, 5}}, dtype}}) {
+    for (const Layer& layer :
+         {Layer{3, 21, 6, 3, 10, true, with_dropout, dtype},
+          Layer{1, 37, 3, 3, 16, false, {0.3F, false, {0.5F, 5}}, dtype},
+          Layer{3, 21, 2, 1, 8, false, {0.3F, true, {0.5F, 5, last_heads}}, dtype}}) {
       const std::vector<Case> tests = cases_of(layer);
       const BlockedSizes sizes(AttentionProblem(tests[0].kernel), rig.budget);
       REQUIRE(sizes.queries < layer.seq);

@@ -1,0 +1,86 @@
+// Kernels that walk a rank's part of a split tensor run by run, so that no pack straddles two runs.
+
+#include <algorithm>
+
+#include "kernels/cuda/dropout.cuh"
+
+namespace ppl::cuda {
+namespace {
+
+// A thread takes one pack of one run.
+struct Runs {
+  int64_t count;
+  int64_t length;
+
+  __host__ __device__ int64_t packs() const { return divide_up(length, pack_size); }
+  Grid grid() const { return grid_for(count * packs()); }
+};
+
+// The columns [first, last) of y come from x, in whose rows of `length` they lie `shift` later.
+struct Window {
+  int64_t first, last;
+  int64_t length, shift;
+};
+
+template <class P>
+__global__ void __launch_bounds__(block_size)
+    reslice(Runs runs, Window held, float fill, P x, P y) {
+  const int64_t row = thread_index() / runs.packs();
+  const int64_t column = thread_index() % runs.packs() * pack_size;
+  if (row >= runs.count) return;
+  const int count = pack_count(column, runs.length);
+  const int64_t from = row * held.length + held.shift + column;
+  const Pack<> values = column >= held.first && column + count <= held.last
+                            ? each([](float value) { return value; }, x.load(from, count))
+                            : pack_of([&](int k) {
+                                const bool inside =
+                                    column + k >= held.first && column + k < held.last;
+                                return inside ? x.get(from + k) : fill;
+                              });
+  y.store(row * runs.length + column, values, count);
+}
+
+template <class P>
+__global__ void __launch_bounds__(block_size)
+    drop_runs(Runs runs, int64_t whole, DropoutFactors factors, P x, P y) {
+  const int64_t row = thread_index() / runs.packs();
+  const int64_t column = thread_index() % runs.packs() * pack_size;
+  if (row >= runs.count) return;
+  const int count = pack_count(column, runs.length);
+  const int64_t i = row * runs.length + column;
+  y.store(i,
+          each([](float value, float factor) { return value * factor; }, x.load(i, count),
+               factors(row * whole + column)),
+          count);
+}
+
+}  // namespace
+
+Routine routine(const kernel::Reslice& op, const Operands& operands, Alignments alignments) {
+  const int64_t n = operands[0].shape[1];
+  const Runs runs{operands[1].shape[0], operands[1].shape[1]};
+  const Pointers at(operands, alignments);
+  const bool packed = at.all_packed() && n % pack_size == 0 && runs.length % pack_size == 0;
+  const float fill = as_element(op.fill, operands[1].dtype);
+  return [=](const Launch& call) {
+    const int64_t x_start = op.from.coordinate(call.moment.rank) * n;
+    const int64_t y_start = op.to.coordinate(call.moment.rank) * runs.length;
+    const Window held{x_start - y_start,
+                      std::min(std::min(x_start + n, op.whole) - y_start, runs.length), n,
+                      y_start - x_start};
+    launch_either<reslice<PackedBf16>, reslice<Floats>>(packed, runs.grid(), call.stream, runs,
+                                                        held, fill, at(call, 0), at(call, 1));
+  };
+}
+
+Routine sliced_dropout(const kernel::Mask& mask, const Operands& operands, Alignments alignments) {
+  const int64_t n = operands[0].elements();
+  const Runs runs{n / mask.slice.run, mask.slice.run};
+  return [=, at = Pointers(operands, alignments)](const Launch& call) {
+    launch_either<drop_runs<PackedBf16>, drop_runs<Floats>>(
+        at.all_packed() && runs.length % pack_size == 0, runs.grid(), call.stream, runs,
+        mask.slice.whole, DropoutFactors(mask, n, call.moment), at(call, 0), at(call, 1));
+  };
+}
+
+}  // namespace ppl::cuda
