@@ -256,7 +256,7 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   Bench bench(arguments.empty() ? "" : arguments[0],
               arguments.size() > 1 ? std::stoi(arguments[1]) : 1);
-  fmt::print("{}\n", cpu::describe_core().instructions);
+  fmt::print("{}\n", cpu::name_instructions());
   for (const Model& model :
        {Model{"small", 2, 256, 256, 4, 768, 4096}, Model{"medium", 1, 512, 768, 12, 2048, 8192}}) {
     for (const DType dtype : {DType::f32, DType::bf16}) bench.run(model, dtype);

@@ -11,7 +11,8 @@ set(stdlib
   stdlib/llama.ppl
   stdlib/configs.ppl
   stdlib/schedules.ppl
-  stdlib/rates.ppl)
+  stdlib/rates.ppl
+  stdlib/clusters.ppl)
 list(JOIN stdlib "," stdlib_names)
 list(TRANSFORM stdlib PREPEND ${PROJECT_SOURCE_DIR}/)
 add_custom_command(OUTPUT stdlib.cpp
@@ -22,6 +23,8 @@ add_custom_command(OUTPUT stdlib.cpp
 
 add_library(ppl_interp STATIC
   ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp
+  driver/apply_layout.cpp
+  driver/cluster.cpp
   driver/prepare.cpp
   driver/session.cpp
   driver/stored_weights.cpp
@@ -34,6 +37,7 @@ add_library(ppl_interp STATIC
   eval/builtins/tensors.cpp
   eval/builtins/training.cpp
   eval/calls.cpp
+  eval/device_sheet.cpp
   eval/evaluator.cpp
   eval/naming.cpp
   eval/object.cpp
@@ -43,7 +47,9 @@ add_library(ppl_interp STATIC
   eval/tracer.cpp
   graph/builder.cpp
   graph/graph.cpp
+  graph/layout.cpp
   graph/ops/attention.cpp
+  graph/ops/collectives.cpp
   graph/ops/copies.cpp
   graph/ops/elementwise.cpp
   graph/ops/embedding.cpp
@@ -53,24 +59,32 @@ add_library(ppl_interp STATIC
   graph/ops/reductions.cpp
   graph/ops/rope.cpp
   graph/ops/views.cpp
+  graph/partitioner.cpp
   passes/add_communication.cpp
   passes/add_optimizer.cpp
+  passes/add_reductions.cpp
   passes/assemble.cpp
   passes/balance_layers.cpp
   passes/compile.cpp
   passes/cut_stages.cpp
   passes/differentiate.cpp
   passes/estimate_costs.cpp
+  passes/estimate_step.cpp
   passes/fold_views.cpp
   passes/fuse.cpp
+  passes/gather_weights.cpp
   passes/handoffs.cpp
   passes/lower_jobs.cpp
   passes/match_rules.cpp
+  passes/overlap_collectives.cpp
   passes/place_slots.cpp
   passes/place_state.cpp
   passes/price_rules.cpp
+  passes/propagate_layouts.cpp
+  passes/rates.cpp
   passes/replay.cpp
   passes/schedule.cpp
+  passes/set_up_state.cpp
   passes/split_backward.cpp
   passes/verify.cpp
   report/json.cpp

@@ -1,6 +1,7 @@
 add_library(ppl_runtime STATIC
   cpu/device.cpp
   cpu/machine.cpp
+  cpu/speeds.cpp
   cpu/sum.cpp
   data/batch.cpp
   data/glob.cpp
@@ -21,6 +22,7 @@ add_library(ppl_runtime STATIC
   processes/shared_machine.cpp
   rank_threads.cpp
   stall.cpp
+  topology.cpp
   trainer.cpp
   watchdog.cpp)
 set_source_files_properties(cpu/sum.cpp PROPERTIES COMPILE_OPTIONS -O3) # To be vectorised.

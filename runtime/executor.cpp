@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <numeric>
 #include <set>
 
 #include "runtime/overloaded.h"
+#include "runtime/topology.h"
 
 namespace ppl {
 namespace {
 
-constexpr int everybody = 0;
 constexpr int64_t float_bytes = size_of(DType::f32);
 
 // For each body, the bitwise or of every address that each of its slots takes.
@@ -35,8 +34,8 @@ std::vector<std::unique_ptr<Routine>> prepare(Device& device, const Body& body,
     if (!launch) continue;
     std::vector<int> alignments;
     for (const Ref& ref : launch->operands) {
-      const int64_t bits =
-          Device::alignment | ref.offset | (ref.slot == Ref::fixed ? 0 : merged_slots[ref.slot]);
+      const int64_t bits = Device::alignment | ref.offset | ref.per_replica |
+                           (ref.slot == Ref::fixed ? 0 : merged_slots[ref.slot]);
       alignments.push_back(static_cast<int>(bits & -bits));
     }
     routines[i] = device.prepare(launch->kernel, alignments);
@@ -44,26 +43,18 @@ std::vector<std::unique_ptr<Routine>> prepare(Device& device, const Body& body,
   return routines;
 }
 
-}  // namespace
-
-Topology topology_of(const Plan& plan) {
-  const auto ranks = static_cast<int>(plan.ranks.size());
-  std::set<std::pair<int, int>> routes;
-  for (int rank = 0; rank < ranks; ++rank) {
-    for (const Instruction& instruction : plan.ranks[rank].step) {
-      const auto* transfer = std::get_if<Transfer>(&instruction);
-      if (transfer && transfer->direction == Transfer::Direction::send) {
-        routes.emplace(rank, transfer->peer);
-      }
-    }
-  }
-  std::vector<int> all(ranks);
-  std::iota(all.begin(), all.end(), 0);
-  return {ranks, {routes.begin(), routes.end()}, {all}};
+int find_group(const Topology& topology, MeshAxis axis, int rank) {
+  const auto& groups = topology.groups;
+  return static_cast<int>(std::ranges::find(groups, group_of(axis, rank)) - groups.begin());
 }
 
-Executor::Executor(const Plan& plan, int rank, Device& device)
-    : plan_(plan.ranks[rank]),
+}  // namespace
+
+Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device& device)
+    : mesh_(plan.mesh),
+      rank_(rank),
+      pipeline_group_(find_group(topology, mesh_.pipeline_axis(), rank)),
+      plan_(plan.program_of(rank)),
       total_count_(plan.weights.size() + 2),
       upload_bytes_(plan.batch.upload_bytes()),
       arena_(device.allocate(plan_.arena_bytes)),
@@ -71,6 +62,7 @@ Executor::Executor(const Plan& plan, int rank, Device& device)
       totals_(device.allocate_host(static_cast<int64_t>(total_count_) * float_bytes)),
       setup_(prepare(device, plan_.setup, {})),
       events_(plan_.events),
+      operands_ready_(device.make_event()),
       passed_(plan_.step.size()),
       compute_(device.make_stream(Purpose::compute)) {
   const auto merged = merge_slots(plan_);
@@ -85,7 +77,15 @@ Executor::Executor(const Plan& plan, int rank, Device& device)
       if (!channel) channel = device.make_stream(Purpose::communication);
     }
   }
+  for (const MeshAxis axis : axes_of(plan_)) {
+    groups_[axis] = {find_group(topology, axis, rank), device.make_stream(Purpose::communication)};
+  }
   if (device.loads_code_lazily()) warm_up();
+}
+
+std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
+  return at(ref.offset + ref.per_replica * mesh_.data_axis().coordinate(rank_) +
+            (ref.slot == Ref::fixed ? 0 : slots[ref.slot]));
 }
 
 // Each body runs once, on zeros: they are safe as token ids, positions and targets too.
@@ -94,39 +94,44 @@ void Executor::warm_up() {
   for (const Instruction& instruction : plan_.step) {
     const auto* job = std::get_if<Run>(&instruction);
     if (!job || !seen.insert(job->body).second) continue;
-    run(plan_.bodies[job->body], bodies_[job->body], job->slots, nullptr, {});
+    run(plan_.bodies[job->body], bodies_[job->body], job->slots, nullptr, nullptr, {.rank = rank_});
     compute_->clear(at(0), plan_.arena_bytes);
   }
   compute_->synchronize();
 }
 
-void Executor::write(int64_t address, std::span<const float> values) {
+void Executor::write(const Ref& array, int64_t first, std::span<const float> values) {
   std::memcpy(staging_->base(), values.data(), values.size_bytes());
-  compute_->copy(at(address), staging_->base(), std::ssize(values) * float_bytes);
+  compute_->copy(at(array) + first * float_bytes, staging_->base(),
+                 std::ssize(values) * float_bytes);
   compute_->synchronize();
 }
 
-void Executor::read(int64_t address, std::span<float> values) {
-  compute_->copy(staging_->base(), at(address), std::ssize(values) * float_bytes);
+void Executor::read(const Ref& array, int64_t first, std::span<float> values) {
+  compute_->copy(staging_->base(), at(array) + first * float_bytes,
+                 std::ssize(values) * float_bytes);
   compute_->synchronize();
   std::memcpy(values.data(), staging_->base(), values.size_bytes());
 }
 
 void Executor::set_up() {
-  run(plan_.setup, setup_, {}, nullptr, {});
+  run(plan_.setup, setup_, {}, nullptr, nullptr, {.rank = rank_});
   compute_->synchronize();
 }
 
 void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
   stepping_ = true;
+  moment.rank = rank_;
+  const int64_t replica = mesh_.data_axis().coordinate(rank_);
   for (size_t i = 0; i < plan_.step.size(); ++i) {
     Event& passed = *passed_[i];
     std::visit(Overloaded{
                    [&](const Run& job) {
-                     moment.microbatch = job.job.microbatch;
+                     moment.microbatch = int64_t{job.job.microbatch} * mesh_.dp + replica;
                      // A name is short enough for a string to hold without allocating.
                      compute_->begin(name_of(job.job).c_str());
-                     run(plan_.bodies[job.body], bodies_[job.body], job.slots, &batch, moment);
+                     run(plan_.bodies[job.body], bodies_[job.body], job.slots, &batch, &transport,
+                         moment);
                      compute_->end();
                      compute_->record(passed);
                    },
@@ -139,8 +144,7 @@ void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
                      compute_->record(passed);
                    },
                    [&](const AllGather& all) {
-                     transport.all_gather(*compute_, everybody, at(all.from), at(all.to),
-                                          all.bytes / float_bytes, DType::f32);
+                     gather(transport, all);
                      compute_->record(passed);
                    },
                },
@@ -172,25 +176,30 @@ std::optional<size_t> Executor::position() const {
 }
 
 void Executor::run(const Body& body, const Routines& routines, std::span<const int64_t> slots,
-                   const Batch* batch, const Moment& moment) {
-  const auto locate = [&](const Ref& ref) {
-    return at(ref.offset + (ref.slot == Ref::fixed ? 0 : slots[ref.slot]));
-  };
+                   const Batch* batch, Transport* transport, const Moment& moment) {
   for (size_t i = 0; i < body.actions.size(); ++i) {
-    if (const auto* launch = std::get_if<Launch>(&body.actions[i])) {
-      std::array<std::byte*, max_operands> operands{};
-      std::ranges::transform(launch->operands, operands.begin(), locate);
-      compute_->launch(*routines[i], {operands.data(), launch->operands.size()},
-                       at(plan_.workspace), moment);
-      continue;
-    }
-    const auto& upload = std::get<Upload>(body.actions[i]);
-    if (batch) {
-      compute_->copy(locate(upload.to), batch->rows(upload.field, moment.microbatch),
-                     upload_bytes_);
-    } else {
-      compute_->clear(locate(upload.to), upload_bytes_);
-    }
+    std::visit(Overloaded{
+                   [&](const Launch& launch) {
+                     std::array<std::byte*, max_operands> operands{};
+                     std::ranges::transform(launch.operands, operands.begin(),
+                                            [&](const Ref& ref) { return at(ref, slots); });
+                     compute_->launch(*routines[i], {operands.data(), launch.operands.size()},
+                                      at(plan_.workspace), moment);
+                   },
+                   [&](const Upload& upload) {
+                     std::byte* to = at(upload.to, slots);
+                     if (!batch) return compute_->clear(to, upload_bytes_);
+                     compute_->copy(to, batch->rows(upload.field, moment.microbatch),
+                                    upload_bytes_);
+                   },
+                   [&](const Communicate& call) {
+                     if (transport) start(*transport, call, slots);
+                   },
+                   [&](const Await& await) {
+                     if (transport) compute_->wait(*events_[await.event]);
+                   },
+               },
+               body.actions[i]);
   }
 }
 
@@ -198,12 +207,34 @@ void Executor::run(const Body& body, const Routines& routines, std::span<const i
 void Executor::start(Transport& transport, const Transfer& transfer, const Event& after) {
   Stream& channel = *channels_.at({transfer.peer, transfer.direction});
   channel.wait(after);
+  const int peer = mesh_.rank_at(transfer.peer, rank_);
+  std::byte* bytes = at({.offset = transfer.address, .per_replica = transfer.per_replica});
   if (transfer.direction == Transfer::Direction::send) {
-    transport.send(channel, transfer.peer, at(transfer.address), transfer.bytes);
+    transport.send(channel, peer, bytes, transfer.bytes);
   } else {
-    transport.receive(channel, transfer.peer, at(transfer.address), transfer.bytes);
+    transport.receive(channel, peer, bytes, transfer.bytes);
   }
   channel.record(*events_[transfer.event]);
+}
+
+void Executor::start(Transport& transport, const Communicate& call,
+                     std::span<const int64_t> slots) {
+  const auto& [group, stream] = groups_.at(call.collective.over);
+  compute_->record(*operands_ready_);
+  stream->wait(*operands_ready_);
+  using Kind = Collective::Kind;
+  const auto collective = call.collective.kind == Kind::all_reduce   ? &Transport::all_reduce
+                          : call.collective.kind == Kind::all_gather ? &Transport::all_gather
+                                                                     : &Transport::reduce_scatter;
+  (transport.*collective)(*stream, group, at(call.from, slots), at(call.to, slots), call.count,
+                          call.dtype);
+  stream->record(*events_[call.event]);
+}
+
+void Executor::gather(Transport& transport, const AllGather& all) {
+  if (mesh_.pp == 1) return compute_->copy(at(all.to), at(all.from), all.bytes);
+  transport.all_gather(*compute_, pipeline_group_, at(all.from), at(all.to),
+                       all.bytes / float_bytes, DType::f32);
 }
 
 }  // namespace ppl

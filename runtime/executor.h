@@ -13,9 +13,6 @@
 
 namespace ppl {
 
-// The routes and groups that the plan's instructions use.
-Topology topology_of(const Plan& plan);
-
 // Carries out one rank's plan. It decides nothing, and after construction allocates nothing.
 class Executor {
  public:
@@ -23,11 +20,11 @@ class Executor {
   static constexpr int64_t piece = int64_t{1} << 18;
 
   // Takes the arena, which it leaves zeroed, and has the device load all the plan's code.
-  Executor(const Plan& plan, int rank, Device& device);
+  Executor(const Plan& plan, const Topology& topology, int rank, Device& device);
 
-  // Both wait for the copy.
-  void write(int64_t address, std::span<const float> values);
-  void read(int64_t address, std::span<float> values);
+  // Both start at the array's element `first`, and wait for the copy.
+  void write(const Ref& array, int64_t first, std::span<const float> values);
+  void read(const Ref& array, int64_t first, std::span<float> values);
 
   void set_up();
 
@@ -45,16 +42,27 @@ class Executor {
   std::optional<size_t> position() const;
 
  private:
-  // For each action of a body; null for an upload.
+  // For each action of a body; null unless it is a launch.
   using Routines = std::vector<std::unique_ptr<Routine>>;
 
   std::byte* at(int64_t address) const { return arena_->base() + address; }
+  std::byte* at(const Ref& ref, std::span<const int64_t> slots = {}) const;
   void warm_up();
-  // With no batch, uploads give zeros.
+  // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
   void run(const Body& body, const Routines& routines, std::span<const int64_t> slots,
-           const Batch* batch, const Moment& moment);
+           const Batch* batch, Transport* transport, const Moment& moment);
   void start(Transport& transport, const Transfer& transfer, const Event& after);
+  void start(Transport& transport, const Communicate& call, std::span<const int64_t> slots);
+  void gather(Transport& transport, const AllGather& all);
 
+  struct Group {
+    int index = 0;  // In the topology.
+    std::unique_ptr<Stream> stream;
+  };
+
+  Mesh mesh_;
+  int rank_;
+  int pipeline_group_;
   const RankPlan& plan_;
   size_t total_count_;
   int64_t upload_bytes_;
@@ -65,6 +73,7 @@ class Executor {
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;
 
+  std::unique_ptr<Event> operands_ready_;  // For the latest collective.
   // For each instruction, its end on the compute stream. For a transfer that is its start.
   std::vector<std::unique_ptr<Event>> passed_;
   std::atomic<int64_t> issued_ = 0;
@@ -76,6 +85,7 @@ class Executor {
   std::unique_ptr<Stream> compute_;
   // One for each peer and direction: a transfer that waits holds up no other.
   std::map<std::pair<int32_t, Transfer::Direction>, std::unique_ptr<Stream>> channels_;
+  std::map<MeshAxis, Group> groups_;
 };
 
 }  // namespace ppl

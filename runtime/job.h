@@ -11,6 +11,8 @@ enum class JobKind : char {
   backward = 'B',          // `input` and `weight` as one job.
   input = 'I',             // The gradients that earlier stages wait for.
   weight = 'W',            // The rest of the backward pass.
+  gather_weights = 'G',    // Starts to gather a stage's weights from the replicas' shards.
+  reduce_gradients = 'S',  // Starts to sum a stage's gradients over the ranks that share them.
   measure_gradient = 'N',  // A rank's share of the gradient norm.
   update = 'U',            // Clipping and the optimizer.
 };
@@ -23,9 +25,10 @@ struct Job {
   bool operator==(const Job&) const = default;
 };
 
-// Whether a schedule lists it. The other jobs run once, at the end of the step.
+// Whether a schedule lists it. The other jobs run once in a step.
 constexpr bool is_scheduled(JobKind kind) {
-  return kind != JobKind::measure_gradient && kind != JobKind::update;
+  return kind == JobKind::forward || kind == JobKind::backward || kind == JobKind::input ||
+         kind == JobKind::weight;
 }
 
 // Whether a job of this kind does the work of `part`, which is forward, input or weight.
@@ -35,8 +38,14 @@ constexpr bool covers(JobKind kind, JobKind part) {
 
 // "5F3" is stage 5's forward pass of microbatch 3.
 inline std::string name_of(const Job& job) {
-  if (!is_scheduled(job.kind)) return job.kind == JobKind::update ? "update" : "gradient norm";
-  return std::to_string(job.stage) + static_cast<char>(job.kind) + std::to_string(job.microbatch);
+  const std::string stage = std::to_string(job.stage);
+  switch (job.kind) {
+    case JobKind::gather_weights: return "gather " + stage;
+    case JobKind::reduce_gradients: return "reduce " + stage;
+    case JobKind::measure_gradient: return "gradient norm";
+    case JobKind::update: return "update";
+    default: return stage + static_cast<char>(job.kind) + std::to_string(job.microbatch);
+  }
 }
 
 }  // namespace ppl

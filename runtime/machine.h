@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,44 @@ namespace ppl {
 
 enum class DeviceKind : uint8_t { cpu, cuda };
 
+struct Link {
+  double bytes_per_s = 0;  // Of one rank, in each direction.
+  double seconds = 0;      // Before the first byte arrives.
+};
+
+// What the kernels reach on one core or one GPU.
+struct Speeds {
+  struct Flops {
+    double peak = 0;  // Only MFU uses it.
+    double products = 0;
+    double attention = 0;
+  };
+
+  Flops fp32;
+  Flops bf16;
+  double bytes_per_s = 0;        // Of activations, which a cache may hold.
+  double state_bytes_per_s = 0;  // Of the optimizer's arrays, which none does.
+  double launch_seconds = 0;
+  Link within_node;
+  Link between_nodes;
+
+  std::array<double*, 13> numbers() {
+    return {&fp32.peak,
+            &fp32.products,
+            &fp32.attention,
+            &bf16.peak,
+            &bf16.products,
+            &bf16.attention,
+            &bytes_per_s,
+            &state_bytes_per_s,
+            &launch_seconds,
+            &within_node.bytes_per_s,
+            &within_node.seconds,
+            &between_nodes.bytes_per_s,
+            &between_nodes.seconds};
+  }
+};
+
 // What the planner knows of the hardware. Like the program, it is an input: equal machines and
 // programs give equal plans.
 struct Machine {
@@ -18,13 +57,8 @@ struct Machine {
   int cores = 1;             // What the ranks share out. A GPU counts as one.
   int64_t memory_bytes = 0;  // For all ranks' arenas together, in equal parts on the GPUs.
 
-  // Of one core, each second.
-  double fp32_flops = 0;
-  double bf16_flops = 0;
-  double streamed_bytes = 0;
-
-  double launch_seconds = 0;
-  double message_seconds = 0;  // Before the first byte arrives.
+  std::optional<int> per_node;   // Ranks, if they are on several nodes.
+  std::optional<Speeds> speeds;  // If absent: measure_speeds(), or what stdlib says of the GPU.
 
   DeviceKind device() const { return gpus > 0 ? DeviceKind::cuda : DeviceKind::cpu; }
 
@@ -34,8 +68,12 @@ struct Machine {
   int64_t workspace_bytes(const Kernel& kernel, int threads) const;
 };
 
-// The cores and the memory that this process may use, with nominal rates.
+// The cores and the memory that this process may use.
 Machine host_machine();
+
+// Of the host's cores, while all are busy. It takes about a second, and the result is kept in the
+// user's cache folder.
+Speeds measure_speeds();
 
 // The host, or its GPUs: by default, those if there are any. Throws RunError, which says what is
 // missing, if `device` is cuda and there are none.

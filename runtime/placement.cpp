@@ -32,9 +32,14 @@ std::string share_nccl_id(Processes& processes) {
 int gpu_of(const Launcher& launcher) { return launcher.local_rank % find_gpus().count; }
 
 std::vector<int> own_ranks(const Plan& plan, const Processes& processes) {
-  std::vector<int> ranks(processes.launcher() ? 1 : plan.ranks.size());
+  std::vector<int> ranks(processes.launcher() ? 1 : plan.mesh.ranks());
   std::iota(ranks.begin(), ranks.end(), processes.rank());
   return ranks;
+}
+
+std::optional<int64_t> own_replica(const Plan& plan, const Processes& processes) {
+  if (!processes.launcher()) return std::nullopt;
+  return plan.mesh.data_axis().coordinate(processes.rank());
 }
 
 std::unique_ptr<Device> make_device(const Plan& plan, int rank, const Machine& machine,

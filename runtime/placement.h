@@ -20,6 +20,9 @@ int gpu_of(const Launcher& launcher);
 // All the plan's ranks, or under a launcher this process's one.
 std::vector<int> own_ranks(const Plan& plan, const Processes& processes);
 
+// The coordinate on dp of this process's rank; none if it has all the ranks.
+std::optional<int64_t> own_replica(const Plan& plan, const Processes& processes);
+
 std::unique_ptr<Device> make_device(const Plan& plan, int rank, const Machine& machine,
                                     const Processes& processes);
 

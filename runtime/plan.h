@@ -1,7 +1,8 @@
 #pragma once
 
 // A plan is plain data: every job, message and byte of one training step.
-// An address is an offset into its rank's arena.
+// It has one program for each place in the pipeline, which all the ranks there run (see Mesh).
+// An address is an offset into a rank's arena.
 
 #include <cstdint>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "kernels/kernel.h"
 #include "runtime/data/batch.h"
 #include "runtime/job.h"
+#include "runtime/mesh.h"
 
 namespace ppl {
 
@@ -21,6 +23,7 @@ struct Ref {
 
   int32_t slot = fixed;
   int64_t offset = 0;
+  int64_t per_replica = 0;  // Times the rank's coordinate on dp: to its own shard of an array.
 };
 
 struct Launch {
@@ -34,7 +37,22 @@ struct Upload {
   Ref to;
 };
 
-using Action = std::variant<Launch, Upload>;
+// Starts a collective, after all that the rank has run so far and beside what follows.
+struct Communicate {
+  Collective collective;
+  Ref from;
+  Ref to;
+  int64_t count = 0;  // As Transport counts.
+  DType dtype = DType::f32;
+  int32_t event = 0;  // Marks its end, and that of all before it on its axis.
+};
+
+// What follows starts after the transfer or collective with this event has ended.
+struct Await {
+  int32_t event = 0;
+};
+
+using Action = std::variant<Launch, Upload, Communicate, Await>;
 
 // What a job does, stored once for all its microbatches.
 struct Body {
@@ -53,18 +71,15 @@ struct Transfer {
   enum class Direction : uint8_t { send, receive };
 
   Direction direction = Direction::send;
-  int32_t peer = 0;
+  int32_t peer =
+      0;  // A place in the pipeline. The rank there has this one's dp and tp coordinates.
   int64_t address = 0;
   int64_t bytes = 0;
-  int32_t event = 0;  // Marks its end, and is not used again before its Await.
+  int32_t event = 0;        // Marks its end, and is not used again before its Await.
+  int64_t per_replica = 0;  // As in Ref.
 };
 
-// What follows starts after the transfer with this event has ended.
-struct Await {
-  int32_t event = 0;
-};
-
-// Every rank's `bytes` at `from` go to every rank's `to`, in rank order.
+// Along the pipeline, every rank's `bytes` at `from` go to every rank's `to`, in order.
 struct AllGather {
   int64_t from = 0;
   int64_t to = 0;
@@ -83,21 +98,28 @@ struct RankPlan {
   int64_t workspace = 0;  // The kernels' scratch.
   // After a step, in fp32: each weight's squared gradient norm, the loss, the gradient norm.
   int64_t totals = 0;
-  // The fp32 values of each of the plan's weights that this rank holds.
-  std::vector<std::optional<int64_t>> weights;
+  // The fp32 portion of each of the plan's weights that this rank holds.
+  std::vector<std::optional<Ref>> weights;
 };
 
 struct PlannedWeight {
   std::string path;
   Shape shape;
   bool stored = false;  // Read from a file, not initialized by `setup`.
+  Portion portion;
+  int64_t portion_elements = 0;
 };
 
 struct Plan {
+  Mesh mesh;
   BatchShape batch;
   int threads = 1;  // For each rank. The workspace is sized for them.
   std::vector<PlannedWeight> weights;
-  std::vector<RankPlan> ranks;
+  std::vector<RankPlan> ranks;  // For each place in the pipeline.
+
+  const RankPlan& program_of(int rank) const {
+    return ranks[mesh.pipeline_axis().coordinate(rank)];
+  }
 };
 
 }  // namespace ppl

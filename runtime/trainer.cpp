@@ -2,12 +2,30 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "runtime/error.h"
 #include "runtime/placement.h"
 #include "runtime/stall.h"
+#include "runtime/topology.h"
 
 namespace ppl {
+namespace {
+
+// Calls visit(index, values) on each stretch of `piece` that is consecutive in the whole weight.
+// The piece starts at element `first` of the rank's portion.
+template <typename Visit>
+void for_each_stretch(const PlannedWeight& weight, int rank, int64_t first, std::span<float> piece,
+                      Visit visit) {
+  const int64_t n = weight.portion_elements;
+  for (int64_t i = 0, count = 0; i < std::ssize(piece); i += count) {
+    count = std::min(weight.portion.stretch(rank, n, first + i), std::ssize(piece) - i);
+    const int64_t index = weight.portion.index(rank, n, first + i);
+    if (index != padding) visit(index, piece.subspan(i, count));
+  }
+}
+
+}  // namespace
 
 Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
                  const Samples& samples, const StoredTensors& stored)
@@ -15,6 +33,7 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
       machine_(machine),
       processes_(processes),
       samples_(samples),
+      topology_(topology_of(plan)),
       ranks_(own_ranks(plan, processes)),
       devices_(ranks_.size()),
       executors_(ranks_.size()),
@@ -24,13 +43,14 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
       threads_(ranks_.size()) {
   threads_.run([&](size_t own) {
     devices_[own] = make_device(plan, ranks_[own], machine, processes);
-    executors_[own] = std::make_unique<Executor>(plan, ranks_[own], *devices_[own]);
+    executors_[own] = std::make_unique<Executor>(plan, topology_, ranks_[own], *devices_[own]);
     load_weights(own, stored);
     executors_[own]->set_up();
   });
+  const std::optional<int64_t> replica = own_replica(plan, processes);
   for (Input& input : inputs_) {
-    input.memory = devices_[0]->allocate_host(Batch::bytes_per_token * plan.batch.tokens());
-    input.batch.emplace(plan.batch, input.memory->base());
+    input.memory = devices_[0]->allocate_host(Batch::bytes(plan.batch, replica));
+    input.batch.emplace(plan.batch, replica, input.memory->base());
   }
   load_batch(1);
 }
@@ -47,20 +67,22 @@ Trainer::~Trainer() {
 }
 
 void Trainer::connect() {
-  transports_ = ppl::connect(topology_of(plan_), devices_, machine_, processes_, threads_);
+  transports_ = ppl::connect(topology_, devices_, machine_, processes_, threads_);
 }
 
 void Trainer::load_weights(size_t own, const StoredTensors& stored) {
   std::vector<float> values;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     const PlannedWeight& weight = plan_.weights[i];
-    const std::optional<int64_t> address = plan_.ranks[ranks_[own]].weights[i];
-    if (!weight.stored || !address) continue;
-    const int64_t elements = count_elements(weight.shape);
-    for (int64_t first = 0; first < elements; first += Executor::piece) {
-      values.resize(std::min(Executor::piece, elements - first));
-      read_floats(stored.at(weight.path), first, values);
-      executors_[own]->write(*address + first * size_of(DType::f32), values);
+    const std::optional<Ref>& array = plan_.program_of(ranks_[own]).weights[i];
+    if (!weight.stored || !array) continue;
+    const StoredTensor& tensor = stored.at(weight.path);
+    for (int64_t first = 0; first < weight.portion_elements; first += Executor::piece) {
+      values.assign(std::min(Executor::piece, weight.portion_elements - first), 0);
+      for_each_stretch(
+          weight, ranks_[own], first, values,
+          [&](int64_t index, std::span<float> stretch) { read_floats(tensor, index, stretch); });
+      executors_[own]->write(*array, first, values);
     }
   }
 }
@@ -152,16 +174,28 @@ std::vector<std::string> Trainer::describe_stalls(std::string_view time) const {
 }
 
 std::vector<float> Trainer::read_weight(size_t index) {
-  std::vector<float> values(count_elements(plan_.weights[index].shape));
-  const auto holder = std::ranges::find_if(
-      ranks_, [&](int rank) { return plan_.ranks[rank].weights[index].has_value(); });
-  Executor& executor = *executors_.at(holder - ranks_.begin());
-  for (int64_t first = 0; first < std::ssize(values); first += Executor::piece) {
-    const int64_t count = std::min(Executor::piece, std::ssize(values) - first);
-    executor.read(*plan_.ranks[*holder].weights[index] + first * size_of(DType::f32),
-                  std::span(values).subspan(first, count));
+  const PlannedWeight& weight = plan_.weights[index];
+  std::vector<float> whole(count_elements(weight.shape));
+  std::vector<float> values;
+  std::vector<bool> seen(whole.size());
+  for (size_t own = 0; own < ranks_.size(); ++own) {
+    const std::optional<Ref>& array = plan_.program_of(ranks_[own]).weights[index];
+    for (int64_t first = 0; array && first < weight.portion_elements; first += Executor::piece) {
+      values.resize(std::min(Executor::piece, weight.portion_elements - first));
+      executors_[own]->read(*array, first, values);
+      for_each_stretch(
+          weight, ranks_[own], first, values, [&](int64_t at, std::span<float> stretch) {
+            if (seen[at] && std::memcmp(&whole[at], stretch.data(), stretch.size_bytes()) != 0) {
+              throw std::logic_error(
+                  fmt::format("rank {} has other values for `{}` than the ranks before it",
+                              ranks_[own], weight.path));
+            }
+            seen[at] = true;
+            std::ranges::copy(stretch, whole.begin() + at);
+          });
+    }
   }
-  return values;
+  return whole;
 }
 
 }  // namespace ppl

@@ -38,7 +38,8 @@ class Trainer {
   // finite. A failure that leaves other ranks waiting ends the process, through the watchdog.
   StepResult step(int64_t step, double learning_rate);
 
-  // The fp32 values of one of the plan's weights, which a rank of this process must hold.
+  // The fp32 values of one of the plan's weights, which the ranks of this process must hold.
+  // It checks that all their copies are equal.
   std::vector<float> read_weight(size_t index);
 
  private:
@@ -59,6 +60,7 @@ class Trainer {
   const Machine& machine_;
   Processes& processes_;
   const Samples& samples_;
+  Topology topology_;
 
   // Each vector has an entry for each rank of this process.
   std::vector<int> ranks_;

@@ -46,6 +46,7 @@ foreach(file IN LISTS files)
   set_tests_properties(${file} PROPERTIES
     ENVIRONMENT
       "PPL=$<TARGET_FILE:ppl>;PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli;CUDA_VISIBLE_DEVICES="
+    FIXTURES_REQUIRED speeds
     SKIP_RETURN_CODE 77)
 endforeach()
 
@@ -54,3 +55,20 @@ set(mpi_tests tests/cli/test_mpirun.py tests/cli/test_two_nodes.py tests/cli/tes
 if(NOT TARGET ppl_mpi)
   set_tests_properties(${mpi_tests} PROPERTIES DISABLED ON)
 endif()
+
+# ppl caches the CPU's speeds, and tests must leave the user's cache alone. ctest reads this file in
+# each folder, so every test inherits the variable.
+file(CONFIGURE OUTPUT cache.cmake CONTENT [[set(ENV{XDG_CACHE_HOME} "@PROJECT_BINARY_DIR@/cache")]]
+  @ONLY)
+set(folders ${CMAKE_CURRENT_SOURCE_DIR})
+while(folders)
+  list(POP_FRONT folders folder)
+  set_property(DIRECTORY ${folder} PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/cache.cmake)
+  get_directory_property(inner DIRECTORY ${folder} SUBDIRECTORIES)
+  list(APPEND folders ${inner})
+endwhile()
+
+# Two measurements never quite agree, so one comes first, and every command plans with it.
+add_test(NAME measure_speeds COMMAND ppl plan --device cpu tests/programs/common/tiny.ppl
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(measure_speeds PROPERTIES FIXTURES_SETUP speeds RUN_SERIAL ON)

@@ -25,15 +25,20 @@ namespace {
 
 // The command's file, compiled for a machine: by default, this one.
 struct Loaded {
-  explicit Loaded(const Options& options) : Loaded(options, find_machine(options.device)) {}
+  explicit Loaded(const Options& options)
+      : Loaded(options, target_for(find_machine(options.device), options)) {
+    warn();
+  }
 
-  Loaded(const Options& options, const Machine& machine) : session(target_for(machine, options)) {
+  Loaded(const Options& options, Target target) : session(std::move(target)) {
     session.script.load(read_source(options.file), options.overrides);
     prepared = session.prepare();
   }
 
+  void warn() const { std::ranges::for_each(prepared.compiled.warnings, report); }
+
   std::string summary() const {
-    return plan_summary(prepared.compiled, prepared.settings, prepared.machine);
+    return plan_summary(prepared.compiled, prepared.settings, prepared.cluster);
   }
 
   Session session;
@@ -68,9 +73,9 @@ class Log {
 
 void check_runnable(const Settings& settings, const std::optional<Launcher>& launcher) {
   if (!settings.steps) throw unset(settings, "train.steps", "100");
-  if (!launcher || launcher->processes == settings.ranks) return;
+  if (!launcher || launcher->processes == settings.mesh.ranks()) return;
   throw Diagnostic(settings.span_of("mesh.pp"), "the mesh has {}, but {} started {} {}",
-                   counted(settings.ranks, "rank"), launcher->name, launcher->processes,
+                   counted(settings.mesh.ranks(), "rank"), launcher->name, launcher->processes,
                    launcher->processes == 1 ? "process" : "processes")
       .help("start one process for each rank, or use no launcher, and the ranks are threads");
 }
@@ -91,6 +96,7 @@ void train(Team& team, const Options& options, Loaded& loaded) {
   team.together("word that the log is open", [&] {
     if (!team.speaks()) return;
     log.emplace(options);
+    loaded.warn();
     print(loaded.summary() + "\n");
   });
 
@@ -118,7 +124,9 @@ int run_command(const Options& options) {
 
   std::optional<Loaded> loaded;
   team.together("word that the plan is compiled", [&] {
-    loaded.emplace(options, machine);
+    Target target = target_for(machine, options);
+    target.runs = true;
+    loaded.emplace(options, target);
     check_runnable(loaded->prepared.settings, processes.launcher());
   });
   const Prepared& prepared = loaded->prepared;
@@ -144,7 +152,7 @@ int check_command(const Options& options) {
   require_fit(loaded.prepared);
   find_stored_weights(loaded.prepared.stored);
   print(fmt::format("ok: the plan for {} can't deadlock, and fits in memory\n",
-                    counted(loaded.prepared.settings.ranks, "rank")));
+                    counted(loaded.prepared.settings.mesh.ranks(), "rank")));
   return 0;
 }
 

@@ -1,6 +1,8 @@
+#include <fmt/ranges.h>
 #include <pthread.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
@@ -109,6 +111,15 @@ int parse_and_run(int argc, char** argv) {
   add("check", "Compiles and verifies", check_command);
   add("test", "Runs test blocks", test_command)
       ->add_option("PATH", options.paths, "Programs, or folders of them (default: .)");
+
+  std::vector<std::string> commands;
+  for (const CLI::App* sub : app.get_subcommands({})) commands.push_back(sub->get_name());
+  if (argc > 1 && argv[1][0] != '-' && std::ranges::count(commands, argv[1]) == 0) {
+    report(Diagnostic({}, "this version of ppl has no command named `{}`", argv[1])
+               .note(fmt::format("it has {}", fmt::join(commands, ", ")))
+               .suggest(argv[1], commands));
+    return wrong_usage;
+  }
 
   try {
     app.parse(argc, argv);

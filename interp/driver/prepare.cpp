@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "interp/driver/apply_layout.h"
+#include "interp/driver/cluster.h"
 #include "interp/eval/tracer.h"
 #include "interp/report/units.h"
 
@@ -11,13 +13,35 @@ namespace {
 BatchShape read_batch(const Settings& settings) {
   if (!settings.seq_len) throw unset(settings, "data.seq_len", "256");
   if (!settings.global_batch) throw unset(settings, "train.global_batch", "16");
-  if (*settings.global_batch % settings.micro_batch != 0) {
-    throw Diagnostic(settings.span_of("train.global_batch"),
-                     "a `global_batch` of {} doesn't divide into microbatches of {}",
-                     *settings.global_batch, settings.micro_batch)
-        .also(settings.span_of("train.micro_batch"), "`micro_batch` is set here");
+  const int64_t replicas = settings.mesh.dp;
+  if (*settings.global_batch % (settings.micro_batch * replicas) != 0) {
+    Diagnostic error = Diagnostic(settings.span_of("train.global_batch"),
+                                  "a `global_batch` of {} doesn't divide into microbatches of {}{}",
+                                  *settings.global_batch, settings.micro_batch,
+                                  replicas > 1 ? fmt::format(" on {} replicas", replicas) : "");
+    throw replicas > 1
+        ? std::move(error).also(settings.span_of("mesh.dp"), "`dp` is set here")
+        : std::move(error).also(settings.span_of("train.micro_batch"), "`micro_batch` is set here");
   }
-  return {*settings.global_batch / settings.micro_batch, settings.micro_batch, *settings.seq_len};
+  return {*settings.global_batch / settings.micro_batch / replicas, settings.micro_batch,
+          *settings.seq_len, replicas};
+}
+
+void check_mesh(const Settings& settings) {
+  const int64_t ranks = int64_t{settings.mesh.dp} * settings.mesh.tp * settings.mesh.pp;
+  if (ranks <= Settings::max_mesh_ranks) return;
+  throw Diagnostic(settings.span_of("mesh.dp", "mesh.tp"),
+                   "the mesh has {} ranks, and the limit is {}", ranks, Settings::max_mesh_ranks);
+}
+
+// At both ends, where a wrong rate most often shows, so that a run doesn't stop near its end.
+void check_learning_rate(Evaluator& evaluator, const Settings& settings) {
+  if (!settings.steps) return;
+  constexpr int64_t first_steps = 100;
+  for (int64_t step = 1; step <= std::min(*settings.steps, first_steps); ++step) {
+    learning_rate(evaluator, settings, step);
+  }
+  learning_rate(evaluator, settings, *settings.steps);
 }
 
 int choose_threads(const Target& target, int ranks) {
@@ -27,7 +51,7 @@ int choose_threads(const Target& target, int ranks) {
 
 // Asks the schedule for each rank's jobs.
 Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t microbatches) {
-  const int stages = settings.ranks * settings.chunks;
+  const int stages = settings.mesh.pp * settings.chunks;
   if (stages > Settings::max_stages) {
     throw Diagnostic(settings.span_of("pipeline.chunks"),
                      "there would be {} stages, and the limit is {}", stages, Settings::max_stages);
@@ -42,20 +66,20 @@ Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t m
     throw Diagnostic(settings.span_of("pipeline.layers"),
                      "`pipeline.layers` has {} counts, but there are {} stages", counts->size(),
                      stages)
-        .note(fmt::format("`mesh.pp` is {} and `pipeline.chunks` is {}", settings.ranks,
+        .note(fmt::format("`mesh.pp` is {} and `pipeline.chunks` is {}", settings.mesh.pp,
                           settings.chunks));
   }
 
   const Span& span = settings.span_of("pipeline.schedule", "mesh.pp");
   const Object& schedule =
       settings.schedule.is_none() ? evaluator.globals.at("vpp") : settings.schedule;
-  Pipeline pipeline{.order = Order(settings.ranks),
+  Pipeline pipeline{.order = Order(settings.mesh.pp),
                     .chunks = settings.chunks,
                     .microbatches = static_cast<int>(microbatches)};
-  for (int rank = 0; rank < settings.ranks; ++rank) {
+  for (int rank = 0; rank < settings.mesh.pp; ++rank) {
     const auto budget = evaluator.fresh_budget();
-    const Object listed =
-        evaluator.call_with(schedule, {rank, settings.ranks, settings.chunks, microbatches}, span);
+    const Object listed = evaluator.call_with(
+        schedule, {rank, settings.mesh.pp, settings.chunks, microbatches}, span);
     const List* jobs = listed.as<List>();
     if (!jobs)
       throw Diagnostic(span, "a schedule returns a list of jobs, but this one returned {}",
@@ -75,32 +99,6 @@ Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t m
   return pipeline;
 }
 
-// With `tp` at 1 a split leaves its weight whole, but a rule that could never hold is refused.
-void check_layout(const std::vector<SplitRule>& rules, const Naming& naming) {
-  for (const SplitRule& rule : rules) {
-    for (const Label& glob : rule.globs) {
-      std::vector<std::string> paths;
-      bool matched = false;
-      for (const auto& [param, its_paths] : naming.weights) {
-        paths.push_back(its_paths.front());
-        if (!matches(glob.text, its_paths)) continue;
-        matched = true;
-        const int64_t axes = std::ssize(param->shape);
-        if (rule.axis < -axes || rule.axis >= axes ||
-            param->shape[(rule.axis + axes) % axes] % rule.parts != 0) {
-          throw Diagnostic(rule.syntax->axis->span,
-                           "`{}` has shape {}, which doesn't split along {}{}", paths.back(),
-                           describe(param->shape), rule.axis,
-                           rule.parts > 1 ? fmt::format(" in {} parts", rule.parts) : "");
-        }
-      }
-      if (!matched)
-        throw Diagnostic(glob.span, "\"{}\" matches no weight", glob.text)
-            .suggest(glob.text, paths);
-    }
-  }
-}
-
 Diagnostic too_large(const Prepared& prepared, size_t rank) {
   const RankUsage& usage = prepared.compiled.assembly.ranks[rank];
   const Memory& memory = usage.memory;
@@ -116,7 +114,9 @@ Diagnostic too_large(const Prepared& prepared, size_t rank) {
                         format_bytes(memory.activations), name_of(usage.peak_job)))
       .help(mostly_activations
                 ? "`recompute` rules or a smaller `train.micro_batch` hold fewer activations"
-                : "more ranks (`mesh.pp`) hold fewer weights each");
+            : prepared.settings.mesh.dp > 1 && prepared.settings.mesh.zero < 3
+                ? "a higher `mesh.zero` shards more of this over the replicas"
+                : "more ranks (`mesh.pp` or `mesh.tp`) hold fewer weights each");
 }
 
 }  // namespace
@@ -131,31 +131,33 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
         .help("declare one, as in `model pretrained(\"folder\")`");
   }
 
-  Strategy strategy{
-      .batch = read_batch(settings),
-      .optimizer = settings.optimizer.adamw,
-      .split_backward = settings.split_backward,
-      .layers = settings.layers,
-      .layers_span = settings.span_of("pipeline.layers"),
-      .recompute = program.recompute.value_or(std::vector<EachRule>{}),
-      .threads = choose_threads(target, settings.ranks),
-      .memory_bytes = settings.memory_bytes.value_or(target.machine.memory_of_each(settings.ranks)),
-      .span = settings.span_of("model")};
+  check_mesh(settings);
+  Strategy strategy{.batch = read_batch(settings),
+                    .optimizer = settings.optimizer.adamw,
+                    .split_backward = settings.split_backward,
+                    .layers = settings.layers,
+                    .layers_span = settings.span_of("pipeline.layers"),
+                    .recompute = program.recompute.value_or(std::vector<EachRule>{}),
+                    .threads = choose_threads(target, settings.mesh.ranks()),
+                    .memory_bytes = settings.memory_bytes.value_or(
+                        settings.device ? settings.device->memory_bytes
+                                        : target.machine.memory_of_each(settings.mesh.ranks())),
+                    .span = settings.span_of("model")};
   strategy.optimizer.clip_norm = settings.clip_norm;
   strategy.pipeline = read_pipeline(evaluator, settings, strategy.batch.microbatches);
-  if (settings.steps) learning_rate(evaluator, settings, 1);
+  check_learning_rate(evaluator, settings);
 
   const Naming naming(*settings.model.as<Instance>(), strategy.span);
-  check_layout(program.layout, naming);
-  for (const Naming::NamedModule& module : naming.modules) {
-    if (!module.instance->layout.empty())
-      check_layout(module.instance->layout, Naming(*module.instance, strategy.span));
-  }
-
   Graph graph = Tracer::trace(evaluator, settings, naming);
+  apply_layout(program.layout, naming, settings.span_of("mesh.tp", "model"), graph);
   prepared.vocabulary = graph.vocabulary;
   prepared.stored = claim_stored_weights(naming, graph);
-  prepared.compiled = compile(std::move(graph), strategy, target.machine);
+
+  prepared.cluster = choose_cluster(evaluator, settings, target.machine);
+  const Rates rates(prepared.cluster, settings.mesh, settings.device ? 1 : strategy.threads,
+                    settings.precision);
+  prepared.compiled =
+      compile(std::move(graph), strategy, rates, target.runs ? target.machine : prepared.cluster);
   return prepared;
 }
 

@@ -18,6 +18,7 @@ struct Target {
   Machine machine;
   std::optional<int> threads;  // Of each rank on a CPU. By default the ranks share out the cores.
   double timeout_seconds = 0;  // Of `run()`.
+  bool runs = false;  // If so, the plan has the workspace that this machine's kernels need.
 };
 
 // A program, compiled. No data or weights have been opened.
@@ -25,6 +26,7 @@ struct Prepared {
   Settings settings;
   Compiled compiled;
   Machine machine;
+  Machine cluster;  // What the plan is timed for: `machine`, unless the program describes another.
   int64_t vocabulary = 0;
   std::vector<StoredModel> stored;
 };

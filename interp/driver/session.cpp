@@ -37,6 +37,7 @@ Object Session::device_kind() const {
 Object Session::run(const Call& call) {
   const Program program = program_for(call);
   Target target = target_;
+  target.runs = true;
   if (call[2].given()) {
     target.threads = static_cast<int>(call[2].integer(1, Target::max_threads));
     if (target.machine.device() == DeviceKind::cuda) {

@@ -25,12 +25,18 @@ auto blaming(const Span& span, Action action) {
 // A GPU, unlike the host, refuses an arena that it can't hold.
 void require_machine(const Prepared& prepared, const Processes& processes) {
   const Plan& plan = prepared.compiled.assembly.plan;
-  double bytes =
-      Trainer::batches * Batch::bytes_per_token * static_cast<double>(plan.batch.tokens());
+  if (!processes.launcher() && plan.mesh.ranks() > Settings::max_ranks) {
+    throw Diagnostic(prepared.settings.span_of("mesh.dp", "mesh.tp"),
+                     "the mesh has {} ranks, and one process runs at most {}", plan.mesh.ranks(),
+                     Settings::max_ranks)
+        .help("start a process for each rank, with mpirun, srun or torchrun");
+  }
+  double bytes = Trainer::batches *
+                 static_cast<double>(Batch::bytes(plan.batch, own_replica(plan, processes)));
   int64_t available = host_machine().memory_bytes;
   if (prepared.machine.device() == DeviceKind::cpu) {
     for (const int rank : own_ranks(plan, processes)) {
-      bytes += static_cast<double>(plan.ranks[rank].arena_bytes);
+      bytes += static_cast<double>(plan.program_of(rank).arena_bytes);
     }
     if (processes.launcher()) available = prepared.machine.memory_of_each(processes.count());
   }

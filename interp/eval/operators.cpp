@@ -110,6 +110,20 @@ Object join(Evaluator& evaluator, const Text& a, const Text& b, const Span& span
   return Text(a.text + b.text, a.origin && !a.text.empty() ? a.origin : b.origin);
 }
 
+// The second's fields replace or follow the first's.
+Record merge(Evaluator& evaluator, const Record& a, const Record& b, const Span& span) {
+  evaluator.spend(
+      std::ssize(a.fields) * std::ssize(b.fields) / 4 + std::ssize(a.fields) + std::ssize(b.fields),
+      span);
+  Record merged;
+  for (const auto& [name, value] : a.fields)
+    merged.add(name, b.find(name) ? *b.find(name) : value, span);
+  for (const auto& [name, value] : b.fields) {
+    if (!a.find(name)) merged.add(name, value, span);
+  }
+  return merged;
+}
+
 Object arithmetic(Evaluator& evaluator, Infix op, const Argument& left, const Argument& right,
                   const Span& span) {
   const Object& a = left.value;
@@ -126,6 +140,9 @@ Object arithmetic(Evaluator& evaluator, Infix op, const Argument& left, const Ar
     both.nest_over(b.boxed()->nesting, span);
     evaluator.spend(100, span);
     return both;
+  }
+  if (op == Infix::add && a.as<Record>() && b.as<Record>()) {
+    return merge(evaluator, *a.as<Record>(), *b.as<Record>(), span);
   }
   if (op != Infix::add || !a.as<List>() || !b.as<List>()) throw unsupported(left, right, span);
   List joined = *a.as<List>();

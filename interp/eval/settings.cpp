@@ -14,10 +14,8 @@ using A = const Argument&;
 // Positions and sample counts are 32-bit in the kernels.
 constexpr int64_t max_count = std::numeric_limits<int32_t>::max();
 
-constexpr std::string_view only_pipelines = "its mesh has only the pipeline axis";
 constexpr std::string_view no_checkpoints = "it neither saves nor resumes checkpoints";
 constexpr std::string_view no_evaluation = "it does not evaluate";
-constexpr std::string_view only_this_machine = "it plans for this machine only";
 
 // For a setting whose default is all that this version does.
 void only(A a, bool is_default, std::string_view reason) {
@@ -34,6 +32,8 @@ size_t choice(A a, std::initializer_list<std::string_view> words, std::string_vi
     throw a.mismatch(fmt::format("`{}`{}", fmt::join(words, "` or `"), more));
   return found - words.begin();
 }
+
+int count(A a, int64_t most) { return static_cast<int>(a.integer(1, most)); }
 
 Object function(A a, std::string_view parameters) {
   if (!is_function(a.value)) throw a.mismatch(fmt::format("a function of ({})", parameters));
@@ -70,17 +70,15 @@ struct Row {
 const std::array rows{
     Row{"model", [](Settings& s, A a) { a.as<Instance>(), s.model = a.value; }},
 
-    Row{"mesh.pp",
-        [](Settings& s, A a) { s.ranks = static_cast<int>(a.integer(1, Settings::max_ranks)); }},
-    Row{"mesh.dp", [](Settings&, A a) { only(a, a.integer(1) == 1, only_pipelines); }},
-    Row{"mesh.tp", [](Settings&, A a) { only(a, a.integer(1) == 1, only_pipelines); }},
-    Row{"mesh.sequence_parallel", [](Settings&, A a) { only(a, !a.flag(), only_pipelines); }},
-    Row{"mesh.zero", [](Settings&, A a) { only(a, a.integer(0, 3) == 0, only_pipelines); }},
+    Row{"mesh.pp", [](Settings& s, A a) { s.mesh.pp = count(a, Settings::max_ranks); }},
+    Row{"mesh.dp", [](Settings& s, A a) { s.mesh.dp = count(a, Settings::max_mesh_ranks); }},
+    Row{"mesh.tp", [](Settings& s, A a) { s.mesh.tp = count(a, Settings::max_ranks); }},
+    Row{"mesh.sequence_parallel", [](Settings& s, A a) { s.mesh.sequence_parallel = a.flag(); }},
+    Row{"mesh.zero", [](Settings& s, A a) { s.mesh.zero = static_cast<int>(a.integer(0, 3)); }},
 
     Row{"pipeline.schedule",
         [](Settings& s, A a) { s.schedule = function(a, "rank, ranks, chunks, microbatches"); }},
-    Row{"pipeline.chunks",
-        [](Settings& s, A a) { s.chunks = static_cast<int>(a.integer(1, Settings::max_stages)); }},
+    Row{"pipeline.chunks", [](Settings& s, A a) { s.chunks = count(a, Settings::max_stages); }},
     Row{"pipeline.split_backward", [](Settings& s, A a) { s.split_backward = a.flag(); }},
     Row{"pipeline.layers", set_layers},
 
@@ -120,8 +118,9 @@ const std::array rows{
         [](Settings& s, A a) {
           s.memory_bytes = static_cast<int64_t>(std::min(a.number_at_least(1), 0x1p62));
         }},
-    Row{"cluster.device", nullptr, only_this_machine},
-    Row{"cluster.per_node", nullptr, only_this_machine},
+    Row{"cluster.device", [](Settings& s, A a) { s.device = read_device_sheet(a); }},
+    Row{"cluster.per_node",
+        [](Settings& s, A a) { s.per_node = count(a, Settings::max_mesh_ranks); }},
 };
 
 // Of each setting in a block: its block, and its own name.

@@ -5,8 +5,10 @@
 #include <variant>
 #include <vector>
 
+#include "interp/eval/device_sheet.h"
 #include "interp/eval/program.h"
 #include "runtime/data/samples.h"
+#include "runtime/mesh.h"
 
 namespace ppl {
 
@@ -26,8 +28,9 @@ struct Optimizer {
 
 // A program's settings, typed, and with their defaults.
 struct Settings {
-  // Each rank is several threads of one process.
+  // Of the pipeline, and of one process, in which each rank is several threads.
   static constexpr int64_t max_ranks = 1024;
+  static constexpr int64_t max_mesh_ranks = int64_t{1} << 24;
   static constexpr int64_t max_stages = 4096;
   // Stages times microbatches. The plan lists up to three jobs for each.
   static constexpr int64_t max_forward_jobs = int64_t{1} << 18;
@@ -44,7 +47,7 @@ struct Settings {
 
   Object model;
 
-  int ranks = 1;
+  Mesh mesh;
 
   Object schedule;  // `none` for the default.
   int chunks = 1;
@@ -66,6 +69,8 @@ struct Settings {
   Object loss;  // `none` for cross entropy.
   bool deterministic = true;
 
+  std::optional<DeviceSheet> device;
+  std::optional<int> per_node;
   std::optional<int64_t> memory_bytes;
 
  private:

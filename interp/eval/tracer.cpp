@@ -40,6 +40,7 @@ const Shape& shape_of(const Object& tensor) {
 
 Tracer::Tracer(const Settings& settings, const Naming& naming)
     : settings(settings), naming_(naming), weight_nodes_(naming.weights.size(), no_id) {
+  graph_.mesh = settings.mesh;
   graph_.precision = settings.precision;
   graph_.deterministic = settings.deterministic;
   graph_.vocabulary = std::numeric_limits<int32_t>::max();
@@ -120,7 +121,7 @@ Value Tracer::tensor(const Argument& argument) {
         .help("bind the weight, and each module that holds it, with `let` in a module's body");
   }
   NodeId& node = weight_nodes_[named->second];
-  if (node == no_id) node = ops::weight(builder_, static_cast<WeightId>(named->second)).node;
+  if (node == no_id) node = ops::weight(builder_, {static_cast<WeightId>(named->second)}).node;
   return graph_.output(node);
 }
 

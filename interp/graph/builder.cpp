@@ -49,8 +49,7 @@ Tensor Builder::tensor(DType dtype, const Shape& shape) const {
 }
 
 std::string Builder::plain_name(const Op& op) const {
-  return fmt::format("{}:{}", origin.scope == no_id ? "" : graph.scopes[origin.scope].path,
-                     op.name);
+  return fmt::format("{}:{}", graph.path_of(origin), op.name);
 }
 
 std::string Builder::next_name(const Op& op) {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "interp/graph/op.h"
 #include "interp/syntax/diagnostic.h"
 
@@ -23,6 +25,18 @@ std::vector<std::vector<NodeId>> Graph::readers() const {
     }
   }
   return readers;
+}
+
+std::vector<bool> Graph::find_trained() const {
+  std::vector<bool> trained(nodes.size());
+  const auto is_trained = [&](const Value& x) -> bool { return trained[x.node]; };
+  for (NodeId id = 0; id < size(); ++id) {
+    const Node& node = nodes[id];
+    trained[id] = node.weight_use()
+                      ? !weights[node.weight_use()->weight].frozen
+                      : node.op->gradient && std::ranges::any_of(node.inputs, is_trained);
+  }
+  return trained;
 }
 
 void Graph::rearrange(const std::vector<NodeId>& order) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// One microbatch's computation, as a list of nodes in which each follows its inputs.
+// One microbatch's computation, as a list of nodes in which each follows its inputs. It is traced
+// with whole tensors; from `propagate_layouts` on, it has one rank's slices of them.
 
 #include <cstdint>
 #include <optional>
@@ -8,10 +9,12 @@
 #include <variant>
 #include <vector>
 
+#include "interp/graph/layout.h"
 #include "interp/syntax/source.h"
 #include "kernels/kernel.h"
 #include "runtime/data/batch.h"
 #include "runtime/job.h"
+#include "runtime/mesh.h"
 
 namespace ppl {
 
@@ -36,8 +39,15 @@ struct Value {
   int64_t elements() const { return tensor.elements(); }
 };
 
-// What a node needs beside its inputs: its kernel, the axes of a view, or the leaf that it names.
-using Attributes = std::variant<std::monostate, kernel::Operation, Shape, WeightId, BatchField>;
+struct WeightUse {
+  WeightId weight = no_id;
+  MeshAxis partial;  // The ranks over which this use's gradient must be summed, replicas aside.
+};
+
+// What a node needs beside its inputs: its kernel or collective, the axes of a view, or the leaf
+// that it names.
+using Attributes =
+    std::variant<std::monostate, kernel::Operation, Collective, Shape, WeightUse, BatchField>;
 
 // Where a node came from. Gradients and replays inherit it from their forward node.
 struct Origin {
@@ -59,12 +69,17 @@ struct Node {
   int32_t stage = 0;
   JobKind part = JobKind::forward;  // Forward, input or weight.
   bool replay = false;
+  bool transient = false;       // The backward pass makes it again, unless a rule keeps it.
   int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
 
   template <typename Operation>
   const Operation& operation() const {
     return std::get<Operation>(std::get<kernel::Operation>(attributes));
   }
+
+  // Both are null for a node of another kind.
+  const WeightUse* weight_use() const { return std::get_if<WeightUse>(&attributes); }
+  const Collective* collective() const { return std::get_if<Collective>(&attributes); }
 };
 
 // One call of a module or a named function.
@@ -80,8 +95,12 @@ struct Weight {
   Shape shape;
   std::optional<kernel::Operation> initializer;  // None if it is read from a file.
   bool frozen = false;
+  std::optional<Cut> cut;  // It may be over a single rank, where more would split a head.
+  Span rule;               // That cuts it.
 
   const std::string& path() const { return paths.front(); }
+  Slice slice() const { return cut ? cut->slice(shape) : Slice{}; }
+  Shape local_shape() const { return cut ? Layout::of({*cut}).local_shape(shape) : shape; }
 };
 
 struct Graph {
@@ -89,8 +108,9 @@ struct Graph {
   std::vector<Scope> scopes;
   std::vector<Weight> weights;
   // The fp32 sums over a step's microbatches: the loss (no_id), and one for each use of a weight.
-  std::vector<WeightId> accumulators;
+  std::vector<WeightUse> accumulators;
 
+  Mesh mesh;
   DType precision = DType::f32;
   bool deterministic = true;
   int32_t layers = 0;
@@ -106,11 +126,19 @@ struct Graph {
     return {node, index, nodes[node].outputs[index]};
   }
 
+  // Of the module that a node belongs to.
+  std::string_view path_of(const Origin& origin) const {
+    return origin.scope == no_id ? std::string_view() : scopes[origin.scope].path;
+  }
+
   // The output in whose memory the value lies, behind any views.
   const Value& base(const Value& value) const;
 
   // The nodes that read each node, once each and in order.
   std::vector<std::vector<NodeId>> readers() const;
+
+  // Whether each node is a trained weight, or passes a gradient to one.
+  std::vector<bool> find_trained() const;
 
   // Keeps only the listed nodes, in that order, and renumbers them.
   void rearrange(const std::vector<NodeId>& order);

@@ -9,9 +9,10 @@
 namespace ppl {
 
 class Builder;
+class Partitioner;
 
 enum class Role : uint8_t {
-  compute,   // Launches its kernel.
+  compute,   // Launches its kernel, or its collective.
   view,      // Sees its input's memory in another shape, and costs nothing.
   weight,    // The three leaves are at hand wherever they are read: on every rank that needs them,
   batch,     // uploaded again by each job,
@@ -34,14 +35,29 @@ struct Backward {
 // For each input. A rule may build more than is wanted: what nothing reads is dropped.
 using Gradients = std::vector<std::optional<Value>>;
 
+// One rank's slice of a tensor.
+struct Placed {
+  Value value;
+  Layout layout;
+};
+
+// What a layout rule makes of a node's outputs, or of the first few. With none, the rule can't use
+// its inputs as they lie, and every rank computes the op on whole tensors.
+using Results = std::vector<Placed>;
+
 // All that the passes know of an op. Its shape rule is the function that adds it (ops.h).
 struct Op {
   std::string_view name;
   Role role = Role::compute;
   Gradients (*gradient)(Builder& b, const Backward& call) = nullptr;
+  // Adds one rank's share of a node that has an input which is cut.
+  Results (*layout)(Partitioner& p, const Node& node) = nullptr;
+  // For an op whose result costs nothing in any layout.
+  Value (*in_layout)(Partitioner& p, const Node& node, const Layout& wanted) = nullptr;
   double (*flops)(const Node& node) = nullptr;  // Of its products, if it has any.
   double (*bytes)(const Node& node) = nullptr;  // That it moves, if not just all its operands.
   bool transparent = false;                     // The chains of `keep` rules look through it.
+  bool attention = false;                       // Its products run at the rate of fused attention.
   bool reduction = false;  // It is cheap, and its result is far smaller than its inputs.
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// The tensor ops. Each function checks its shapes and adds its nodes; the op's gradient and cost
-// stand beside it, under ops/. A mistake is a Diagnostic at the builder's span.
+// The tensor ops. Each function checks its shapes and adds its nodes; the op's gradient, layout
+// rule and cost stand beside it, under ops/. A mistake is a Diagnostic at the builder's span.
 
 #include <span>
 #include <vector>
@@ -11,7 +11,7 @@
 namespace ppl::ops {
 
 // ops/leaves.cpp
-Value weight(Builder& b, WeightId id);
+Value weight(Builder& b, WeightUse use);  // The rank's slice, if the weight is cut.
 Value batch_field(Builder& b, BatchField field, const Shape& shape);
 Value constant(Builder& b, float value, DType dtype, const Shape& shape);
 Value causal_mask(Builder& b, int64_t size);
@@ -48,7 +48,7 @@ kernel::Mask dropout_mask(Builder& b, const Op& op, double rate, uint64_t seed);
 // Sums over the axes [first, last], which stay, with extent 1.
 Value sum(Builder& b, const Value& x, int first, int last, DType dtype);
 // Adds x to a new accumulator of the weight, or with no_id all of x's elements to the loss.
-void accumulate(Builder& b, const Value& x, WeightId weight);
+void accumulate(Builder& b, const Value& x, WeightUse use);
 Value softmax(Builder& b, const Value& x);
 Value logsumexp(Builder& b, const Value& x);
 Value cross_entropy(Builder& b, const Value& logits, const Value& targets);
@@ -76,5 +76,20 @@ struct AttentionOptions {
 };
 Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
                  const AttentionOptions& options);
+
+// ops/collectives.cpp
+Value all_reduce(Builder& b, const Value& x, MeshAxis over);
+Value all_gather(Builder& b, const Value& x, MeshAxis over);      // [members, x's elements]
+Value reduce_scatter(Builder& b, const Value& x, MeshAxis over);  // Flat, after padding x.
+// These two cost nothing going forward. They make a tensor varying (see Layout), and undo that.
+Value vary(Builder& b, const Value& x, MeshAxis over);
+Value settle(Builder& b, const Value& x, MeshAxis over);
+// In these, x is a rank's slice of a tensor of `shape`. The first needs no communication.
+Value take_slices(Builder& b, Value x, const Shape& shape, const Layout& have,
+                  const Layout& wanted);
+Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have);
+Value fill_padding(Builder& b, Value x, const Shape& shape, const Layout& layout, float value);
+// The rank's slice of the sum of all the ranks' x.
+Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted);
 
 }  // namespace ppl::ops

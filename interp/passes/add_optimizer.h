@@ -5,9 +5,6 @@
 
 namespace ppl {
 
-// Gives a rank's weights and constants their first values.
-Body set_up_state(const Graph& graph, const RankState& state);
-
 // Ends a rank's step: the ranks swap the gradients of tied weights, agree on the gradient norm,
 // and clip and update. Every sum is in an order that depends on the model alone.
 void add_optimizer(RankPlan& plan, int rank, const Graph& graph, const State& state,

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "interp/passes/add_optimizer.h"
+#include "interp/passes/add_reductions.h"
 #include "interp/passes/place_slots.h"
+#include "interp/passes/set_up_state.h"
 
 namespace ppl {
 namespace {
@@ -43,9 +45,10 @@ int64_t workspace_bytes(const RankPlan& plan, int threads, const Machine& machin
 
 }  // namespace
 
-bool Assembly::fits(int64_t memory_bytes) const {
-  return std::ranges::all_of(
-      ranks, [&](const RankUsage& rank) { return rank.memory.peak() <= memory_bytes; });
+int64_t Assembly::peak_bytes() const {
+  int64_t most = 0;
+  for (const RankUsage& rank : ranks) most = std::max(most, rank.memory.peak());
+  return most;
 }
 
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
@@ -55,13 +58,16 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
   const std::vector<int> rank_of = ranks_of_stages(pipeline);
   const State state = place_state(graph, rank_of, pipeline.ranks());
 
-  Assembly assembly{.plan = {.batch = strategy.batch, .threads = strategy.threads},
-                    .timeline = simulate(pipeline, costs),
-                    .handoffs = handoffs.list};
-  for (const Weight& weight : graph.weights) {
-    assembly.plan.weights.push_back({weight.path(), weight.shape, !weight.initializer});
+  Assembly assembly{
+      .plan = {.mesh = graph.mesh, .batch = strategy.batch, .threads = strategy.threads},
+      .timeline = simulate(pipeline, costs),
+      .handoffs = handoffs.list};
+  for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
+    const Weight& weight = graph.weights[id];
+    const WeightState& held = state.ranks[state.weight_owners[id]].weights.at(id);
+    assembly.plan.weights.push_back({weight.path(), weight.shape, !weight.initializer,
+                                     portion_of(graph, id, held.sharded), held.elements});
   }
-
   const auto tasks = add_communication(pipeline, assembly.timeline, handoffs);
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     // The arena holds the state, the temporaries, the slots and the workspace, in that order.
@@ -75,6 +81,7 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   .events = step.events,
                   .workspace = step.end,
                   .totals = own.totals};
+    add_reductions(plan, rank, graph, state);
     add_optimizer(plan, rank, graph, state, strategy.optimizer);
     plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);
     plan.weights.resize(graph.weights.size());

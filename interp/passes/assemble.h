@@ -24,7 +24,8 @@ struct Assembly {
   std::vector<Handoff> handoffs;
   std::vector<RankUsage> ranks;
 
-  bool fits(int64_t memory_bytes) const;
+  int64_t peak_bytes() const;  // Of the fullest rank.
+  bool fits(int64_t memory_bytes) const { return peak_bytes() <= memory_bytes; }
 };
 
 // Turns one order of a graph's jobs into a plan: bodies, messages, addresses and the optimizer.

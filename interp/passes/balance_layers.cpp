@@ -24,10 +24,12 @@ Costs price(const std::vector<StageCost>& pieces, const LayerCounts& counts) {
     stage.forward_seconds += pieces[piece].forward_seconds;
     stage.input_seconds += pieces[piece].input_seconds;
     stage.weight_seconds += pieces[piece].weight_seconds;
+    stage.overlap_seconds += pieces[piece].overlap_seconds;
   }
   // Nobody waits for the first stage's gradients.
   StageCost& first = costs.stages.front();
-  first.weight_seconds += std::exchange(first.input_seconds, 0);
+  first.weight_seconds +=
+      std::exchange(first.input_seconds, 0) - std::exchange(first.overlap_seconds, 0);
   return costs;
 }
 
@@ -101,8 +103,8 @@ LayerCounts even_layers(int layers, int stages) {
   return counts;
 }
 
-LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline,
-                           bool split_backward) {
+std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
+                                        const Pipeline& pipeline, bool split_backward) {
   const int stages = pipeline.stages();
   const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
   const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
@@ -113,13 +115,19 @@ LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline&
     clock.run(pipeline.order, [](int, const Job&) {});
     return clock.makespan();
   });
-  if (!split_backward) return as_listed;
-
-  // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
-  constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
-  return climb({even, level, as_listed}, placing_effort * jobs, [&](const LayerCounts& counts) {
-    return estimate_split_makespan(pipeline, price(pieces, counts));
-  });
+  std::vector cuts{as_listed, even};
+  if (split_backward) {
+    // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
+    constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
+    cuts.insert(
+        cuts.begin(),
+        climb({even, level, as_listed}, placing_effort * jobs, [&](const LayerCounts& counts) {
+          return estimate_split_makespan(pipeline, price(pieces, counts));
+        }));
+  }
+  cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  return cuts;
 }
 
 }  // namespace ppl

@@ -10,9 +10,10 @@ namespace ppl {
 // Leftover layers go to the earliest stages.
 LayerCounts even_layers(int layers, int stages);
 
-// The counts with the shortest step, of those that it tries; even ones unless others are faster.
+// The counts with the shortest step, of those that it tries, and then slower ones to fall back on.
+// The last are even.
 // `pieces` has the seconds of what precedes the layers, of each layer, and of what follows them.
-LayerCounts balance_layers(const std::vector<StageCost>& pieces, const Pipeline& pipeline,
-                           bool split_backward);
+std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
+                                        const Pipeline& pipeline, bool split_backward);
 
 }  // namespace ppl

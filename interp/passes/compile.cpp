@@ -9,7 +9,10 @@
 #include "interp/passes/estimate_costs.h"
 #include "interp/passes/fold_views.h"
 #include "interp/passes/fuse.h"
+#include "interp/passes/gather_weights.h"
+#include "interp/passes/overlap_collectives.h"
 #include "interp/passes/price_rules.h"
+#include "interp/passes/propagate_layouts.h"
 #include "interp/passes/replay.h"
 #include "interp/passes/schedule.h"
 #include "interp/passes/split_backward.h"
@@ -18,11 +21,22 @@
 namespace ppl {
 namespace {
 
-LayerCounts choose_layers(const Graph& graph, const Strategy& strategy, const Rates& rates) {
+// What follows the replays, in a graph that has been cut.
+Graph form_jobs(Graph graph) {
+  graph = split_backward(std::move(graph));
+  // After the rules and the split: fusion must hide no op from the one, nor undo the other.
+  graph = fuse(std::move(graph));
+  graph = gather_weights(std::move(graph));
+  return overlap_collectives(std::move(graph));
+}
+
+// The cuts to try, best first.
+std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strategy,
+                                       const Rates& rates) {
   const int stages = strategy.pipeline.stages();
   if (const auto* counts = std::get_if<LayerCounts>(&strategy.layers)) {
     const int64_t placed = std::accumulate(counts->begin(), counts->end(), int64_t{0});
-    if (placed == graph.layers) return *counts;
+    if (placed == graph.layers) return {*counts};
     throw Diagnostic(strategy.layers_span,
                      "`pipeline.layers` places {} layers, but the model has {}", placed,
                      graph.layers);
@@ -31,52 +45,35 @@ LayerCounts choose_layers(const Graph& graph, const Strategy& strategy, const Ra
     throw Diagnostic(strategy.span, "the model has no list of layers to cut into {} stages", stages)
         .help("bind one in the model, as in `let layers = [block(dim) for i in 0..n]`");
   }
-  LayerCounts even = even_layers(graph.layers, stages);
+  const LayerCounts even = even_layers(graph.layers, stages);
   if (std::get<LayerRule>(strategy.layers) == LayerRule::even || strategy.pipeline.ranks() == 1) {
-    return even;
+    return {even};
   }
   // A layer's price includes its replays, which are taken from the even cut.
   Graph cut = cut_stages(graph, even);
   const auto marks = match_rules(cut, strategy.recompute, ranks_of_stages(strategy.pipeline));
   // It divides into I and W as it would on any stage but the first.
-  cut = cut_stages(replay(std::move(cut), marks), {0, graph.layers});
-  cut = fuse(split_backward(std::move(cut)));
+  cut = form_jobs(cut_stages(replay(std::move(cut), marks), {0, graph.layers}));
   return balance_layers(estimate_pieces(cut, rates), strategy.pipeline, strategy.split_backward);
 }
 
-void estimate_step(Compiled& compiled, const Rates& rates) {
-  const Assembly& assembly = compiled.assembly;
-  const double makespan = assembly.timeline.makespan;
-  double idle_seconds = 0;
-  double optimizer_seconds = 0;
-  for (size_t rank = 0; rank < assembly.ranks.size(); ++rank) {
-    double now = 0;
-    for (const Interval& job : assembly.timeline.ranks[rank]) {
-      idle_seconds += job.start - std::exchange(now, job.end);
-    }
-    idle_seconds += makespan - now;
-    // The gradients are read for their norm; then all the state is read and written.
-    const Memory& memory = assembly.ranks[rank].memory;
-    const int64_t bytes = 3 * memory.gradients + 2 * (memory.weights + memory.optimizer);
-    optimizer_seconds = std::max(optimizer_seconds, rates.seconds(0, static_cast<double>(bytes)));
+std::vector<JobCollective> list_collectives(const Graph& graph) {
+  std::vector<JobCollective> collectives;
+  for (const Node& node : graph.nodes) {
+    if (!node.collective()) continue;
+    collectives.push_back({fmt::format("{}:{}", graph.path_of(node.origin), node.op->name),
+                           *node.collective(),
+                           {node.stage, node.part},
+                           node.replay,
+                           collective_bytes(node)});
   }
-  compiled.bubble = idle_seconds / (makespan * static_cast<double>(assembly.ranks.size()));
-  compiled.step_seconds = makespan + optimizer_seconds;
+  return collectives;
 }
 
-}  // namespace
-
-Compiled compile(Graph graph, const Strategy& strategy, const Machine& machine) {
-  const Rates rates(machine, strategy, graph.precision);
-  Compiled compiled{.memory_bytes = strategy.memory_bytes};
-  for (const Weight& weight : graph.weights) compiled.parameters += count_elements(weight.shape);
-
-  // These two see no strategy. They fix every rounding; the rest only say where and when.
-  graph = differentiate(std::move(graph));
-  graph = fold_views(std::move(graph));
-
-  compiled.layers = choose_layers(graph, strategy, rates);
-  graph = cut_stages(std::move(graph), compiled.layers);
+Compiled compile_cut(Graph graph, const LayerCounts& layers, const Strategy& strategy,
+                     const Rates& rates, const Machine& machine) {
+  Compiled compiled{.layers = layers, .memory_bytes = strategy.memory_bytes};
+  graph = cut_stages(std::move(graph), layers);
 
   // After the cut, since a segment ends where its stage does.
   const auto marks = match_rules(graph, strategy.recompute, ranks_of_stages(strategy.pipeline));
@@ -84,16 +81,62 @@ Compiled compile(Graph graph, const Strategy& strategy, const Machine& machine) 
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (marks[id].kept_by != no_id) compiled.kept.push_back(graph.nodes[id].name);
   }
-  graph = replay(std::move(graph), marks);
-  graph = split_backward(std::move(graph));
+  graph = form_jobs(replay(std::move(graph), marks));
 
-  // Last rewrite: fusion must not hide an op from the rules, or undo the split.
-  graph = fuse(std::move(graph));
-
+  compiled.collectives = list_collectives(graph);
+  for (const Weight& weight : graph.weights) {
+    if (weight.cut && weight.cut->over.size < graph.mesh.tp)
+      compiled.narrowed[weight.cut->over.size].push_back(weight.path());
+  }
   compiled.costs = estimate_costs(graph, rates, strategy.pipeline.stages());
-  compiled.assembly = schedule(graph, compiled.costs, strategy, machine);
+  compiled.assembly = schedule(graph, compiled.costs, strategy, rates, machine);
+  compiled.step = estimate_step(graph, compiled.assembly, compiled.costs, rates);
+  return compiled;
+}
+
+// The first that suits the rules and fits, or else the one that takes least memory.
+Compiled compile_best_cut(Graph graph, const Strategy& strategy, const Rates& rates,
+                          const Machine& machine) {
+  const std::vector<LayerCounts> cuts = choose_layers(graph, strategy, rates);
+  std::optional<Compiled> least;
+  const auto consider = [&](Compiled compiled) {
+    if (!least || compiled.assembly.peak_bytes() < least->assembly.peak_bytes())
+      least = std::move(compiled);
+    return least->fits();
+  };
+  for (size_t i = 0; i + 1 < cuts.size(); ++i) {
+    try {
+      if (consider(compile_cut(graph, cuts[i], strategy, rates, machine))) return std::move(*least);
+    } catch (const Diagnostic&) {  // NOLINT(bugprone-empty-catch)
+      // A rule that names a stage may match nothing in this cut. The last one reports any mistake.
+    }
+  }
+  consider(compile_cut(std::move(graph), cuts.back(), strategy, rates, machine));
+  return std::move(*least);
+}
+
+}  // namespace
+
+Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
+                 const Machine& machine) {
+  int64_t parameters = 0;
+  for (const Weight& weight : graph.weights) parameters += count_elements(weight.shape);
+  const double microbatch_flops = count_model_flops(graph);
+  std::vector<Diagnostic> warnings;
+
+  // These see no pipeline. They fix every rounding; the rest only say where and when.
+  graph = propagate_layouts(std::move(graph), strategy.span, warnings);
+  graph = differentiate(std::move(graph));
+  graph = fold_views(std::move(graph));
+
+  Compiled compiled = compile_best_cut(std::move(graph), strategy, rates, machine);
   verify(compiled.assembly);
-  estimate_step(compiled, rates);
+
+  compiled.warnings = std::move(warnings);
+  compiled.parameters = parameters;
+  compiled.model_flops =
+      microbatch_flops * static_cast<double>(strategy.batch.microbatches * strategy.batch.replicas);
+  compiled.mfu = compiled.model_flops / compiled.step.seconds / rates.peak_flops_of_all();
   return compiled;
 }
 

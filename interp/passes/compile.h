@@ -1,12 +1,23 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "interp/passes/assemble.h"
+#include "interp/passes/estimate_step.h"
 #include "interp/passes/price_rules.h"
 
 namespace ppl {
+
+// A collective inside a job.
+struct JobCollective {
+  std::string name;  // "MODULE_PATH:all_reduce"
+  Collective collective;
+  Part part;
+  bool replay = false;
+  int64_t bytes = 0;
+};
 
 struct Compiled {
   Assembly assembly;
@@ -14,15 +25,25 @@ struct Compiled {
   Costs costs;
   std::vector<RuleEffect> recompute;
   std::vector<std::string> kept;  // In the model's order.
+  std::vector<JobCollective> collectives;
+  std::map<int, std::vector<std::string>> narrowed;  // Weights cut in fewer ways than tp, by ways.
+  std::vector<Diagnostic> warnings;
 
   int64_t parameters = 0;
-  double step_seconds = 0;
-  double bubble = 0;         // The ranks' idle share of the time before the optimizer.
+  double model_flops = 0;  // Of a step.
+  double mfu = 0;
+  StepEstimate step;
   int64_t memory_bytes = 0;  // That each rank may take.
+
+  bool fits() const { return assembly.fits(memory_bytes); }
+  double tokens_per_s() const {
+    return static_cast<double>(assembly.plan.batch.tokens()) / step.seconds;
+  }
 };
 
-// From a traced forward pass to a verified plan. Throws a Diagnostic if the strategy doesn't suit
-// the model; a plan that doesn't fit is still returned.
-Compiled compile(Graph graph, const Strategy& strategy, const Machine& machine);
+// From a traced forward pass to a verified plan, timed by `rates` and with the workspace that
+// `machine` needs. Throws a Diagnostic if the strategy doesn't suit the model; a plan that doesn't
+// fit is still returned.
+Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates, const Machine& machine);
 
 }  // namespace ppl

@@ -1,30 +1,14 @@
 #include "interp/passes/differentiate.h"
 
-#include <algorithm>
-
 #include "interp/graph/ops.h"
 
 namespace ppl {
 namespace {
 
-// Whether each node is a trained weight, or computed from one.
-std::vector<bool> find_trained(const Graph& graph) {
-  std::vector<bool> trained(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    trained[id] = node.op->role == Role::weight
-                      ? !graph.weights[std::get<WeightId>(node.attributes)].frozen
-                      : node.op->gradient && std::ranges::any_of(node.inputs, [&](const Value& x) {
-                          return trained[x.node];
-                        });
-  }
-  return trained;
-}
-
 class Differentiator {
  public:
   explicit Differentiator(Graph& graph)
-      : graph_(graph), b_(graph), trained_(find_trained(graph)), gradients_(graph.size()) {
+      : graph_(graph), b_(graph), trained_(graph.find_trained()), gradients_(graph.size()) {
     b_.part = JobKind::input;
   }
 
@@ -36,7 +20,7 @@ class Differentiator {
       throw b_.error("there is nothing to train: the loss depends on no weight that isn't frozen");
     }
     const auto multiply = kernel::Arithmetic::multiply;
-    ops::accumulate(b_, ops::arithmetic(b_, multiply, losses, graph_.token_weights), no_id);
+    ops::accumulate(b_, ops::arithmetic(b_, multiply, losses, graph_.token_weights), {});
     contribute(losses, graph_.token_weights);
 
     for (NodeId id = last; id >= 0; --id) {
@@ -75,8 +59,8 @@ class Differentiator {
       throw InternalError("differentiate: a gradient of shape {} for a tensor of shape {}",
                           describe(dx.shape()), describe(x.shape()));
     }
-    if (const auto* weight = std::get_if<WeightId>(&graph_.nodes[x.node].attributes)) {
-      accumulate(dx, *weight);
+    if (const WeightUse* use = graph_.nodes[x.node].weight_use()) {
+      accumulate(dx, *use);
       return;
     }
     if (!is_weight(x)) dx = ops::cast(b_, dx, x.dtype());
@@ -86,11 +70,15 @@ class Differentiator {
   }
 
   // In the piece that makes the gradient, so that no cut can come between the two.
-  void accumulate(const Value& gradient, WeightId weight) {
+  void accumulate(Value gradient, WeightUse use) {
     const int32_t piece = b_.origin.piece;
     const Node& source = graph_.nodes[graph_.base(gradient).node];
     if (source.op->role == Role::compute) b_.origin.piece = source.origin.piece;
-    ops::accumulate(b_, gradient, weight);
+    if (graph_.mesh.shards_gradients()) {
+      gradient =
+          ops::reduce_scatter(b_, ops::cast(b_, gradient, DType::f32), graph_.mesh.data_axis());
+    }
+    ops::accumulate(b_, gradient, use);
     b_.origin.piece = piece;
   }
 

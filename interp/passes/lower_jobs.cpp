@@ -27,6 +27,12 @@ int64_t place_temporaries(std::vector<Temporary>& temporaries, int64_t start) {
   return end;
 }
 
+Ref& operand_of(Action& action, size_t index) {
+  if (auto* launch = std::get_if<Launch>(&action)) return launch->operands[index];
+  if (auto* call = std::get_if<Communicate>(&action)) return index == 0 ? call->from : call->to;
+  return std::get<Upload>(action).to;
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, const Handoffs& handoffs, const RankState& state, Part job)
@@ -37,12 +43,12 @@ class Lowering {
       const Node& node = graph_.nodes[id];
       if (node.op->role == Role::compute && is_inside({node.stage, node.part})) lower(id);
     }
+    while (!in_flight_.empty()) await(in_flight_.begin()->first);
+    bodies.events = std::max(bodies.events, events_);
     bodies.end = std::max(bodies.end, place_temporaries(footprint_.temporaries, state_.bytes));
     for (const Patch& patch : patches_) {
-      Action& action = body_.actions[patch.action];
-      auto* launch = std::get_if<Launch>(&action);
-      Ref& ref = launch ? launch->operands[patch.operand] : std::get<Upload>(action).to;
-      ref.offset += footprint_.temporaries[patch.temporary].address;
+      operand_of(body_.actions[patch.action], patch.operand).offset +=
+          footprint_.temporaries[patch.temporary].address;
     }
     list_touches();
     bodies.list.push_back(std::move(body_));
@@ -72,12 +78,14 @@ class Lowering {
   void lower(NodeId id) {
     const Node& node = graph_.nodes[id];
     for (const Value& input : node.inputs) {
+      if (in_flight_.contains(input.node)) await(input.node);
       const auto* field = std::get_if<BatchField>(&graph_.nodes[input.node].attributes);
       if (field && !homes_.contains({input.node, 0})) {
         body_.actions.emplace_back(Upload{*field, locate(graph_.output(input.node), 0)});
       }
     }
 
+    if (node.collective()) return start(id);
     Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
     const auto add_operand = [&](const Tensor& tensor, Ref ref) {
       launch.kernel.operands.push_back(tensor);
@@ -87,19 +95,47 @@ class Lowering {
       add_operand(input.tensor, locate(input, launch.operands.size()));
     }
     for (int32_t i = 0; i < std::ssize(node.outputs); ++i) {
-      add_operand(node.outputs[i], node.accumulator == no_id
-                                       ? locate(graph_.output(id, i), launch.operands.size())
-                                       : Ref{.offset = state_.accumulators.at(node.accumulator)});
+      add_operand(node.outputs[i],
+                  node.accumulator == no_id
+                      ? locate(graph_.output(id, i), launch.operands.size())
+                      : Ref{.offset = state_.accumulators.at(node.accumulator).address});
     }
     body_.actions.emplace_back(std::move(launch));
+  }
+
+  void start(NodeId id) {
+    const Value& from = graph_.nodes[id].inputs[0];
+    const Value to = graph_.output(id);
+    if (idle_events_.empty()) idle_events_.push_back(events_++);
+    in_flight_[id] = idle_events_.back();
+    idle_events_.pop_back();
+    body_.actions.emplace_back(Communicate{*graph_.nodes[id].collective(), locate(from, 0),
+                                           locate(to, 1), std::min(from.elements(), to.elements()),
+                                           to.dtype(), in_flight_[id]});
+  }
+
+  // Both of a collective's tensors live until then.
+  void await(NodeId id) {
+    for (const Value& value : {graph_.nodes[id].inputs[0], graph_.output(id)}) {
+      if (const auto home = homes_.find({value.node, value.output}); home != homes_.end()) {
+        lifetime_of(home->second).last = next_action();
+      }
+    }
+    idle_events_.push_back(in_flight_.extract(id).mapped());
+    body_.actions.emplace_back(Await{idle_events_.back()});
+  }
+
+  Lifetime& lifetime_of(Home home) {
+    return home.is_slot ? footprint_.slots[home.index].lifetime
+                        : footprint_.temporaries[home.index].lifetime;
   }
 
   // The place of an operand of the next action.
   Ref locate(const Value& value, size_t operand) {
     const Node& source = graph_.nodes[value.node];
     const int64_t offset = value.offset * size_of(value.dtype());
-    if (source.op->role == Role::weight) {
-      return {.offset = state_.weights.at(std::get<WeightId>(source.attributes)).working + offset};
+    if (const WeightUse* use = source.weight_use()) {
+      return {.offset = state_.weights.at(use->weight).working + offset};
     }
     if (source.op->role == Role::constant)
       return {.offset = state_.constants.at(value.node) + offset};
@@ -107,11 +143,8 @@ class Lowering {
     const auto [entry, fresh] = homes_.try_emplace({value.node, value.output});
     if (fresh) entry->second = make_home(value);
     const auto [is_slot, index] = entry->second;
-    if (is_slot) {
-      footprint_.slots[index].lifetime.last = next_action();
-      return {index, offset};
-    }
-    footprint_.temporaries[index].lifetime.last = next_action();
+    lifetime_of(entry->second).last = next_action();
+    if (is_slot) return {index, offset};
     patches_.push_back({next_action(), operand, index});
     return {.offset = offset};
   }
@@ -152,6 +185,9 @@ class Lowering {
   Footprint footprint_;
   std::map<std::pair<NodeId, int32_t>, Home> homes_;
   std::vector<Patch> patches_;
+  std::map<NodeId, int32_t> in_flight_;  // Collectives, with their events.
+  std::vector<int32_t> idle_events_;
+  int32_t events_ = 0;
 };
 
 }  // namespace

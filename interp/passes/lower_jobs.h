@@ -47,7 +47,8 @@ struct Bodies {
   std::vector<Body> list;
   std::vector<Footprint> footprints;
   std::map<Part, int32_t> index;  // By stage and kind of job.
-  int64_t end = 0;  // Of the temporaries, which follow the state. All jobs share their bytes.
+  int64_t end = 0;     // Of the temporaries, which follow the state. All jobs share their bytes.
+  int32_t events = 0;  // Likewise for their collectives, each of which ends within its job.
 };
 
 // Makes one body for each stage and kind of job that the rank lists, and places its temporaries.

@@ -12,6 +12,12 @@ namespace {
 
 using Nodes = std::vector<NodeId>;
 
+bool names_collective(std::string_view word) {
+  using enum Collective::Kind;
+  return word == name_of(all_reduce) || word == name_of(all_gather) ||
+         word == name_of(reduce_scatter);
+}
+
 class Matcher {
  public:
   Matcher(const Graph& graph, const std::vector<int>& rank_of_stage)
@@ -237,7 +243,11 @@ class Matcher {
       const Label& word = *chain[i];
       const bool may_follow = i >= keep.after.size() + keep.ops.size();
       if (occurs(word.text, may_follow ? written_ : covered)) continue;
-      return not_covered(word, rule, covered);
+      if (!names_collective(word.text)) return not_covered(word, rule, covered);
+      return not_covered(word, rule, covered)
+          .note(
+              "a layer has `all_reduce` if `mesh.tp` is above 1, or with `sequence_parallel` "
+              "`all_gather` and `reduce_scatter`");
     }
     extend(walk, covered);
     return Diagnostic(keep.span, "this `keep` rule matches nothing in `{}`", rule.target.text)

@@ -13,6 +13,7 @@ class Placer {
   Placer(int rank, const Bodies& bodies, const Handoffs& handoffs, const std::vector<int>& rank_of)
       : rank_(rank), bodies_(bodies), handoffs_(handoffs), rank_of_(rank_of) {
     step_.end = bodies.end;
+    step_.events = bodies.events;
   }
 
   PlacedStep place(const std::vector<Task>& tasks) {

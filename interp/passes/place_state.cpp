@@ -11,12 +11,12 @@ void find_residents(const Graph& graph, const std::vector<int>& rank_of_stage, S
     RankState& own = state.ranks[rank];
     for (const Value& input : node.inputs) {
       const Node& source = graph.nodes[input.node];
-      if (source.op->role == Role::weight) own.weights[std::get<WeightId>(source.attributes)];
+      if (source.weight_use()) own.weights[source.weight_use()->weight];
       if (source.op->role == Role::constant) own.constants[input.node];
     }
     if (node.accumulator == no_id) continue;
-    state.accumulator_ranks[node.accumulator] = rank;
-    if (const WeightId weight = graph.accumulators[node.accumulator]; weight != no_id) {
+    state.accumulator_stages[node.accumulator] = node.stage;
+    if (const WeightId weight = graph.accumulators[node.accumulator].weight; weight != no_id) {
       own.weights[weight];
     }
   }
@@ -43,6 +43,8 @@ void give_addresses(const Graph& graph, int ranks, RankState& state) {
   constexpr int64_t float_bytes = size_of(DType::f32);
   const int64_t weights = std::ssize(graph.weights);
   state.own_totals = take(memory.workspace, (weights + 1) * float_bytes);
+  state.shares = take(memory.workspace, (weights + 1) * float_bytes);
+  state.peer_totals = take(memory.workspace, (weights + 1) * float_bytes);
   state.gathered_totals = take(memory.workspace, ranks * (weights + 1) * float_bytes);
   state.totals = take(memory.workspace, (weights + 2) * float_bytes);
   for (auto& [node, address] : state.constants) {
@@ -50,32 +52,53 @@ void give_addresses(const Graph& graph, int ranks, RankState& state) {
   }
 
   for (int32_t id = 0; id < std::ssize(graph.accumulators); ++id) {
-    const WeightId weight = graph.accumulators[id];
-    if (weight == no_id) state.accumulators[id] = state.own_totals + weights * float_bytes;
+    const WeightId weight = graph.accumulators[id].weight;
+    if (weight == no_id) state.accumulators[id] = {state.own_totals + weights * float_bytes, 1};
     if (state.weights.contains(weight)) state.weights[weight].accumulators.push_back(id);
   }
 
+  const Mesh& mesh = graph.mesh;
   for (auto& [id, weight] : state.weights) {
-    const int64_t elements = count_elements(graph.weights[id].shape);
-    const int64_t bytes = elements * float_bytes;
     const bool trained = !weight.accumulators.empty();
-    weight.master = weight.working = take(memory.weights, elements * size_of(graph.precision));
+    const int64_t slice = count_elements(graph.weights[id].local_shape());
+    weight.sharded = trained ? mesh.shards_optimizer() : mesh.shards_weights();
+    weight.elements = weight.sharded ? mesh.shard_elements(slice) : slice;
+    // An array of the rank's own elements, or of all the replicas' with its own among them.
+    const auto take_array = [&, &weight = weight](int64_t& kind, DType dtype, bool of_all) {
+      const int64_t own_bytes = weight.elements * size_of(dtype);
+      const bool among = of_all && weight.sharded;
+      return Ref{.offset = take(kind, among ? mesh.dp * own_bytes : own_bytes),
+                 .per_replica = among ? own_bytes : 0};
+    };
+    weight.master = weight.copy =
+        take_array(memory.weights, graph.precision, !mesh.shards_weights());
+    weight.working = weight.copy.offset;
     if (graph.precision != DType::f32) {
-      weight.master = take(trained ? memory.optimizer : memory.weights, bytes);
+      weight.master = take_array(trained ? memory.optimizer : memory.weights, DType::f32, false);
     }
     if (!trained) continue;
-    for (const int32_t use : weight.accumulators)
-      state.accumulators[use] = take(memory.gradients, bytes);
-    weight.mean = take(memory.optimizer, bytes);
-    weight.variance = take(memory.optimizer, bytes);
+    for (const int32_t use : weight.accumulators) {
+      const Ref own = take_array(memory.gradients, DType::f32, !mesh.shards_gradients());
+      state.accumulators[use] = {own.offset, weight.elements * (own.per_replica > 0 ? mesh.dp : 1),
+                                 own};
+    }
+    weight.mean = take_array(memory.optimizer, DType::f32, false).offset;
+    weight.variance = take_array(memory.optimizer, DType::f32, false).offset;
   }
 }
 
 }  // namespace
 
+Portion portion_of(const Graph& graph, WeightId id, bool sharded) {
+  const Weight& weight = graph.weights[id];
+  return {weight.slice(), sharded ? graph.mesh.data_axis() : MeshAxis{},
+          count_elements(weight.local_shape())};
+}
+
 State place_state(const Graph& graph, const std::vector<int>& rank_of_stage, int ranks) {
   State state{.ranks = std::vector<RankState>(ranks),
-              .accumulator_ranks = std::vector<int>(graph.accumulators.size()),
+              .rank_of_stage = rank_of_stage,
+              .accumulator_stages = std::vector<int>(graph.accumulators.size()),
               .weight_owners = std::vector<int>(graph.weights.size())};
   find_residents(graph, rank_of_stage, state);
   for (RankState& rank : state.ranks) give_addresses(graph, ranks, rank);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "interp/graph/graph.h"
+#include "runtime/plan.h"
 
 namespace ppl {
 
@@ -21,24 +22,36 @@ struct Memory {
   int64_t peak() const { return weights + gradients + optimizer + activations + workspace; }
 };
 
-// Addresses.
+// A rank's slice of a weight. Where the replicas share the optimizer's work, each updates a shard.
 struct WeightState {
-  int64_t master = 0;   // In fp32.
-  int64_t working = 0;  // What the kernels read: the master itself, or its copy in bf16.
+  int64_t elements = 0;  // That this rank updates.
+  bool sharded = false;
+
+  int64_t working = 0;  // What the jobs read, in the run's precision: all shards, unless zero is 3.
+  Ref copy;             // This rank's part of that.
+  Ref master;           // The same in fp32: `copy` itself, or an array of its own.
   // Only a weight that is trained has the rest.
   std::vector<int32_t> accumulators;
   int64_t mean = 0;
   int64_t variance = 0;
 };
 
+struct Accumulator {
+  int64_t address = 0;
+  int64_t elements = 0;  // With padding, if it is to be scattered.
+  Ref own;               // The part that the rank's update reads.
+};
+
 // What lasts from step to step, at the start of a rank's arena.
 struct RankState {
   std::map<WeightId, WeightState> weights;
-  std::map<int32_t, int64_t> accumulators;
+  std::map<int32_t, Accumulator> accumulators;
   std::map<NodeId, int64_t> constants;
 
   // Each weight's squared gradient norm, and then the loss. Zero where another rank has the say.
   int64_t own_totals = 0;
+  int64_t shares = 0;       // For each, 1 over the number of peers that have the same number.
+  int64_t peer_totals = 0;  // Summed over the peers.
   int64_t gathered_totals = 0;
   int64_t totals = 0;  // Summed over the ranks, and followed by the gradient norm.
 
@@ -48,9 +61,13 @@ struct RankState {
 
 struct State {
   std::vector<RankState> ranks;
-  std::vector<int> accumulator_ranks;  // Where each is added to.
-  std::vector<int> weight_owners;      // The one rank that counts each in the gradient norm.
+  std::vector<int> rank_of_stage;
+  std::vector<int> accumulator_stages;  // Where each is added to.
+  std::vector<int> weight_owners;       // The one rank that counts each in the gradient norm.
 };
+
+// Which elements of the weight each rank's `master` has.
+Portion portion_of(const Graph& graph, WeightId id, bool sharded);
 
 // A weight lives on every rank that uses it. Each of them has all its accumulators, and makes the
 // same update, so tied weights stay equal.

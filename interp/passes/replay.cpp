@@ -25,7 +25,9 @@ class Replayer {
     for (size_t i = 0; i < graph_.nodes[reader].inputs.size(); ++i) {
       const NodeId source = graph_.nodes[reader].inputs[i].node;
       const Mark& mark = marks_[source];
-      if (mark.inner && mark.kept_by == no_id && (mark.segment == segment || mark.alone) &&
+      const bool dropped =
+          graph_.nodes[source].transient || (mark.inner && (mark.segment == segment || mark.alone));
+      if (dropped && mark.kept_by == no_id &&
           graph_.nodes[source].stage == graph_.nodes[reader].stage) {
         const NodeId copy = clone(source);
         graph_.nodes[reader].inputs[i].node = copy;

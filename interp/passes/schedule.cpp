@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "interp/passes/estimate_step.h"
 #include "interp/schedule/place_weight_jobs.h"
 
 namespace ppl {
@@ -15,9 +16,9 @@ bool is_split(const Order& order) {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Costs& costs, const Strategy& strategy,
+  Scheduler(const Graph& graph, const Costs& costs, const Strategy& strategy, const Rates& rates,
             const Machine& machine)
-      : graph_(graph), costs_(costs), strategy_(strategy), machine_(machine) {}
+      : graph_(graph), costs_(costs), strategy_(strategy), rates_(rates), machine_(machine) {}
 
   Assembly as_listed() const { return build(strategy_.pipeline.order); }
 
@@ -26,15 +27,19 @@ class Scheduler {
     Assembly best = place(allowances);
     if (!fits(best)) best = squeeze(allowances);
     // A schedule that places its own W jobs may have done better.
-    if (is_split(strategy_.pipeline.order) &&
-        simulate(strategy_.pipeline, costs_).makespan < best.timeline.makespan) {
-      if (Assembly listed = as_listed(); fits(listed)) return listed;
+    if (is_split(strategy_.pipeline.order)) {
+      Assembly listed = as_listed();
+      if (fits(listed) && seconds(listed) < seconds(best)) return listed;
     }
     return best;
   }
 
  private:
   bool fits(const Assembly& assembly) const { return assembly.fits(strategy_.memory_bytes); }
+
+  double seconds(const Assembly& assembly) const {
+    return estimate_step(graph_, assembly, costs_, rates_).seconds;
+  }
 
   int64_t room(const Assembly& assembly, size_t rank) const {
     return strategy_.memory_bytes - assembly.ranks[rank].memory.peak();
@@ -87,6 +92,7 @@ class Scheduler {
   const Graph& graph_;
   const Costs& costs_;
   const Strategy& strategy_;
+  const Rates& rates_;
   const Machine& machine_;
   std::vector<int64_t> held_bytes_;  // By the placer's count, in its latest placement.
 };
@@ -94,8 +100,8 @@ class Scheduler {
 }  // namespace
 
 Assembly schedule(const Graph& graph, const Costs& costs, const Strategy& strategy,
-                  const Machine& machine) {
-  Scheduler scheduler(graph, costs, strategy, machine);
+                  const Rates& rates, const Machine& machine) {
+  Scheduler scheduler(graph, costs, strategy, rates, machine);
   return strategy.split_backward ? scheduler.split() : scheduler.as_listed();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "interp/passes/assemble.h"
+#include "interp/passes/rates.h"
 
 namespace ppl {
 
@@ -9,6 +10,6 @@ namespace ppl {
 // has no room to split at all keeps its backward jobs whole.
 // If nothing fits, the result is the split plan that takes least.
 Assembly schedule(const Graph& graph, const Costs& costs, const Strategy& strategy,
-                  const Machine& machine);
+                  const Rates& rates, const Machine& machine);
 
 }  // namespace ppl

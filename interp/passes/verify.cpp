@@ -1,7 +1,10 @@
 #include "interp/passes/verify.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
+#include <map>
+#include <set>
 #include <unordered_map>
 
 namespace ppl {
@@ -30,6 +33,33 @@ void check_temporaries(const RankUsage& usage, int rank) {
   }
 }
 
+bool same_place(const Ref& a, const Ref& b) { return a.slot == b.slot && a.offset == b.offset; }
+
+// Returns the events that are still to be awaited when the body ends.
+std::set<int32_t> check_collectives(const Body& body, int rank) {
+  std::map<int32_t, const Communicate*> in_flight;
+  const auto check_untouched = [&](const Ref& ref) {
+    for (const auto& [event, call] : in_flight) {
+      insist(!same_place(ref, call->to), rank,
+             "a collective's result is used before it is awaited");
+    }
+  };
+  for (const Action& action : body.actions) {
+    if (const auto* launch = std::get_if<Launch>(&action)) {
+      std::ranges::for_each(launch->operands, check_untouched);
+    } else if (const auto* call = std::get_if<Communicate>(&action)) {
+      std::ranges::for_each(std::array{call->from, call->to}, check_untouched);
+      in_flight[call->event] = call;
+    } else if (const auto* await = std::get_if<Await>(&action)) {
+      insist(in_flight.erase(await->event) == 1, rank, "event {} marks no collective",
+             await->event);
+    }
+  }
+  std::set<int32_t> events;
+  for (const auto& [event, call] : in_flight) events.insert(event);
+  return events;
+}
+
 struct Contents {
   int32_t handoff = no_id;
   int32_t microbatch = 0;
@@ -46,7 +76,9 @@ class Walker {
         jobs_(assembly.pipeline.order[rank]),
         handoffs_(assembly.handoffs),
         rank_(rank),
-        in_flight_(plan_.events) {}
+        in_flight_(plan_.events) {
+    for (const Body& body : plan_.bodies) left_in_flight_.push_back(check_collectives(body, rank));
+  }
 
   // The transfer or gather that the rank waits at, after all that it can do alone; null at its end.
   const Instruction* advance() {
@@ -111,10 +143,11 @@ class Walker {
   }
 
   void run(const Run& run) {
-    if (!is_scheduled(run.job.kind)) {
-      insist(jobs_done_ == jobs_.size() && std::ranges::count(in_flight_, nullptr) == plan_.events,
-             rank_, "the optimizer runs before the gradients are whole");
-      return;
+    if (!is_scheduled(run.job.kind)) return run_unscheduled(run);
+    insist(left_in_flight_[run.body].empty(), rank_, "a collective outlives its job");
+    for (const auto& [event, job] : collectives_) {
+      insist(job.stage != run.job.stage, rank_, "a job of stage {} runs during its collectives",
+             job.stage);
     }
     insist(jobs_done_ < jobs_.size() && jobs_[jobs_done_] == run.job, rank_,
            "job {} is out of turn", jobs_done_);
@@ -130,6 +163,20 @@ class Walker {
     }
   }
 
+  void run_unscheduled(const Run& run) {
+    const Job& job = run.job;
+    for (const int32_t event : left_in_flight_[run.body]) collectives_[event] = job;
+    if (job.kind == JobKind::gather_weights) return;
+    const bool all_stages = job.kind != JobKind::reduce_gradients;
+    const auto adds_gradients = [&](const Job& later) {
+      return all_stages || later.stage == job.stage;
+    };
+    insist(std::ranges::none_of(std::span(jobs_).subspan(jobs_done_), adds_gradients) &&
+               (!all_stages ||
+                (collectives_.empty() && std::ranges::count(in_flight_, nullptr) == plan_.events)),
+           rank_, "`{}` runs before the gradients are whole", name_of(job));
+  }
+
   Cell* start(const Transfer& transfer) {
     insist(!in_flight_[transfer.event], rank_, "event {} is reused too early", transfer.event);
     in_flight_[transfer.event] = &transfer;
@@ -141,6 +188,7 @@ class Walker {
   }
 
   void finish(int32_t event) {
+    if (collectives_.erase(event) == 1) return;
     const Transfer* transfer = std::exchange(in_flight_[event], nullptr);
     insist(transfer != nullptr, rank_, "event {} is awaited, but marks no transfer", event);
     if (transfer->address < usage_.slots_start) return;
@@ -158,7 +206,9 @@ class Walker {
   size_t next_ = 0;
   size_t jobs_done_ = 0;
   std::unordered_map<int64_t, Cell> cells_;
-  std::vector<const Transfer*> in_flight_;  // By event.
+  std::vector<const Transfer*> in_flight_;         // By event.
+  std::vector<std::set<int32_t>> left_in_flight_;  // By each body.
+  std::map<int32_t, Job> collectives_;  // Those, by event, with the job that started them.
 };
 
 // Lets ranks meet in pairs, until all have ended or wait at something else.

@@ -38,6 +38,25 @@ List ranks(const Assembly& assembly) {
   return ranks;
 }
 
+Record stage_cost(const StageCost& cost) {
+  return {{"forward_seconds", cost.forward_seconds},
+          {"input_seconds", cost.input_seconds},
+          {"weight_seconds", cost.weight_seconds},
+          {"backward_seconds", cost.seconds(JobKind::backward)},
+          {"held_bytes", cost.forward_bytes}};
+}
+
+Record collective(const JobCollective& call, const Mesh& mesh) {
+  const char kind = static_cast<char>(call.part.kind);
+  return {{"name", Text(call.name)},
+          {"op", Text(std::string(name_of(call.collective.kind)))},
+          {"over", Text(std::string(mesh.name_of(call.collective.over)))},
+          {"stage", call.part.stage},
+          {"job", Text(std::string(1, kind))},
+          {"replay", call.replay},
+          {"bytes", call.bytes}};
+}
+
 Record rule_effect(const RuleEffect& effect) {
   return {{"rule", Text(effect.rule)},
           {"kept", texts(effect.kept)},
@@ -48,16 +67,28 @@ Record rule_effect(const RuleEffect& effect) {
 }  // namespace
 
 Record plan_record(const Compiled& compiled) {
-  return {{"parameters", compiled.parameters},
-          {"microbatches", compiled.assembly.pipeline.microbatches},
-          {"step_seconds", compiled.step_seconds},
-          {"bubble", compiled.bubble},
-          {"fits", compiled.assembly.fits(compiled.memory_bytes)},
-          {"memory_limit", compiled.memory_bytes},
-          {"kept", texts(compiled.kept)},
-          {"recompute", list_of(compiled.recompute, rule_effect)},
-          {"stages", stages(compiled)},
-          {"ranks", ranks(compiled.assembly)}};
+  const Mesh& mesh = compiled.assembly.plan.mesh;
+  return {
+      {"parameters", compiled.parameters},
+      {"mesh", Record{{"dp", mesh.dp}, {"tp", mesh.tp}, {"pp", mesh.pp}}},
+      {"microbatches", compiled.assembly.pipeline.microbatches},
+      {"step_seconds", compiled.step.seconds},
+      {"tokens_per_s", compiled.tokens_per_s()},
+      {"model_flops", compiled.model_flops},
+      {"mfu", compiled.mfu},
+      {"bubble", compiled.step.bubble},
+      {"exposed_communication_seconds", compiled.step.exposed_seconds},
+      {"fits", compiled.fits()},
+      {"memory_limit", compiled.memory_bytes},
+      {"kept", texts(compiled.kept)},
+      {"recompute", list_of(compiled.recompute, rule_effect)},
+      {"collectives", list_of(compiled.collectives,
+                              [&](const JobCollective& call) { return collective(call, mesh); })},
+      {"warnings", list_of(compiled.warnings,
+                           [](const Diagnostic& warning) { return Text(warning.headline); })},
+      {"stages", stages(compiled)},
+      {"stage_costs", list_of(compiled.costs.stages, stage_cost)},
+      {"ranks", ranks(compiled.assembly)}};
 }
 
 }  // namespace ppl

@@ -67,9 +67,14 @@ std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings
              : fmt::format("{} (not on rank {}: no memory for it)", text, fmt::join(whole, ", "));
 }
 
+std::string describe_mesh(const Mesh& mesh) {
+  return fmt::format("{}: dp {}{} x tp {}{} x pp {}", counted(mesh.ranks(), "rank"), mesh.dp,
+                     mesh.zero > 0 ? fmt::format(" (zero {})", mesh.zero) : "", mesh.tp,
+                     mesh.sequence_parallel ? " (sequence parallel)" : "", mesh.pp);
+}
+
 std::string describe_memory(const Compiled& compiled) {
-  int64_t peak = 0;
-  for (const RankUsage& rank : compiled.assembly.ranks) peak = std::max(peak, rank.memory.peak());
+  const int64_t peak = compiled.assembly.peak_bytes();
   return fmt::format("up to {} on a rank, of {}{}", format_bytes(peak),
                      format_bytes(compiled.memory_bytes),
                      peak > compiled.memory_bytes ? ": DOES NOT FIT" : "");
@@ -148,6 +153,22 @@ std::string recompute_table(const std::vector<RuleEffect>& effects) {
   return table(rows, 1);
 }
 
+// Like ones are counted together, in the order in which each first comes.
+std::string collective_table(const Compiled& compiled) {
+  std::vector<Row> rows{{"collectives, for each microbatch", "over", "job", "size", "count"}};
+  std::map<Row, std::pair<size_t, int>> seen;
+  for (const JobCollective& call : compiled.collectives) {
+    const Row row{one_line(without_indices(call.name)),
+                  std::string(compiled.assembly.plan.mesh.name_of(call.collective.over)),
+                  static_cast<char>(call.part.kind) + std::string(call.replay ? " (replay)" : ""),
+                  format_bytes(call.bytes)};
+    auto& [index, count] = seen.try_emplace(row, rows.size(), 0).first->second;
+    if (count == 0) rows.emplace_back(row).emplace_back();
+    rows[index].back() = std::to_string(++count);
+  }
+  return table(rows, 3);
+}
+
 std::string job_lists(const Order& order) {
   constexpr size_t width = 100;
   constexpr size_t shown = 64;  // At each end of a long list.
@@ -173,7 +194,7 @@ std::string describe_machine(const Machine& machine, const Plan& plan) {
   if (machine.device() == DeviceKind::cpu) {
     return fmt::format("{}; {} a rank", machine.name, counted(plan.threads, "thread"));
   }
-  const int64_t ranks = std::ssize(plan.ranks);
+  const int64_t ranks = plan.mesh.ranks();
   const int64_t idle = machine.gpus - ranks;
   const std::string gpus = fmt::format("{} x {}", machine.gpus, machine.name);
   if (idle < 0) return fmt::format("{}, shared by {} ranks", gpus, ranks);
@@ -191,17 +212,31 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
       {"model", fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
                             format_count(static_cast<double>(compiled.parameters)),
                             counted(layers, "layer"), name_of(settings.precision))},
-      {"batch", fmt::format("{} of {} x {} tokens", counted(plan.batch.microbatches, "microbatch"),
-                            plan.batch.micro_batch, plan.batch.seq_len)},
-      {"pipeline", describe_pipeline(compiled.assembly.pipeline, settings)}};
+      {"batch", fmt::format("{} of {} x {} tokens{}",
+                            counted(plan.batch.microbatches, "microbatch"), plan.batch.micro_batch,
+                            plan.batch.seq_len, plan.mesh.dp > 1 ? " on each replica" : "")}};
+  if (plan.mesh.peers().size > 1) rows.push_back({"mesh", describe_mesh(plan.mesh)});
+  for (const auto& [ways, paths] : compiled.narrowed) {
+    rows.push_back(
+        {"",
+         fmt::format("to keep heads whole, {}{} {}", one_line(paths[0]),
+                     paths.size() == 1 ? " is" : fmt::format(" and {} more are", paths.size() - 1),
+                     ways == 1 ? "not split" : fmt::format("split {} ways", ways))});
+  }
+  rows.push_back({"pipeline", describe_pipeline(compiled.assembly.pipeline, settings)});
   if (!compiled.recompute.empty()) {
     std::vector<std::string> rules;
     for (const RuleEffect& effect : compiled.recompute) rules.push_back(one_line(effect.rule));
     rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
   }
-  rows.push_back({"step", fmt::format("about {}, with a bubble of {:.1f}% ({})",
-                                      format_seconds(compiled.step_seconds), 100 * compiled.bubble,
-                                      describe_machine(machine, plan))});
+  rows.push_back(
+      {"step",
+       fmt::format("about {}, with a bubble of {:.1f}% ({})", format_seconds(compiled.step.seconds),
+                   100 * compiled.step.bubble, describe_machine(machine, plan))});
+  rows.push_back(
+      {"speed", fmt::format("{} tokens/s, at an MFU of {:.1f}%, with {} of communication exposed",
+                            format_count(compiled.tokens_per_s()), 100 * compiled.mfu,
+                            format_seconds(compiled.step.exposed_seconds))});
   rows.push_back({"memory", describe_memory(compiled)});
   return table(rows, 2);
 }
@@ -209,6 +244,7 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
 std::string plan_details(const Compiled& compiled) {
   std::string out = stage_table(compiled) + "\n" + memory_table(compiled) + "\n";
   if (!compiled.recompute.empty()) out += recompute_table(compiled.recompute) + "\n";
+  if (!compiled.collectives.empty()) out += collective_table(compiled) + "\n";
   return out + job_lists(compiled.assembly.pipeline.order);
 }
 

@@ -9,7 +9,12 @@ Clock::Clock(const Pipeline& pipeline, const Costs& costs)
       rank_of_(ranks_of_stages(pipeline)),
       microbatches_(pipeline.microbatches),
       now_(pipeline.ranks()),
-      ends_(2 * rank_of_.size() * microbatches_, -1) {}
+      ends_(2 * rank_of_.size() * microbatches_, -1) {
+  std::vector<double> links(pipeline.ranks());
+  for (size_t stage = 0; stage < rank_of_.size(); ++stage) {
+    weights_at_.push_back(links[rank_of_[stage]] += costs.stages[stage].gather_seconds);
+  }
+}
 
 double Clock::makespan() const { return std::ranges::max(now_); }
 
@@ -20,10 +25,11 @@ size_t Clock::index(const Job& job) const {
 
 std::optional<double> Clock::arrival(const Job& job) const {
   const std::optional<Job> need = dependency(job, static_cast<int>(rank_of_.size()));
-  if (!need) return 0;
+  if (!need) return weights_at_[job.stage];
   const double end = ends_[index(*need)];
   if (end < 0) return std::nullopt;
-  return end + (rank_of_[need->stage] == rank_of_[job.stage] ? 0 : costs_.latency_seconds);
+  const bool local = rank_of_[need->stage] == rank_of_[job.stage];
+  return std::max(end + (local ? 0 : costs_.latency_seconds), weights_at_[job.stage]);
 }
 
 void Clock::advance(const Job& job) {

@@ -13,13 +13,19 @@ struct StageCost {
   double forward_seconds = 0;
   double input_seconds = 0;
   double weight_seconds = 0;
-  int64_t forward_bytes = 0;  // Held from F to I or B.
-  int64_t weight_bytes = 0;   // Held from I to W.
+  int64_t forward_bytes = 0;   // Held from F to I or B.
+  int64_t weight_bytes = 0;    // Held from I to W.
+  double overlap_seconds = 0;  // That a whole backward job saves: W's work hides I's collectives.
+
+  // Once in a step, and beside the jobs.
+  double gather_seconds = 0;  // Of its weights, before its first job.
+  double reduce_seconds = 0;  // Of its gradients, after its last.
 
   double seconds(JobKind kind) const {
     return (covers(kind, JobKind::forward) ? forward_seconds : 0) +
            (covers(kind, JobKind::input) ? input_seconds : 0) +
-           (covers(kind, JobKind::weight) ? weight_seconds : 0);
+           (covers(kind, JobKind::weight) ? weight_seconds : 0) -
+           (kind == JobKind::backward ? overlap_seconds : 0);
   }
 };
 
@@ -69,6 +75,7 @@ class Clock {
   const Costs& costs_;
   std::vector<int> rank_of_;
   int microbatches_;
+  std::vector<double> weights_at_;  // When each stage has its weights.
   std::vector<double> now_;
   std::vector<double> ends_;  // Of forward and input jobs; negative until they have run.
 };

@@ -26,6 +26,7 @@ struct Diagnostic : std::exception {
   std::vector<std::string> notes;
   std::string advice;
   std::optional<Label> fix;  // A span, and the text to put there.
+  bool is_warning = false;   // The program runs, but not as its author would want.
 
   template <typename... Args>
   Diagnostic(Span span, fmt::format_string<Args...> format, Args&&... args)

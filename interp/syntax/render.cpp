@@ -119,8 +119,9 @@ class Page {
  public:
   Page(bool color, int last_line) : color_(color), margin_(std::to_string(last_line).size()) {}
 
-  void headline(std::string_view text) {
-    text_ += fmt::format("{} {}\n", paint(red, "error:"), paint(bold, printable(text)));
+  void headline(std::string_view text, bool is_warning) {
+    text_ += fmt::format("{} {}\n", paint(red, is_warning ? "warning:" : "error:"),
+                         paint(bold, printable(text)));
   }
 
   void remark(std::string_view kind, std::string_view text) {
@@ -201,7 +202,7 @@ std::string render(const Diagnostic& diagnostic, bool color) {
   }
 
   Page page(color, last_line);
-  page.headline(diagnostic.headline);
+  page.headline(diagnostic.headline, diagnostic.is_warning);
   for (const auto& marks : groups) {
     if (&marks != &groups.front()) page.blank();
     page.snippet(marks);

@@ -4,7 +4,6 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include <cstdlib>
-#include <fstream>
 #include <string>
 #include <string_view>
 
@@ -23,24 +22,6 @@ Instructions ask_onednn() {
   if (has(dnnl_cpu_isa_avx512_core)) return Instructions::avx512;
   if (has(dnnl_cpu_isa_avx2)) return Instructions::avx2;
   return Instructions::baseline;
-}
-
-// The base clock. The current one, which /proc/cpuinfo also gives, would make plans vary.
-double nominal_hertz() {
-  double kilohertz = 0;
-  if (std::ifstream("/sys/devices/system/cpu/cpu0/cpufreq/base_frequency") >> kilohertz &&
-      kilohertz > 0) {
-    return kilohertz * 1e3;
-  }
-  std::ifstream cpuinfo("/proc/cpuinfo");
-  for (std::string line; std::getline(cpuinfo, line);) {
-    if (!line.starts_with("model name")) continue;
-    const size_t at = line.find('@');  // As in "Xeon(R) Processor @ 2.00GHz".
-    const double gigahertz = at == std::string::npos ? 0 : std::strtod(&line[at + 1], nullptr);
-    if (gigahertz > 0) return gigahertz * 1e9;
-    break;
-  }
-  return 3e9;
 }
 
 }  // namespace
@@ -64,20 +45,15 @@ DType product_dtype(DType operands) {
   return native ? operands : DType::f32;
 }
 
-Core describe_core() {
-  // A large product reaches about this share of the multipliers' peak.
-  const double cycles = 0.75 * nominal_hertz();
-  const auto core = [&](const char* name, double fp32_per_cycle, double bf16_per_cycle) {
-    return Core{name, fp32_per_cycle * cycles, bf16_per_cycle * cycles};
-  };
+const char* name_instructions() {
   switch (instructions()) {
-    case Instructions::amx: return core("AMX", 64, 256);  // Bound by packing, far below its peak.
-    case Instructions::avx512_bf16: return core("AVX-512 with bf16", 64, 128);
-    case Instructions::avx512: return core("AVX-512", 64, 64);
-    case Instructions::avx2: return core("AVX2", 32, 32);
+    case Instructions::amx: return "AMX";
+    case Instructions::avx512_bf16: return "AVX-512 with bf16";
+    case Instructions::avx512: return "AVX-512";
+    case Instructions::avx2: return "AVX2";
     case Instructions::baseline: break;
   }
-  return core("baseline", 8, 8);
+  return "baseline";
 }
 
 }  // namespace ppl::cpu

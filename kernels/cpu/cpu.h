@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <functional>
 #include <span>
-#include <string>
 
 #include "kernels/cpu/workers.h"
 #include "kernels/kernel.h"
@@ -28,13 +27,7 @@ Routine prepare(const Kernel& kernel);
 // to ask of every kernel of a model that would never fit this machine.
 int64_t workspace_bytes(const Kernel& kernel, int threads);
 
-// What one core of this machine nominally does, from its instruction set and clock.
-struct Core {
-  std::string instructions;  // "AVX-512", "AVX2"...
-  double fp32_flops;         // Sustained by a large product, each second.
-  double bf16_flops;
-};
-
-Core describe_core();
+// The best that the kernels use here: "AVX-512", "AVX2"...
+const char* name_instructions();
 
 }  // namespace ppl::cpu

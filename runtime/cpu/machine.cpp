@@ -40,15 +40,11 @@ int64_t usable_memory_bytes() {
 }  // namespace
 
 Machine host_machine() {
-  const cpu::Core core = cpu::describe_core();
-  Machine machine = test_machine();
-  machine.cores = usable_cores();
-  machine.name = std::to_string(machine.cores) + (machine.cores == 1 ? " core, " : " cores, ") +
-                 core.instructions;
-  machine.memory_bytes = usable_memory_bytes();
-  machine.fp32_flops = core.fp32_flops;
-  machine.bf16_flops = core.bf16_flops;
-  return machine;
+  const int cores = usable_cores();
+  return {.name = std::to_string(cores) + (cores == 1 ? " core, " : " cores, ") +
+                  cpu::name_instructions(),
+          .cores = cores,
+          .memory_bytes = usable_memory_bytes()};
 }
 
 }  // namespace ppl

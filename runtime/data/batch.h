@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "runtime/data/samples.h"
@@ -12,37 +13,39 @@ namespace ppl {
 enum class BatchField : uint8_t { tokens, positions, documents, targets, loss_weights };
 
 struct BatchShape {
-  int64_t microbatches = 1;
+  int64_t microbatches = 1;  // Of each replica.
   int64_t micro_batch = 1;
   int64_t seq_len = 1;
+  int64_t replicas = 1;  // They take the global batch's microbatches in turn.
 
-  int64_t samples() const { return microbatches * micro_batch; }
+  int64_t samples() const { return replicas * microbatches * micro_batch; }
   int64_t tokens() const { return samples() * seq_len; }
 
   // Of one microbatch's rows of a field.
   int64_t upload_bytes() const { return micro_batch * seq_len * 4; }
 };
 
-// One step's global batch, on the host.
+// One step's samples, on the host: those of one replica, or with none given, of all.
 class Batch {
  public:
-  static constexpr int fields = 5;
-  static constexpr int bytes_per_token = 4 * fields;
+  static int64_t bytes(BatchShape shape, std::optional<int64_t> replica);
 
-  // `memory` is zeroed, has `bytes_per_token` for each token, and outlives the batch.
-  Batch(BatchShape shape, std::byte* memory);
+  // `memory` has that many bytes, is zeroed, and outlives the batch.
+  Batch(BatchShape shape, std::optional<int64_t> replica, std::byte* memory);
 
   // Takes the samples of a step, counted from 1.
   void load(const Samples& samples, int64_t step);
 
+  // `microbatch` counts over all the replicas.
   const std::byte* rows(BatchField field, int64_t microbatch) const;
 
  private:
-  int32_t* words(BatchField field) const {
-    return words_ + static_cast<int64_t>(field) * shape_.tokens();
-  }
+  int32_t* words(BatchField field) const { return words_ + static_cast<int64_t>(field) * tokens_; }
 
   BatchShape shape_;
+  int64_t first_;  // It holds this microbatch, and every `stride_`th after it.
+  int64_t stride_;
+  int64_t tokens_;
   int32_t* words_;
   std::vector<int32_t> sample_;
 };

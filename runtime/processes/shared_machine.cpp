@@ -29,11 +29,17 @@ struct Seat {
 // Calls `visit` on each field, for both writing and reading.
 template <typename Visit>
 void for_each_field(Seat& seat, Visit visit) {
-  auto& [name, gpus, cores, memory, fp32, bf16, streamed, launch, message] = seat.machine;
+  auto& [name, gpus, cores, memory, per_node, speeds] = seat.machine;
   for (std::string* text : {&seat.host, &seat.processor, &seat.nccl_host, &name}) {
     visit(std::quoted(*text));
   }
-  for (double* rate : {&fp32, &bf16, &streamed, &launch, &message}) visit(*rate);
+  // Zeros stand for what is absent.
+  Speeds numbers = speeds.value_or(Speeds{});
+  for (double* number : numbers.numbers()) visit(*number);
+  if (numbers.bytes_per_s > 0) speeds = numbers;
+  int ranks_on_a_node = per_node.value_or(0);
+  visit(ranks_on_a_node);
+  if (ranks_on_a_node > 0) per_node = ranks_on_a_node;
   visit(gpus);
   visit(cores);
   visit(memory);
@@ -117,12 +123,14 @@ Machine merge(const std::vector<Seat>& seats) {
     bytes =
         std::min(bytes, seat.machine.memory_of_each(1) / (on_gpus ? sharers : on_host[seat.host]));
   }
+  if (on_host.size() > 1) machine.per_node = on_host[seats[0].host];
   if (on_gpus) {
     machine.cores = machine.gpus = static_cast<int>(on_processor.size());
     machine.memory_bytes = bytes * machine.gpus * ((ranks + machine.gpus - 1) / machine.gpus);
   } else {
     machine.name = fmt::format("{} processes, the first with {}", ranks, machine.name);
     machine.cores = cores;
+    machine.speeds = measure_speeds();
     machine.memory_bytes = bytes * ranks;
   }
   return machine;

@@ -41,6 +41,9 @@ class Command(Scratch):
             with self.subTest(line):
                 self.assertTrue(self.fails(*line.split(), status=2))
 
+    def test_an_unknown_command_gets_a_suggestion(self):
+        self.assertIn("did you mean `plan`", self.fails("plna", "p.ppl", status=2))
+
     def test_a_file_that_cant_be_read(self):
         self.assertIn("absent.ppl", self.fails("check", "absent.ppl"))
         self.assertIn("directory", self.fails("check", "."))

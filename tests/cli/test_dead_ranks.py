@@ -21,13 +21,13 @@ exit $status
 
 
 class DeadRanks(Launching):
-    def launch(self, name, ranks, *options, timeout=TIMEOUT):
+    def launch(self, name, ranks, *options, timeout=TIMEOUT, axis="pp"):
         """Starts an endless run, in a folder of its own."""
         self.write(f"{name}/p.ppl", (self.folder / "p.ppl").read_text())
         return self.start(
             *("mpirun", "--wdir", self.folder / name, "-n", ranks, *options),
             *("sh", "-c", WRAPPER, "sh", *RUN, "--log=log", f"--timeout={timeout}"),
-            *(f"--set=mesh.pp={ranks}", "--set=train.steps=1000000"),
+            *("--set=mesh.pp=1", f"--set=mesh.{axis}={ranks}", "--set=train.steps=1000000"),
         )
 
     def signal_in_training(self, name, run, rank, number):
@@ -46,6 +46,11 @@ class DeadRanks(Launching):
     def test_every_rank_ends_and_says_what_it_waited_for(self):
         stopped = self.launch("stopped", 2)
         self.signal_in_training("stopped", stopped, 1, signal.SIGSTOP)
+
+        on_axis = {}
+        for axis in ("tp", "dp"):
+            on_axis[axis] = self.launch(axis, 2, axis=axis)
+            self.signal_in_training(axis, on_axis[axis], 1, signal.SIGSTOP)
 
         # Like srun by default, this mpirun leaves the other ranks to themselves.
         abandoned = self.launch("abandoned", 2, "--enable-recovery")
@@ -71,6 +76,12 @@ class DeadRanks(Launching):
             errors, statuses = self.outcome("stopped", stopped)
             self.assertRegex(errors, rf"error: rank 0 waited {TIMEOUT} s for .+ from rank 1\n")
             self.assertEqual((statuses, stopped.returncode), ([1, 1], 1))
+        for axis, run in on_axis.items():
+            with self.subTest(axis):
+                errors, statuses = self.outcome(axis, run)
+                waited = f"waited {TIMEOUT} s for the collectives of job .+ with rank 1"
+                self.assertRegex(errors, rf"error: rank 0 {waited}\n")
+                self.assertEqual((statuses, run.returncode), ([1, 1], 1))
         with self.subTest("abandoned"):
             errors, statuses = self.outcome("abandoned", abandoned)
             self.assertRegex(errors, rf"error: rank 1 waited {TIMEOUT} s for .+ from rank 0\n")

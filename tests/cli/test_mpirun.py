@@ -46,6 +46,31 @@ class Mpirun(Launching):
                 self.assertEqual([log.name for log in self.folder.glob("?.jsonl")], ["0.jsonl"])
                 self.assert_bits_of_threads("0.jsonl", *options)
 
+    def test_a_mesh_of_processes_gives_the_bits_of_threads(self):
+        llama = "llama(layers = 2, dim = 16, heads = 4, kv_heads = 2, ffn = 24, vocab = 31)"
+        gpt2 = "gpt2(layers = 2, dim = 12, heads = 2, vocab = 29, positions = 9, dropout = 0.1)"
+        for ranks, model, mesh, rest in (
+            (4, llama, "tp = 4; sequence_parallel = true", "train { precision = bf16 }"),
+            (3, gpt2, "dp = 3; zero = 3", "recompute { each decoder_layer }"),
+            (6, llama, "dp = 3; tp = 2", ""),
+            (4, gpt2, "dp = 2; pp = 2; zero = 2", "train { precision = bf16 }"),
+            (
+                8,
+                gpt2,
+                "dp = 2; tp = 2; pp = 2; sequence_parallel = true; zero = 1",
+                "pipeline { schedule = zb_h1; split_backward = true }\nrecompute { each mlp }",
+            ),
+        ):
+            with self.subTest(mesh):
+                self.write(
+                    "p.ppl",
+                    f"model {model}\nmesh {{ {mesh} }}\n{rest}\n"
+                    "data { source = random_tokens(); seq_len = 9 }\n"
+                    "train { steps = 3; global_batch = 6; optimizer = adamw(lr = 1e-2) }\n",
+                )
+                self.finish(self.start("mpirun", "-n", ranks, *RUN, "--log=mpi.jsonl"))
+                self.assert_bits_of_threads("mpi.jsonl")
+
     def test_ranks_on_unlike_machines_compile_one_plan(self):
         command = [*RUN, "--set=mesh.pp=2", "--log=mpi.jsonl"]
         one_core = [

@@ -18,9 +18,9 @@ constexpr const char* program = R"(
   train { global_batch = 3 }
 )";
 
-Assembly sound_assembly() {
+Assembly sound_assembly(const std::string& more = "") {
   Session session({test_machine()});
-  session.script.load(make_source({.name = "sound.ppl", .text = program}));
+  session.script.load(make_source({.name = "sound.ppl", .text = program + more}));
   return session.prepare().compiled.assembly;
 }
 
@@ -67,6 +67,38 @@ TEST_CASE("the verifier finds planted faults") {
     std::vector<Temporary>& temporaries = assembly.ranks[0].footprints[0].temporaries;
     for (Temporary& temporary : temporaries) temporary.address = temporaries[0].address;
     complaint = "overlaps a live buffer";
+  }
+  CHECK_THROWS_WITH(verify(assembly), testing::contains(complaint));
+}
+
+TEST_CASE("the verifier finds collectives that race") {
+  Assembly assembly = sound_assembly("mesh { dp = 3; tp = 2; zero = 1 }; train { global_batch = 9 }");
+  REQUIRE_NOTHROW(verify(assembly));
+  RankPlan& plan = assembly.plan.ranks[1];
+  const auto find = [&](JobKind kind) {
+    return std::ranges::find_if(plan.step, [&](const Instruction& instruction) {
+      const auto* run = std::get_if<Run>(&instruction);
+      return run && run->job.kind == kind;
+    });
+  };
+  std::string complaint;
+
+  SECTION("a result that is read at once") {
+    std::vector<Action>& actions = plan.bodies[std::get<Run>(*find(JobKind::forward)).body].actions;
+    actions.erase(std::ranges::find_if(actions, [](const Action& action) { return std::holds_alternative<Await>(action); }));
+    complaint = "used before it is awaited";
+  }
+  SECTION("a first job that doesn't await its weights") {
+    plan.step.erase(find(JobKind::forward) - 1);
+    complaint = "runs during its collectives";
+  }
+  SECTION("a reduction before the last W job") {
+    std::iter_swap(find(JobKind::reduce_gradients), find(JobKind::weight));
+    complaint = "`reduce 1` runs before the gradients are whole";
+  }
+  SECTION("an update that doesn't await the reduction") {
+    plan.step.erase(find(JobKind::measure_gradient) - 1);
+    complaint = "`gradient norm` runs before the gradients are whole";
   }
   CHECK_THROWS_WITH(verify(assembly), testing::contains(complaint));
 }

@@ -214,12 +214,5 @@ TEST_CASE("a product's workspace is bounded however large its operands") {
   CHECK(cpu::workspace_bytes({kernel::Matmul{}, {huge, huge, huge}}, 1) < 4 << 20);
 }
 
-TEST_CASE("a core is described the same way each time", "[cpu]") {
-  const cpu::Core core = cpu::describe_core();
-  CHECK(core.fp32_flops > 0);
-  CHECK(core.bf16_flops >= core.fp32_flops);
-  CHECK(core.fp32_flops == cpu::describe_core().fp32_flops);
-}
-
 }  // namespace
 }  // namespace ppl::testing

@@ -115,9 +115,10 @@ Plan two_ranks() {
   const auto forward = [](int stage, int m) { return Run{{JobKind::forward, stage, m}}; };
   const Transfer send{Transfer::Direction::send, 1, 0, 4, 0};
   const Transfer receive{Transfer::Direction::receive, 0, 0, 4, 0};
-  Plan plan{.ranks = std::vector<RankPlan>(2)};
+  Plan plan{.mesh = {.pp = 2}, .ranks = std::vector<RankPlan>(2)};
   plan.ranks[0].step = {forward(4, 2), send, Await{0}, forward(4, 3), send, Await{0}, AllGather{}};
   plan.ranks[1].step = {receive, Await{0}, forward(5, 2), receive, Await{0}, forward(5, 3)};
+  plan.ranks[0].bodies.emplace_back();
   plan.ranks[1].bodies = {{{Launch{.kernel = {.operation = kernel::Fill{1}}, .operands = {{}}}}}};
   return plan;
 }
@@ -130,6 +131,33 @@ TEST_CASE("a stall is told in terms of jobs and ranks") {
   CHECK(describe_stall(plan, 0, 5, "9 s") ==
         "rank 0 waited 9 s for an acknowledgement of 4F3 from rank 1");
   CHECK(describe_stall(plan, 0, 6, "9 s") == "rank 0 waited 9 s for the gradient norm from rank 1");
+}
+
+TEST_CASE("a stall on a mesh names the ranks that share the collective") {
+  Plan plan = two_ranks();
+  const auto reduce = [](MeshAxis over, int32_t event) {
+    return Communicate{.collective = {.over = over}, .event = event};
+  };
+  const auto reduce_over = [&](const Mesh& mesh) {
+    plan.mesh = mesh;
+    plan.ranks[1].bodies = {{{reduce(mesh.tensor_axis(), 1), Await{1}}},
+                            {{reduce(mesh.data_axis(), 2)}}};
+  };
+  std::vector<Instruction>& step = plan.ranks[1].step;
+  step.insert(step.end(), {Run{{JobKind::reduce_gradients, 5}, 1}, Run{{JobKind::weight, 4, 3}},
+                           Await{2}, AllGather{}});
+  const auto awaited = [&](int rank, size_t instruction) {
+    const std::string told = describe_stall(plan, rank, instruction, "9 s");
+    return told.substr(told.find("for ") + 4);
+  };
+
+  reduce_over({.dp = 3, .tp = 2, .pp = 2});
+  CHECK(awaited(9, 1) == "4F2 from rank 3");
+  CHECK(awaited(9, 2) == "the collectives of job 5F2 with rank 8");
+  CHECK(awaited(9, 8) == "the collectives of job reduce 5 with ranks 7, 11");
+  CHECK(awaited(9, 9) == "the gradient norm from rank 3");
+  reduce_over({.dp = 128, .tp = 8, .pp = 2});
+  CHECK(awaited(1024, 8) == "the collectives of job reduce 5 with 127 ranks between 1032 and 2040");
 }
 
 TEST_CASE("a fingerprint sees a change at any depth of a plan") {

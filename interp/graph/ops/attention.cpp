@@ -1,9 +1,12 @@
 // Fused attention, which never holds the whole matrix of scores.
 // q, y: [batch, seq, heads, d]  k, v: [batch, seq, kv_heads, d]
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -23,7 +26,7 @@ double grad_flops(const Node& node) {
   return 5 * product_flops(node.inputs[1], node.operation<kernel::AttentionGrad>().by);
 }
 
-const Op grad_op{.name = "flash_attn_grad", .flops = grad_flops};
+const Op grad_op{.name = "flash_attn_grad", .flops = grad_flops, .attention = true};
 
 Gradients gradient(Builder& b, const Backward& call) {
   std::vector inputs{dense_rows(b, call.dy())};
@@ -39,7 +42,48 @@ Gradients gradient(Builder& b, const Backward& call) {
   return {dq, b.graph.output(dq.node, 1), b.graph.output(dq.node, 2)};
 }
 
-const Op flash_attn_op{.name = "flash_attn", .gradient = gradient, .flops = flops};
+// Heads are independent. Each rank needs whole groups of them, or a part of one group, whose keys
+// and values it then shares with its neighbours.
+Results layout(Partitioner& p, const Node& node) {
+  constexpr int head_axis = 2;
+  const Shape& shape = node.inputs[0].shape();
+  const int64_t heads = shape[head_axis];
+  const int64_t kv_heads = node.inputs[1].shape()[head_axis];
+  std::vector<Cut> cuts;
+  for (const Value& x : node.inputs) {
+    if (const Cut* cut = p.layout(x).cut_on(head_axis)) cuts.push_back(*cut);
+  }
+  if (cuts.empty()) return {};
+  const Cut finest = std::ranges::max(cuts, {}, [](const Cut& cut) { return cut.over.size; });
+  int32_t ways = finest.over.size;
+  while (finest.over.size % ways != 0 || heads % ways != 0 ||
+         (kv_heads % ways != 0 && ways % kv_heads != 0)) {
+    --ways;
+  }
+  for (const Cut& cut : cuts) p.narrow(cut, ways);
+  if (ways == 1) return {};
+
+  const auto by_heads = [&](int64_t count) {
+    const MeshAxis over = coarsened(finest.over, static_cast<int32_t>(std::gcd(count, ways)));
+    return over.size == 1 ? Layout::of({}) : Layout::of({{head_axis, over, 1, finest.origin}});
+  };
+  std::vector<Value> inputs;
+  for (const Value& x : node.inputs) {
+    inputs.push_back(dense_rows(p.b, p.get(x, by_heads(x.shape()[head_axis]))));
+  }
+  const Layout queries = by_heads(heads);
+  auto operation = node.operation<kernel::Attention>();
+  operation.by.mask.slice = queries.cuts[0].on(1).slice({shape[0], heads, shape[1], shape[1]});
+  const std::vector outputs{p.b.tensor(inputs[0].dtype(), inputs[0].shape()),
+                            p.b.tensor(DType::f32, {shape[0], heads / ways, shape[1]})};
+  return {{p.b.add(*node.op, operation, inputs, outputs), queries}};
+}
+
+const Op flash_attn_op{.name = "flash_attn",
+                       .gradient = gradient,
+                       .layout = layout,
+                       .flops = flops,
+                       .attention = true};
 
 }  // namespace
 

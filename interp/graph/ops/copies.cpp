@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -17,9 +18,21 @@ Gradients concat_gradient(Builder& b, const Backward& call) {
   return {parts.begin(), parts.end()};
 }
 
-const Op copy_op{.name = "copy", .gradient = copy_gradient, .transparent = true};
-const Op cast_op{.name = "cast", .gradient = copy_gradient, .transparent = true};
-const Op concat_op{.name = "concat", .gradient = concat_gradient};
+Results copy_layout(Partitioner& p, const Node& node) {
+  return p.map(node, {leading_axes(node.inputs[0])}, /*keeps_zeros=*/true);
+}
+
+Results concat_layout(Partitioner& p, const Node& node) {
+  Axes axes = leading_axes(node.inputs[0]);
+  axes[node.operation<kernel::Concat>().axis] = uncut;
+  return p.map(node, std::vector(node.inputs.size(), axes));
+}
+
+const Op copy_op{
+    .name = "copy", .gradient = copy_gradient, .layout = copy_layout, .transparent = true};
+const Op cast_op{
+    .name = "cast", .gradient = copy_gradient, .layout = copy_layout, .transparent = true};
+const Op concat_op{.name = "concat", .gradient = concat_gradient, .layout = concat_layout};
 
 }  // namespace
 

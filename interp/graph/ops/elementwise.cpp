@@ -2,12 +2,18 @@
 #include <cmath>
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 #include "kernels/philox.h"
 
 namespace ppl::ops {
 namespace {
 
 using kernel::Arithmetic;
+
+// Each element of the result depends on one of each input.
+Results by_element(Partitioner& p, const Node& node) {
+  return p.map(node, std::vector(node.inputs.size(), leading_axes(node.inputs[0])));
+}
 
 Gradients arithmetic_gradient(Builder& b, const Backward& call) {
   const Value& dy = call.dy();
@@ -27,10 +33,10 @@ Gradients arithmetic_gradient(Builder& b, const Backward& call) {
 
 // In the order of kernel::Arithmetic.
 const std::array<Op, 4> arithmetic_ops{{
-    {.name = "add", .gradient = arithmetic_gradient},
-    {.name = "subtract", .gradient = arithmetic_gradient},
-    {.name = "multiply", .gradient = arithmetic_gradient},
-    {.name = "divide", .gradient = arithmetic_gradient},
+    {.name = "add", .gradient = arithmetic_gradient, .layout = by_element},
+    {.name = "subtract", .gradient = arithmetic_gradient, .layout = by_element},
+    {.name = "multiply", .gradient = arithmetic_gradient, .layout = by_element},
+    {.name = "divide", .gradient = arithmetic_gradient, .layout = by_element},
 }};
 
 Gradients scale_gradient(Builder& b, const Backward& call) {
@@ -38,7 +44,7 @@ Gradients scale_gradient(Builder& b, const Backward& call) {
   return {factor == 1 ? call.dy() : scale(b, call.dy(), factor)};
 }
 
-const Op scale_op{.name = "scale", .gradient = scale_gradient};
+const Op scale_op{.name = "scale", .gradient = scale_gradient, .layout = by_element};
 
 const Op function_grad_op{.name = "function_grad"};
 
@@ -50,16 +56,16 @@ Gradients function_gradient(Builder& b, const Backward& call) {
 
 // In the order of kernel::Function. Both forms of GELU are `gelu`, as in Paddle.
 const std::array<Op, 10> function_ops{{
-    {.name = "exp", .gradient = function_gradient},
-    {.name = "log", .gradient = function_gradient},
-    {.name = "sqrt", .gradient = function_gradient},
-    {.name = "rsqrt", .gradient = function_gradient},
-    {.name = "tanh", .gradient = function_gradient},
-    {.name = "sigmoid", .gradient = function_gradient},
-    {.name = "relu", .gradient = function_gradient},
-    {.name = "silu", .gradient = function_gradient},
-    {.name = "gelu", .gradient = function_gradient},
-    {.name = "gelu", .gradient = function_gradient},
+    {.name = "exp", .gradient = function_gradient, .layout = by_element},
+    {.name = "log", .gradient = function_gradient, .layout = by_element},
+    {.name = "sqrt", .gradient = function_gradient, .layout = by_element},
+    {.name = "rsqrt", .gradient = function_gradient, .layout = by_element},
+    {.name = "tanh", .gradient = function_gradient, .layout = by_element},
+    {.name = "sigmoid", .gradient = function_gradient, .layout = by_element},
+    {.name = "relu", .gradient = function_gradient, .layout = by_element},
+    {.name = "silu", .gradient = function_gradient, .layout = by_element},
+    {.name = "gelu", .gradient = function_gradient, .layout = by_element},
+    {.name = "gelu", .gradient = function_gradient, .layout = by_element},
 }};
 
 const Op swiglu_grad_op{.name = "swiglu_grad"};
@@ -73,7 +79,7 @@ Gradients swiglu_gradient(Builder& b, const Backward& call) {
   return {dgate, b.graph.output(dgate.node, 1)};
 }
 
-const Op swiglu_op{.name = "swiglu", .gradient = swiglu_gradient};
+const Op swiglu_op{.name = "swiglu", .gradient = swiglu_gradient, .layout = by_element};
 
 // The mask is drawn again, so nothing is kept for it.
 Gradients dropout_gradient(Builder& b, const Backward& call) {
@@ -81,7 +87,19 @@ Gradients dropout_gradient(Builder& b, const Backward& call) {
   return {b.add(*call.node.op, call.node.attributes, {dy}, dy.dtype(), dy.shape())};
 }
 
-const Op dropout_op{.name = "dropout", .gradient = dropout_gradient, .transparent = true};
+// A rank draws its own slice of the whole tensor's mask.
+Results dropout_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const std::optional<Slice> slice = p.layout(x).flatten(x.shape());
+  if (!slice) return {};
+  auto operation = node.operation<kernel::Dropout>();
+  operation.mask.slice = *slice;
+  const Value own = dense(p.b, p.get(x));
+  return {{p.b.add(*node.op, operation, {own}, own.dtype(), own.shape()), p.layout(x)}};
+}
+
+const Op dropout_op{
+    .name = "dropout", .gradient = dropout_gradient, .layout = dropout_layout, .transparent = true};
 
 DType wider(const Value& x, const Value& y) {
   return x.dtype() == y.dtype() ? x.dtype() : DType::f32;

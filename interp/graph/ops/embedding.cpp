@@ -1,6 +1,7 @@
 // table [rows, d], ids [...] -> [..., d]
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -14,12 +15,28 @@ double grad_bytes(const Node& node) {
 const Op grad_op{.name = "embedding_grad", .bytes = grad_bytes};
 
 Gradients gradient(Builder& b, const Backward& call) {
-  return {b.add(grad_op, kernel::EmbeddingGrad{}, {dense(b, call.dy()), call.input(1)}, DType::f32,
+  const kernel::EmbeddingGrad operation{.part = call.node.operation<kernel::Embedding>().part};
+  return {b.add(grad_op, operation, {dense(b, call.dy()), call.input(1)}, DType::f32,
                 call.input(0).shape()),
           std::nullopt};
 }
 
-const Op embedding_op{.name = "embedding", .gradient = gradient, .bytes = bytes};
+// A rank with some of the table's rows gives zeros for the ids of the others, and the ranks add up.
+Results layout(Partitioner& p, const Node& node) {
+  const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
+  if (cuts.size() != 1 || (cuts[0].axis == 0 && cuts[0].parts > 1)) return {};
+  const Cut& cut = cuts[0];
+  const Value table = dense(p.b, p.get(node.inputs[0]));
+  const Value ids = p.get(node.inputs[1], Layout::of({}));
+  Shape shape = ids.shape();
+  shape.push_back(table.shape()[1]);
+  const kernel::Embedding operation{{cut.axis == 0 ? cut.over : MeshAxis{}}};
+  const Value rows = p.b.add(*node.op, operation, {table, ids}, table.dtype(), shape);
+  return {cut.axis == 0 ? p.reduce(rows, cut.over)
+                        : Placed{rows, Layout::of({cut.on(ids.axes())})}};
+}
+
+const Op embedding_op{.name = "embedding", .gradient = gradient, .layout = layout, .bytes = bytes};
 
 }  // namespace
 

@@ -14,8 +14,8 @@ const Op causal_mask_op{.name = "causal_mask", .role = Role::constant};
 
 }  // namespace
 
-Value weight(Builder& b, WeightId id) {
-  return b.add(weight_op, id, {}, b.graph.precision, b.graph.weights[id].shape);
+Value weight(Builder& b, WeightUse use) {
+  return b.add(weight_op, use, {}, b.graph.precision, b.graph.weights[use.weight].local_shape());
 }
 
 Value batch_field(Builder& b, BatchField field, const Shape& shape) {

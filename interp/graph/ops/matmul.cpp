@@ -1,18 +1,20 @@
 // x [..., m, k] times y [..., k, n], where the leading axes broadcast.
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
 
 Gradients gradient(Builder& b, const Backward& call);
+Results layout(Partitioner& p, const Node& node);
 
 double flops(const Node& node) {
   return 2.0 * static_cast<double>(node.outputs[0].elements()) *
          static_cast<double>(node.inputs[0].shape().back());
 }
 
-const Op matmul_op{.name = "matmul", .gradient = gradient, .flops = flops};
+const Op matmul_op{.name = "matmul", .gradient = gradient, .layout = layout, .flops = flops};
 
 // Whether each matrix of x lies in memory with axis `along` contiguous, and its lines apart.
 bool runs_along(const Value& x, int along) {
@@ -52,6 +54,27 @@ Gradients gradient(Builder& b, const Backward& call) {
   const Value dy = as_matrices(b, call.dy());
   return {product_like(b, x, dy, transpose(b, y), call.wanted[0].value_or(x.dtype())),
           product_like(b, y, transpose(b, x), dy, call.wanted[1].value_or(y.dtype()))};
+}
+
+// A cut along m or n is the result's too. One along k leaves each rank a term of it.
+Results layout(Partitioner& p, const Node& node) {
+  // A weight that is whole only because a cut would split a head still acts on all the tokens.
+  const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
+  if (p.layout(node.inputs[1]) == Layout::of({}) && !cuts[0].origin) return {};
+
+  const int m = node.inputs[0].axes() - 2;
+  const int k = m + 1;
+  const int n = m + 2;
+  const auto ending = [&](int rows, int columns) {
+    Axes axes = leading_axes(node.inputs[0]);
+    axes[m] = rows;
+    axes[k] = columns;
+    return axes;
+  };
+  const Aligned own = p.align(node, {ending(m, k), ending(k, n)}, k);
+  const Value result = product(p.b, own.inputs[0], own.inputs[1], node.outputs[0].dtype);
+  if (own.cuts[0].axis == k) return {p.reduce(result, own.cuts[0].over)};
+  return {{result, own.layout(ending(m, n))}};
 }
 
 Value with_leading_axes(Builder& b, const Value& x, Shape shape) {

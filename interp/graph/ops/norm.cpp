@@ -1,6 +1,7 @@
 // RMSNorm and LayerNorm over the last axis.  x, y: [..., d]  weight, bias: [d]
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -23,8 +24,14 @@ Gradients gradient(Builder& b, const Backward& call) {
   return gradients;
 }
 
-const Op rms_norm_op{.name = "rms_norm", .gradient = gradient};
-const Op layer_norm_op{.name = "layer_norm", .gradient = gradient};
+Results layout(Partitioner& p, const Node& node) {
+  std::vector<Axes> axes(node.inputs.size(), {uncut});
+  axes[0] = leading_axes(node.inputs[0], 1);
+  return p.map(node, axes);
+}
+
+const Op rms_norm_op{.name = "rms_norm", .gradient = gradient, .layout = layout};
+const Op layer_norm_op{.name = "layer_norm", .gradient = gradient, .layout = layout};
 
 }  // namespace
 

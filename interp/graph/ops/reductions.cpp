@@ -1,6 +1,7 @@
 // Sums, and the ops that are built on a sum of exponentials along the last axis.
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -14,7 +15,44 @@ Gradients sum_gradient(Builder& b, const Backward& call) {
   return {broadcast(b, reshape(b, call.dy(), {shape[0], 1, shape[2]}), shape)};
 }
 
-const Op sum_op{.name = "sum", .gradient = sum_gradient, .reduction = true};
+Results sum_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const Tensor& y = node.outputs[0];
+  const Layout& layout = p.layout(x);
+  const auto add_sum = [&](const Shape& shape) {
+    const Value own = dense(p.b, fill_padding(p.b, p.get(x), x.shape(), layout, 0));
+    return p.b.add(*node.op, node.attributes, {own}, y.dtype, shape);
+  };
+  if (const Cut* summed = layout.cut_on(1)) {
+    if (summed->over != p.whole.mesh.tensor_axis()) return {};
+    return {{all_reduce(p.b, add_sum(y.shape), summed->over), {}}};
+  }
+  const std::optional<Layout> kept = reshaped(layout, {x.shape()[0], 1, x.shape()[2]}, y.shape);
+  if (!kept) return {};
+  return {{add_sum(kept->local_shape(y.shape)), *kept}};
+}
+
+Results by_row(Partitioner& p, const Node& node) {
+  return p.map(node, {leading_axes(node.inputs[0], 1)});
+}
+
+// The cut, if x's only one splits its rows over the whole group.
+const Cut* cut_through_rows(const Partitioner& p, const Value& x) {
+  const Cut* cut = p.layout(x).cut_on(x.axes() - 1);
+  return cut && cut->parts == 1 && cut->over == p.whole.mesh.tensor_axis() ? cut : nullptr;
+}
+
+// Padding must not count in a sum of exponentials. It is finite, as a slice may hold nothing else.
+Value own_exponents(Partitioner& p, const Value& x) {
+  return dense(p.b, fill_padding(p.b, p.get(x), x.shape(), p.layout(x), -1e30F));
+}
+
+// The logsumexp of whole rows, from those of the ranks' slices.
+Value join_logsumexps(Builder& b, const Value& own, MeshAxis over) {
+  return reshape(b, logsumexp(b, transpose(b, all_gather(b, own, over))), own.shape());
+}
+
+const Op sum_op{.name = "sum", .gradient = sum_gradient, .layout = sum_layout, .reduction = true};
 const Op accumulate_op{.name = "accumulate", .reduction = true};
 
 const Op softmax_grad_op{.name = "softmax_grad"};
@@ -25,7 +63,7 @@ Gradients softmax_gradient(Builder& b, const Backward& call) {
                 y.shape())};
 }
 
-const Op softmax_op{.name = "softmax", .gradient = softmax_gradient};
+const Op softmax_op{.name = "softmax", .gradient = softmax_gradient, .layout = by_row};
 
 Gradients logsumexp_gradient(Builder& b, const Backward& call) {
   Shape column = call.dy().shape();
@@ -34,19 +72,59 @@ Gradients logsumexp_gradient(Builder& b, const Backward& call) {
                      reshape(b, call.dy(), column), call.wanted[0])};
 }
 
-const Op logsumexp_op{.name = "logsumexp", .gradient = logsumexp_gradient};
+Results logsumexp_layout(Partitioner& p, const Node& node) {
+  const Cut* cut = cut_through_rows(p, node.inputs[0]);
+  if (!cut) return by_row(p, node);
+  const Value own = logsumexp(p.b, own_exponents(p, node.inputs[0]));
+  return {{join_logsumexps(p.b, own, cut->over), Layout::of({})}};
+}
+
+const Op logsumexp_op{
+    .name = "logsumexp", .gradient = logsumexp_gradient, .layout = logsumexp_layout};
 
 const Op cross_entropy_grad_op{.name = "cross_entropy_grad"};
 
-Gradients cross_entropy_gradient(Builder& b, const Backward& call) {
-  const Value& logits = call.input(0);
-  return {b.add(cross_entropy_grad_op, kernel::CrossEntropyGrad{},
-                {dense(b, call.dy()), logits, call.input(1), call.outputs[1]}, logits.dtype(),
-                logits.shape()),
-          std::nullopt};
+Value logits_gradient(Builder& b, const Backward& call, const Value& logits, const Value& targets,
+                      const Value& logsumexp) {
+  const kernel::CrossEntropyGrad operation{call.node.operation<kernel::CrossEntropy>().part};
+  return b.add(cross_entropy_grad_op, operation, {dense(b, call.dy()), logits, targets, logsumexp},
+               logits.dtype(), logits.shape());
 }
 
-const Op cross_entropy_op{.name = "cross_entropy", .gradient = cross_entropy_gradient};
+Gradients cross_entropy_gradient(Builder& b, const Backward& call) {
+  return {logits_gradient(b, call, call.input(0), call.input(1), call.outputs[1]), std::nullopt};
+}
+
+// losses, logits, targets, logsumexp -> losses
+// Given the whole rows' logsumexp, each rank has the gradient of its own logits.
+Gradients split_loss_gradient(Builder& b, const Backward& call) {
+  return {std::nullopt, logits_gradient(b, call, call.input(1), call.input(2), call.input(3)),
+          std::nullopt, std::nullopt};
+}
+
+const Op split_loss_op{.name = "split_loss", .role = Role::view, .gradient = split_loss_gradient};
+
+// With a split vocabulary only two numbers travel for each token, and the logits never do.
+Results cross_entropy_layout(Partitioner& p, const Node& node) {
+  const Cut* cut = cut_through_rows(p, node.inputs[0]);
+  if (!cut) return p.map(node, {leading_axes(node.inputs[0], 1), leading_axes(node.inputs[1])});
+  Builder& b = p.b;
+  const Value logits = own_exponents(p, node.inputs[0]);
+  const Value targets = p.get(node.inputs[1], Layout::of({}));
+  const kernel::CrossEntropy operation{{cut->over}};
+  const Value own_losses =
+      b.add(*node.op, operation, {stop_gradient(b, logits), targets}, node.outputs);
+  const Value own_sums = b.graph.output(own_losses.node, 1);
+
+  const Value sums = join_logsumexps(b, own_sums, cut->over);
+  const Value target_logits =
+      all_reduce(b, arithmetic(b, Arithmetic::subtract, own_sums, own_losses), cut->over);
+  const Value losses = arithmetic(b, Arithmetic::subtract, sums, target_logits);
+  return {{b.add(split_loss_op, operation, {losses, logits, targets, sums}, {losses.tensor}), {}}};
+}
+
+const Op cross_entropy_op{
+    .name = "cross_entropy", .gradient = cross_entropy_gradient, .layout = cross_entropy_layout};
 
 }  // namespace
 
@@ -61,13 +139,13 @@ Value sum(Builder& b, const Value& x, int first, int last, DType dtype) {
   return b.add(sum_op, kernel::Sum{}, {reshape(b, dense(b, x), folded)}, dtype, shape);
 }
 
-void accumulate(Builder& b, const Value& x, WeightId weight) {
-  const Shape shape = weight == no_id ? Shape{} : x.shape();
+void accumulate(Builder& b, const Value& x, WeightUse use) {
+  const Shape shape = use.weight == no_id ? Shape{} : x.shape();
   const Value rows = reshape(b, dense(b, x), {1, -1, count_elements(shape)});
   const NodeId node =
       b.add(accumulate_op, kernel::Sum{.accumulate = true}, {rows}, DType::f32, shape).node;
   b.graph.nodes[node].accumulator = static_cast<int32_t>(b.graph.accumulators.size());
-  b.graph.accumulators.push_back(weight);
+  b.graph.accumulators.push_back(use);
 }
 
 Value softmax(Builder& b, const Value& x) {

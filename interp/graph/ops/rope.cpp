@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -19,7 +20,11 @@ Gradients gradient(Builder& b, const Backward& call) {
           std::nullopt, std::nullopt};
 }
 
-const Op rope_op{.name = "rope", .gradient = gradient};
+Results layout(Partitioner& p, const Node& node) {
+  return p.map(node, {{0, 1, 2, uncut}, {0, 1}, {uncut, uncut}}, /*keeps_zeros=*/true);
+}
+
+const Op rope_op{.name = "rope", .gradient = gradient, .layout = layout};
 
 }  // namespace
 

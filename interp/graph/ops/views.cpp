@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -68,11 +69,106 @@ Gradients split_gradient(Builder& b, const Backward& call) {
   return {concat(b, parts, std::get<Shape>(call.node.attributes)[0])};
 }
 
-const Op reshape_op{.name = "reshape", .role = Role::view, .gradient = reshape_gradient};
-const Op transpose_op{.name = "transpose", .role = Role::view, .gradient = transpose_gradient};
-const Op broadcast_op{.name = "broadcast", .role = Role::view, .gradient = broadcast_gradient};
-const Op split_op{.name = "split", .role = Role::view, .gradient = split_gradient};
-const Op stop_gradient_op{.name = "stop_gradient", .role = Role::view};
+// Where a cut would run through a head, the weight that it comes from is cut in fewer ways.
+Results reshape_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const Shape& shape = node.outputs[0].shape;
+  const std::optional<Slice> slice = p.layout(x).flatten(x.shape());
+  if (!slice) return {};
+  const Cut& cut = p.layout(x).cuts[0];
+  const int last = static_cast<int>(shape.size()) - 1;
+  // A product's [tokens, n] only gets its leading axes back.
+  const bool makes_heads =
+      cut.origin && last >= x.axes() && (x.axes() > 2 || shape.back() != x.shape().back());
+  const auto place = [&](const Slice& flat) {
+    const std::optional<Layout> layout = unflatten(flat, shape, cut.origin);
+    return layout && makes_heads && layout->cut_on(last) ? std::nullopt : layout;
+  };
+  if (const std::optional<Layout> layout = place(*slice)) {
+    return {{reshape(p.b, p.get(x), layout->local_shape(shape)), *layout}};
+  }
+  int32_t ways = slice->over.size - 1;
+  while (slice->over.size % ways != 0 || slice->whole % ways != 0 ||
+         !place({coarsened(slice->over, ways), slice->whole / ways, slice->whole})) {
+    --ways;
+  }
+  if (last >= x.axes()) p.narrow(cut, ways);
+  return {};
+}
+
+Results transpose_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const auto& axes = std::get<Shape>(node.attributes);
+  std::vector<Cut> cuts = p.layout(x).cuts;
+  for (Cut& cut : cuts) {
+    if (cut.axis == axes[0] || cut.axis == axes[1]) {
+      cut.axis = static_cast<int>(axes[0] + axes[1]) - cut.axis;
+    }
+  }
+  return {{transpose(p.b, p.get(x), axes[0], axes[1]), Layout::of(cuts)}};
+}
+
+// Along an axis that repeats, any slice is at hand.
+Value broadcast_in_layout(Partitioner& p, const Node& node, const Layout& wanted) {
+  const Value& x = node.inputs[0];
+  const Shape& shape = node.outputs[0].shape;
+  const int added = static_cast<int>(shape.size()) - x.axes();
+  std::vector<Cut> cuts;
+  for (const Cut& cut : wanted.cuts) {
+    if (cut.axis >= added && x.shape()[cut.axis - added] > 1)
+      cuts.push_back(cut.on(cut.axis - added));
+  }
+  return broadcast(p.b, p.get(x, Layout::of(cuts)), wanted.local_shape(shape));
+}
+
+Results broadcast_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  Layout layout = p.layout(x);
+  for (Cut& cut : layout.cuts)
+    cut.axis += static_cast<int>(node.outputs[0].shape.size()) - x.axes();
+  return {{broadcast_in_layout(p, node, layout), layout}};
+}
+
+// Along an axis that is cut, each piece must be whole parts of it.
+Results split_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const auto axis = static_cast<int>(std::get<Shape>(node.attributes)[0]);
+  Results results;
+  Shape sizes;
+  for (const Tensor& piece : node.outputs) {
+    Layout layout = p.layout(x);
+    for (Cut& cut : layout.cuts) {
+      if (cut.axis != axis) continue;
+      if (piece.shape[axis] % cut.part_extent(x.shape()) != 0) return {};
+      cut.parts = piece.shape[axis] / cut.part_extent(x.shape());
+    }
+    sizes.push_back(layout.local_shape(piece.shape)[axis]);
+    results.push_back({{}, layout});
+  }
+  const std::vector<Value> pieces = split(p.b, p.get(x), sizes, axis);
+  for (size_t i = 0; i < pieces.size(); ++i) results[i].value = pieces[i];
+  return results;
+}
+
+Results stop_gradient_layout(Partitioner& p, const Node& node) {
+  return {{stop_gradient(p.b, p.get(node.inputs[0])), p.layout(node.inputs[0])}};
+}
+
+const Op reshape_op{
+    .name = "reshape", .role = Role::view, .gradient = reshape_gradient, .layout = reshape_layout};
+const Op transpose_op{.name = "transpose",
+                      .role = Role::view,
+                      .gradient = transpose_gradient,
+                      .layout = transpose_layout};
+const Op broadcast_op{.name = "broadcast",
+                      .role = Role::view,
+                      .gradient = broadcast_gradient,
+                      .layout = broadcast_layout,
+                      .in_layout = broadcast_in_layout};
+const Op split_op{
+    .name = "split", .role = Role::view, .gradient = split_gradient, .layout = split_layout};
+const Op stop_gradient_op{
+    .name = "stop_gradient", .role = Role::view, .layout = stop_gradient_layout};
 
 }  // namespace
 

@@ -22,7 +22,7 @@ function(emulated_test name gpus)
     PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli)
   add_test(NAME cuda_${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(cuda_${name} PROPERTIES
-    ENVIRONMENT "${environment}" LABELS cuda SKIP_RETURN_CODE 77)
+    ENVIRONMENT "${environment}" LABELS cuda SKIP_RETURN_CODE 77 FIXTURES_REQUIRED speeds)
 endfunction()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
@@ -38,6 +38,8 @@ set_tests_properties(cuda_fused PROPERTIES FAIL_REGULAR_EXPRESSION "unfused path
 emulated_test(same_bits_over_nccl 8 ${same_bits} cases=0..8)
 emulated_test(same_bits_on_one_gpu 1 ${same_bits} cases=8..12)
 emulated_test(same_bits_on_two_gpus 2 ${same_bits} cases=12..16)
+emulated_test(meshes_over_nccl 16 ${test} tests/cuda/device/meshes.ppl --set cases=0..2)
+emulated_test(meshes_on_two_gpus 2 ${test} tests/cuda/device/meshes.ppl --set cases=2..4)
 emulated_test(reference 4 ${PROJECT_SOURCE_DIR}/tests/shared/with_shared
   sh -c [[exec "$PPL" test --device cuda "$0" --set "shared=\"$PPL_SHARED\""]]
   tests/cuda/device/reference.ppl)

@@ -32,6 +32,12 @@ def settings(*assignments):
     return [word for assignment in assignments for word in ("--set", assignment)]
 
 
+def mesh(**values):
+    return settings(
+        *(f"mesh.{name}={json.dumps(value)}" for name, value in ({"pp": 1} | values).items())
+    )
+
+
 class OnGpus(Scratch):
     def setUp(self):
         super().setUp()

@@ -2,7 +2,19 @@
 
 import unittest
 
-from gpu_harness import OnGpus, environment, settings
+from gpu_harness import OnGpus, environment, mesh, settings
+
+# Rounding to bf16 hides nearly every change of order, so this looks at each weight.
+LOOSE = """
+model llama(layers = 1, dim = 128, heads = 2, ffn = 8, vocab = 31)
+mesh { tp = 2 }
+data { source = random_tokens(); seq_len = 128 }
+train { steps = 2; global_batch = 2; precision = bf16; optimizer = adamw(lr = 1e-2) }
+test "other bits" {
+  fn weights(choice) = run(with { train { deterministic = choice } }).weights
+  expect weights(false) != weights(true)
+}
+"""
 
 
 def machine(**values):
@@ -22,6 +34,35 @@ class Machines(OnGpus):
                 chosen = machine(gpus=gpus, policy=policy, seed=seed)
                 with self.subTest(policy=policy, gpus=gpus), chosen:
                     self.assertEqual(self.curve(), expected)
+
+    def test_nor_do_they_on_a_mesh(self):
+        """Groups of two, since NCCL adds more ranks in an order of its own."""
+        meshes = (
+            ("eager", mesh(dp=2, tp=2, zero=3)),
+            ("random", mesh(tp=2, pp=2, sequence_parallel=True)),
+            ("late", mesh(dp=2, tp=2, zero=2, sequence_parallel=True)),
+            ("starve", mesh(dp=2, pp=2, zero=1)),
+        )
+        for seed, (policy, ranks) in enumerate(meshes):
+            run = ranks + settings("train.steps=2", "train.precision=bf16")
+            with self.subTest(ranks):
+                with machine(gpus=4, policy=policy, seed=seed):
+                    over_nccl = self.curve(*run)
+                with machine(gpus=1 + seed % 2, policy=policy, seed=seed):
+                    self.assertEqual(self.curve(*run), over_nccl)
+
+    def test_giving_up_determinism_reaches_cudnn_and_saves_its_workspace(self):
+        """The stand-in's cuDNN reorders its sums if, and only if, it is allowed to."""
+        program = self.write("loose.ppl", LOOSE)
+        self.assertIn("1 passed", self.succeeds("test", program, "--device=cuda"))
+
+        def workspace(deterministic):
+            chosen = settings("data.seq_len=16384", f"train.deterministic={deterministic}")
+            return self.plan(program, "--device=cuda", *chosen)["ranks"][0]["memory"]["workspace"]
+
+        score_gradient_bytes = 2 * 16384**2
+        self.assertGreater(workspace("true"), score_gradient_bytes)
+        self.assertLess(workspace("false"), score_gradient_bytes / 4)
 
     def test_what_is_missing_is_named(self):
         self.assertIn("driver (libcuda.so.1) is not installed", self.failure(fault="driver"))
@@ -60,6 +101,11 @@ class Machines(OnGpus):
     def test_a_rank_that_stops_is_named_by_those_that_wait(self):
         said = self.failure("--timeout", "2", fault="stall")
         self.assertIn("rank 2 waited 2 s for 1F0 from rank 1", said)
+
+    def test_so_is_one_that_stops_before_a_collective(self):
+        for axis, job in (("tp", "0F0"), ("dp", "reduce 0")):
+            said = self.failure("--timeout", "2", *mesh(**{axis: 2}), fault="stall")
+            self.assertIn(f"rank 0 waited 2 s for the collectives of job {job} with rank 1\n", said)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import tempfile
 import time
 import unittest
 
-from gpu_harness import ON_STAND_IN, OnGpus, one_gpu, settings
+from gpu_harness import ON_STAND_IN, OnGpus, mesh, one_gpu, settings
 from harness import PPL
 
 PATIENCE_SECONDS = 60  # Only keeps a hang from stopping the other tests.
@@ -68,6 +68,15 @@ class Processes(OnGpus):
             self.finish(self.start_training(count, *tied, *interleaved))
             self.assertEqual(self.logged(), expected, f"{count} processes")
 
+    def assert_bits_of_threads(self, count, ranks):
+        """For groups of two, whose sums have only one order."""
+        options = ranks + settings("train.steps=2", "pipeline.split_backward=true")
+        expected = self.curve(*options)
+        (self.folder / "log.jsonl").unlink()
+        run = self.run_arguments(*options)
+        self.finish(self.start(count, lambda folder: [PPL, *run, "--rendezvous", folder]))
+        self.assertEqual(self.logged(), expected, ranks)
+
     def assert_transport_works(self, count):
         tag = "[small_messages]" if ON_STAND_IN or count > 2 else "[large_messages]"
         said = self.finish(self.start(count, lambda _: [os.environ["PPL_DEVICE_TESTS"], tag]))
@@ -89,6 +98,10 @@ class OnOneGpu(Processes):
     def test_processes_give_the_bits_of_one_rank(self):
         self.assert_bits_of_one_rank(2, 4)
 
+    def test_a_mesh_gives_the_bits_of_threads(self):
+        self.assert_bits_of_threads(4, mesh(dp=2, tp=2, sequence_parallel=True, zero=3))
+        self.assert_bits_of_threads(4, mesh(dp=2, pp=2, zero=1))
+
     def test_every_call_of_the_transport(self):
         for count in (2, 4):
             self.assert_transport_works(count)
@@ -107,6 +120,10 @@ class OnOneGpu(Processes):
 class OnTwoGpus(Processes):
     def test_processes_give_the_bits_of_one_rank(self):
         self.assert_bits_of_one_rank(2)
+
+    def test_a_mesh_gives_the_bits_of_threads(self):
+        self.assert_bits_of_threads(2, mesh(tp=2))
+        self.assert_bits_of_threads(2, mesh(dp=2, zero=2))
 
     def test_every_call_of_the_transport(self):
         self.assert_transport_works(2)

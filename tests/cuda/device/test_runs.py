@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from gpu_harness import OnGpus, environment, settings
+from gpu_harness import OnGpus, environment, mesh, settings
 
 
 class Runs(OnGpus):
@@ -26,6 +26,13 @@ class Runs(OnGpus):
         )
         self.assert_near(fused, 2**-7)  # Two roundings to bf16.
         self.assertNotIn("note:", self.said(*fused), "cuDNN didn't take it")
+
+    def test_a_mesh_in_bf16_agrees_with_the_cpu(self):
+        ranks = mesh(dp=2, tp=2, sequence_parallel=True, zero=1)
+        model = (
+            "chosen=gpt2(layers = 1, dim = 16, heads = 2, vocab = 31, positions = 9, dropout = 0.1)"
+        )
+        self.assert_near(ranks + settings(model, "train.precision=bf16", "train.steps=2"), 2**-7)
 
     def test_a_second_run_and_debugging_change_no_bit(self):
         expected = self.curve()

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "interp/eval/evaluator.h"
+#include "interp/eval/settings.h"
+
+namespace ppl {
+
+// The machine that the program's `cluster` block describes, or else `own`, with its speeds.
+// Throws a Diagnostic if the mesh doesn't suit its nodes.
+Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own);
+
+}  // namespace ppl
