@@ -163,9 +163,11 @@ std::span<const float> Executor::totals() const {
 
 // If the next step records an event again just before it is asked, the count is only late.
 int64_t Executor::count_finished() {
-  finished_ = std::max(finished_.load(), synchronized_.load());
+  int64_t known = finished_;
+  int64_t count = std::max(known, synchronized_.load());
   const int64_t issued = issued_;
-  while (finished_ < issued && passed_[finished_ % std::ssize(passed_)]->reached()) ++finished_;
+  while (count < issued && passed_[count % std::ssize(passed_)]->reached()) ++count;
+  while (known < count && !finished_.compare_exchange_weak(known, count)) continue;
   return finished_;
 }
 

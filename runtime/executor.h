@@ -34,7 +34,7 @@ class Executor {
   // RankPlan::totals, as the last step left them.
   std::span<const float> totals() const;
 
-  // How many instructions the device has finished, in all steps together. One other thread may
+  // How many instructions the device has finished, in all steps together. Any thread may
   // ask while a step runs. Throws if the device has failed.
   int64_t count_finished();
 

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "runtime/barrier.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/error.h"
@@ -54,7 +55,14 @@ std::vector<std::unique_ptr<Transport>> connect(const Topology& topology,
                                                 const Machine& machine, Processes& processes,
                                                 RankThreads& threads) {
   const bool nccl_can_link = topology.ranks > 1 && topology.ranks <= machine.gpus;
-  if (processes.count() == 1 && !nccl_can_link) return connect_locally(devices, topology);
+  Watchdog& watchdog = processes.watchdog();
+  if (processes.count() == 1 && !nccl_can_link) {
+    if (topology.ranks > 1 && machine.gpus > 1) {
+      watchdog.wait_for(processes.name(), "the GPUs to reach each other",
+                        [&] { enable_peer_access(machine.gpus); });
+    }
+    return connect_locally(devices, topology);
+  }
 
   std::vector<std::unique_ptr<Transport>> transports(devices.size());
   if (machine.device() == DeviceKind::cpu) {
@@ -63,11 +71,12 @@ std::vector<std::unique_ptr<Transport>> connect(const Topology& topology,
   }
 
   const std::string id = share_nccl_id(processes);
-  Watchdog& watchdog = processes.watchdog();
+  Barrier barrier(devices.size());
   const auto join = [&](size_t i) {
     const int rank = processes.rank() + static_cast<int>(i);
     try {
-      transports[i] = connect_nccl(*devices[i], std::as_bytes(std::span(id)), rank, topology);
+      transports[i] =
+          connect_nccl(*devices[i], std::as_bytes(std::span(id)), rank, topology, barrier);
     } catch (const std::exception& error) {
       watchdog.fail(fmt::format("rank {} can't connect: {}", rank, error.what()));
     }

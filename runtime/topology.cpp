@@ -27,6 +27,11 @@ Topology topology_of(const Plan& plan) {
   const Mesh& mesh = plan.mesh;
   std::set<std::pair<int, int>> routes;
   std::set<std::vector<int>> groups;
+  std::set<std::vector<int>> heavy;
+  // By its use and not by its messages' sizes, which could make the order of a sum depend on pp.
+  const auto is_only_for_the_norm = [&](MeshAxis axis) {
+    return axis == mesh.pipeline_axis() || (axis == mesh.peers() && mesh.dp > 1 && mesh.tp > 1);
+  };
   for (int place = 0; place < mesh.pp; ++place) {
     std::set<int> receivers;
     for (const Instruction& instruction : plan.ranks[place].step) {
@@ -40,13 +45,18 @@ Topology topology_of(const Plan& plan) {
     for (const int rank : group_of(mesh.peers(), mesh.rank_at(place, 0))) {
       for (const int receiver : receivers) routes.emplace(rank, mesh.rank_at(receiver, rank));
       for (const MeshAxis axis : axes) {
-        if (axis.coordinate(rank) == 0) groups.insert(group_of(axis, rank));
+        if (axis.coordinate(rank) != 0) continue;
+        groups.insert(group_of(axis, rank));
+        if (!is_only_for_the_norm(axis)) heavy.insert(group_of(axis, rank));
       }
     }
   }
   Topology topology{mesh.ranks(), {routes.begin(), routes.end()}, {group_of({mesh.ranks(), 1}, 0)}};
   groups.erase(topology.groups[0]);
   topology.groups.insert(topology.groups.end(), groups.begin(), groups.end());
+  for (int group = 0; group < std::ssize(topology.groups); ++group) {
+    if (!heavy.contains(topology.groups[group])) topology.light_groups.push_back(group);
+  }
   return topology;
 }
 

@@ -41,12 +41,7 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
                 .poll = [this] { return poll(); },
                 .abort = [this] { std::ranges::for_each(transports_, &Transport::abort); }},
       threads_(ranks_.size()) {
-  threads_.run([&](size_t own) {
-    devices_[own] = make_device(plan, ranks_[own], machine, processes);
-    executors_[own] = std::make_unique<Executor>(plan, topology_, ranks_[own], *devices_[own]);
-    load_weights(own, stored);
-    executors_[own]->set_up();
-  });
+  start_ranks(stored);
   const std::optional<int64_t> replica = own_replica(plan, processes);
   for (Input& input : inputs_) {
     input.memory = devices_[0]->allocate_host(Batch::bytes(plan.batch, replica));
@@ -70,7 +65,40 @@ void Trainer::connect() {
   transports_ = ppl::connect(topology_, devices_, machine_, processes_, threads_);
 }
 
-void Trainer::load_weights(size_t own, const StoredTensors& stored) {
+void Trainer::start_ranks(const StoredTensors& stored) {
+  std::vector<std::atomic<const char*>> awaited(ranks_.size());  // Null once a rank is ready.
+  for (auto& what : awaited) what = "its device to start";
+  std::atomic<int64_t> progress = 0;
+  const auto describe = [&](std::string_view time) {
+    std::vector<std::string> lines;
+    for (size_t own = 0; own < ranks_.size(); ++own) {
+      if (const char* what = awaited[own]) {
+        lines.push_back(Watchdog::waited(fmt::format("rank {}", ranks_[own]), time, what));
+      }
+    }
+    return lines;
+  };
+  const Watchdog::Work starting{.describe = describe, .poll = [&] { return progress.load(); }};
+  const Watchdog::Watch watch(processes_.watchdog(), starting);
+
+  threads_.run([&](size_t own) {
+    const auto go_on_to = [&](const char* what) {
+      awaited[own] = what;
+      ++progress;
+    };
+    devices_[own] = make_device(plan_, ranks_[own], machine_, processes_);
+    go_on_to("its memory and its kernels to be ready");
+    executors_[own] = std::make_unique<Executor>(plan_, topology_, ranks_[own], *devices_[own]);
+    go_on_to("its weights to load");
+    load_weights(own, stored, progress);
+    go_on_to("its weights to be set up");
+    executors_[own]->set_up();
+    go_on_to(nullptr);
+  });
+}
+
+void Trainer::load_weights(size_t own, const StoredTensors& stored,
+                           std::atomic<int64_t>& progress) {
   std::vector<float> values;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     const PlannedWeight& weight = plan_.weights[i];
@@ -83,6 +111,7 @@ void Trainer::load_weights(size_t own, const StoredTensors& stored) {
           weight, ranks_[own], first, values,
           [&](int64_t index, std::span<float> stretch) { read_floats(tensor, index, stretch); });
       executors_[own]->write(*array, first, values);
+      ++progress;
     }
   }
 }
@@ -113,6 +142,7 @@ void Trainer::take_step(int64_t step, double learning_rate) {
   };
 
   const Batch* batch = nullptr;
+  reading_ = true;
   try {
     batch = &load_batch(step);
   } catch (const RunError& error) {
@@ -125,10 +155,14 @@ void Trainer::take_step(int64_t step, double learning_rate) {
                             {.step = step, .learning_rate = learning_rate});
       transports_[own]->check();
     } catch (const std::exception& error) {
+      catch_up();
       fail(ranks_[own], error);
     }
   };
-  const auto meanwhile = [&] { prefetch(step + 1); };
+  const auto meanwhile = [&] {
+    prefetch(step + 1);
+    reading_ = false;
+  };
   threads_.run(std::cref(task), std::cref(meanwhile));  // By reference, which never allocates.
 }
 
@@ -148,6 +182,17 @@ StepResult Trainer::step(int64_t step, double learning_rate) {
   return result;
 }
 
+// A failure is described at once, and the last poll may be many jobs old.
+void Trainer::catch_up() {
+  for (const std::unique_ptr<Executor>& executor : executors_) {
+    try {
+      executor->count_finished();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // Its device has failed, and the last count is all that there is to know.
+    }
+  }
+}
+
 // While any rank of this process advances, the others' waits may be a long pipeline's bubble.
 int64_t Trainer::poll() {
   int64_t finished = 0;
@@ -156,6 +201,7 @@ int64_t Trainer::poll() {
       finished += executors_[own]->count_finished();
       transports_[own]->check();
     } catch (const std::exception& error) {
+      catch_up();
       throw RunError("rank {} failed: {}", ranks_[own], error.what());
     }
   }
@@ -169,7 +215,10 @@ std::vector<std::string> Trainer::describe_stalls(std::string_view time) const {
       lines.push_back(describe_stall(plan_, ranks_[own], *instruction, time));
     }
   }
-  if (lines.empty()) lines.push_back(Watchdog::waited(processes_.name(), time, "its data"));
+  if (lines.empty()) {
+    const char* what = reading_ ? "its data" : "the step to end";
+    lines.push_back(Watchdog::waited(processes_.name(), time, what));
+  }
   return lines;
 }
 

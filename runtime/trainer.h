@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -49,10 +50,12 @@ class Trainer {
     int64_t step = 0;  // Whose samples it holds.
   };
 
-  void load_weights(size_t own, const StoredTensors& stored);
+  void start_ranks(const StoredTensors& stored);
+  void load_weights(size_t own, const StoredTensors& stored, std::atomic<int64_t>& progress);
   const Batch& load_batch(int64_t step);
   void prefetch(int64_t step);
   void take_step(int64_t step, double learning_rate);
+  void catch_up();
   int64_t poll();
   std::vector<std::string> describe_stalls(std::string_view time) const;
 
@@ -69,6 +72,7 @@ class Trainer {
   std::array<Input, batches> inputs_;
   std::vector<std::unique_ptr<Executor>> executors_;
 
+  std::atomic<bool> reading_ = false;  // Samples, in a step.
   Watchdog::Work stepping_;
   RankThreads threads_;
 };

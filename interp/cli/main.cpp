@@ -10,6 +10,7 @@
 #include "interp/cli/commands.h"
 #include "interp/cli/team.h"
 #include "interp/driver/prepare.h"
+#include "runtime/cuda/gpus.h"
 
 namespace ppl {
 namespace {
@@ -135,5 +136,6 @@ int parse_and_run(int argc, char** argv) {
 
 // Only a lack of memory while the arguments are parsed can escape.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  ppl::set_gpu_environment();
   return ppl::parse_and_run(argc, argv);
 }

@@ -17,6 +17,18 @@ constexpr float normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 constexpr float gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr float gelu_cubic = 0.044715F * gelu_linear;
 
+// expf may be 2 ulp off, and this is within 1: exp(x) = 2^n exp(r), with |r| <= ln(2) / 2.
+__device__ float accurate_exp(float x) {
+  constexpr float ln2_high = std::numbers::ln2;
+  constexpr float ln2_low = std::numbers::ln2 - ln2_high;
+  if (!(fabsf(x) < 128)) return expf(x);  // 0, infinity or NaN.
+  const float n = rintf(x * std::numbers::log2e_v<float>);
+  const float r = fmaf(n, -ln2_low, fmaf(n, -ln2_high, x));
+  const float tail = fmaf(r, fmaf(r, fmaf(r, 1.F / 5040, 1.F / 720), 1.F / 120), 1.F / 24);
+  const float series = fmaf(r, fmaf(r, fmaf(r, fmaf(r, tail, 1.F / 6), 0.5F), 1.F), 1.F);
+  return ldexpf(series, static_cast<int>(n));
+}
+
 __device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // The slope is even, and 1 - s does not cancel on the negative side.
@@ -53,7 +65,7 @@ struct UnaryOp {
   __device__ Packs<1> operator()(int64_t /*offset*/, const X& xs) const {
     const auto with = [&](auto f) { return Packs<1>{each(f, xs)}; };
     switch (function) {
-      case Function::exp: return with([](float x) { return expf(x); });
+      case Function::exp: return with([](float x) { return accurate_exp(x); });
       case Function::log: return with([](float x) { return logf(x); });
       case Function::sqrt: return with([](float x) { return sqrtf(x); });
       case Function::rsqrt: return with([](float x) { return rsqrtf(x); });

@@ -1,5 +1,6 @@
 #include "runtime/cuda/communicators.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <string_view>
@@ -28,16 +29,17 @@ const Nccl& open_nccl() {
   }
 }
 
-void require_success(ncclResult_t status, const char* name) {
+void require_success(ncclResult_t status, std::string_view name) {
   if (status == ncclSuccess) return;
   const std::string_view detail = nccl().ncclGetLastError(nullptr);
   throw RunError("{} failed: {}{}{}", name, nccl().ncclGetErrorString(status),
                  detail.empty() ? "" : ": ", detail);
 }
 
-ncclConfig_t non_blocking() {
+ncclConfig_t non_blocking(int max_blocks) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
+  config.maxCTAs = max_blocks;
   config.splitShare = 0;  // Communicators that share resources run their calls one by one.
   return config;
 }
@@ -50,27 +52,27 @@ Communicators::Communicators(const Caller& caller)
 // A peer on this machine may wait for this rank to let go of a communicator, hence the one order.
 Communicators::~Communicators() {
   for (; !aborted_ && !all_.empty(); all_.pop_back()) {
-    if (!all_.back()) continue;
+    if (!all_.back().handle) continue;
     caller_.release(
-        [&] { require_success(nccl_.ncclCommDestroy(all_.back()), "ncclCommDestroy"); });
+        [&] { require_success(nccl_.ncclCommDestroy(all_.back().handle), "ncclCommDestroy"); });
   }
 }
 
-ncclComm_t Communicators::join(std::span<const std::byte> id, int ranks, int rank) {
+ncclComm_t Communicators::join(std::span<const std::byte> id, int ranks, int rank,
+                               const Traits& traits) {
   ncclUniqueId unique{};
   if (id.size() != sizeof unique) throw RunError("NCCL's id has {} bytes, not 128", id.size());
   std::memcpy(&unique, id.data(), sizeof unique);
-  ncclConfig_t config = non_blocking();
-  ncclComm_t& joined = all_.emplace_back();
+  ncclConfig_t config = non_blocking(traits.max_blocks);
+  ncclComm_t& joined = all_.emplace_back(Entry{.peers = traits.peers}).handle;
   issue(joined, "ncclCommInitRankConfig",
         [&] { return nccl_.ncclCommInitRankConfig(&joined, ranks, unique, rank, &config); });
   return joined;
 }
 
-ncclComm_t Communicators::split(ncclComm_t parent, int color, int key, int max_blocks) {
-  ncclConfig_t config = non_blocking();
-  config.maxCTAs = max_blocks;
-  ncclComm_t& child = all_.emplace_back();
+ncclComm_t Communicators::split(ncclComm_t parent, int color, int key, const Traits& traits) {
+  ncclConfig_t config = non_blocking(traits.max_blocks);
+  ncclComm_t& child = all_.emplace_back(Entry{.peers = traits.peers}).handle;
   issue(parent, "ncclCommSplit", [&] {
     // It returns success at once, and only the parent's status tells when the child exists.
     const ncclResult_t status = nccl_.ncclCommSplit(parent, color, key, &child, &config);
@@ -85,19 +87,22 @@ void Communicators::finish(const ncclComm_t& communicator, const char* name, ncc
     pause(polls);
     status = with_lock([&] { return status_of(communicator); });
   }
-  require_success(status, name);
+  if (status == ncclSuccess) return;
+  const Entry& entry = *std::ranges::find(all_, communicator, &Entry::handle);
+  require_success(status, fmt::format("{} {}", name, entry.peers));
 }
 
 void Communicators::check() {
   caller_.run([&] {
-    const ncclResult_t failure = with_lock([&] {
-      for (ncclComm_t communicator : all_) {
-        const ncclResult_t status = communicator ? status_of(communicator) : ncclSuccess;
-        if (status != ncclSuccess && status != ncclInProgress) return status;
+    with_lock([&] {
+      // The world's comes last, since it says the least about who has failed.
+      for (auto entry = all_.rbegin(); entry != all_.rend(); ++entry) {
+        const ncclResult_t status = entry->handle ? status_of(entry->handle) : ncclSuccess;
+        if (status == ncclSuccess || status == ncclInProgress) continue;
+        require_success(status, "NCCL's link " + entry->peers);
       }
       return ncclSuccess;
     });
-    require_success(failure, "NCCL");
   });
 }
 
@@ -112,8 +117,8 @@ void Communicators::abort() {
   // whatever became of the last, since any one may be what frees the GPU.
   static_cast<void>(cudaSetDevice(ordinal_));
   nccl_.ncclGroupStart();
-  for (ncclComm_t communicator : all_) {
-    if (communicator) nccl_.ncclCommAbort(communicator);
+  for (const Entry& entry : all_) {
+    if (entry.handle) nccl_.ncclCommAbort(entry.handle);
   }
   nccl_.ncclGroupEnd();
 }

@@ -3,6 +3,7 @@
 #include <deque>
 #include <mutex>
 #include <span>
+#include <string>
 
 #include "kernels/cuda/libraries.h"
 #include "runtime/cuda/caller.h"
@@ -21,11 +22,16 @@ class Communicators {
   Communicators& operator=(const Communicators&) = delete;
   ~Communicators();
 
+  struct Traits {
+    int max_blocks = NCCL_CONFIG_UNDEF_INT;  // Each is a channel too, with buffers of its own.
+    std::string peers;                       // For errors: "from rank 1".
+  };
+
   // The communicator of all the ranks.
-  ncclComm_t join(std::span<const std::byte> id, int ranks, int rank);
+  ncclComm_t join(std::span<const std::byte> id, int ranks, int rank, const Traits& traits);
 
   // All of the parent's ranks split it together. Null for NCCL_SPLIT_NOCOLOR.
-  ncclComm_t split(ncclComm_t parent, int color, int key, int max_blocks);
+  ncclComm_t split(ncclComm_t parent, int color, int key, const Traits& traits);
 
   // Makes the call that `name` names. When this returns, its work is on its stream.
   template <typename Call>
@@ -40,6 +46,11 @@ class Communicators {
   static void pause(int polls);
 
  private:
+  struct Entry {
+    ncclComm_t handle = nullptr;
+    std::string peers;
+  };
+
   template <typename Call>
   ncclResult_t with_lock(const Call& call) {
     const std::lock_guard lock(mutex_);
@@ -55,7 +66,7 @@ class Communicators {
   const Nccl& nccl_;
   std::mutex mutex_;
   // Oldest first, which is one order on all ranks. NCCL fills an entry in from its own thread.
-  std::deque<ncclComm_t> all_;
+  std::deque<Entry> all_;
   bool aborted_ = false;
 };
 

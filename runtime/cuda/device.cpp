@@ -57,6 +57,8 @@ void* take_pinned_memory(int64_t bytes) {
 CudaDevice::CudaDevice(int ordinal) : caller_(ordinal) {
   if (is_switched_on("PPL_CUDA_PROFILE")) profile_ = std::make_unique<Profile>(caller_);
   caller_.run([&] {
+    // By default a wait spins, and NCCL's proxy thread may have no other core to run on.
+    check(cudaSetDeviceFlags(cudaDeviceScheduleYield), "cudaSetDeviceFlags");
     load_kernels();
     context_.emplace();
   });

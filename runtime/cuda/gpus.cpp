@@ -9,21 +9,11 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/libraries.h"
+#include "runtime/cuda/caller.h"
 #include "runtime/error.h"
 
 namespace ppl {
 namespace {
-
-// The driver and NCCL read each of these once, as they start. The user's own values stay.
-void set_environment_defaults() {
-  // Streams that share a hardware queue hold each other up, and there are 8 queues by default.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  // Kernels of different communicators start in the order of the calls, which the plan has
-  // verified.
-  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
-  // NCCL picks an algorithm by the message's size, and would connect it in the middle of a step.
-  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-}
 
 int count_gpus() {
   int count = 0;
@@ -58,7 +48,7 @@ std::string id_of(const cudaDeviceProp& properties) {
 }
 
 Gpus survey() {
-  set_environment_defaults();
+  set_gpu_environment();
   Gpus gpus{.count = count_gpus()};
   for (int ordinal = 0; ordinal < gpus.count; ++ordinal) {
     cudaDeviceProp properties{};
@@ -79,7 +69,31 @@ Gpus survey() {
   return gpus;
 }
 
+// From the current GPU. Without access a copy still works, through the host.
+void reach(int ordinal, int peer) {
+  int possible = 0;
+  cuda::check(cudaDeviceCanAccessPeer(&possible, ordinal, peer), "cudaDeviceCanAccessPeer");
+  if (possible == 0) return;
+  const cudaError_t status = cudaDeviceEnablePeerAccess(peer, 0);
+  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
+    static_cast<void>(cudaGetLastError());  // Or the check of the next launch would find it.
+  } else {
+    cuda::check(status, "cudaDeviceEnablePeerAccess");
+  }
+}
+
 }  // namespace
+
+// The driver and NCCL read each of these once, as they start. The user's own values stay.
+void set_gpu_environment() {
+  // Streams that share a hardware queue hold each other up, and there are 8 queues by default.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  // Kernels of different communicators start in the order of the calls, which the plan has
+  // verified.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  // NCCL picks an algorithm by the message's size, and would connect it in the middle of a step.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+}
 
 Gpus find_gpus() {
   static const Gpus gpus = [] {
@@ -90,6 +104,16 @@ Gpus find_gpus() {
     }
   }();
   return gpus;
+}
+
+void enable_peer_access(int count) {
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    cuda::Caller(ordinal).run([&] {
+      for (int peer = 0; peer < count; ++peer) {
+        if (peer != ordinal) reach(ordinal, peer);
+      }
+    });
+  }
 }
 
 }  // namespace ppl

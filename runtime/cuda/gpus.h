@@ -15,6 +15,8 @@
 
 namespace ppl {
 
+class Barrier;
+
 struct Gpus {
   int count = 0;
   std::string name;
@@ -23,12 +25,19 @@ struct Gpus {
   std::string missing;           // Why the count is 0.
 };
 
+// Gives CUDA's and NCCL's variables their defaults. Changing the environment is safe only while the
+// process has one thread, so a process that will have more calls this first.
+void set_gpu_environment();
+
 // Never throws, and takes no memory on any GPU. GPUs that ppl can't train on count as none.
-// It comes before all the rest, and its first call adds defaults to the environment.
+// It comes before all the rest, and sets the environment if nobody has.
 Gpus find_gpus();
 
 // One rank's device, on one of the GPUs that find_gpus() counts. Several ranks may share a GPU.
 std::unique_ptr<Device> make_cuda_device(int ordinal);
+
+// Lets the first `count` GPUs copy to each other without the host, where the hardware can.
+void enable_peer_access(int count);
 
 inline constexpr size_t nccl_id_bytes = 128;
 
@@ -36,8 +45,8 @@ inline constexpr size_t nccl_id_bytes = 128;
 std::vector<std::byte> make_nccl_id();
 
 // Every rank calls it at once, each from a thread and on a GPU of its own, with a device from
-// make_cuda_device() that has already run all its routines.
+// make_cuda_device() that has already run all its routines. This process's ranks share `threads`.
 std::unique_ptr<Transport> connect_nccl(Device& device, std::span<const std::byte> id, int rank,
-                                        const Topology& topology);
+                                        const Topology& topology, Barrier& threads);
 
 }  // namespace ppl

@@ -2,20 +2,26 @@
 // it is received. So each route and each group has a communicator of its own: a transfer that
 // waits for a peer then holds up no other.
 
+#include <algorithm>
 #include <map>
 #include <thread>
 
+#include "runtime/barrier.h"
 #include "runtime/cuda/communicators.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/cuda/splits.h"
 #include "runtime/cuda/stream.h"
+#include "runtime/error.h"
 
 namespace ppl::cuda {
 namespace {
 
 // A transfer keeps its blocks while it waits for the peer, beside the compute that it overlaps.
-constexpr int blocks_per_route = 4;
+// Two routes fit in the SMs that products leave spare.
+constexpr int blocks_per_route = 2;
+// Every block has buffers, which come out of the reserve and do nothing for a small message.
+constexpr int blocks_per_light_group = 1;
 
 // A route's two ends, as ranks of its communicator.
 constexpr int sender = 0;
@@ -27,6 +33,23 @@ ncclDataType_t type_of(DType dtype) {
 
 cudaStream_t handle_of(Stream& stream) { return static_cast<CudaStream&>(stream).handle(); }
 
+std::string describe_others(const std::vector<int>& members, int place) {
+  if (members.size() == 2) return fmt::format("with rank {}", members[1 - place]);
+  return fmt::format("among {} ranks from {} to {}", members.size(), members.front(),
+                     members.back());
+}
+
+// NCCL has no status for it, and its proxy thread's failures may arrive as other errors.
+bool lacks_memory(std::string_view error) {
+  for (const char* sign : {"out of memory", "CUDA calloc", "CUDA malloc"}) {
+    if (error.find(sign) != std::string_view::npos) return true;
+  }
+  constexpr size_t next_to_nothing = size_t{256} << 20;
+  size_t free = 0;
+  size_t total = 0;
+  return cudaMemGetInfo(&free, &total) == cudaSuccess && free < next_to_nothing;
+}
+
 class NcclTransport final : public Transport {
  public:
   NcclTransport(CudaDevice& device, const Topology& topology)
@@ -37,13 +60,18 @@ class NcclTransport final : public Transport {
         communicators_(device.caller()) {}
 
   // All ranks go through the splits in one order, and each has at most one link in a split.
-  void connect(std::span<const std::byte> id, int rank) {
-    groups_[0] = communicators_.join(id, topology_.ranks, rank);
-    const std::vector<Share> shares = plan_splits(topology_, rank);
+  void connect(std::span<const std::byte> id, int rank, Barrier& threads) {
+    groups_[0] = communicators_.join(id, topology_.ranks, rank, traits_of({0, rank}));
+    std::vector<Share> shares = plan_splits(topology_, rank);
     for (const Share& share : shares) split(share);
-    for (const Share& share : shares) warm_up(share);
     // Last, so that no rank begins a step while another is still connecting.
-    warm_up({0, rank});
+    shares.push_back({0, rank});
+    for (const Share& share : shares) {
+      // An allocation may wait for any kernel of the process. So no thread runs ahead, to launch
+      // one that spins until a thread that is still allocating joins it.
+      threads.arrive_and_wait();
+      warm_up(share);
+    }
   }
 
   void send(Stream& stream, int peer, const std::byte* from, int64_t bytes) override {
@@ -97,10 +125,20 @@ class NcclTransport final : public Transport {
     return share.place == sender ? to : from;
   }
 
+  Communicators::Traits traits_of(const Share& share) const {
+    if (share.link == Share::none) return {};
+    if (is_route(share)) {
+      return {blocks_per_route,
+              fmt::format("{} rank {}", share.place == sender ? "to" : "from", peer_of(share))};
+    }
+    const bool light = std::ranges::binary_search(topology_.light_groups, share.link);
+    return {light ? blocks_per_light_group : NCCL_CONFIG_UNDEF_INT,
+            describe_others(topology_.groups[share.link], share.place)};
+  }
+
   void split(const Share& share) {
     const int color = share.link == Share::none ? NCCL_SPLIT_NOCOLOR : share.link;
-    const int max_blocks = is_route(share) ? blocks_per_route : NCCL_CONFIG_UNDEF_INT;
-    ncclComm_t made = communicators_.split(groups_[0], color, share.place, max_blocks);
+    ncclComm_t made = communicators_.split(groups_[0], color, share.place, traits_of(share));
     if (is_route(share)) {
       (share.place == sender ? routes_to_ : routes_from_)[peer_of(share)] = made;
     } else if (made) {
@@ -152,15 +190,19 @@ class NcclTransport final : public Transport {
 }  // namespace ppl::cuda
 
 std::unique_ptr<ppl::Transport> ppl::connect_nccl(Device& device, std::span<const std::byte> id,
-                                                  int rank, const Topology& topology) {
+                                                  int rank, const Topology& topology,
+                                                  Barrier& threads) {
   auto transport =
       std::make_unique<cuda::NcclTransport>(dynamic_cast<cuda::CudaDevice&>(device), topology);
   try {
-    transport->connect(id, rank);
-  } catch (...) {
+    transport->connect(id, rank, threads);
+  } catch (const std::exception& error) {
+    const bool full = cuda::lacks_memory(error.what());
     // Destroying or aborting it may wait for the peers, and the failure must be reported first.
     std::thread([failed = transport.release()] { failed->abort(); }).detach();
-    throw;
+    if (!full) throw;
+    throw RunError("{}; the GPU has no room left for NCCL's buffers, so lower `cluster.memory`",
+                   error.what());
   }
   return transport;
 }

@@ -44,11 +44,13 @@ class Timeouts(Launching):
             self.assertIn("above 0", self.fails(*RUN[1:], f"--timeout={seconds}", status=2))
 
     def test_threads_are_watched_too(self):
-        slow = "model=llama(layers=3, dim=64, heads=8, ffn=64, vocab=256)"
-        options = ["--set", slow, "--set=data.seq_len=16384", "--set=train.micro_batch=1"]
-        errors = self.fails(*RUN[1:], *options, "--threads=1", "--timeout=0.01")
-        self.assertRegex(errors, r"rank 0 waited 0.01 s for its own job 0F0 to end\n")
-        self.assertIn("rank 2 waited 0.01 s for 1F0 from rank 1\n", errors)
+        # Its jobs are slow, but its memory is small, since taking that is watched too.
+        slow = "model=llama(layers=3, dim=2, heads=1, ffn=2, vocab=4)"
+        options = ["--set", slow, "--set=data.seq_len=786432", "--set=train.micro_batch=1"]
+        options += ["--set=train.global_batch=1"]
+        errors = self.fails(*RUN[1:], *options, "--threads=1", "--timeout=2")
+        self.assertRegex(errors, r"rank 0 waited 2 s for its own job 0F0 to end\n")
+        self.assertIn("rank 2 waited 2 s for 1F0 from rank 1\n", errors)
 
     def test_a_step_that_advances_or_is_suspended_may_outlast_the_timeout(self):
         long_step = ["--set=train.global_batch=8000", "--set=data.seq_len=1024", "--set=mesh.pp=1"]

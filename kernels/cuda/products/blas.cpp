@@ -49,7 +49,7 @@ Owned<cublasLtMatrixLayoutOpaque_t> layout_of(const CublasLt& lt, const Matrix& 
   return layout;
 }
 
-Owned<cublasLtMatmulDescOpaque_t> operation_of(const CublasLt& lt, const Gemm& gemm) {
+Owned<cublasLtMatmulDescOpaque_t> operation_of(const CublasLt& lt, const Gemm& gemm, int sm_count) {
   auto operation = create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
                           CUBLAS_COMPUTE_32F, CUDA_R_32F);
   for (const auto& [attribute, matrix] : {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, gemm.b},
@@ -57,6 +57,8 @@ Owned<cublasLtMatmulDescOpaque_t> operation_of(const CublasLt& lt, const Gemm& g
     set<int32_t>(lt.cublasLtMatmulDescSetAttribute, operation, attribute,
                  matrix.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N);
   }
+  set<int32_t>(lt.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
+               sm_count);
   return operation;
 }
 
@@ -103,9 +105,9 @@ std::vector<int64_t> key_of(const Gemm& gemm, int64_t scratch_bytes,
 }  // namespace
 
 struct Blas::Algorithm {
-  Algorithm(const CublasLt& lt, cublasLtHandle_t handle, const Gemm& gemm, int64_t scratch_bytes,
-            std::span<const int> alignments)
-      : operation(operation_of(lt, gemm)),
+  Algorithm(const CublasLt& lt, cublasLtHandle_t handle, int sm_count, const Gemm& gemm,
+            int64_t scratch_bytes, std::span<const int> alignments)
+      : operation(operation_of(lt, gemm, sm_count)),
         a(layout_of(lt, gemm.a, gemm.m, gemm.k, gemm.batch)),
         b(layout_of(lt, gemm.b, gemm.k, gemm.n, gemm.batch)),
         c(layout_of(lt, gemm.c, gemm.m, gemm.n, gemm.batch)) {
@@ -131,8 +133,10 @@ struct Blas::Algorithm {
   cublasLtMatmulHeuristicResult_t choice{};
 };
 
-Blas::Blas(const CublasLt& library)
-    : library_(library), handle_(create(library.cublasLtCreate, library.cublasLtDestroy)) {}
+Blas::Blas(const CublasLt& library, int sm_count)
+    : library_(library),
+      sm_count_(sm_count),
+      handle_(create(library.cublasLtCreate, library.cublasLtDestroy)) {}
 
 Blas::~Blas() = default;
 
@@ -140,7 +144,8 @@ Routine Blas::prepare(const Gemm& gemm, const BlasScratch& scratch,
                       std::span<const int> alignments) {
   std::unique_ptr<Algorithm>& known = algorithms_[key_of(gemm, scratch.bytes, alignments)];
   if (!known) {
-    known = std::make_unique<Algorithm>(library_, handle_.get(), gemm, scratch.bytes, alignments);
+    known = std::make_unique<Algorithm>(library_, handle_.get(), sm_count_, gemm, scratch.bytes,
+                                        alignments);
   }
 
   return [&lt = library_, handle = handle_.get(), &algorithm = *known, gemm,

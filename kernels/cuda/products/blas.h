@@ -21,7 +21,8 @@ struct Gemm {
 // cuBLASLt on the current GPU. It outlives its routines.
 class Blas {
  public:
-  explicit Blas(const CublasLt& library);
+  // Products are laid out for `sm_count` SMs, or with 0 for all.
+  explicit Blas(const CublasLt& library, int sm_count = 0);
   ~Blas();
 
   // `alignments` are the operands'. The algorithm is cuBLASLt's first suggestion and is never
@@ -32,6 +33,7 @@ class Blas {
   struct Algorithm;
 
   const CublasLt& library_;
+  int sm_count_;
   std::unique_ptr<cublasLtContext, decltype(&cublasLtDestroy)> handle_;
   std::map<std::vector<int64_t>, std::unique_ptr<Algorithm>> algorithms_;
 };

@@ -2,6 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+#include <cstdlib>
+#include <stdexcept>
+#include <string_view>
+
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/products/blocked_attention.h"
 #include "kernels/cuda/products/matmul.h"
@@ -9,19 +14,36 @@
 namespace ppl::cuda::products {
 namespace {
 
-int generation_of_gpu() {
+int attribute_of_gpu(cudaDeviceAttr attribute) {
   int gpu = 0;
-  int major = 0;
+  int value = 0;
   check(cudaGetDevice(&gpu), "cudaGetDevice");
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu),
-        "cudaDeviceGetAttribute");
-  return major;
+  check(cudaDeviceGetAttribute(&value, attribute, gpu), "cudaDeviceGetAttribute");
+  return value;
+}
+
+int generation_of_gpu() { return attribute_of_gpu(cudaDevAttrComputeCapabilityMajor); }
+
+// From Hopper on, a product may have one block for each SM, and so take twice as long if a waiting
+// transfer holds any. The count can change the algorithm, so it is the same on every mesh.
+int sms_for_products() {
+  const int all = attribute_of_gpu(cudaDevAttrMultiProcessorCount);
+  int spare = generation_of_gpu() >= 9 ? 4 : 0;
+  const char* found = std::getenv("PPL_CUDA_SPARE_SMS");
+  if (const std::string_view text = found ? found : ""; !text.empty()) {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), spare);
+    if (error != std::errc{} || end != text.end() || spare < 0 || spare >= all) {
+      throw std::runtime_error(
+          fmt::format("PPL_CUDA_SPARE_SMS is `{}`, and must be from 0 to {}", text, all - 1));
+    }
+  }
+  return all - spare;
 }
 
 }  // namespace
 
 Products::Products(std::function<void(const std::string&)> report, const Budget& budget)
-    : report_(std::move(report)), budget_(budget), blas_(cublaslt()) {}
+    : report_(std::move(report)), budget_(budget), blas_(cublaslt(), sms_for_products()) {}
 
 Routine Products::prepare(const Kernel& kernel, std::span<const int> alignments) {
   if (std::holds_alternative<kernel::Matmul>(kernel.operation)) {

@@ -7,6 +7,7 @@
 #include "runtime/cuda/splits.h"
 #include "runtime/cuda/stream.h"
 #include "runtime/error.h"
+#include "runtime/topology.h"
 #include "tests/catch.h"
 #include "tests/cuda/standin/machine.h"
 
@@ -60,6 +61,37 @@ TEST_CASE("an arena that doesn't fit is refused, with what is free") {
                     "GPU 2: can't take an arena of 85899345920 bytes: 85899344920 of 85899345920 "
                     "are free");
   CHECK_THROWS_WITH(device->allocate_host(int64_t{81} << 30), contains("can't pin"));
+}
+
+TEST_CASE("peer access can be asked for twice, and where there is no link") {
+  enable_peer_access(3);
+  enable_peer_access(3);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  const standin::Machine::Lock machine;
+  CHECK(machine->gpus[0].peers == 0b10);
+  CHECK(machine->gpus[1].peers == 0b01);
+  CHECK(machine->gpus[2].peers == 0);
+}
+
+TEST_CASE("a group is light unless it is one of tp or dp") {
+  using Groups = std::vector<std::vector<int>>;
+  const auto light_groups = [](Mesh mesh) {
+    Body body;
+    for (const MeshAxis axis : {mesh.tensor_axis(), mesh.data_axis(), mesh.peers()}) {
+      if (axis.size > 1) body.actions.emplace_back(Communicate{{.over = axis}});
+    }
+    const Topology topology =
+        topology_of({.mesh = mesh, .ranks = std::vector(mesh.pp, RankPlan{.bodies = {body}})});
+    Groups groups;
+    for (const int group : topology.light_groups) groups.push_back(topology.groups[group]);
+    return groups;
+  };
+  CHECK(light_groups({.dp = 2}).empty());
+  CHECK(light_groups({.tp = 2}).empty());
+  CHECK(light_groups({.pp = 2}) == Groups{{0, 1}});
+  CHECK(light_groups({.dp = 2, .tp = 2}) == Groups{{0, 1, 2, 3}});
+  CHECK(light_groups({.dp = 2, .pp = 2}) == Groups{{0, 1, 2, 3}, {0, 2}, {1, 3}});
+  CHECK(light_groups({.dp = 2, .tp = 2, .pp = 2}).size() == 1 + 2 + 4);
 }
 
 // Pipelines that are rings, with traffic both ways, and a group across them at each stage.

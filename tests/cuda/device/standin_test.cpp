@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "runtime/barrier.h"
 #include "runtime/cuda/gpus.h"
 #include "tests/catch.h"
 
@@ -61,9 +62,11 @@ struct Rank {
 
 void on_two_ranks(const std::function<void(Rank&, Transport&, int peer)>& action) {
   const std::vector<std::byte> id = make_nccl_id();
+  Barrier threads(2);
   const auto run = [&](int index) {
     Rank rank(index);
-    const auto transport = connect_nccl(*rank.device, id, index, {2, {{0, 1}, {1, 0}}, {{0, 1}}});
+    const auto transport =
+        connect_nccl(*rank.device, id, index, {2, {{0, 1}, {1, 0}}, {{0, 1}}}, threads);
     action(rank, *transport, 1 - index);
     rank.first->synchronize();
     rank.second->synchronize();

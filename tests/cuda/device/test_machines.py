@@ -75,10 +75,32 @@ class Machines(OnGpus):
             with environment(**{variable: "yes"}):
                 self.assertIn(f"{variable} is `yes`", self.failure())
 
+    def test_spare_sms_are_fewer_than_all(self):
+        for wrong in ("132", "-1", "4x"):
+            with environment(PPL_CUDA_SPARE_SMS=wrong):
+                self.assertIn(f"is `{wrong}`, and must be from 0 to 131", self.failure())
+        with environment(PPL_CUDA_SPARE_SMS=0):
+            self.assertEqual(len(self.curve(*settings("train.steps=1"))), 2)
+
     def test_a_rank_that_dies_in_start_up_is_named(self):
         for abort in ("returns", "blocks"):
             said = self.failure(fault="start", abort=abort)
-            self.assertRegex(said, "rank 1 .*ncclCommInitRankConfig failed")
+            self.assertRegex(said, "rank 1 .*ncclCommInitRankConfig among 4 ranks .* failed")
+            self.assertNotIn("cluster.memory", said)
+
+    def test_nccl_without_memory_says_what_to_lower(self):
+        self.assertRegex(self.failure(fault="memory"), "rank 1 .*lower `cluster.memory`")
+
+    def test_a_hang_before_the_first_step_times_out(self):
+        said = self.failure("--timeout", "2", *mesh(pp=2), fault="warm_up")
+        self.assertIn("rank 1 waited 2 s for its memory and its kernels to be ready", said)
+        self.assertNotIn("rank 0", said)
+
+    def test_a_failed_link_names_the_peer(self):
+        for seed, policy in enumerate(("eager", "late")):
+            for ranks in (mesh(pp=2), mesh(tp=2)):
+                said = self.failure(*ranks, fault="network", policy=policy, seed=seed)
+                self.assertRegex(said, "rank 1 failed.* (from|to|with) rank 0 failed")
 
     def test_ranks_that_share_gpus_need_no_nccl(self):
         with machine(gpus=3, fault="start"):

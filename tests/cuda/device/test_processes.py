@@ -113,7 +113,9 @@ class OnOneGpu(Processes):
         while ranks[0].poll() is None and not (log.exists() and log.stat().st_size > 0):
             time.sleep(0.02)
         ranks[1].kill()
-        self.assertRegex(self.finish(ranks[:1], status=1), "rank 0 waited .* from rank 1")
+        # Over sockets NCCL may notice at once, before the rank has waited at all.
+        named = "rank 0 (waited .* from rank 1|failed.* (from|to|with) rank 1 failed)"
+        self.assertRegex(self.finish(ranks[:1], status=1), named)
         self.assertTrue(self.logged(), "it never trained")
 
 

@@ -7,6 +7,7 @@
 #include <future>
 #include <stdexcept>
 
+#include "runtime/barrier.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/local_transport.h"
 #include "runtime/processes/processes.h"
@@ -168,14 +169,18 @@ void try_threads(int ranks, int gpus, int64_t count) {
   for (int rank = 0; rank < ranks; ++rank) {
     all.emplace_back(*devices.emplace_back(make_cuda_device(rank % gpus)), rank, ranks, count);
   }
-  if (gpus < ranks) transports = connect_locally(devices, topology_of(ranks));
+  if (gpus < ranks) {
+    enable_peer_access(gpus);
+    transports = connect_locally(devices, topology_of(ranks));
+  }
+  Barrier threads(ranks);
   const std::vector id = gpus < ranks ? std::vector<std::byte>() : make_nccl_id();
 
   std::vector<std::future<std::string>> results(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     results[rank] = std::async(std::launch::async, [&, rank] {
       std::unique_ptr<Transport>& own = transports[rank];
-      if (!own) own = connect_nccl(*devices[rank], id, rank, topology_of(ranks));
+      if (!own) own = connect_nccl(*devices[rank], id, rank, topology_of(ranks), threads);
       return all[rank].try_all(*own);
     });
   }
@@ -194,8 +199,9 @@ void try_process(int64_t count) {
   const std::vector made = launcher->rank == 0 ? make_nccl_id() : std::vector<std::byte>();
   const std::string id =
       processes.broadcast("the id", {reinterpret_cast<const char*>(made.data()), made.size()});
+  Barrier alone(1);
   const auto transport = connect_nccl(*device, std::as_bytes(std::span(id)), launcher->rank,
-                                      topology_of(launcher->processes));
+                                      topology_of(launcher->processes), alone);
   check_none(rank.try_all(*transport));
   processes.leave();
 }

@@ -52,7 +52,7 @@ TEST_CASE("`deterministic = false` lets cuDNN reorder its sums") {
 
 TEST_CASE("a product that has no algorithm is named") {
   const TestGpu gpu;
-  Blas blas(cuda::cublaslt());
+  Blas blas(cuda::cublaslt(), 128);
   const Matrix square{.dtype = DType::bf16, .line_stride = 8, .batch_stride = 64};
   CHECK_THROWS_WITH(blas.prepare({2, 3, 4, square, square, square, max_batch + 1}, {}, {}),
                     contains("no algorithm for bf16 [2, 4] times [4, 3] into bf16"));

@@ -53,6 +53,13 @@ cudaError_t release(const char* call, int place, void* address) {
   return answer(machine);
 }
 
+// GPU 2 has no direct link to any other.
+bool are_linked(int gpu, int peer) { return gpu != peer && gpu != 2 && peer != 2; }
+
+bool has_access(const Machine::Lock& machine, int gpu, int peer) {
+  return (machine->gpus[gpu].peers >> peer & 1) != 0;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the header's are NVIDIA's.
@@ -89,16 +96,19 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   std::strcpy(properties->name, "Stand-in GPU");
   properties->uuid.bytes[0] = static_cast<char>(gpu);
   properties->totalGlobalMem = Memory::bytes_per_place;
+  properties->multiProcessorCount = 132;
   properties->major = old ? 7 : 9;
   properties->minor = old ? 5 : 0;
   return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu) {
-  if (attribute != cudaDevAttrComputeCapabilityMajor) violation("the stand-in lacks an attribute");
+  const bool counts = attribute == cudaDevAttrMultiProcessorCount;
+  if (!counts && attribute != cudaDevAttrComputeCapabilityMajor)
+    violation("the stand-in lacks an attribute");
   cudaDeviceProp properties{};
   const cudaError_t status = cudaGetDeviceProperties(&properties, gpu);
-  *value = properties.major;
+  *value = counts ? properties.multiProcessorCount : properties.major;
   return status;
 }
 
@@ -110,6 +120,26 @@ cudaError_t cudaSetDevice(int gpu) {
   }
   Host::current().gpu = gpu;
   return cudaSuccess;
+}
+
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  const Machine::Lock machine;
+  machine->gpus[current_gpu()].yields = flags == cudaDeviceScheduleYield;
+  return answer(machine);
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* possible, int gpu, int peer) {
+  *possible = static_cast<int>(are_linked(gpu, peer));
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
+  const Machine::Lock machine;
+  machine->may_wait_for_gpu("cudaDeviceEnablePeerAccess");
+  if (!are_linked(current_gpu(), peer)) return answer(cudaErrorInvalidDevice);
+  if (has_access(machine, current_gpu(), peer)) return answer(cudaErrorPeerAccessAlreadyEnabled);
+  machine->gpus[current_gpu()].peers |= uint64_t{1} << peer;
+  return answer(machine);
 }
 
 cudaError_t cudaGetDevice(int* gpu) {
@@ -170,6 +200,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (kind != cudaMemcpyDefault && kind != actual) violation(name + " has the wrong direction");
   if (std::abs(static_cast<const char*>(from) - static_cast<char*>(to)) < size) {
     violation(name + " has two sides that overlap");
+  }
+  const int source = machine->memory.place_of(accesses[0], name);
+  if (!upload && are_linked(stream.gpu, source) && !has_access(machine, stream.gpu, source)) {
+    violation(name + " goes through the host, for want of peer access");
   }
 
   if (download) machine->memory.expect_download(to, size);

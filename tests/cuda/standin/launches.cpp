@@ -56,7 +56,11 @@ class Watched {
     if (current_gpu() != gpu_) violation(name_ + " was prepared on another GPU");
     Host::current().launched(launch.moment.step);
     if (!std::exchange(loaded_, true)) load();
-    if (gpu_ == faulty_gpu && launch.moment.step == faulty_step) strike(launch.stream);
+    const Fault fault = settings().fault;
+    if (gpu_ == faulty_gpu && fault == Fault::warm_up) strike(launch.stream, Fault::stall);
+    if (gpu_ == faulty_gpu && fault >= Fault::kernel && launch.moment.step == faulty_step) {
+      strike(launch.stream, fault);
+    }
     within({name_, accesses(launch)}, [&] { routine_(launch); });
   }
 
@@ -70,11 +74,10 @@ class Watched {
     }
   }
 
-  static void strike(cudaStream_t handle) {
-    if (settings().fault < Fault::kernel) return;
+  static void strike(cudaStream_t handle, Fault fault) {
     const Machine::Lock lock;
-    const auto fail = [&machine = *lock] {
-      machine.gpus[faulty_gpu].fault = settings().fault;
+    const auto fail = [&machine = *lock, fault] {
+      machine.gpus[faulty_gpu].fault = fault;
       machine.wake();
     };
     lock->enqueue(lock->stream(handle, "the fault"), {"the fault", fail}, {});

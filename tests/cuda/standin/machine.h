@@ -59,6 +59,8 @@ struct Stream {
 
 struct Gpu {
   bool kernels_loaded = false;
+  bool yields = false;  // Its host does, in a wait.
+  uint64_t peers = 0;   // A bit for each GPU that it has access to.
   Fault fault = Fault::none;
   std::deque<Stream*> communication;  // The stream of each unfinished meeting, oldest first.
   std::optional<Point> awaited;       // What its host is blocked on.

@@ -26,6 +26,7 @@ struct ncclComm {
   int gpu;
   std::vector<int> gpus;  // Of each rank.
 
+  bool is_world = false;
   bool exists = true;
   ncclResult_t failure = ncclSuccess;
   std::function<bool(Machine&)> progress;  // Of the call in progress. True once it is over.
@@ -100,6 +101,17 @@ ncclResult_t start(Machine& machine, ncclComm& comm, std::function<bool(Machine&
   return poll(machine, comm);
 }
 
+// An allocation may wait for the kernels on all the process's GPUs, and one of the world's spins
+// until this rank joins it.
+void connect_route(Machine& machine) {
+  if (settings().fault != Fault::none) return;
+  for (const ncclComm& comm : communicators()) {
+    if (comm.exists && comm.is_world && !machine.reached(comm.latest)) {
+      violation("a route connects while another thread's collective waits for it");
+    }
+  }
+}
+
 // A collective has no `ends`, and a transfer has the sender's rank and the receiver's.
 ncclResult_t communicate(const std::string& name, ncclComm_t comm, cudaStream_t handle,
                          const std::vector<int>& ends, const Collective::Call& call,
@@ -111,7 +123,10 @@ ncclResult_t communicate(const std::string& name, ncclComm_t comm, cudaStream_t 
   if (!ends.empty() && comm->stream != &stream && !machine->known_to_hosts(comm->latest)) {
     violation(name + " uses a communicator that another stream is using");
   }
-  if (comm->connected.insert(name).second) machine->may_wait_for_gpu("NCCL's first connection");
+  if (comm->connected.insert(name).second) {
+    machine->may_wait_for_gpu("NCCL's first connection");
+    if (!ends.empty()) connect_route(*machine);
+  }
 
   const std::string series = fmt::format("{}-calls-{}", comm->name, fmt::join(ends, "-"));
   Attendance own{.topic = fmt::format("{}-{}", series, comm->calls[series]++),
@@ -170,7 +185,10 @@ const char* ncclGetErrorString(ncclResult_t status) {
   return status == ncclRemoteError ? "a peer or the network failed" : "a system call failed";
 }
 
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return "the stand-in planted this fault"; }
+const char* ncclGetLastError(ncclComm_t /*comm*/) {
+  return settings().fault == Fault::memory ? "Cuda failure 2 'out of memory'"
+                                           : "the stand-in planted this fault";
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const Machine::Lock machine;
@@ -184,6 +202,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id
   const Machine::Lock machine;
   require_sound(config);
   machine->may_wait_for_gpu("ncclCommInitRankConfig");
+  if (!machine->gpus[current_gpu()].yields) violation("a host's waits would starve NCCL's proxy");
   uint64_t number = 0;
   std::memcpy(&number, id.internal, sizeof number);
   if (!std::ranges::equal(id.internal, id_of(number).internal)) violation("an id is damaged");
@@ -191,7 +210,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id
 
   communicators().push_back({std::to_string(number), rank, current_gpu()});
   ncclComm* comm = *made = &communicators().back();
-  if (settings().fault == Fault::start && comm->gpu == faulty_gpu) {
+  comm->is_world = true;
+  const bool fails = settings().fault == Fault::start || settings().fault == Fault::memory;
+  if (fails && comm->gpu == faulty_gpu) {
     comm->failure = ncclSystemError;
     return start(*machine, *comm, [](Machine& /*machine*/) { return true; });
   }

@@ -45,8 +45,8 @@ const Settings& settings() {
       static_cast<int>(number("PPL_STANDIN_GPUS", 4)),
       number("PPL_STANDIN_SEED", 0),
       choice<Policy>("PPL_STANDIN_POLICY", {"mixed", "eager", "random", "late", "starve"}),
-      choice<Fault>("PPL_STANDIN_FAULT", {"none", "driver", "library", "old_gpu", "start", "kernel",
-                                          "stall", "network"}),
+      choice<Fault>("PPL_STANDIN_FAULT", {"none", "driver", "library", "old_gpu", "start", "memory",
+                                          "warm_up", "kernel", "stall", "network"}),
       choice<bool>("PPL_STANDIN_ABORT", {"returns", "blocks"}),
       text_of("PPL_STANDIN_FOLDER"),
   };

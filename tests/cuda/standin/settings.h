@@ -23,6 +23,8 @@ enum class Fault : uint8_t {
   library,  // There are no libraries.
   old_gpu,  // GPU 1 has compute capability 7.5.
   start,    // NCCL can't start on GPU 1, and the others wait for it.
+  memory,   // NCCL runs out of memory there.
+  warm_up,  // GPU 1 stops at its first launch, before any step.
   kernel,   // The kernel makes an illegal access.
   stall,    // The GPU stops, and nothing says so.
   network,  // Its communicators fail.

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <numeric>
@@ -55,6 +56,7 @@ struct Layout {
 struct Operation {
   int32_t transa = CUBLAS_OP_N;
   int32_t transb = CUBLAS_OP_N;
+  int32_t sm_count = 0;
 
   bool operator==(const Operation&) const = default;
 };
@@ -237,6 +239,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t descriptor,
                                               const void* value, size_t bytes) {
   auto& operation = open<Operation>(descriptor);
   if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) return assign(operation.transa, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET)
+    return assign(operation.sm_count, value, bytes);
   require(attribute == CUBLASLT_MATMUL_DESC_TRANSB, "the stand-in lacks an attribute of products");
   return assign(operation.transb, value, bytes);
 }
@@ -279,6 +283,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   may_wait_for_gpu("cublasLtMatmulAlgoGetHeuristic");
   const Problem problem(handle, operation, {a, b, c, d});
   const auto& preference = open<Preference>(wishes);
+  require(problem.operation.sm_count == 128 || std::getenv("PPL_CUDA_SPARE_SMS") != nullptr,
+          "a product doesn't leave 4 of the 132 SMs to transfers");
   require(requested == 1, "only the first algorithm is the same in every run");
   require((preference.reduction_schemes & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
           "a split sum may be added in bf16, or in any order");
