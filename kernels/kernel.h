@@ -215,7 +215,8 @@ struct AttentionGrad {
 };
 
 // logits [..., vocab], targets [...] in int32 -> loss [...], logsumexp [...], both in fp32
-// The loss is logsumexp less the target's logit, which counts as 0 if it is outside the part.
+// If the vocabulary is split, `loss` gets just the target's logit, or 0 if that is outside the
+// part.
 struct CrossEntropy {
   Vocabulary part;
 };

@@ -134,6 +134,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   check_mesh(settings);
   Strategy strategy{.batch = read_batch(settings),
                     .optimizer = settings.optimizer.adamw,
+                    .mesh_span = settings.span_of("mesh.tp", "model"),
                     .split_backward = settings.split_backward,
                     .layers = settings.layers,
                     .layers_span = settings.span_of("pipeline.layers"),
@@ -149,7 +150,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
 
   const Naming naming(*settings.model.as<Instance>(), strategy.span);
   Graph graph = Tracer::trace(evaluator, settings, naming);
-  apply_layout(program.layout, naming, settings.span_of("mesh.tp", "model"), graph);
+  apply_layout(program.layout, naming, strategy.mesh_span, graph);
   prepared.vocabulary = graph.vocabulary;
   prepared.stored = claim_stored_weights(naming, graph);
 

@@ -79,7 +79,8 @@ DeviceSheet read_device_sheet(const Argument& record) {
                           fields.seconds("latency_between_nodes", 10e-6)};
   fields.finish();
   if (reserve >= memory)
-    throw Diagnostic(*record.span, "the device's `reserve` leaves none of its `memory`");
+    throw Diagnostic(*record.span, "the device's `reserve` of {} bytes leaves none of its `memory`",
+                     reserve);
   return {name ? name->text() : "a described device", static_cast<int64_t>(memory - reserve),
           speeds};
 }

@@ -19,12 +19,14 @@ struct Cut {
   int64_t parts = 1;
   // The weight whose rule it comes from. A cut between tokens has none.
   std::optional<int32_t> origin;
+  // If it runs through a head: the most ways in which that weight could be cut so that it didn't.
+  std::optional<int32_t> ways_between_heads;
 
   bool operator==(const Cut& other) const {
     return axis == other.axis && over == other.over && parts == other.parts;
   }
 
-  Cut on(int other_axis) const { return {other_axis, over, parts, origin}; }
+  Cut on(int other_axis) const { return {other_axis, over, parts, origin, ways_between_heads}; }
 
   int64_t part_extent(const Shape& shape) const { return shape[axis] / parts; }
   int64_t local_part_extent(const Shape& shape) const;

@@ -81,6 +81,11 @@ Value Partitioner::get(const Value& x, const Layout& wanted) {
         return finer && finer->refines(cut, x.shape());
       });
   if (holds_enough) return ops::take_slices(b, local, x.shape(), have, wanted);
+  if (!have.cuts.empty() && have.cuts[0].origin) {
+    const Cut& cut = have.cuts[0];
+    if (cut.ways_between_heads) narrow(cut, *cut.ways_between_heads);
+    gathers.push_back({current_, x, cut});
+  }
   return ops::take_slices(b, spread(x), x.shape(), {}, wanted);
 }
 
@@ -115,7 +120,6 @@ Value Partitioner::spread_base(const Value& x) {
     const WeightUse* use = whole.nodes[x.node].weight_use();
     return use ? ops::weight(b, {use->weight, group}) : ops::vary(b, seen_as(x, local), group);
   }
-  if (have.cuts[0].origin) gathers.push_back({current_, x, have.cuts[0]});
   // As in Megatron, the backward pass gathers it again, so only the slice is held.
   const NodeId first = b.graph.size();
   Value gathered = ops::join_slices(b, local, x.shape(), have);
@@ -165,7 +169,7 @@ Results Partitioner::map(const Node& node, const std::vector<Axes>& axes, bool k
   for (size_t i = 0; i < axes.size(); ++i) {
     const Value& x = node.inputs[i];
     Value& local = aligned.inputs[i];
-    // At 1 every op and every derivative is finite, so the padding's gradient of 0 stays 0.
+    // At 1 the ops and their derivatives are finite, so the padding's gradient of 0 stays 0.
     if (!keeps_zeros && x.dtype() != DType::i32) {
       local = ops::fill_padding(b, local, x.shape(), aligned.layout(axes[i]), 1);
     }

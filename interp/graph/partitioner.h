@@ -44,6 +44,7 @@ class Partitioner {
   std::vector<Gather> gathers;
   std::map<WeightId, int32_t> narrowed;  // Weights that should be cut in fewer ways than they are.
   bool split_tokens = false;
+  std::optional<int32_t> fewest_ways;  // Of the activations that a weight's cut sums over.
 
   // In the graph's order.
   void place(NodeId id);

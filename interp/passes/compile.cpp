@@ -79,7 +79,7 @@ Compiled compile_cut(Graph graph, const LayerCounts& layers, const Strategy& str
   const auto marks = match_rules(graph, strategy.recompute, ranks_of_stages(strategy.pipeline));
   compiled.recompute = price_rules(graph, marks, strategy, rates);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (marks[id].kept_by != no_id) compiled.kept.push_back(graph.nodes[id].name);
+    if (marks[id].is_matched()) compiled.kept.push_back(graph.nodes[id].name);
   }
   graph = form_jobs(replay(std::move(graph), marks));
 
@@ -125,7 +125,7 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
   std::vector<Diagnostic> warnings;
 
   // These see no pipeline. They fix every rounding; the rest only say where and when.
-  graph = propagate_layouts(std::move(graph), strategy.span, warnings);
+  graph = propagate_layouts(std::move(graph), strategy.mesh_span, warnings);
   graph = differentiate(std::move(graph));
   graph = fold_views(std::move(graph));
 

@@ -46,6 +46,24 @@ class Matcher {
     }
   }
 
+  // A kept term of a sum over ranks stands for that sum, which is no larger and needs no replay.
+  void keep_reductions() {
+    for (const NodeId id : written_) {
+      if (marks_[id].kept_by == no_id || graph_.nodes[id].op->transparent) continue;
+      for (NodeId at = id;
+           readers_[at].size() == 1 && graph_.nodes[readers_[at][0]].op->transparent;) {
+        at = readers_[at][0];
+        const Collective* collective = graph_.nodes[at].collective();
+        if (!collective) continue;
+        if (collective->kind != Collective::Kind::all_gather && marks_[at].kept_by == no_id) {
+          marks_[at].kept_by = marks_[id].kept_by;
+          marks_[at].implied = true;
+        }
+        break;
+      }
+    }
+  }
+
   std::vector<Mark> marks() && { return std::move(marks_); }
 
  private:
@@ -276,6 +294,7 @@ std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& r
   if (rules.empty()) return std::vector<Mark>(graph.size());
   Matcher matcher(graph, rank_of_stage);
   for (const EachRule& rule : rules) matcher.match(rule);
+  matcher.keep_reductions();
   return std::move(matcher).marks();
 }
 

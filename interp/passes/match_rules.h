@@ -12,12 +12,15 @@ struct Mark {
   // Rules are numbered from the top, `each` and `keep` alike.
   int32_t covered_by = no_id;
   int32_t kept_by = no_id;
+  bool implied = false;  // The rule matched not this, but the term that it sums over the ranks.
   // One call of an `each` rule's target, within one stage.
   int32_t segment = no_id;
   // Whether the node may be replayed. What leaves a segment is not, since what follows needs it...
   bool inner = false;
   // ...but for a segment of one op, such as a norm: its output is all that there is to drop.
   bool alone = false;
+
+  bool is_matched() const { return kept_by != no_id && !implied; }
 };
 
 // Matches the rules as Paddle matches `refined_ops_patterns`, in a graph that has been cut.

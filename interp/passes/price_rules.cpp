@@ -14,7 +14,7 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const std::vector<Mark>&
   }
   if (effects.empty()) return effects;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (marks[id].kept_by != no_id) effects[marks[id].kept_by].kept.push_back(graph.nodes[id].name);
+    if (marks[id].is_matched()) effects[marks[id].kept_by].kept.push_back(graph.nodes[id].name);
   }
 
   const auto totals_under = [&](int32_t rules) {

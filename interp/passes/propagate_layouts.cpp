@@ -28,6 +28,10 @@ Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather
                             gather.cut.axis,
                             describe(Layout::of({gather.cut}).local_shape(gather.value.shape())),
                             weight.path(), describe(weight.shape), weight.cut->axis));
+  if (reader.op->name == "split") {
+    warning.advice =
+        "a rule's parts are equal; give unequal pieces a weight each, or group them by head";
+  }
   if (is_users(weight.rule) && is_users(op))
     return std::move(warning).also(op, "needed whole here");
   return std::move(warning).note(
@@ -51,7 +55,21 @@ void warn(const Partitioner& p, const Span& span, std::vector<Diagnostic>& warni
                    "`mesh.tp` is {}, but no weight is split, so each rank computes everything",
                    graph.mesh.tp)
             .help("give the model rules, as in `layout { split \"up.weight\" along 0 over tp }`"));
-  } else if (graph.mesh.sequence_parallel && !p.split_tokens) {
+    return;
+  }
+  const auto is_narrowed = [&](const Weight& weight) {
+    return weight.cut && weight.cut->over.size < graph.mesh.tp;
+  };
+  if (p.fewest_ways.value_or(graph.mesh.tp) < graph.mesh.tp &&
+      std::ranges::any_of(graph.weights, is_narrowed)) {
+    warnings.push_back(Diagnostic(span,
+                                  "the heads don't divide over {} ranks, so {} ranks at a time "
+                                  "compute the same attention",
+                                  graph.mesh.tp, graph.mesh.tp / *p.fewest_ways)
+                           .help("choose a `mesh.tp` that divides the heads, and that divides the "
+                                 "key-value heads or is a multiple of them"));
+  }
+  if (graph.mesh.sequence_parallel && !p.split_tokens) {
     warnings.push_back(
         Diagnostic(span, "`mesh.sequence_parallel` splits no tensor of this model")
             .note("it splits what the ranks would otherwise add up, if that has a row for each "

@@ -46,6 +46,7 @@ using LayerCounts = std::vector<int>;
 struct Strategy {
   BatchShape batch;
   kernel::AdamW optimizer;
+  Span mesh_span;
 
   Pipeline pipeline;  // Checked.
   bool split_backward = false;

@@ -60,6 +60,32 @@ std::set<int32_t> check_collectives(const Body& body, int rank) {
   return events;
 }
 
+// Whether the buffer at `ref` is no other's from one action to another. State always is.
+bool is_held(const Footprint& footprint, const Ref& ref, Lifetime span) {
+  const auto covers = [&](Lifetime own) {
+    return own.first <= span.first && span.last <= own.last;
+  };
+  if (ref.slot != Ref::fixed) return covers(footprint.slots[ref.slot].lifetime);
+  return std::ranges::all_of(footprint.temporaries, [&](const Temporary& t) {
+    const bool there = t.address <= ref.offset && ref.offset < t.address + t.bytes;
+    return !there || t.lifetime.last < span.first || span.last < t.lifetime.first ||
+           covers(t.lifetime);
+  });
+}
+
+void check_held_until_awaited(const Body& body, const Footprint& footprint, int rank) {
+  std::map<int32_t, int32_t> starts;
+  for (int32_t i = 0; i < std::ssize(body.actions); ++i) {
+    if (const auto* call = std::get_if<Communicate>(&body.actions[i])) starts[call->event] = i;
+    const auto* await = std::get_if<Await>(&body.actions[i]);
+    if (!await) continue;
+    const Lifetime span{starts.at(await->event), i};
+    const auto& call = std::get<Communicate>(body.actions[span.first]);
+    insist(is_held(footprint, call.from, span) && is_held(footprint, call.to, span), rank,
+           "a collective's buffer is given up before it is awaited");
+  }
+}
+
 struct Contents {
   int32_t handoff = no_id;
   int32_t microbatch = 0;
@@ -78,6 +104,9 @@ class Walker {
         rank_(rank),
         in_flight_(plan_.events) {
     for (const Body& body : plan_.bodies) left_in_flight_.push_back(check_collectives(body, rank));
+    for (size_t i = 0; i < usage_.footprints.size(); ++i) {
+      check_held_until_awaited(plan_.bodies[i], usage_.footprints[i], rank);
+    }
   }
 
   // The transfer or gather that the rank waits at, after all that it can do alone; null at its end.

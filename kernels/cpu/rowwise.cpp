@@ -85,7 +85,8 @@ Routine routine(const kernel::CrossEntropy& op, const Operands& operands) {
     const Pointer logits = row.of(0);
     const float logsumexp = loops.log_sum_exp(logits, row.n);
     const std::optional<int64_t> target = row.id(1, op.part, row.n);
-    row.element<float>(2) = logsumexp - (target ? logits.get(*target) : 0);
+    const float picked = target ? logits.get(*target) : 0;
+    row.element<float>(2) = op.part.over.size > 1 ? picked : logsumexp - picked;
     row.element<float>(3) = logsumexp;
   });
 }

@@ -64,14 +64,15 @@ __global__ void __launch_bounds__(block_size) softmax_grad(Rows rows, P dy, P y,
 // Also the cross entropy, if there are losses to write.
 template <class P>
 __global__ void __launch_bounds__(block_size)
-    log_sum_exp(Rows rows, P x, float* logs, Ids targets, float* losses) {
+    log_sum_exp(Rows rows, P x, float* logs, Ids targets, float* losses, bool split) {
   const Team team(rows);
   const float result = exponentials(team, x).logarithm();
   if (!team.is_leader()) return;
   logs[team.index()] = result;
   if (!losses) return;
   const int64_t target = targets[team.index()];
-  losses[team.index()] = result - (target == Ids::outside ? 0.F : x.get(team.begin() + target));
+  const float picked = target == Ids::outside ? 0.F : x.get(team.begin() + target);
+  losses[team.index()] = split ? picked : result - picked;
 }
 
 template <class P>
@@ -118,7 +119,7 @@ Routine routine(const kernel::LogSumExp& /*op*/, const Operands& operands, Align
       [rows = Rows::whole(operands[0]), at = Pointers(operands, alignments)](const Launch& call) {
         launch_either<log_sum_exp<PackedBf16>, log_sum_exp<Floats>>(
             at.packed(0), grid_for(rows), call.stream, rows, at(call, 0), operand<float>(call, 1),
-            Ids(), nullptr);
+            Ids(), nullptr, false);
       };
 }
 
@@ -127,7 +128,7 @@ Routine routine(const kernel::CrossEntropy& op, const Operands& operands, Alignm
           at = Pointers(operands, alignments)](const Launch& call) {
     launch_either<log_sum_exp<PackedBf16>, log_sum_exp<Floats>>(
         at.packed(0), grid_for(rows), call.stream, rows, at(call, 0), operand<float>(call, 3),
-        Ids(call, 1, op.part, rows.length), operand<float>(call, 2));
+        Ids(call, 1, op.part, rows.length), operand<float>(call, 2), op.part.over.size > 1);
   };
 }
 

@@ -72,7 +72,8 @@ TEST_CASE("the verifier finds planted faults") {
 }
 
 TEST_CASE("the verifier finds collectives that race") {
-  Assembly assembly = sound_assembly("mesh { dp = 3; tp = 2; zero = 1 }; train { global_batch = 9 }");
+  Assembly assembly =
+      sound_assembly("mesh { dp = 3; tp = 2; zero = 1 }; train { global_batch = 9 }");
   REQUIRE_NOTHROW(verify(assembly));
   RankPlan& plan = assembly.plan.ranks[1];
   const auto find = [&](JobKind kind) {
@@ -85,8 +86,17 @@ TEST_CASE("the verifier finds collectives that race") {
 
   SECTION("a result that is read at once") {
     std::vector<Action>& actions = plan.bodies[std::get<Run>(*find(JobKind::forward)).body].actions;
-    actions.erase(std::ranges::find_if(actions, [](const Action& action) { return std::holds_alternative<Await>(action); }));
+    actions.erase(std::ranges::find_if(
+        actions, [](const Action& action) { return std::holds_alternative<Await>(action); }));
     complaint = "used before it is awaited";
+  }
+  SECTION("an input that is given up as its collective starts") {
+    const int32_t body = std::get<Run>(*find(JobKind::forward)).body;
+    for (Temporary& temporary : assembly.ranks[1].footprints[body].temporaries) {
+      if (std::holds_alternative<Await>(plan.bodies[body].actions[temporary.lifetime.last]))
+        --temporary.lifetime.last;
+    }
+    complaint = "given up before it is awaited";
   }
   SECTION("a first job that doesn't await its weights") {
     plan.step.erase(find(JobKind::forward) - 1);

@@ -151,6 +151,10 @@ class Cases : public CaseBuilder {
             {random(dense(dtype, {90, 16})), ids, random(dense(f32, {24, 16}))}, moment);
       }
       add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, each, each}, moment);
+      add("masked part", CrossEntropy{part}, exact,
+          {holding(dense(dtype, {1, 2}), {-infinity, -infinity}), holding(dense(i32, {1}), {4}),
+           output(f32, {1}), output(f32, {1})},
+          moment);
       add("split cross entropy", CrossEntropyGrad{part}, exponential,
           {random(each.tensor), logits, ids, random(each.tensor, 3, 5), output(dtype, {90, 24})},
           moment);

@@ -348,7 +348,8 @@ struct Reference {
     for (int64_t r = 0; r < rows(0); ++r) {
       v[3][r] = log_sum_exp(row(0, r));
       const int64_t target = id(1, r, op.part, shape(0).back());
-      v[2][r] = v[3][r] - (target >= 0 ? row(0, r)[target] : 0);
+      const double picked = target >= 0 ? row(0, r)[target] : 0;
+      v[2][r] = op.part.over.size > 1 ? picked : v[3][r] - picked;
     }
   }
 

@@ -1,5 +1,7 @@
 // x [..., m, k] times y [..., k, n], where the leading axes broadcast.
 
+#include <algorithm>
+
 #include "interp/graph/ops.h"
 #include "interp/graph/partitioner.h"
 
@@ -71,6 +73,15 @@ Results layout(Partitioner& p, const Node& node) {
     axes[k] = columns;
     return axes;
   };
+  // What follows narrowed heads gathers nothing: it takes a part of the rank's heads, or them all.
+  const Layout& left = p.layout(node.inputs[0]);
+  const Cut* heads = left.cut_on(k);
+  if (const Cut* rows = p.layout(node.inputs[1]).cut_on(m);
+      rows && (heads || left == Layout::of({}))) {
+    const int32_t ways = heads ? heads->over.size : 1;
+    p.fewest_ways = std::min(p.fewest_ways.value_or(ways), ways);
+    if (heads && !rows->on(k).refines(*heads, node.inputs[0].shape())) p.narrow(*rows, ways);
+  }
   const Aligned own = p.align(node, {ending(m, k), ending(k, n)}, k);
   const Value result = product(p.b, own.inputs[0], own.inputs[1], node.outputs[0].dtype);
   if (own.cuts[0].axis == k) return {p.reduce(result, own.cuts[0].over)};

@@ -1,5 +1,7 @@
 // RMSNorm and LayerNorm over the last axis.  x, y: [..., d]  weight, bias: [d]
 
+#include <algorithm>
+
 #include "interp/graph/ops.h"
 #include "interp/graph/partitioner.h"
 
@@ -25,6 +27,11 @@ Gradients gradient(Builder& b, const Backward& call) {
 }
 
 Results layout(Partitioner& p, const Node& node) {
+  // A row of padding has no variance.
+  const Value& x = node.inputs[0];
+  const auto pads = [&](const Cut& cut) { return cut.pads(x.shape()); };
+  if (node.operation<kernel::Norm>().by.eps == 0 && std::ranges::any_of(p.layout(x).cuts, pads))
+    return {};
   std::vector<Axes> axes(node.inputs.size(), {uncut});
   axes[0] = leading_axes(node.inputs[0], 1);
   return p.map(node, axes);

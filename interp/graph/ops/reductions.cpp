@@ -1,5 +1,7 @@
 // Sums, and the ops that are built on a sum of exponentials along the last axis.
 
+#include <limits>
+
 #include "interp/graph/ops.h"
 #include "interp/graph/partitioner.h"
 
@@ -42,9 +44,10 @@ const Cut* cut_through_rows(const Partitioner& p, const Value& x) {
   return cut && cut->parts == 1 && cut->over == p.whole.mesh.tensor_axis() ? cut : nullptr;
 }
 
-// Padding must not count in a sum of exponentials. It is finite, as a slice may hold nothing else.
+// Padding must not count in a sum of exponentials.
 Value own_exponents(Partitioner& p, const Value& x) {
-  return dense(p.b, fill_padding(p.b, p.get(x), x.shape(), p.layout(x), -1e30F));
+  return dense(p.b, fill_padding(p.b, p.get(x), x.shape(), p.layout(x),
+                                 -std::numeric_limits<float>::infinity()));
 }
 
 // The logsumexp of whole rows, from those of the ranks' slices.
@@ -72,11 +75,27 @@ Gradients logsumexp_gradient(Builder& b, const Backward& call) {
                      reshape(b, call.dy(), column), call.wanted[0])};
 }
 
+// logsumexp, x -> logsumexp
+// A slice's own softmax won't do for its gradient: the slice may be nothing but -inf.
+Gradients split_logsumexp_gradient(Builder& b, const Backward& call) {
+  Shape column = call.dy().shape();
+  column.push_back(1);
+  const Value exponents =
+      arithmetic(b, Arithmetic::subtract, call.input(1), reshape(b, call.input(0), column));
+  return {std::nullopt,
+          arithmetic(b, Arithmetic::multiply, apply(b, kernel::Function::exp, exponents),
+                     reshape(b, call.dy(), column), call.wanted[1])};
+}
+
+const Op split_logsumexp_op{
+    .name = "split_logsumexp", .role = Role::view, .gradient = split_logsumexp_gradient};
+
 Results logsumexp_layout(Partitioner& p, const Node& node) {
   const Cut* cut = cut_through_rows(p, node.inputs[0]);
   if (!cut) return by_row(p, node);
-  const Value own = logsumexp(p.b, own_exponents(p, node.inputs[0]));
-  return {{join_logsumexps(p.b, own, cut->over), Layout::of({})}};
+  const Value x = own_exponents(p, node.inputs[0]);
+  const Value sums = join_logsumexps(p.b, logsumexp(p.b, stop_gradient(p.b, x)), cut->over);
+  return {{p.b.add(split_logsumexp_op, {}, {sums, x}, {sums.tensor}), {}}};
 }
 
 const Op logsumexp_op{
@@ -112,14 +131,10 @@ Results cross_entropy_layout(Partitioner& p, const Node& node) {
   const Value logits = own_exponents(p, node.inputs[0]);
   const Value targets = p.get(node.inputs[1], Layout::of({}));
   const kernel::CrossEntropy operation{{cut->over}};
-  const Value own_losses =
+  const Value picked =
       b.add(*node.op, operation, {stop_gradient(b, logits), targets}, node.outputs);
-  const Value own_sums = b.graph.output(own_losses.node, 1);
-
-  const Value sums = join_logsumexps(b, own_sums, cut->over);
-  const Value target_logits =
-      all_reduce(b, arithmetic(b, Arithmetic::subtract, own_sums, own_losses), cut->over);
-  const Value losses = arithmetic(b, Arithmetic::subtract, sums, target_logits);
+  const Value sums = join_logsumexps(b, b.graph.output(picked.node, 1), cut->over);
+  const Value losses = arithmetic(b, Arithmetic::subtract, sums, all_reduce(b, picked, cut->over));
   return {{b.add(split_loss_op, operation, {losses, logits, targets, sums}, {losses.tensor}), {}}};
 }
 

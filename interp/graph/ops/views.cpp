@@ -69,7 +69,19 @@ Gradients split_gradient(Builder& b, const Backward& call) {
   return {concat(b, parts, std::get<Shape>(call.node.attributes)[0])};
 }
 
-// Where a cut would run through a head, the weight that it comes from is cut in fewer ways.
+// The most ways, below the slice's, that give a layout in this shape and leave its last axis whole.
+int32_t ways_between_rows(const Slice& slice, const Shape& shape) {
+  for (int32_t ways = slice.over.size - 1; ways > 1; --ways) {
+    if (slice.over.size % ways != 0 || slice.whole % ways != 0) continue;
+    const auto layout =
+        unflatten({coarsened(slice.over, ways), slice.whole / ways, slice.whole}, shape, {});
+    if (layout && !layout->cut_on(static_cast<int>(shape.size()) - 1)) return ways;
+  }
+  return 1;
+}
+
+// Where a cut doesn't suit the heads that a reshape makes, its weight is cut in fewer ways: at once
+// if the result has no layout, and otherwise when an op needs a head whole.
 Results reshape_layout(Partitioner& p, const Node& node) {
   const Value& x = node.inputs[0];
   const Shape& shape = node.outputs[0].shape;
@@ -77,23 +89,19 @@ Results reshape_layout(Partitioner& p, const Node& node) {
   if (!slice) return {};
   const Cut& cut = p.layout(x).cuts[0];
   const int last = static_cast<int>(shape.size()) - 1;
+  std::optional<Layout> layout = unflatten(*slice, shape, cut.origin);
+  if (!layout) {
+    if (last >= x.axes()) p.narrow(cut, ways_between_rows(*slice, shape));
+    return {};
+  }
   // A product's [tokens, n] only gets its leading axes back.
-  const bool makes_heads =
-      cut.origin && last >= x.axes() && (x.axes() > 2 || shape.back() != x.shape().back());
-  const auto place = [&](const Slice& flat) {
-    const std::optional<Layout> layout = unflatten(flat, shape, cut.origin);
-    return layout && makes_heads && layout->cut_on(last) ? std::nullopt : layout;
-  };
-  if (const std::optional<Layout> layout = place(*slice)) {
-    return {{reshape(p.b, p.get(x), layout->local_shape(shape)), *layout}};
+  const bool makes_heads = last >= x.axes() && (x.axes() > 2 || shape.back() != x.shape().back());
+  for (Cut& own : layout->cuts) {
+    if (shape.back() <= x.shape().back()) own.ways_between_heads = cut.ways_between_heads;
+    if (makes_heads && layout->cut_on(last))
+      own.ways_between_heads = ways_between_rows(*slice, shape);
   }
-  int32_t ways = slice->over.size - 1;
-  while (slice->over.size % ways != 0 || slice->whole % ways != 0 ||
-         !place({coarsened(slice->over, ways), slice->whole / ways, slice->whole})) {
-    --ways;
-  }
-  if (last >= x.axes()) p.narrow(cut, ways);
-  return {};
+  return {{reshape(p.b, p.get(x), layout->local_shape(shape)), *layout}};
 }
 
 Results transpose_layout(Partitioner& p, const Node& node) {
