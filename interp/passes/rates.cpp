@@ -7,6 +7,9 @@
 namespace ppl {
 namespace {
 
+// To wake a rank's other threads for a kernel, and to wait for the last of them.
+constexpr double fork_and_join_seconds = 30e-6;
+
 // What a broadcast repeats comes from a cache.
 int64_t distinct_bytes(const Tensor& tensor) {
   int64_t bytes = size_of(tensor.dtype);
@@ -34,6 +37,7 @@ Rates::Rates(const Machine& machine, const Mesh& mesh, int threads, DType precis
       overlaps_(machine.device() == DeviceKind::cuda) {
   const double cores = std::min(threads, machine.cores);
   full_speed_ranks_ = machine.cores / cores;
+  if (threads > 1) speeds_.launch_seconds += fork_and_join_seconds;
   for (double* rate : {&flops_.peak, &flops_.products, &flops_.attention, &speeds_.bytes_per_s,
                        &speeds_.state_bytes_per_s}) {
     *rate *= cores;

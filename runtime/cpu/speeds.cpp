@@ -29,8 +29,10 @@ constexpr int64_t dim = 512;
 constexpr int64_t wide = 1024;
 constexpr int64_t heads = 8;
 
-// Operands move through this much memory, so that a core's own caches hold none for long.
+// Operands move through this much memory. No cache holds weights from one use to the next, but an
+// activation is often still in the last one.
 constexpr int64_t arena_bytes = int64_t{96} << 20;
+constexpr int64_t activation_bytes = int64_t{24} << 20;
 
 Tensor transposed(DType dtype, int64_t rows, int64_t columns) {
   return {dtype, {rows, columns}, {1, rows}};
@@ -79,7 +81,7 @@ double bytes_of(const Kernels& kernels) {
 class Bench {
  public:
   // Of one launch of each kernel, averaged over a few hundredths of a second.
-  double seconds(const Kernels& kernels) {
+  double seconds(const Kernels& kernels, int64_t window_bytes) {
     std::vector<std::unique_ptr<Routine>> routines;
     int64_t workspace = 0;
     for (const Kernel& kernel : kernels) {
@@ -89,7 +91,8 @@ class Bench {
     workspace = (workspace + 255) / 256 * 256;
     const auto start = std::chrono::steady_clock::now();
     for (int rounds = 1;; ++rounds) {
-      for (size_t i = 0; i < kernels.size(); ++i) launch(kernels[i], *routines[i], workspace);
+      for (size_t i = 0; i < kernels.size(); ++i)
+        launch(kernels[i], *routines[i], workspace, window_bytes);
       stream_->synchronize();
       const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
       if (taken.count() > 0.03) return taken.count() / rounds;
@@ -97,9 +100,10 @@ class Bench {
   }
 
  private:
-  void launch(const Kernel& kernel, const Routine& routine, int64_t workspace) {
+  void launch(const Kernel& kernel, const Routine& routine, int64_t workspace,
+              int64_t window_bytes) {
     std::vector<std::byte*> operands;
-    if (next_ < workspace || static_cast<double>(arena_bytes - next_) < bytes_of({kernel}) + 4096)
+    if (next_ < workspace || static_cast<double>(window_bytes - next_) < bytes_of({kernel}) + 4096)
       next_ = workspace;
     for (const Tensor& operand : kernel.operands) {
       operands.push_back(arena_->base() + next_);
@@ -114,8 +118,8 @@ class Bench {
   int64_t next_ = 0;
 };
 
-// The median seconds of each set of kernels. The sets take turns, so a slow spell of the machine
-// spoils one sample of each, and not all of one.
+// The median seconds of each set of kernels, of which the first works on activations. The sets take
+// turns, so a slow spell of the machine spoils one sample of each, and not all of one.
 std::vector<double> time_all(const std::vector<Kernels>& sets, int cores) {
   constexpr int turns = 5;
   RankThreads threads(cores);
@@ -124,7 +128,8 @@ std::vector<double> time_all(const std::vector<Kernels>& sets, int cores) {
   for (int turn = 0; turn < turns; ++turn) {
     for (size_t set = 0; set < sets.size(); ++set) {
       threads.run([&](size_t core) {
-        samples[set][static_cast<size_t>(turn * cores) + core] = benches[core].seconds(sets[set]);
+        samples[set][static_cast<size_t>(turn * cores) + core] =
+            benches[core].seconds(sets[set], set == 0 ? activation_bytes : arena_bytes);
       });
     }
   }
@@ -154,8 +159,8 @@ Speeds measure(int cores) {
   };
   speeds.fp32 = flops(2);
   speeds.bf16 = flops(4);
-  // A message is a copy, which reads and writes, once its receiver's thread has woken.
-  speeds.within_node = speeds.between_nodes = {speeds.state_bytes_per_s / 2, 50e-6};
+  // Bytes are copied and then summed, after a few threads have woken each other.
+  speeds.within_node = speeds.between_nodes = {speeds.state_bytes_per_s / 5, 150e-6};
   return speeds;
 }
 
