@@ -91,8 +91,14 @@ add_library(ppl_interp STATIC
   report/plan_record.cpp
   report/plan_text.cpp
   report/units.cpp
+  schedule/annealer.cpp
+  schedule/list_schedule.cpp
+  schedule/lower_bound.cpp
   schedule/order.cpp
   schedule/place_weight_jobs.cpp
+  schedule/placements.cpp
+  schedule/policies.cpp
+  schedule/search.cpp
   schedule/simulate.cpp)
 target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax PRIVATE nlohmann_json::nlohmann_json)
 # Parsing these takes half the time of a typical file here.
@@ -105,9 +111,10 @@ add_library(ppl_command OBJECT
   cli/commands.cpp
   cli/main.cpp
   cli/progress.cpp
+  cli/schedule_command.cpp
   cli/team.cpp
   cli/test_command.cpp)
-target_link_libraries(ppl_command PUBLIC ppl_interp PRIVATE CLI11::CLI11)
+target_link_libraries(ppl_command PUBLIC ppl_interp PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # It only parses arguments, and CLI11 is slow to optimize.
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"

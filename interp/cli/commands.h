@@ -32,6 +32,7 @@ int run_command(const Options& options);
 int plan_command(const Options& options);
 int check_command(const Options& options);
 int test_command(const Options& options);
+int schedule_command(const Options& options);
 
 // Throws a Diagnostic if the options don't suit the machine.
 Target target_for(const Machine& machine, const Options& options);

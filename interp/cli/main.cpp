@@ -113,6 +113,11 @@ int parse_and_run(int argc, char** argv) {
   add("test", "Runs test blocks", test_command)
       ->add_option("PATH", options.paths, "Programs, or folders of them (default: .)");
 
+  app.add_subcommand("schedule", "Prints the best schedule that it finds for given costs")
+      ->callback([&chosen] { chosen = schedule_command; })
+      ->add_option("CASE", options.file, "A JSON file of costs and limits")
+      ->required();
+
   std::vector<std::string> commands;
   for (const CLI::App* sub : app.get_subcommands({})) commands.push_back(sub->get_name());
   if (argc > 1 && argv[1][0] != '-' && std::ranges::count(commands, argv[1]) == 0) {
@@ -124,7 +129,7 @@ int parse_and_run(int argc, char** argv) {
 
   try {
     app.parse(argc, argv);
-    if (!chosen) throw CLI::RequiredError("A command (run, plan, check or test)");
+    if (!chosen) throw CLI::RequiredError("A command (run, plan, check, test or schedule)");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }

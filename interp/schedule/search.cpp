@@ -1,0 +1,271 @@
+// The search narrows a field of candidates in three phases. It draws list-scheduling policies for
+// many placements, climbs from the best of them, and anneals the orders that those give. The last
+// two phases go in rounds, after each of which the slower half drops out.
+
+#include "interp/schedule/search.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <optional>
+
+#include "interp/schedule/annealer.h"
+#include "interp/schedule/lower_bound.h"
+#include "interp/schedule/placements.h"
+#include "interp/schedule/policies.h"
+
+namespace ppl {
+namespace {
+
+// The effort that each job takes in a list schedule and in a sweep, and each stage in a swap.
+constexpr int64_t list_steps = 14;
+constexpr int64_t sweep_steps = 6;
+constexpr int64_t swap_steps = 3;
+
+// The shares of the effort at which the phases end.
+const double balanced_share = 0.04;
+const double drawn_share = 0.15;
+const double climbed_share = 0.45;
+
+// A list schedule is judged after a few sweeps, which mend its chance mistakes.
+const int trial_sweeps = 2;
+
+const size_t most_climbers = 8;
+const size_t most_annealed = 4;
+
+// Temperatures, as shares of a mean job's time.
+const double hottest = 0.4;
+const double coolest = 0.0;
+
+struct Candidate {
+  std::optional<ListPolicy> policy;  // None for a caller's order.
+  Sequence sequence;
+  double makespan = std::numeric_limits<double>::infinity();
+};
+
+void keep_fastest(std::vector<Candidate>& field, size_t count) {
+  std::ranges::stable_sort(field, {}, &Candidate::makespan);
+  field.resize(std::min(field.size(), count));
+}
+
+std::vector<int64_t> peak_bytes(const Problem& problem, const Sequence& sequence) {
+  std::vector<int64_t> held(problem.limits.ranks);
+  for (int stage = 0; stage < problem.stages(); ++stage) {
+    held[sequence.rank_of[stage]] += problem.resident_bytes(stage);
+  }
+  std::vector<int64_t> peaks = held;
+  for (const Job& job : sequence.jobs) {
+    const int rank = sequence.rank_of[job.stage];
+    held[rank] += growth_bytes(problem.costs.stages[job.stage], job.kind);
+    peaks[rank] = std::max(peaks[rank], held[rank]);
+  }
+  return peaks;
+}
+
+bool keeps_to_limits(const Problem& problem, const Sequence& sequence) {
+  const SearchLimits& limits = problem.limits;
+  if (!limits.placement.empty() && limits.placement != sequence.rank_of) return false;
+  constexpr std::array parts{JobKind::forward, JobKind::input, JobKind::weight};
+  std::vector<std::array<int, parts.size()>> due(problem.stages());
+  for (const auto& [kind, stage, microbatch] : sequence.jobs) {
+    if (kind == JobKind::input && !limits.split_backward) return false;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      if (covers(kind, parts[part]) && microbatch != due[stage][part]++) return false;
+    }
+  }
+  return std::ranges::equal(peak_bytes(problem, sequence), limits.memory_bytes, std::less_equal());
+}
+
+// One microbatch at a time, which holds least.
+Sequence leanest_sequence(const Problem& problem, const StageRanks& rank_of) {
+  Sequence sequence{rank_of, {}};
+  for (int microbatch = 0; microbatch < problem.limits.microbatches; ++microbatch) {
+    for (int stage = 0; stage < problem.stages(); ++stage) {
+      sequence.jobs.push_back({JobKind::forward, stage, microbatch});
+    }
+    for (int stage = problem.stages() - 1; stage >= 0; --stage) {
+      sequence.jobs.push_back({JobKind::backward, stage, microbatch});
+    }
+  }
+  return sequence;
+}
+
+class Search {
+ public:
+  explicit Search(const Problem& problem)
+      : problem_(problem),
+        limits_(problem.limits),
+        jobs_(int64_t{limits_.split_backward ? 3 : 2} * problem.stages() * limits_.microbatches),
+        bound_(bound_makespan(problem)) {
+    // A small problem has few orders, and is done sooner.
+    const auto jobs = static_cast<double>(jobs_);
+    effort_ = std::min(static_cast<double>(limits_.effort), 5000 * jobs * jobs);
+    for (int stage = 0; stage < problem.stages(); ++stage) {
+      job_seconds_ += problem.work_seconds(stage) * limits_.microbatches / jobs;
+    }
+  }
+
+  SearchResult find() {
+    std::vector<StageRanks> placements = list_placements();
+    const auto missing = [&](const StageRanks& rank_of) {
+      return missing_bytes(problem_, rank_of);
+    };
+    const StageRanks leanest = std::ranges::min(placements, {}, missing);
+    if (missing(leanest) > 0) return describe(leanest_sequence(problem_, leanest));
+    std::erase_if(placements, [&](const StageRanks& rank_of) { return missing(rank_of) > 0; });
+
+    std::vector<Candidate> starts = time_starts();
+    std::vector<Candidate> field = draw(placements);
+    keep_fastest(field, most_climbers);
+    narrow(field, most_annealed, climbed_share,
+           [&](Candidate& candidate, double until) { climb(candidate, until); });
+    std::ranges::move(starts, std::back_inserter(field));
+    keep_fastest(field, most_annealed);
+    narrow(field, 1, 0.7, [&](Candidate& candidate, double until) { anneal(candidate, until); });
+    anneal(field.front(), effort_);
+    return describe(field.front().sequence);
+  }
+
+ private:
+  bool goes_on(double until) const { return spent_ < until && fastest_ > bound_ * (1 + 1e-9); }
+
+  void spend(int64_t steps) { spent_ += static_cast<double>(steps); }
+
+  std::vector<StageRanks> list_placements() {
+    if (!limits_.placement.empty()) return {limits_.placement};
+    std::vector<StageRanks> placements = regular_placements(limits_.ranks, limits_.chunks);
+    const auto add = [&](StageRanks rank_of) {
+      if (std::ranges::count(placements, rank_of) == 0) placements.push_back(std::move(rank_of));
+    };
+    for (const Order& order : limits_.starts) {
+      add(ranks_of_stages({order, limits_.chunks, limits_.microbatches}));
+    }
+    constexpr std::array memory_weights{1.3, 1.0, 0.0};
+    const size_t regular = placements.size();
+    const int64_t steps = swap_steps * (problem_.stages() + 10);
+    const auto affordable = static_cast<int64_t>(balanced_share * effort_) /
+                            (steps * static_cast<int64_t>(regular * memory_weights.size()));
+    const int64_t swaps = std::clamp<int64_t>(affordable, 100, 100 * problem_.stages());
+    for (const double weight : memory_weights) {
+      for (size_t i = 0; i < regular; ++i) {
+        add(balance_placement(problem_, placements[i], weight, swaps, random_));
+        spend(swaps * steps);
+      }
+    }
+    return placements;
+  }
+
+  std::vector<Candidate> time_starts() {
+    std::vector<Candidate> starts;
+    for (const Order& order : limits_.starts) {
+      const Pipeline pipeline{order, limits_.chunks, limits_.microbatches};
+      Sequence sequence{ranks_of_stages(pipeline), {}};
+      Clock(pipeline, problem_.costs).run(order, [&](int, const Job& job) {
+        sequence.jobs.push_back(job);
+      });
+      if (keeps_to_limits(problem_, sequence)) starts.push_back(judge(sequence));
+    }
+    return starts;
+  }
+
+  Candidate judge(const Sequence& sequence) {
+    Annealer annealer(problem_, sequence);
+    for (int i = 0; i < trial_sweeps; ++i) annealer.sweep(0, random_);
+    spend(jobs_ * (list_steps + limits_.chunks + trial_sweeps * sweep_steps) + 200);
+    fastest_ = std::min(fastest_, annealer.best_makespan());
+    return {.sequence = annealer.best(), .makespan = annealer.best_makespan()};
+  }
+
+  // Replaces the candidate if the policy does no worse.
+  void challenge(Candidate& candidate, ListPolicy policy) {
+    spend(swap_steps * (problem_.stages() + 10));
+    if (missing_bytes(problem_, policy.rank_of) > 0) return;
+    if (busiest_rank_seconds(problem_, policy.rank_of) > candidate.makespan) return;
+    Candidate rival = judge(list_schedule(problem_, policy));
+    if (rival.makespan > candidate.makespan) return;
+    candidate = std::move(rival);
+    candidate.policy = std::move(policy);
+  }
+
+  // The best policy drawn for each placement that there was effort for.
+  std::vector<Candidate> draw(const std::vector<StageRanks>& placements) {
+    std::vector<Candidate> field;
+    for (const StageRanks& rank_of : placements) {
+      if (!field.empty() && !goes_on(climbed_share * effort_)) break;
+      if (!field.empty() && busiest_rank_seconds(problem_, rank_of) > fastest_) continue;
+      challenge(field.emplace_back(), plain_policy(problem_, rank_of));
+    }
+    narrow(field, most_climbers, drawn_share, [&](Candidate& candidate, double until) {
+      while (goes_on(until)) {
+        challenge(candidate, random_policy(problem_, candidate.sequence.rank_of, random_));
+      }
+    });
+    return field;
+  }
+
+  void climb(Candidate& candidate, double until) {
+    while (goes_on(until)) {
+      challenge(candidate, mutate_policy(problem_, candidate.policy.value(), random_));
+    }
+  }
+
+  void anneal(Candidate& candidate, double until) {
+    if (!goes_on(until)) return;
+    Annealer annealer(problem_, candidate.sequence);
+    const double start = spent_;
+    while (goes_on(until)) {
+      const double left = (until - spent_) / (until - start);
+      annealer.sweep(job_seconds_ * (coolest + (hottest - coolest) * left), random_);
+      spend(jobs_ * sweep_steps + 20);
+      fastest_ = std::min(fastest_, annealer.best_makespan());
+    }
+    candidate.sequence = annealer.best();
+    candidate.makespan = annealer.best_makespan();
+  }
+
+  // Halves the field until `count` are left. The rounds get equal parts of the effort up to
+  // `share`, and `improve(candidate, until)` spends a candidate's part of one.
+  template <typename Improve>
+  void narrow(std::vector<Candidate>& field, size_t count, double share, Improve improve) {
+    int rounds = std::max(static_cast<int>(std::bit_width((field.size() - 1) / count)), 1);
+    for (; rounds > 0; --rounds) {
+      const double start = spent_;
+      const double part = (share * effort_ - start) / rounds / static_cast<double>(field.size());
+      keep_fastest(field, field.size());
+      for (size_t i = 0; i < field.size(); ++i) {
+        improve(field[i], start + part * static_cast<double>(i + 1));
+      }
+      keep_fastest(field, std::max((field.size() + 1) / 2, count));
+    }
+  }
+
+  SearchResult describe(const Sequence& sequence) const {
+    Pipeline pipeline{Order(limits_.ranks), limits_.chunks, limits_.microbatches};
+    for (const Job& job : sequence.jobs) pipeline.order[sequence.rank_of[job.stage]].push_back(job);
+    const double makespan = simulate(pipeline, problem_.costs).makespan;
+    return {.fits = keeps_to_limits(problem_, sequence),
+            .order = std::move(pipeline.order),
+            .makespan = makespan,
+            .peak_bytes = peak_bytes(problem_, sequence),
+            .lower_bound = std::min(bound_, makespan)};
+  }
+
+  const Problem& problem_;
+  const SearchLimits& limits_;
+  int64_t jobs_;
+  double bound_;
+  double job_seconds_ = 0;
+  double effort_ = 0;
+  double spent_ = 0;
+  double fastest_ = std::numeric_limits<double>::infinity();
+  Random random_;
+};
+
+}  // namespace
+
+SearchResult search_schedule(const Costs& costs, const SearchLimits& limits) {
+  const Problem problem{costs, limits};
+  return Search(problem).find();
+}
+
+}  // namespace ppl
