@@ -29,6 +29,7 @@ add_library(ppl_interp STATIC
   driver/session.cpp
   driver/stored_weights.cpp
   driver/training.cpp
+  driver/tune.cpp
   eval/argument.cpp
   eval/blocks.cpp
   eval/builtins/core.cpp
@@ -68,12 +69,15 @@ add_library(ppl_interp STATIC
   passes/compile.cpp
   passes/cut_stages.cpp
   passes/differentiate.cpp
+  passes/early_replays.cpp
   passes/estimate_costs.cpp
   passes/estimate_step.cpp
+  passes/fit_recompute.cpp
   passes/fold_views.cpp
   passes/fuse.cpp
   passes/gather_weights.cpp
   passes/handoffs.cpp
+  passes/layer_options.cpp
   passes/lower_jobs.cpp
   passes/match_rules.cpp
   passes/overlap_collectives.cpp
@@ -113,7 +117,8 @@ add_library(ppl_command OBJECT
   cli/progress.cpp
   cli/schedule_command.cpp
   cli/team.cpp
-  cli/test_command.cpp)
+  cli/test_command.cpp
+  cli/tune_command.cpp)
 target_link_libraries(ppl_command PUBLIC ppl_interp PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # It only parses arguments, and CLI11 is slow to optimize.
 set_source_files_properties(cli/main.cpp PROPERTIES

@@ -90,11 +90,12 @@ std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
 
 // Each body runs once, on zeros: they are safe as token ids, positions and targets too.
 void Executor::warm_up() {
-  std::set<int32_t> seen;
+  std::set<std::pair<int32_t, JobKind>> seen;
   for (const Instruction& instruction : plan_.step) {
     const auto* job = std::get_if<Run>(&instruction);
-    if (!job || !seen.insert(job->body).second) continue;
-    run(plan_.bodies[job->body], bodies_[job->body], job->slots, nullptr, nullptr, {.rank = rank_});
+    if (!job || !seen.emplace(job->body, job->job.kind).second) continue;
+    run(plan_.bodies[job->body], job->job.kind, bodies_[job->body], job->slots, nullptr, nullptr,
+        {.rank = rank_});
     compute_->clear(at(0), plan_.arena_bytes);
   }
   compute_->synchronize();
@@ -115,7 +116,7 @@ void Executor::read(const Ref& array, int64_t first, std::span<float> values) {
 }
 
 void Executor::set_up() {
-  run(plan_.setup, setup_, {}, nullptr, nullptr, {.rank = rank_});
+  run(plan_.setup, JobKind::update, setup_, {}, nullptr, nullptr, {.rank = rank_});
   compute_->synchronize();
 }
 
@@ -130,8 +131,8 @@ void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
                      moment.microbatch = int64_t{job.job.microbatch} * mesh_.dp + replica;
                      // A name is short enough for a string to hold without allocating.
                      compute_->begin(name_of(job.job).c_str());
-                     run(plan_.bodies[job.body], bodies_[job.body], job.slots, &batch, &transport,
-                         moment);
+                     run(plan_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots, &batch,
+                         &transport, moment);
                      compute_->end();
                      compute_->record(passed);
                    },
@@ -177,9 +178,12 @@ std::optional<size_t> Executor::position() const {
   return std::min<size_t>(done, passed_.size() - 1);
 }
 
-void Executor::run(const Body& body, const Routines& routines, std::span<const int64_t> slots,
-                   const Batch* batch, Transport* transport, const Moment& moment) {
-  for (size_t i = 0; i < body.actions.size(); ++i) {
+void Executor::run(const Body& body, JobKind kind, const Routines& routines,
+                   std::span<const int64_t> slots, const Batch* batch, Transport* transport,
+                   const Moment& moment) {
+  const bool early = kind == JobKind::replay;
+  const int64_t end = early ? body.replay_actions : std::ssize(body.actions);
+  for (int64_t i = early ? 0 : body.replay_actions; i < end; ++i) {
     std::visit(Overloaded{
                    [&](const Launch& launch) {
                      std::array<std::byte*, max_operands> operands{};

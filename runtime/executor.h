@@ -49,7 +49,7 @@ class Executor {
   std::byte* at(const Ref& ref, std::span<const int64_t> slots = {}) const;
   void warm_up();
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
-  void run(const Body& body, const Routines& routines, std::span<const int64_t> slots,
+  void run(const Body& body, JobKind kind, const Routines& routines, std::span<const int64_t> slots,
            const Batch* batch, Transport* transport, const Moment& moment);
   void start(Transport& transport, const Transfer& transfer, const Event& after);
   void start(Transport& transport, const Communicate& call, std::span<const int64_t> slots);

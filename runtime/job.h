@@ -11,6 +11,7 @@ enum class JobKind : char {
   backward = 'B',          // `input` and `weight` as one job.
   input = 'I',             // The gradients that earlier stages wait for.
   weight = 'W',            // The rest of the backward pass.
+  replay = 'R',            // The start of an I, W or B job, which needs no gradient.
   gather_weights = 'G',    // Starts to gather a stage's weights from the replicas' shards.
   reduce_gradients = 'S',  // Starts to sum a stage's gradients over the ranks that share them.
   measure_gradient = 'N',  // A rank's share of the gradient norm.
@@ -25,7 +26,7 @@ struct Job {
   bool operator==(const Job&) const = default;
 };
 
-// Whether a schedule lists it. The other jobs run once in a step.
+// Whether a schedule lists it. The planner adds the other jobs.
 constexpr bool is_scheduled(JobKind kind) {
   return kind == JobKind::forward || kind == JobKind::backward || kind == JobKind::input ||
          kind == JobKind::weight;

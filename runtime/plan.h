@@ -57,6 +57,8 @@ using Action = std::variant<Launch, Upload, Communicate, Await>;
 // What a job does, stored once for all its microbatches.
 struct Body {
   std::vector<Action> actions;
+  int32_t replay_actions =
+      0;  // The first so many are an R job's, which comes right before the rest.
 };
 
 struct Run {

@@ -25,12 +25,14 @@ struct Options {
   std::optional<std::string> rendezvous;
   bool json = false;
   bool csv = false;
+  int ranks = 1;
   std::vector<std::string> paths;
 };
 
 int run_command(const Options& options);
 int plan_command(const Options& options);
 int check_command(const Options& options);
+int tune_command(const Options& options);
 int test_command(const Options& options);
 int schedule_command(const Options& options);
 

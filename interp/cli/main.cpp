@@ -110,6 +110,10 @@ int parse_and_run(int argc, char** argv) {
           plan->add_flag("--csv", options.csv, "Prints the jobs in PyTorch's schedule format"));
 
   add("check", "Compiles and verifies", check_command);
+  add("tune", "Prints the blocks of the fastest plan that fits", tune_command)
+      ->add_option("--ranks", options.ranks, "The ranks to use")
+      ->required()
+      ->check(CLI::Range(1, 1 << 20));
   add("test", "Runs test blocks", test_command)
       ->add_option("PATH", options.paths, "Programs, or folders of them (default: .)");
 

@@ -31,6 +31,11 @@ void check_nodes(const Settings& settings, int per_node) {
 
 }  // namespace
 
+int64_t memory_of_each(const Settings& settings, const Machine& own, int ranks) {
+  return settings.memory_bytes.value_or(settings.device ? settings.device->memory_bytes
+                                                        : own.memory_of_each(ranks));
+}
+
 Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own) {
   Machine machine = own;
   if (const std::optional<DeviceSheet>& sheet = settings.device) {

@@ -6,6 +6,7 @@
 #include "interp/driver/cluster.h"
 #include "interp/eval/tracer.h"
 #include "interp/report/units.h"
+#include "interp/schedule/search.h"
 
 namespace ppl {
 namespace {
@@ -50,7 +51,8 @@ int choose_threads(const Target& target, int ranks) {
 }
 
 // Asks the schedule for each rank's jobs.
-Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t microbatches) {
+Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, const Object& schedule,
+                       int64_t microbatches) {
   const int stages = settings.mesh.pp * settings.chunks;
   if (stages > Settings::max_stages) {
     throw Diagnostic(settings.span_of("pipeline.chunks"),
@@ -71,8 +73,6 @@ Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t m
   }
 
   const Span& span = settings.span_of("pipeline.schedule", "mesh.pp");
-  const Object& schedule =
-      settings.schedule.is_none() ? evaluator.globals.at("vpp") : settings.schedule;
   Pipeline pipeline{.order = Order(settings.mesh.pp),
                     .chunks = settings.chunks,
                     .microbatches = static_cast<int>(microbatches)};
@@ -97,6 +97,19 @@ Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, int64_t m
   }
   check_pipeline(pipeline, settings.deterministic, span);
   return pipeline;
+}
+
+void prepare_search(Evaluator& evaluator, const Settings& settings, Strategy& strategy) {
+  const int microbatches = strategy.pipeline.microbatches;
+  const Object patterns = evaluator.call_with(evaluator.globals.at("search_patterns"),
+                                              {settings.chunks}, strategy.span);
+  for (const Object& pattern : patterns.as<List>()->items) {
+    strategy.patterns.push_back(read_pipeline(evaluator, settings, pattern, microbatches).order);
+  }
+  // A small step needs far less than a large one can use.
+  constexpr int64_t effort_of_a_job = 300'000;
+  strategy.search_effort = std::min(default_search_effort / 2,
+                                    effort_of_a_job * strategy.pipeline.stages() * microbatches);
 }
 
 Diagnostic too_large(const Prepared& prepared, size_t rank) {
@@ -135,17 +148,21 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   Strategy strategy{.batch = read_batch(settings),
                     .optimizer = settings.optimizer.adamw,
                     .mesh_span = settings.span_of("mesh.tp", "model"),
-                    .split_backward = settings.split_backward,
+                    .split_backward = settings.splits(),
                     .layers = settings.layers,
                     .layers_span = settings.span_of("pipeline.layers"),
                     .recompute = program.recompute.value_or(std::vector<EachRule>{}),
+
+                    .fit = program.fit,
+                    .thoroughness = target.thoroughness,
                     .threads = choose_threads(target, settings.mesh.ranks()),
-                    .memory_bytes = settings.memory_bytes.value_or(
-                        settings.device ? settings.device->memory_bytes
-                                        : target.machine.memory_of_each(settings.mesh.ranks())),
+                    .memory_bytes = memory_of_each(settings, target.machine, settings.mesh.ranks()),
                     .span = settings.span_of("model")};
   strategy.optimizer.clip_norm = settings.clip_norm;
-  strategy.pipeline = read_pipeline(evaluator, settings, strategy.batch.microbatches);
+  const Object& schedule =
+      settings.schedule.is_none() ? evaluator.globals.at("vpp") : settings.schedule;
+  strategy.pipeline = read_pipeline(evaluator, settings, schedule, strategy.batch.microbatches);
+  if (settings.searches) prepare_search(evaluator, settings, strategy);
   check_learning_rate(evaluator, settings);
 
   const Naming naming(*settings.model.as<Instance>(), strategy.span);

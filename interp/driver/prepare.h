@@ -19,6 +19,7 @@ struct Target {
   std::optional<int> threads;  // Of each rank on a CPU. By default the ranks share out the cores.
   double timeout_seconds = 0;  // Of `run()`.
   bool runs = false;  // If so, the plan has the workspace that this machine's kernels need.
+  Thoroughness thoroughness = Thoroughness::report;
 };
 
 // A program, compiled. No data or weights have been opened.

@@ -12,11 +12,11 @@ class Session {
   explicit Session(Target target);
 
   Prepared prepare() { return prepare(script.program, target_); }
+  Prepared prepare(const Program& program, const Target& target);
 
   Script script;
 
  private:
-  Prepared prepare(const Program& program, const Target& target);
   Program program_for(const Call& call) const;
   Object plan(const Call& call);
   Object run(const Call& call);

@@ -32,38 +32,40 @@ KeepRule read_keep(Evaluator& evaluator, const ast::Keep& keep, const Env& env) 
   return rule;
 }
 
+bool mentions(const ast::Each& each, std::string_view name) {
+  return std::ranges::count(each.variables, name, &ast::Name::text) > 0;
+}
+
 std::function<bool(const Place&)> read_condition(Evaluator& evaluator, const ast::Each& each,
                                                  const Env& env) {
   if (!each.condition) return {};
-  const auto mention = [&](std::string_view name) {
-    return std::ranges::find(each.variables, name, &ast::Name::text);
-  };
-  if (const auto found = mention("microbatch"); found != each.variables.end()) {
-    throw unavailable(found->span, "a condition on `microbatch`",
-                      "a stage has one body for all its microbatches");
-  }
-  const bool needs_layer = mention("layer") != each.variables.end();
+  const bool needs_layer = mentions(each, "layer");
   return [&evaluator, &each, env, needs_layer](const Place& place) {
     if (needs_layer && !place.layer) return false;
-    const Env inner =
-        extend(extend(extend(env, "layer", place.layer.value_or(0)), "stage", place.stage), "rank",
-               place.rank);
+    Env inner = extend(extend(env, "layer", place.layer.value_or(0)), "stage", place.stage);
+    inner = extend(extend(inner, "rank", place.rank), "microbatch", place.microbatch);
     return evaluator.argument(*each.condition, inner, "where").flag();
   };
 }
 
 std::vector<EachRule> read_recompute(Evaluator& evaluator, const ast::Recompute& block,
                                      const Env& env) {
-  if (block.fit)
-    throw unavailable(*block.fit, "`fit`", "it does not search for rules; write `each` and `keep`");
+  if (block.fit && !block.rules.empty()) {
+    throw Diagnostic(*block.fit, "`fit` chooses all the rules, so it can't stand beside others")
+        .help("to change its choice, paste the rules that `ppl plan` prints, and edit them");
+  }
   std::vector<EachRule> rules;
   size_t count = 0;
   for (const ast::Each& each : block.rules) {
     if ((count += 1 + each.keeps.size()) > max_rules) {
       throw Diagnostic(each.span, "`recompute` takes at most {} rules", max_rules);
     }
-    rules.push_back(
-        {each.span, {each.target.span, each.target.text}, read_condition(evaluator, each, env)});
+    rules.push_back({each.span,
+                     {each.target.span, each.target.text},
+                     read_condition(evaluator, each, env),
+                     {},
+                     mentions(each, "rank"),
+                     mentions(each, "microbatch")});
     for (const ast::Keep& keep : each.keeps)
       rules.back().keeps.push_back(read_keep(evaluator, keep, env));
   }
@@ -74,7 +76,10 @@ std::vector<EachRule> read_recompute(Evaluator& evaluator, const ast::Recompute&
 
 void Program::override_with(const Program& later) {
   for (const auto& [key, setting] : later.settings) settings[key] = setting;
-  if (later.recompute) recompute = later.recompute;
+  if (later.recompute) {
+    recompute = later.recompute;
+    fit = later.fit;
+  }
   for (const SplitRule& rule : later.layout) {
     std::erase_if(layout, [&](const SplitRule& earlier) { return earlier.syntax == rule.syntax; });
     layout.push_back(rule);
@@ -87,6 +92,7 @@ void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& e
     apply_model(evaluator, *model->value, env, program);
   } else if (const auto* recompute = std::get_if<ast::Recompute>(&block.node)) {
     program.recompute = read_recompute(evaluator, *recompute, env);
+    program.fit = recompute->fit.has_value();
   } else if (const auto* layout = std::get_if<ast::Layout>(&block.node)) {
     read_layout(evaluator, *layout, env, program.layout);
   } else {

@@ -25,6 +25,7 @@ struct Program {
 
   std::map<std::string, Setting, std::less<>> settings;  // "train.steps", and "model".
   std::optional<std::vector<EachRule>> recompute;
+  bool fit = false;  // That block says only `fit`.
   std::vector<SplitRule> layout;
 };
 

@@ -137,6 +137,18 @@ void Script::load(const SourcePtr& source, const std::vector<std::string>& overr
   apply_overrides(overrides_.size());
 }
 
+Program Script::with(std::string blocks) {
+  Program extended = program;
+  const auto budget = evaluator.fresh_budget();
+  const ast::File& parsed =
+      files_.emplace_back(parse_file(make_source({"the tuned blocks", std::move(blocks)})));
+  const Env env = std::make_shared<const Binding>(
+      Binding{.file = &scopes_.emplace_back(FileScope{.file = &parsed})});
+  for (const ast::Statement& block : parsed.statements)
+    apply_block(evaluator, block, env, extended);
+  return extended;
+}
+
 // Each is evaluated once, in order, and as late as it can be, so that it sees the most names.
 void Script::apply_overrides(size_t end) {
   const Env& env = *top_;

@@ -28,6 +28,9 @@ class Script {
   // Each override is `block.setting=EXPRESSION` or `name=EXPRESSION`.
   void load(const SourcePtr& source, const std::vector<std::string>& overrides = {});
 
+  // The program, followed by blocks that use only stdlib's names.
+  Program with(std::string blocks);
+
   // Throws a Diagnostic at the first expectation that fails.
   void run(const Test& test);
 

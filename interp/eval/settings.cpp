@@ -40,6 +40,11 @@ Object function(A a, std::string_view parameters) {
   return a.value;
 }
 
+void set_schedule(Settings& s, A a) {
+  s.searches = a.value.as<Text>() && a.text() == "auto";
+  if (!s.searches) s.schedule = function(a, "rank, ranks, chunks, microbatches");
+}
+
 void set_layers(Settings& s, A a) {
   if (!a.value.as<List>()) {
     s.layers = static_cast<LayerRule>(choice(a, {"balanced", "even"}, ", or a list of counts"));
@@ -76,8 +81,7 @@ const std::array rows{
     Row{"mesh.sequence_parallel", [](Settings& s, A a) { s.mesh.sequence_parallel = a.flag(); }},
     Row{"mesh.zero", [](Settings& s, A a) { s.mesh.zero = static_cast<int>(a.integer(0, 3)); }},
 
-    Row{"pipeline.schedule",
-        [](Settings& s, A a) { s.schedule = function(a, "rank, ranks, chunks, microbatches"); }},
+    Row{"pipeline.schedule", set_schedule},
     Row{"pipeline.chunks", [](Settings& s, A a) { s.chunks = count(a, Settings::max_stages); }},
     Row{"pipeline.split_backward", [](Settings& s, A a) { s.split_backward = a.flag(); }},
     Row{"pipeline.layers", set_layers},
@@ -208,7 +212,7 @@ std::string advice_on_optimizer(std::string_view name) {
 Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value) {
   static const std::map<std::string_view, std::vector<std::string>> choices{
       {"pipeline.schedule",
-       {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v"}},
+       {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v", "auto"}},
       {"pipeline.layers", {"balanced", "even"}},
       {"data.documents", {"joined", "isolated"}},
       {"train.precision", {"fp32", "bf16"}}};
@@ -235,7 +239,6 @@ Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr&
 }
 
 std::string_view refusal_of_name(std::string_view name) {
-  if (name == "auto") return "it does not search for schedules; name one, such as `vpp`";
   if (name == "jsonl" || name == "tokens" || name == "blend" || name == "tokenizer") {
     return "its sources are `text` and `random_tokens`, and its tokens are bytes";
   }

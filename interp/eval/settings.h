@@ -45,13 +45,16 @@ struct Settings {
   // Of the first of these that the program sets.
   const Span& span_of(std::string_view key, std::string_view otherwise = {}) const;
 
+  bool splits() const { return split_backward.value_or(searches); }
+
   Object model;
 
   Mesh mesh;
 
   Object schedule;  // `none` for the default.
   int chunks = 1;
-  bool split_backward = false;
+  bool searches = false;               // The schedule is `auto`.
+  std::optional<bool> split_backward;  // By default, only under `auto`.
   std::variant<LayerRule, LayerCounts> layers = LayerRule::balanced;
 
   std::optional<DataSource> source;

@@ -39,6 +39,16 @@ std::vector<bool> Graph::find_trained() const {
   return trained;
 }
 
+void Graph::add_variant(Graph other, int32_t variant) {
+  const NodeId first = size();
+  for (Node& node : other.nodes) {
+    node.variant = variant;
+    for (Value& input : node.inputs) input.node += first;
+    if (node.origin.forward != no_id) node.origin.forward += first;
+    nodes.push_back(std::move(node));
+  }
+}
+
 void Graph::rearrange(const std::vector<NodeId>& order) {
   std::vector<NodeId> renumbered(nodes.size(), no_id);
   std::vector<Node> kept;

@@ -68,6 +68,7 @@ struct Node {
 
   int32_t stage = 0;
   JobKind part = JobKind::forward;  // Forward, input or weight.
+  int32_t variant = 0;              // Which microbatches run it (see Graph::variants).
   bool replay = false;
   bool transient = false;       // The backward pass makes it again, unless a rule keeps it.
   int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
@@ -110,6 +111,10 @@ struct Graph {
   // The fp32 sums over a step's microbatches: the loss (no_id), and one for each use of a weight.
   std::vector<WeightUse> accumulators;
 
+  // Where recompute rules differ between microbatches, the graph has a copy of its nodes for each
+  // variant, and this says which each microbatch runs.
+  std::vector<int32_t> variants;
+
   Mesh mesh;
   DType precision = DType::f32;
   bool deterministic = true;
@@ -139,6 +144,9 @@ struct Graph {
 
   // Whether each node is a trained weight, or passes a gradient to one.
   std::vector<bool> find_trained() const;
+
+  // Appends the nodes of another form of this graph.
+  void add_variant(Graph other, int32_t variant);
 
   // Keeps only the listed nodes, in that order, and renumbers them.
   void rearrange(const std::vector<NodeId>& order);

@@ -39,10 +39,10 @@ struct Routes {
 
 // Calls `visit` on the entries of the parts that a job covers.
 template <typename Entry, typename Visit>
-void for_each_entry(const std::map<Part, std::vector<Entry>>& table, const Job& job, Visit visit) {
+void for_each_entry(const std::map<Part, std::vector<Entry>>& table, const Part& job, Visit visit) {
   for (const JobKind kind : {JobKind::forward, JobKind::input, JobKind::weight}) {
     if (!covers(job.kind, kind)) continue;
-    if (const auto found = table.find({job.stage, kind}); found != table.end()) {
+    if (const auto found = table.find({job.stage, kind, job.variant}); found != table.end()) {
       std::ranges::for_each(found->second, visit);
     }
   }
@@ -51,9 +51,9 @@ void for_each_entry(const std::map<Part, std::vector<Entry>>& table, const Job& 
 // One rank's list, as it grows.
 class Agenda {
  public:
-  void run(const Job& job, const Routes& routes) {
+  void run(const Job& job, const Part& part, const Routes& routes) {
     finish_sends(jobs_ - jobs_beside_a_send);
-    for_each_entry(routes.inbound, job, [&](int32_t handoff) {
+    for_each_entry(routes.inbound, part, [&](int32_t handoff) {
       if (const auto receive = receives_.extract({handoff, job.microbatch})) {
         tasks_.emplace_back(Finish{receive.mapped()});
       }
@@ -106,8 +106,8 @@ std::vector<std::vector<Task>> add_communication(const Pipeline& pipeline, const
   for (const auto& entry : by_end) {
     const int rank = std::get<2>(entry);
     const Job& job = pipeline.order[rank][std::get<3>(entry)];
-    agendas[rank].run(job, routes);
-    for_each_entry(routes.outbound, job, [&](const Route& route) {
+    agendas[rank].run(job, handoffs.part_of(job), routes);
+    for_each_entry(routes.outbound, handoffs.part_of(job), [&](const Route& route) {
       agendas[rank].start({Transfer::Direction::send, route.to, route.handoff, job.microbatch});
       agendas[route.to].start({Transfer::Direction::receive, rank, route.handoff, job.microbatch});
     });

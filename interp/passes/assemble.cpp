@@ -4,6 +4,7 @@
 
 #include "interp/passes/add_optimizer.h"
 #include "interp/passes/add_reductions.h"
+#include "interp/passes/early_replays.h"
 #include "interp/passes/place_slots.h"
 #include "interp/passes/set_up_state.h"
 
@@ -82,6 +83,7 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   .workspace = step.end,
                   .totals = own.totals};
     add_reductions(plan, rank, graph, state);
+    add_replay_jobs(plan);
     add_optimizer(plan, rank, graph, state, strategy.optimizer);
     plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);
     plan.weights.resize(graph.weights.size());

@@ -23,6 +23,7 @@ struct Assembly {
   Timeline timeline;
   std::vector<Handoff> handoffs;
   std::vector<RankUsage> ranks;
+  std::optional<double> lower_bound_seconds;  // Of the makespan, if the order was searched for.
 
   int64_t peak_bytes() const;  // Of the fullest rank.
   bool fits(int64_t memory_bytes) const { return peak_bytes() <= memory_bytes; }

@@ -10,9 +10,6 @@
 namespace ppl {
 namespace {
 
-// Jobs simulated and pieces added up by one search, which keeps it to a fraction of a second.
-constexpr int64_t effort = 4'000'000;
-
 // An uneven cut must gain more than the estimates can be trusted for.
 constexpr double least_gain = 0.005;
 
@@ -65,7 +62,8 @@ LayerCounts level_stages(const std::vector<StageCost>& pieces, int stages) {
 
 // Climbs from the fastest of `starts`, of which the earlier win ties. `seconds` simulates `jobs`.
 template <typename Seconds>
-LayerCounts climb(const std::vector<LayerCounts>& starts, int64_t jobs, Seconds seconds) {
+LayerCounts climb(const std::vector<LayerCounts>& starts, int64_t jobs, int64_t effort,
+                  Seconds seconds) {
   LayerCounts best;
   double best_seconds = std::numeric_limits<double>::infinity();
   int64_t spent = 0;
@@ -104,12 +102,13 @@ LayerCounts even_layers(int layers, int stages) {
 }
 
 std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
-                                        const Pipeline& pipeline, bool split_backward) {
+                                        const Pipeline& pipeline, bool split_backward,
+                                        int64_t effort) {
   const int stages = pipeline.stages();
   const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
   const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
   const LayerCounts level = level_stages(pieces, stages);
-  LayerCounts as_listed = climb({even, level}, jobs, [&](const LayerCounts& counts) {
+  LayerCounts as_listed = climb({even, level}, jobs, effort, [&](const LayerCounts& counts) {
     const Costs costs = price(pieces, counts);
     Clock clock(pipeline, costs);
     clock.run(pipeline.order, [](int, const Job&) {});
@@ -119,11 +118,11 @@ std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
   if (split_backward) {
     // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
     constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
-    cuts.insert(
-        cuts.begin(),
-        climb({even, level, as_listed}, placing_effort * jobs, [&](const LayerCounts& counts) {
-          return estimate_split_makespan(pipeline, price(pieces, counts));
-        }));
+    cuts.insert(cuts.begin(), climb({even, level, as_listed}, placing_effort * jobs, effort,
+                                    [&](const LayerCounts& counts) {
+                                      return estimate_split_makespan(pipeline,
+                                                                     price(pieces, counts));
+                                    }));
   }
   cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
   cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());

@@ -6,7 +6,9 @@
 #include "interp/passes/balance_layers.h"
 #include "interp/passes/cut_stages.h"
 #include "interp/passes/differentiate.h"
+#include "interp/passes/early_replays.h"
 #include "interp/passes/estimate_costs.h"
+#include "interp/passes/fit_recompute.h"
 #include "interp/passes/fold_views.h"
 #include "interp/passes/fuse.h"
 #include "interp/passes/gather_weights.h"
@@ -21,11 +23,15 @@
 namespace ppl {
 namespace {
 
+// It keeps the search to a fraction of a second.
+constexpr int64_t balancing_effort = 4'000'000;
+
 // What follows the replays, in a graph that has been cut.
 Graph form_jobs(Graph graph) {
   graph = split_backward(std::move(graph));
   // After the rules and the split: fusion must hide no op from the one, nor undo the other.
   graph = fuse(std::move(graph));
+  graph = hoist_replays(std::move(graph));
   graph = gather_weights(std::move(graph));
   return overlap_collectives(std::move(graph));
 }
@@ -54,13 +60,15 @@ std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strat
   const auto marks = match_rules(cut, strategy.recompute, ranks_of_stages(strategy.pipeline));
   // It divides into I and W as it would on any stage but the first.
   cut = form_jobs(cut_stages(replay(std::move(cut), marks), {0, graph.layers}));
-  return balance_layers(estimate_pieces(cut, rates), strategy.pipeline, strategy.split_backward);
+  return balance_layers(
+      estimate_pieces(cut, rates), strategy.pipeline, strategy.split_backward,
+      strategy.thoroughness == Thoroughness::guess ? balancing_effort / 16 : balancing_effort);
 }
 
 std::vector<JobCollective> list_collectives(const Graph& graph) {
   std::vector<JobCollective> collectives;
   for (const Node& node : graph.nodes) {
-    if (!node.collective()) continue;
+    if (!node.collective() || node.variant > 0) continue;
     collectives.push_back({fmt::format("{}:{}", graph.path_of(node.origin), node.op->name),
                            *node.collective(),
                            {node.stage, node.part},
@@ -70,39 +78,94 @@ std::vector<JobCollective> list_collectives(const Graph& graph) {
   return collectives;
 }
 
-Compiled compile_cut(Graph graph, const LayerCounts& layers, const Strategy& strategy,
-                     const Rates& rates, const Machine& machine) {
-  Compiled compiled{.layers = layers, .memory_bytes = strategy.memory_bytes};
-  graph = cut_stages(std::move(graph), layers);
-
-  // After the cut, since a segment ends where its stage does.
-  const auto marks = match_rules(graph, strategy.recompute, ranks_of_stages(strategy.pipeline));
-  compiled.recompute = price_rules(graph, marks, strategy, rates);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (marks[id].is_matched()) compiled.kept.push_back(graph.nodes[id].name);
+Graph form_variants(const Graph& cut, const Variants& variants) {
+  Graph graph = form_jobs(replay(cut, variants.marks[0]));
+  for (int32_t kind = 1; kind < std::ssize(variants.marks); ++kind) {
+    graph.add_variant(form_jobs(replay(cut, variants.marks[kind])), kind);
   }
-  graph = form_jobs(replay(std::move(graph), marks));
+  graph.variants = variants.of_microbatch;
+  return graph;
+}
 
+// All but the prices of the rules.
+Compiled compile_rules(const Graph& cut, const Variants& variants, const Strategy& strategy,
+                       const Rates& rates, const Machine& machine) {
+  Compiled compiled{.memory_bytes = strategy.memory_bytes};
+  for (NodeId id = 0; id < cut.size(); ++id) {
+    const auto keeps = [&](const std::vector<Mark>& marks) { return marks[id].is_matched(); };
+    if (std::ranges::any_of(variants.marks, keeps)) compiled.kept.push_back(cut.nodes[id].name);
+  }
+  const Graph graph = form_variants(cut, variants);
   compiled.collectives = list_collectives(graph);
-  for (const Weight& weight : graph.weights) {
-    if (weight.cut && weight.cut->over.size < graph.mesh.tp)
-      compiled.narrowed[weight.cut->over.size].push_back(weight.path());
-  }
   compiled.costs = estimate_costs(graph, rates, strategy.pipeline.stages());
   compiled.assembly = schedule(graph, compiled.costs, strategy, rates, machine);
   compiled.step = estimate_step(graph, compiled.assembly, compiled.costs, rates);
   return compiled;
 }
 
-// The first that suits the rules and fits, or else the one that takes least memory.
+// Memory that the rules leave may serve waiting W jobs better, and a searched order may hold fewer
+// microbatches than the listed one. So rules are fitted to a few budgets, and the steps compared.
+std::vector<EachRule> fit_rules(const Graph& cut, const LayerCounts& layers,
+                                const Strategy& strategy, const Rates& rates,
+                                const Machine& machine) {
+  const auto probe = [&](const std::vector<EachRule>& rules) {
+    const Graph graph = form_variants(cut, match_variants(cut, rules, strategy.pipeline));
+    const Costs costs = estimate_costs(graph, rates, strategy.pipeline.stages());
+    std::vector<int64_t> peaks;
+    for (const RankUsage& rank :
+         assemble(graph, strategy.pipeline, costs, strategy, machine).ranks) {
+      peaks.push_back(rank.memory.peak());
+    }
+    return peaks;
+  };
+  if (std::ranges::max(probe({})) <= strategy.memory_bytes) return {};
+  RuleFitter fitter(cut, layers, strategy.pipeline, rates, probe);
+  const std::vector<double> shares = !strategy.patterns.empty() ? std::vector{1.0, 0.75, 1.4}
+                                     : strategy.split_backward  ? std::vector{1.0, 0.85, 0.6}
+                                                                : std::vector{1.0};
+  if (shares.size() == 1) return fitter.fit(strategy.memory_bytes, 1);
+
+  Strategy hasty = strategy;
+  hasty.search_effort /= 8;
+  std::vector<EachRule> best;
+  std::optional<std::pair<bool, double>> best_score;
+  for (const double share : shares) {
+    std::vector<EachRule> rules = fitter.fit(strategy.memory_bytes, share);
+    const Compiled tried =
+        compile_rules(cut, match_variants(cut, rules, strategy.pipeline), hasty, rates, machine);
+    const std::pair score = tried.score();
+    if (best_score && *best_score <= score) continue;
+    best_score = score;
+    best = std::move(rules);
+  }
+  return best;
+}
+
+Compiled compile_cut(Graph graph, const LayerCounts& layers, const Strategy& strategy,
+                     const Rates& rates, const Machine& machine) {
+  graph = cut_stages(std::move(graph), layers);
+  // After the cut, since a segment ends where its stage does.
+  const std::vector<EachRule> rules =
+      strategy.fit ? fit_rules(graph, layers, strategy, rates, machine) : strategy.recompute;
+  const Variants variants = match_variants(graph, rules, strategy.pipeline);
+  Compiled compiled = compile_rules(graph, variants, strategy, rates, machine);
+  compiled.layers = layers;
+  compiled.fitted = strategy.fit;
+  compiled.recompute =
+      price_rules(graph, variants, rules, strategy.pipeline.stages(),
+                  strategy.thoroughness == Thoroughness::report ? &rates : nullptr);
+  return compiled;
+}
+
+// The first that suits the rules and fits, or else the one that takes least memory. A cut's price
+// leaves out the replays that `fit` adds to it, so then they are all tried.
 Compiled compile_best_cut(Graph graph, const Strategy& strategy, const Rates& rates,
                           const Machine& machine) {
   const std::vector<LayerCounts> cuts = choose_layers(graph, strategy, rates);
   std::optional<Compiled> least;
   const auto consider = [&](Compiled compiled) {
-    if (!least || compiled.assembly.peak_bytes() < least->assembly.peak_bytes())
-      least = std::move(compiled);
-    return least->fits();
+    if (!least || compiled.score() < least->score()) least = std::move(compiled);
+    return least->fits() && (!strategy.fit || least->recompute.empty());
   };
   for (size_t i = 0; i + 1 < cuts.size(); ++i) {
     try {
@@ -129,10 +192,17 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
   graph = differentiate(std::move(graph));
   graph = fold_views(std::move(graph));
 
+  std::map<int, std::vector<std::string>> narrowed;
+  for (const Weight& weight : graph.weights) {
+    if (weight.cut && weight.cut->over.size < graph.mesh.tp)
+      narrowed[weight.cut->over.size].push_back(weight.path());
+  }
+
   Compiled compiled = compile_best_cut(std::move(graph), strategy, rates, machine);
   verify(compiled.assembly);
 
   compiled.warnings = std::move(warnings);
+  compiled.narrowed = std::move(narrowed);
   compiled.parameters = parameters;
   compiled.model_flops =
       microbatch_flops * static_cast<double>(strategy.batch.microbatches * strategy.batch.replicas);

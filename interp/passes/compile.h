@@ -24,6 +24,7 @@ struct Compiled {
   LayerCounts layers;
   Costs costs;
   std::vector<RuleEffect> recompute;
+  bool fitted = false;            // Whether `fit` wrote those rules.
   std::vector<std::string> kept;  // In the model's order.
   std::vector<JobCollective> collectives;
   std::map<int, std::vector<std::string>> narrowed;  // Weights cut in fewer ways than tp, by ways.
@@ -36,6 +37,11 @@ struct Compiled {
   int64_t memory_bytes = 0;  // That each rank may take.
 
   bool fits() const { return assembly.fits(memory_bytes); }
+  // The lower the better: the time of a plan that fits, and after all those, the memory of one that
+  // doesn't.
+  std::pair<bool, double> score() const {
+    return {!fits(), fits() ? step.seconds : static_cast<double>(assembly.peak_bytes())};
+  }
   double tokens_per_s() const {
     return static_cast<double>(assembly.plan.batch.tokens()) / step.seconds;
   }

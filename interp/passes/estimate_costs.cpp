@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "interp/passes/early_replays.h"
 #include "interp/passes/handoffs.h"
 
 namespace ppl {
@@ -26,6 +27,8 @@ class JobClock {
     ends_[id] = link = std::max(link, now_) + seconds;
   }
 
+  double now() const { return now_; }
+
   double end() const {
     double end = now_;
     for (const auto& [axis, link] : links_) end = std::max(end, link);
@@ -42,6 +45,8 @@ template <typename Key>
 std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int count, Key key) {
   struct Clocks {
     JobClock forward, input, weight, backward;
+    bool has_replayed = false;
+    std::optional<double> replay_seconds;
   };
   std::vector<Clocks> clocks(count);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -51,7 +56,10 @@ std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int cou
         node.collective() ? rates.collective_seconds(*node.collective(),
                                                      static_cast<double>(collective_bytes(node)))
                           : rates.kernel_seconds(node);
-    auto& [forward, input, weight, backward] = clocks[key(node)];
+    auto& [forward, input, weight, backward, has_replayed, replay_seconds] = clocks[key(node)];
+    if (!replay_seconds && reads_later_stage(graph, node))
+      replay_seconds = has_replayed ? backward.now() : 0;
+    has_replayed |= node.replay && !node.transient;
     (node.part == JobKind::forward ? forward
      : node.part == JobKind::input ? input
                                    : weight)
@@ -59,14 +67,33 @@ std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int cou
     if (node.part != JobKind::forward) backward.run(id, node, seconds, rates);
   }
   std::vector<StageCost> costs;
-  for (const auto& [forward, input, weight, backward] : clocks) {
+  for (const auto& [forward, input, weight, backward, has_replayed, replay_seconds] : clocks) {
     const double overlap = rates.overlaps() ? input.end() + weight.end() - backward.end() : 0;
     costs.push_back({.forward_seconds = forward.end(),
                      .input_seconds = input.end(),
                      .weight_seconds = weight.end(),
-                     .overlap_seconds = overlap});
+                     .overlap_seconds = overlap,
+                     .replay_seconds = replay_seconds.value_or(0)});
   }
   return costs;
+}
+
+std::vector<StageCost> mean_of_variants(const Costs& costs) {
+  std::vector<StageCost> means(costs.variants[0].size());
+  const int64_t count = std::ssize(costs.variant_of);
+  for (const int32_t variant : costs.variant_of) {
+    for (size_t stage = 0; stage < means.size(); ++stage) {
+      const StageCost& cost = costs.variants[variant][stage];
+      for (const auto time :
+           {&StageCost::forward_seconds, &StageCost::input_seconds, &StageCost::weight_seconds,
+            &StageCost::overlap_seconds, &StageCost::replay_seconds}) {
+        means[stage].*time += cost.*time / static_cast<double>(count);
+      }
+      means[stage].forward_bytes += cost.forward_bytes / count;
+      means[stage].weight_bytes += cost.weight_bytes / count;
+    }
+  }
+  return means;
 }
 
 // The collectives that run once in a step (see add_reductions.h).
@@ -75,7 +102,7 @@ void time_reductions(const Graph& graph, const Rates& rates, std::vector<StageCo
   const Mesh& mesh = graph.mesh;
   std::set<std::pair<int32_t, WeightId>> gathered;
   for (const Node& node : graph.nodes) {
-    if (node.accumulator == no_id) continue;
+    if (node.accumulator == no_id || node.variant > 0) continue;
     const auto [weight, partial] = graph.accumulators[node.accumulator];
     if (weight == no_id) continue;
     StageCost& stage = stages[node.stage];
@@ -97,15 +124,17 @@ void time_reductions(const Graph& graph, const Rates& rates, std::vector<StageCo
 }  // namespace
 
 Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
-  Costs costs{time_jobs(graph, rates, stages, [](const Node& node) { return node.stage; })};
-  time_reductions(graph, rates, costs.stages);
+  const int variants = graph.variants.empty() ? 1 : std::ranges::max(graph.variants) + 1;
+  std::vector<StageCost> all = time_jobs(graph, rates, variants * stages, [&](const Node& node) {
+    return node.variant * stages + node.stage;
+  });
 
   std::map<Part, int64_t> sent_bytes;
   for (const Handoff& handoff : Handoffs(graph).list) {
     int32_t counted = no_id;
     bool sent = false;
     for (const Part& reader : handoff.readers) {
-      StageCost& cost = costs.stages[reader.stage];
+      StageCost& cost = all[reader.variant * stages + reader.stage];
       sent |= reader.stage != handoff.writer.stage;
       if (reader.kind == JobKind::weight) cost.weight_bytes += handoff.bytes;
       if (handoff.writer.kind == JobKind::forward && reader.kind != JobKind::forward &&
@@ -116,6 +145,12 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
     }
     if (sent) sent_bytes[handoff.writer] += handoff.bytes;
   }
+  Costs costs{.variant_of = graph.variants};
+  for (auto first = all.begin(); first != all.end(); first += stages)
+    costs.variants.emplace_back(first, first + stages);
+  costs.stages = variants == 1 ? all : mean_of_variants(costs);
+  time_reductions(graph, rates, costs.stages);
+
   int64_t most_bytes = 0;
   for (const auto& [part, bytes] : sent_bytes) most_bytes = std::max(most_bytes, bytes);
   costs.latency_seconds = rates.message_seconds(static_cast<double>(most_bytes));

@@ -6,15 +6,15 @@
 
 namespace ppl {
 
-Handoffs::Handoffs(const Graph& graph) {
+Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
   for (const Node& node : graph.nodes) {
     first_.push_back(indices_.size());
     indices_.resize(indices_.size() + node.outputs.size(), no_id);
 
-    const Part reader{node.stage, node.part};
+    const Part reader{node.stage, node.part, node.variant};
     for (const Value& input : node.inputs) {
       const Node& source = graph.nodes[input.node];
-      const Part writer{source.stage, source.part};
+      const Part writer{source.stage, source.part, source.variant};
       if (source.op->role != Role::compute || writer == reader) continue;
       int32_t& index = indices_[first_[input.node] + input.output];
       if (index == no_id) {

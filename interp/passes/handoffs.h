@@ -11,6 +11,7 @@ namespace ppl {
 struct Part {
   int32_t stage = 0;
   JobKind kind = JobKind::forward;
+  int32_t variant = 0;
 
   auto operator<=>(const Part&) const = default;
 };
@@ -28,9 +29,14 @@ struct Handoffs {
   // Into `list`, or no_id if only its own part reads the output.
   int32_t index(NodeId node, int32_t output) const { return indices_[first_[node] + output]; }
 
+  Part part_of(const Job& job) const {
+    return {job.stage, job.kind, variants_.empty() ? 0 : variants_[job.microbatch]};
+  }
+
   std::vector<Handoff> list;
 
  private:
+  std::vector<int32_t> variants_;
   std::vector<size_t> first_;  // Where each node's outputs start in `indices_`.
   std::vector<int32_t> indices_;
 };

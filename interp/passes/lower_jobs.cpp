@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "interp/graph/op.h"
+#include "interp/passes/early_replays.h"
 
 namespace ppl {
 namespace {
@@ -41,7 +42,8 @@ class Lowering {
   void add_to(Bodies& bodies) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      if (node.op->role == Role::compute && is_inside({node.stage, node.part})) lower(id);
+      if (node.op->role == Role::compute && is_inside({node.stage, node.part, node.variant}))
+        lower(id);
     }
     while (!in_flight_.empty()) await(in_flight_.begin()->first);
     bodies.events = std::max(bodies.events, events_);
@@ -70,13 +72,18 @@ class Lowering {
   };
 
   bool is_inside(const Part& part) const {
-    return part.stage == job_.stage && covers(job_.kind, part.kind);
+    return part.stage == job_.stage && part.variant == job_.variant && covers(job_.kind, part.kind);
   }
 
   int32_t next_action() const { return static_cast<int32_t>(body_.actions.size()); }
 
   void lower(NodeId id) {
     const Node& node = graph_.nodes[id];
+    if (!has_gradient_ && reads_later_stage(graph_, node)) {
+      has_gradient_ = true;
+      if (has_replayed_) body_.replay_actions = next_action();
+    }
+    has_replayed_ |= node.replay && !node.transient;
     for (const Value& input : node.inputs) {
       if (in_flight_.contains(input.node)) await(input.node);
       const auto* field = std::get_if<BatchField>(&graph_.nodes[input.node].attributes);
@@ -188,6 +195,8 @@ class Lowering {
   std::map<NodeId, int32_t> in_flight_;  // Collectives, with their events.
   std::vector<int32_t> idle_events_;
   int32_t events_ = 0;
+  bool has_replayed_ = false;
+  bool has_gradient_ = false;
 };
 
 }  // namespace
@@ -196,7 +205,7 @@ Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState&
                   const std::vector<Job>& jobs) {
   Bodies bodies{.end = state.bytes};
   for (const Job& job : jobs) {
-    const Part part{job.stage, job.kind};
+    const Part part = handoffs.part_of(job);
     if (bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) {
       Lowering(graph, handoffs, state, part).add_to(bodies);
     }

@@ -18,11 +18,19 @@ bool names_collective(std::string_view word) {
          word == name_of(reduce_scatter);
 }
 
+Place place_of(const Graph& graph, const Node& node, const std::vector<int>& rank_of_stage,
+               int microbatch) {
+  const int piece = node.origin.piece;
+  return {piece >= 1 && piece <= graph.layers ? std::optional(piece - 1) : std::nullopt, node.stage,
+          rank_of_stage[node.stage], microbatch};
+}
+
 class Matcher {
  public:
-  Matcher(const Graph& graph, const std::vector<int>& rank_of_stage)
+  Matcher(const Graph& graph, const std::vector<int>& rank_of_stage, int microbatch)
       : graph_(graph),
         rank_of_stage_(rank_of_stage),
+        microbatch_(microbatch),
         readers_(graph.readers()),
         members_(graph.scopes.size()),
         marks_(graph.size()) {
@@ -41,7 +49,7 @@ class Matcher {
     const std::vector<Nodes> segments = find_segments(rule);
     eaches_[rule_++] = &rule;
     for (const KeepRule& keep : rule.keeps) {
-      match(keep, rule, segments);
+      if (!segments.empty()) match(keep, rule, segments);
       ++rule_;
     }
   }
@@ -94,12 +102,6 @@ class Matcher {
     return {all.begin(), all.end()};
   }
 
-  Place place_of(const Node& node) const {
-    const int piece = node.origin.piece;
-    return {piece >= 1 && piece <= graph_.layers ? std::optional(piece - 1) : std::nullopt,
-            node.stage, rank_of_stage_[node.stage]};
-  }
-
   std::vector<Nodes> find_segments(const EachRule& rule) {
     const std::string& target = rule.target.text;
     if (!occurs(target, written_)) {
@@ -116,7 +118,8 @@ class Matcher {
       const std::span<const NodeId> call = unit(id, target);
       if (call.empty()) continue;
       const auto [holds, fresh] = holds_in_piece.try_emplace(node.origin.piece, true);
-      if (fresh && rule.condition) holds->second = rule.condition(place_of(node));
+      if (fresh && rule.condition)
+        holds->second = rule.condition(place_of(graph_, node, rank_of_stage_, microbatch_));
       if (!holds->second) continue;
       if (marks_[id].segment == no_id) {
         calls[{call.front(), node.stage}].push_back(id);
@@ -124,7 +127,7 @@ class Matcher {
         shadowed = true;
       }
     }
-    if (calls.empty()) {
+    if (calls.empty() && !rule.asks_microbatch) {
       throw Diagnostic(rule.span, "this `each` rule matches nothing")
           .note(shadowed ? "the rules above it cover all its ops, and the first that covers an op "
                            "decides"
@@ -278,6 +281,7 @@ class Matcher {
 
   const Graph& graph_;
   const std::vector<int>& rank_of_stage_;
+  int microbatch_;
   Nodes written_;               // The ops that the model wrote, which are all that rules see.
   std::vector<Nodes> readers_;  // Among those.
   std::vector<Nodes> members_;  // Of each scope, at any depth.
@@ -290,12 +294,57 @@ class Matcher {
 }  // namespace
 
 std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& rules,
-                              const std::vector<int>& rank_of_stage) {
+                              const std::vector<int>& rank_of_stage, int microbatch) {
   if (rules.empty()) return std::vector<Mark>(graph.size());
-  Matcher matcher(graph, rank_of_stage);
+  Matcher matcher(graph, rank_of_stage, microbatch);
   for (const EachRule& rule : rules) matcher.match(rule);
   matcher.keep_reductions();
   return std::move(matcher).marks();
+}
+
+Variants match_variants(const Graph& graph, const std::vector<EachRule>& rules,
+                        const Pipeline& pipeline) {
+  // Each is a copy of the whole graph, and of every job's body.
+  constexpr int32_t max_variants = 32;
+  const std::vector<int> rank_of = ranks_of_stages(pipeline);
+  const auto asking = std::ranges::find(rules, true, &EachRule::asks_microbatch);
+  if (asking == rules.end()) return {{match_rules(graph, rules, rank_of)}};
+
+  std::map<int32_t, const Node*> pieces;
+  for (const Node& node : graph.nodes) pieces.try_emplace(node.origin.piece, &node);
+  Variants variants;
+  std::map<std::vector<bool>, int32_t> kinds;
+  for (int microbatch = 0; microbatch < pipeline.microbatches; ++microbatch) {
+    std::vector<bool> answers;
+    for (const EachRule& rule : rules) {
+      for (const auto& [piece, node] : pieces) {
+        if (rule.asks_microbatch)
+          answers.push_back(rule.condition(place_of(graph, *node, rank_of, microbatch)));
+      }
+    }
+    const auto [kind, fresh] = kinds.try_emplace(answers, static_cast<int32_t>(kinds.size()));
+    if (kind->second == max_variants) {
+      throw Diagnostic(asking->span, "the rules tell apart more than {} kinds of microbatches",
+                       max_variants);
+    }
+    if (fresh) variants.marks.push_back(match_rules(graph, rules, rank_of, microbatch));
+    variants.of_microbatch.push_back(kind->second);
+  }
+  int32_t number = 0;
+  for (const EachRule& rule : rules) {
+    const auto covers_any = [&](const std::vector<Mark>& marks) {
+      return std::ranges::count(marks, number, &Mark::covered_by) > 0;
+    };
+    if (std::ranges::none_of(variants.marks, covers_any)) {
+      throw Diagnostic(rule.span, "this `each` rule matches nothing")
+          .note(fmt::format("in none of the {} microbatches does its condition hold for an op that "
+                            "no rule above covers",
+                            pipeline.microbatches));
+    }
+    number += 1 + static_cast<int32_t>(rule.keeps.size());
+  }
+  if (kinds.size() == 1) variants.of_microbatch.clear();
+  return variants;
 }
 
 }  // namespace ppl

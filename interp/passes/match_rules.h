@@ -24,8 +24,17 @@ struct Mark {
 };
 
 // Matches the rules as Paddle matches `refined_ops_patterns`, in a graph that has been cut.
-// Throws a Diagnostic for a rule that matches nothing.
+// Throws a Diagnostic for a rule that matches nothing, unless another microbatch might suit it.
 std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& rules,
-                              const std::vector<int>& rank_of_stage);
+                              const std::vector<int>& rank_of_stage, int microbatch = 0);
+
+// The marks of each kind of microbatch that the rules tell apart, and each microbatch's kind.
+struct Variants {
+  std::vector<std::vector<Mark>> marks;
+  std::vector<int32_t> of_microbatch;  // Empty if there is one kind.
+};
+
+Variants match_variants(const Graph& graph, const std::vector<EachRule>& rules,
+                        const Pipeline& pipeline);
 
 }  // namespace ppl

@@ -83,7 +83,7 @@ class Placer {
   }
 
   void run(const Job& job) {
-    const int32_t body = bodies_.index.at({job.stage, job.kind});
+    const int32_t body = bodies_.index.at(handoffs_.part_of(job));
     const Footprint& footprint = bodies_.footprints[body];
     std::vector<int64_t> addresses(footprint.slots.size());
     for (const auto [index, last] : footprint.touches) {

@@ -1,33 +1,48 @@
 #include "interp/passes/price_rules.h"
 
+#include <algorithm>
+#include <cmath>
+#include <set>
+
 #include "interp/passes/replay.h"
 
 namespace ppl {
 
-std::vector<RuleEffect> price_rules(const Graph& graph, const std::vector<Mark>& marks,
-                                    const Strategy& strategy, const Rates& rates) {
+std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants,
+                                    const std::vector<EachRule>& rules, int stages,
+                                    const Rates* rates) {
   std::vector<RuleEffect> effects;
-  for (const EachRule& each : strategy.recompute) {
+  for (const EachRule& each : rules) {
     effects.push_back({.rule = std::string(each.span.text())});
     for (const KeepRule& keep : each.keeps)
       effects.push_back({.rule = std::string(keep.span.text())});
   }
   if (effects.empty()) return effects;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (marks[id].is_matched()) effects[marks[id].kept_by].kept.push_back(graph.nodes[id].name);
+    std::set<int32_t> keeping;
+    for (const std::vector<Mark>& marks : variants.marks) {
+      if (marks[id].is_matched()) keeping.insert(marks[id].kept_by);
+    }
+    for (const int32_t rule : keeping) effects[rule].kept.push_back(graph.nodes[id].name);
   }
 
-  const auto totals_under = [&](int32_t rules) {
-    std::vector<Mark> so_far = marks;
-    for (Mark& mark : so_far) {
-      if (mark.kept_by >= rules) mark.kept_by = no_id;
-      if (mark.covered_by >= rules) mark = {};
-    }
+  if (!rates) return effects;
+  const std::vector<int32_t> kinds =
+      variants.of_microbatch.empty() ? std::vector{0} : variants.of_microbatch;
+  const auto totals_under = [&](int32_t count) {
     RuleEffect totals;
-    for (const StageCost& stage :
-         estimate_costs(replay(graph, so_far), rates, strategy.pipeline.stages()).stages) {
-      totals.held_bytes += stage.forward_bytes;
-      totals.seconds += stage.seconds(JobKind::backward);
+    for (int32_t kind = 0; kind < std::ssize(variants.marks); ++kind) {
+      std::vector<Mark> so_far = variants.marks[kind];
+      for (Mark& mark : so_far) {
+        if (mark.kept_by >= count) mark.kept_by = no_id;
+        if (mark.covered_by >= count) mark = {};
+      }
+      const double share =
+          static_cast<double>(std::ranges::count(kinds, kind)) / static_cast<double>(kinds.size());
+      for (const StageCost& stage : estimate_costs(replay(graph, so_far), *rates, stages).stages) {
+        totals.held_bytes += std::llround(share * static_cast<double>(stage.forward_bytes));
+        totals.seconds += share * stage.seconds(JobKind::backward);
+      }
     }
     return totals;
   };

@@ -8,7 +8,8 @@
 
 namespace ppl {
 
-// What one recompute rule changes for one microbatch, over all stages, given the rules above it.
+// What one recompute rule changes for the mean microbatch, over all stages, given the rules above
+// it.
 struct RuleEffect {
   std::string rule;               // As it was written.
   std::vector<std::string> kept;  // The ops that a `keep` rule matched.
@@ -17,7 +18,9 @@ struct RuleEffect {
 };
 
 // Applies the rules one more at a time, `each` and `keep` alike, and measures the difference.
-std::vector<RuleEffect> price_rules(const Graph& graph, const std::vector<Mark>& marks,
-                                    const Strategy& strategy, const Rates& rates);
+// Without rates, it only lists them.
+std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants,
+                                    const std::vector<EachRule>& rules, int stages,
+                                    const Rates* rates);
 
 }  // namespace ppl

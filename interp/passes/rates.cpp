@@ -61,18 +61,20 @@ double Rates::state_seconds(double bytes) const {
   return speeds_.launch_seconds + bytes / speeds_.state_bytes_per_s;
 }
 
-// A ring's bytes and a tree's latency. A group with several members on a node leaves it through
-// all their adapters.
+// A ring's bytes and a tree's latency, except that a gather or a scatter visits the nodes in turn.
+// A group with several members on a node leaves it through all their adapters.
 double Rates::collective_seconds(const Collective& collective, double bytes) const {
   const auto [size, stride] = collective.over;
+  const bool sums = collective.kind == Collective::Kind::all_reduce;
   Link link = speeds_.within_node;
+  double hops = std::log2(size);
   if (mesh_.ranks() > per_node_ && per_node_ % (size * stride) != 0) {
     const double on_a_node = std::clamp(per_node_ / stride, 1, size);
     link = {std::min(link.bytes_per_s, on_a_node * speeds_.between_nodes.bytes_per_s),
             speeds_.between_nodes.seconds};
+    if (!sums) hops = std::max(hops, size / on_a_node - 1);
   }
-  const double passes = collective.kind == Collective::Kind::all_reduce ? 2 : 1;
-  return passes * (link.seconds * std::log2(size) + bytes * (size - 1) / size / link.bytes_per_s);
+  return (sums ? 2 : 1) * (link.seconds * hops + bytes * (size - 1) / size / link.bytes_per_s);
 }
 
 double Rates::message_seconds(double bytes) const {

@@ -1,9 +1,11 @@
 #include "interp/passes/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "interp/passes/estimate_step.h"
 #include "interp/schedule/place_weight_jobs.h"
+#include "interp/schedule/search.h"
 
 namespace ppl {
 namespace {
@@ -34,7 +36,58 @@ class Scheduler {
     return best;
   }
 
+  // The search counts what the stages hold. The arena also has messages, temporaries and idle
+  // slots, so each order is assembled, and the limits are corrected by what that shows.
+  Assembly search() {
+    Assembly best = strategy_.split_backward ? split() : as_listed();
+    SearchLimits limits = search_limits(best.pipeline.order);
+    Costs plain{costs_.stages, costs_.latency_seconds};
+    for (StageCost& stage : plain.stages) stage.replay_seconds = 0;
+
+    constexpr int attempts = 5;
+    std::optional<double> lower_bound;
+    for (int attempt = 0; attempt < attempts; ++attempt) {
+      limits.effort = strategy_.search_effort / (attempt == 0 ? 16 : 3);
+      SearchResult found = search_schedule(plain, limits);
+      if (!lower_bound) lower_bound = found.lower_bound;
+      limits.starts.push_back(found.order);
+      Assembly assembly = build(std::move(found.order));
+      for (size_t rank = 0; rank < limits.memory_bytes.size(); ++rank) {
+        const int64_t allowed = std::max<int64_t>(found.peak_bytes[rank] + room(assembly, rank), 0);
+        limits.memory_bytes[rank] =
+            attempt == 0 ? allowed : std::min(limits.memory_bytes[rank], allowed);
+      }
+      const bool done = attempt > 0 && fits(assembly);  // The first attempt only finds the limits.
+      if (score(assembly) < score(best)) best = std::move(assembly);
+      if (done) break;
+    }
+    best.lower_bound_seconds = std::min(*lower_bound, best.timeline.makespan);
+    return best;
+  }
+
  private:
+  SearchLimits search_limits(const Order& best_so_far) const {
+    const Pipeline& listed = strategy_.pipeline;
+    SearchLimits limits{listed.ranks(), listed.chunks, listed.microbatches,
+                        std::vector(listed.ranks(), strategy_.memory_bytes)};
+    std::vector<int> apart(listed.stages());
+    std::iota(apart.begin(), apart.end(), 0);
+    for (const RankState& stage : place_state(graph_, apart, listed.stages()).ranks)
+      limits.resident_bytes.push_back(stage.bytes);
+    // Rules that name ranks have been matched with the stages where they are.
+    if (std::ranges::count(strategy_.recompute, true, &EachRule::asks_rank) > 0)
+      limits.placement = ranks_of_stages(listed);
+    limits.split_backward = strategy_.split_backward;
+    limits.starts = strategy_.patterns;
+    limits.starts.push_back(best_so_far);
+    return limits;
+  }
+
+  std::pair<bool, double> score(const Assembly& assembly) const {
+    return {!fits(assembly),
+            fits(assembly) ? seconds(assembly) : static_cast<double>(assembly.peak_bytes())};
+  }
+
   bool fits(const Assembly& assembly) const { return assembly.fits(strategy_.memory_bytes); }
 
   double seconds(const Assembly& assembly) const {
@@ -102,6 +155,7 @@ class Scheduler {
 Assembly schedule(const Graph& graph, const Costs& costs, const Strategy& strategy,
                   const Rates& rates, const Machine& machine) {
   Scheduler scheduler(graph, costs, strategy, rates, machine);
+  if (!strategy.patterns.empty() && strategy.pipeline.ranks() > 1) return scheduler.search();
   return strategy.split_backward ? scheduler.split() : scheduler.as_listed();
 }
 

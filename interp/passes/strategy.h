@@ -29,6 +29,7 @@ struct Place {
   std::optional<int> layer;
   int stage = 0;
   int rank = 0;
+  int microbatch = 0;
 };
 
 struct EachRule {
@@ -36,6 +37,9 @@ struct EachRule {
   Label target;
   std::function<bool(const Place&)> condition;  // May be empty.
   std::vector<KeepRule> keeps;
+  // Whether the condition mentions these.
+  bool asks_rank = false;
+  bool asks_microbatch = false;
 };
 
 enum class LayerRule : uint8_t { balanced, even };
@@ -43,17 +47,24 @@ enum class LayerRule : uint8_t { balanced, even };
 // For each stage.
 using LayerCounts = std::vector<int>;
 
+// A search has no use for what each rule costs, and for a guess it needs no fine balance.
+enum class Thoroughness : uint8_t { guess, plan, report };
+
 struct Strategy {
   BatchShape batch;
   kernel::AdamW optimizer;
   Span mesh_span;
 
-  Pipeline pipeline;  // Checked.
+  Pipeline pipeline;            // Checked. Under `auto`, it is the first of the patterns.
+  std::vector<Order> patterns;  // If there are any, the order is searched for, starting from them.
+  int64_t search_effort = 0;
   bool split_backward = false;
   std::variant<LayerRule, LayerCounts> layers;
   Span layers_span;
   std::vector<EachRule> recompute;
+  bool fit = false;  // If so, the rules are searched for.
 
+  Thoroughness thoroughness = Thoroughness::report;
   int threads = 1;           // Of each rank.
   int64_t memory_bytes = 0;  // Of each rank.
   Span span;                 // For what concerns the plan as a whole.

@@ -172,18 +172,24 @@ class Walker {
   }
 
   void run(const Run& run) {
-    if (!is_scheduled(run.job.kind)) return run_unscheduled(run);
+    const bool early = run.job.kind == JobKind::replay;
+    if (!early && !is_scheduled(run.job.kind)) return run_unscheduled(run);
+    const int32_t replay_actions = plan_.bodies[run.body].replay_actions;
+    insist(early || std::exchange(replayed_, no_id) == (replay_actions > 0 ? run.body : no_id),
+           rank_, "a job and its replays are apart");
+    if (early) replayed_ = run.body;
     insist(left_in_flight_[run.body].empty(), rank_, "a collective outlives its job");
     for (const auto& [event, job] : collectives_) {
       insist(job.stage != run.job.stage, rank_, "a job of stage {} runs during its collectives",
              job.stage);
     }
-    insist(jobs_done_ < jobs_.size() && jobs_[jobs_done_] == run.job, rank_,
+    insist(early || (jobs_done_ < jobs_.size() && jobs_[jobs_done_] == run.job), rank_,
            "job {} is out of turn", jobs_done_);
-    ++jobs_done_;
+    if (!early) ++jobs_done_;
     const Footprint& footprint = usage_.footprints[run.body];
     for (const auto [index, last] : footprint.touches) {
       const Slot& slot = footprint.slots[index];
+      if (((last ? slot.lifetime.last : slot.lifetime.first) < replay_actions) != early) continue;
       const Contents due{slot.handoff, run.job.microbatch};
       if (slot.written && !last) write(run.slots[index], handoffs_[slot.handoff].bytes, due);
       const Cell& cell = cells_[run.slots[index]];
@@ -234,6 +240,7 @@ class Walker {
 
   size_t next_ = 0;
   size_t jobs_done_ = 0;
+  int32_t replayed_ = no_id;  // The body whose R job has just run.
   std::unordered_map<int64_t, Cell> cells_;
   std::vector<const Transfer*> in_flight_;         // By event.
   std::vector<std::set<int32_t>> left_in_flight_;  // By each body.

@@ -43,6 +43,7 @@ Record stage_cost(const StageCost& cost) {
           {"input_seconds", cost.input_seconds},
           {"weight_seconds", cost.weight_seconds},
           {"backward_seconds", cost.seconds(JobKind::backward)},
+          {"replay_seconds", cost.replay_seconds},
           {"held_bytes", cost.forward_bytes}};
 }
 

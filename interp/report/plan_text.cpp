@@ -55,7 +55,7 @@ std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings
                                  written.empty()       ? "vpp"
                                  : written.size() > 40 ? "its own schedule"
                                                        : one_line(written));
-  if (!settings.split_backward) return text;
+  if (settings.searches || !settings.splits()) return text;
   std::vector<int> whole;
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     if (std::ranges::count(pipeline.order[rank], JobKind::backward, &Job::kind) > 0)
@@ -224,7 +224,16 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
                      ways == 1 ? "not split" : fmt::format("split {} ways", ways))});
   }
   rows.push_back({"pipeline", describe_pipeline(compiled.assembly.pipeline, settings)});
-  if (!compiled.recompute.empty()) {
+  if (const std::optional<double> bound = compiled.assembly.lower_bound_seconds) {
+    rows.back()[1] += fmt::format(", within {:.1f}% of a lower bound",
+                                  100 * (compiled.assembly.timeline.makespan / *bound - 1));
+  }
+  if (compiled.fitted) {
+    rows.push_back({"recompute",
+                    compiled.recompute.empty()
+                        ? "fit, which recomputes nothing"
+                        : "fit, which writes " + counted(std::ssize(compiled.recompute), "rule")});
+  } else if (!compiled.recompute.empty()) {
     std::vector<std::string> rules;
     for (const RuleEffect& effect : compiled.recompute) rules.push_back(one_line(effect.rule));
     rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
@@ -244,8 +253,19 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
 std::string plan_details(const Compiled& compiled) {
   std::string out = stage_table(compiled) + "\n" + memory_table(compiled) + "\n";
   if (!compiled.recompute.empty()) out += recompute_table(compiled.recompute) + "\n";
+  if (compiled.fitted)
+    out += "# What `fit` chose\n" +
+           fmt::format("pipeline {{ layers = [{}] }}\n", fmt::join(compiled.layers, ", ")) +
+           recompute_block(compiled) + "\n";
   if (!compiled.collectives.empty()) out += collective_table(compiled) + "\n";
   return out + job_lists(compiled.assembly.pipeline.order);
+}
+
+std::string recompute_block(const Compiled& compiled) {
+  if (compiled.recompute.empty()) return "recompute {}\n";
+  std::string out = "recompute {\n";
+  for (const RuleEffect& effect : compiled.recompute) out += "  " + effect.rule + "\n";
+  return out + "}\n";
 }
 
 std::string plan_csv(const Compiled& compiled) {

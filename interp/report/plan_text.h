@@ -17,4 +17,7 @@ std::string plan_details(const Compiled& compiled);
 // PyTorch's compute-only schedule format.
 std::string plan_csv(const Compiled& compiled);
 
+// The plan's rules, as a program.
+std::string recompute_block(const Compiled& compiled);
+
 }  // namespace ppl

@@ -29,12 +29,15 @@ std::optional<double> Clock::arrival(const Job& job) const {
   const double end = ends_[index(*need)];
   if (end < 0) return std::nullopt;
   const bool local = rank_of_[need->stage] == rank_of_[job.stage];
-  return std::max(end + (local ? 0 : costs_.latency_seconds), weights_at_[job.stage]);
+  const StageCost& cost = costs_.of(job);
+  const double head_start =
+      covers(job.kind, JobKind::input) ? std::min(cost.replay_seconds, cost.seconds(job.kind)) : 0;
+  return std::max(end + (local ? 0 : costs_.latency_seconds - head_start), weights_at_[job.stage]);
 }
 
 void Clock::advance(const Job& job) {
   double& now = now_[rank_of_[job.stage]];
-  now = std::max(now, arrival(job).value()) + costs_.stages[job.stage].seconds(job.kind);
+  now = std::max(now, arrival(job).value()) + costs_.of(job).seconds(job.kind);
   if (job.kind != JobKind::weight) ends_[index(job)] = now;
 }
 
@@ -44,7 +47,7 @@ Timeline simulate(const Pipeline& pipeline, const Costs& costs) {
   int64_t sequence = 0;
   clock.run(pipeline.order, [&](int rank, const Job& job) {
     const double start = std::max(clock.now(rank), clock.arrival(job).value());
-    const double end = start + costs.stages[job.stage].seconds(job.kind);
+    const double end = start + costs.of(job).seconds(job.kind);
     timeline.ranks[rank].push_back({start, end, sequence++});
   });
   timeline.makespan = clock.makespan();

@@ -17,6 +17,8 @@ struct StageCost {
   int64_t weight_bytes = 0;    // Held from I to W.
   double overlap_seconds = 0;  // That a whole backward job saves: W's work hides I's collectives.
 
+  double replay_seconds = 0;  // At the start of I or B, which may pass before the gradient arrives.
+
   // Once in a step, and beside the jobs.
   double gather_seconds = 0;  // Of its weights, before its first job.
   double reduce_seconds = 0;  // Of its gradients, after its last.
@@ -32,6 +34,14 @@ struct StageCost {
 struct Costs {
   std::vector<StageCost> stages;
   double latency_seconds = 0;  // Between dependent jobs on different ranks.
+
+  // If microbatches differ, `stages` has their means, and each has the costs of its variant.
+  std::vector<int32_t> variant_of;
+  std::vector<std::vector<StageCost>> variants;
+
+  const StageCost& of(const Job& job) const {
+    return (variant_of.empty() ? stages : variants[variant_of[job.microbatch]])[job.stage];
+  }
 };
 
 // A step in simulated time. Each job starts as soon as its rank is free and its input has arrived.
@@ -42,7 +52,8 @@ class Clock {
   double now(int rank) const { return now_[rank]; }
   double makespan() const;
 
-  // When the job's input arrives, if the job that makes it has been run.
+  // When the job's input arrives, less what it can do before, if the job that makes it has been
+  // run.
   std::optional<double> arrival(const Job& job) const;
 
   // Runs a job whose arrival is known.

@@ -1,0 +1,65 @@
+#include <fmt/format.h>
+
+#include <cstdio>
+
+#include "interp/cli/commands.h"
+#include "interp/driver/tune.h"
+#include "interp/report/units.h"
+
+namespace ppl {
+namespace {
+
+std::string describe(const Tuning& tuning) {
+  return fmt::format("{:>9}  {:>9}  {}{}\n", format_seconds(tuning.step_seconds),
+                     format_bytes(tuning.peak_bytes), tuning.summary,
+                     tuning.fits ? "" : ": doesn't fit");
+}
+
+void tell(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
+Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& leanest, int ranks) {
+  std::string help = fmt::format("a `cluster.memory` of {} bytes would do", leanest.peak_bytes);
+  constexpr int most_growth = 8;
+  for (int growth = 2; growth <= most_growth; growth *= 2) {
+    tell(fmt::format("trying {} ranks\n", growth * ranks));
+    try {
+      if (!tune(session, target, growth * ranks, [](const Tuning&) {})[0].fits) continue;
+      help += fmt::format(", and so would {} ranks", growth * ranks);
+    } catch (const Diagnostic&) {
+      help += fmt::format("; {} ranks can't be planned at this `global_batch`", growth * ranks);
+    }
+    break;
+  }
+  const Settings settings(session.script.program, session.script.file);
+  return Diagnostic(settings.span_of("cluster.memory", "model"),
+                    "no plan fits on {}: the leanest is over by {}", counted(ranks, "rank"),
+                    format_bytes(leanest.peak_bytes - leanest.memory_bytes))
+      .note(fmt::format("it needs {} of {}, with {}", format_bytes(leanest.peak_bytes),
+                        format_bytes(leanest.memory_bytes), leanest.summary))
+      .help(help);
+}
+
+}  // namespace
+
+int tune_command(const Options& options) {
+  const Target target = target_for(find_machine(options.device), options);
+  Session session(target);
+  session.script.load(read_source(options.file), options.overrides);
+  const std::vector<Tuning> tunings =
+      tune(session, target, options.ranks,
+           [](const Tuning& tuning) { tell("tried " + describe(tuning)); });
+  const Tuning& best = tunings[0];
+  if (!best.fits) throw nothing_fits(session, target, best, options.ranks);
+
+  constexpr size_t shown = 5;
+  tell("\nthe best, and the runners-up:\n");
+  for (size_t i = 0; i < std::min(shown, tunings.size()) && tunings[i].fits; ++i)
+    tell("      " + describe(tunings[i]));
+  print(
+      fmt::format("# For {}: a step of about {}, at an MFU of {:.1f}%, in up to {} on a rank.\n{}",
+                  counted(options.ranks, "rank"), format_seconds(best.step_seconds), 100 * best.mfu,
+                  format_bytes(best.peak_bytes), best.blocks));
+  return 0;
+}
+
+}  // namespace ppl

@@ -1,0 +1,234 @@
+#include "interp/passes/fit_recompute.h"
+
+#include <fmt/ranges.h>
+
+#include <map>
+
+#include "interp/passes/cut_stages.h"
+
+namespace ppl {
+namespace {
+
+// Of a rank's mixes, so that the time to list them stays in proportion to its layers.
+constexpr size_t max_mixes = 400;
+// Plans assembled for one fit.
+constexpr int max_probes = 10;
+
+// Each stage's microbatches between F and their backward job, when the rank holds most layers.
+std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const LayerCounts& counts) {
+  std::vector<int64_t> at_peak(counts.size());
+  for (const std::vector<Job>& jobs : pipeline.order) {
+    std::map<int32_t, int64_t> now;
+    int64_t layers = 0;
+    int64_t most = 0;
+    for (const Job& job : jobs) {
+      if (job.kind == JobKind::weight) continue;
+      const int change = job.kind == JobKind::forward ? 1 : -1;
+      now[job.stage] += change;
+      if ((layers += change * counts[job.stage]) <= most) continue;
+      most = layers;
+      for (const auto& [stage, count] : now) at_peak[stage] = count;
+    }
+  }
+  // A stage that has none just then still has one at some time.
+  for (int64_t& count : at_peak) count = std::max<int64_t>(count, 1);
+  return at_peak;
+}
+
+template <typename Item>
+void thin_out(std::vector<Item>& items) {
+  keep_unbeaten(items);
+  const size_t step = items.size() / max_mixes + 1;
+  std::vector<Item> fewer;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (i % step == 0 || i + 1 == items.size()) fewer.push_back(std::move(items[i]));
+  }
+  items = std::move(fewer);
+}
+
+// The best ways to follow one of `heads` by one of `tails`.
+template <typename Mix>
+std::vector<Mix> join(const std::vector<Mix>& heads, const std::vector<Mix>& tails) {
+  struct Pair {
+    const Mix* head;
+    const Mix* tail;
+    int64_t held_bytes;
+    double seconds;
+  };
+  std::vector<Pair> pairs;
+  for (const Mix& head : heads) {
+    for (const Mix& tail : tails)
+      pairs.push_back(
+          {&head, &tail, head.held_bytes + tail.held_bytes, head.seconds + tail.seconds});
+  }
+  thin_out(pairs);
+  std::vector<Mix> mixes;
+  for (const auto& [head, tail, held_bytes, seconds] : pairs) {
+    Mix& mix = mixes.emplace_back(Mix{head->options, held_bytes, seconds});
+    mix.options.insert(mix.options.end(), tail->options.begin(), tail->options.end());
+  }
+  return mixes;
+}
+
+// "layer in 0..4", "layer in [1, 5]"
+std::string describe_layers(const std::vector<int>& layers) {
+  if (layers.size() == 1) return fmt::format("layer == {}", layers[0]);
+  if (layers.back() - layers[0] + 1 == std::ssize(layers))
+    return fmt::format("layer in {}..{}", layers[0], layers.back() + 1);
+  return fmt::format("layer in [{}]", fmt::join(layers, ", "));
+}
+
+Span span_of(std::string text) {
+  const auto size = static_cast<uint32_t>(text.size());
+  return {std::make_shared<const Source>(Source{"fit", std::move(text)}), 0, size};
+}
+
+}  // namespace
+
+RuleFitter::RuleFitter(const Graph& graph, const LayerCounts& counts, const Pipeline& pipeline,
+                       const Rates& rates, Probe probe)
+    : options_(list_layer_options(graph, rates)),
+      ranks_(pipeline.ranks()),
+      probe_(std::move(probe)) {
+  const std::vector<int> stage_of = stages_of_pieces(counts);
+  const std::vector<int> rank_of = ranks_of_stages(pipeline);
+  const std::vector<int64_t> of_stage = count_in_flight(pipeline, counts);
+  std::vector<int64_t> in_flight;
+  for (int layer = 0; layer < graph.layers; ++layer) {
+    ranks_[rank_of[stage_of[layer + 1]]].layers.push_back(layer);
+    in_flight.push_back(of_stage[stage_of[layer + 1]]);
+  }
+  for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.layers, in_flight);
+  measure(std::vector<size_t>(ranks_.size()));
+}
+
+std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& layers,
+                                                    const std::vector<int64_t>& in_flight) const {
+  const auto extended = [&](Mix mix, int layer, size_t index, int64_t count = 1) {
+    index = std::min(index, options_[layer].size() - 1);
+    mix.options.insert(mix.options.end(), count, static_cast<uint16_t>(index));
+    mix.held_bytes += count * in_flight[layer] * options_[layer][index].held_bytes;
+    mix.seconds += static_cast<double>(count) * options_[layer][index].seconds;
+    return mix;
+  };
+  // Two options serve a run of like layers as well as more would, and make rules that can be read.
+  const auto mixes_of_run = [&](int layer, int64_t count) {
+    std::vector<Mix> mixes;
+    for (size_t lean = 0; lean < options_[layer].size(); ++lean)
+      mixes.push_back(extended({}, layer, lean, count));
+    for (size_t rich = 1; rich < options_[layer].size(); ++rich) {
+      for (size_t lean = 0; lean < rich; ++lean) {
+        for (int64_t first = 1; first < count; first += count / 128 + 1) {
+          mixes.push_back(extended(extended({}, layer, lean, first), layer, rich, count - first));
+        }
+      }
+      thin_out(mixes);
+    }
+    return mixes;
+  };
+
+  std::vector<Mix> mixes(1);
+  size_t most_options = 0;
+  for (auto run = layers.begin(); run != layers.end();) {
+    const int layer = *run;
+    const auto end = std::find_if(run, layers.end(), [&](int other) {
+      return in_flight[other] != in_flight[layer] ||
+             !std::ranges::equal(options_[other], options_[layer], {}, &LayerOption::held_bytes,
+                                 &LayerOption::held_bytes);
+    });
+    most_options = std::max(most_options, options_[layer].size());
+    mixes = join(mixes, mixes_of_run(layer, end - run));
+    run = end;
+  }
+  // Like layers share their slots and temporaries best, which the model doesn't see.
+  for (size_t index = 0; index < most_options; ++index) {
+    Mix mix{.uniform = true};
+    for (const int layer : layers) mix = extended(std::move(mix), layer, index);
+    std::erase_if(mixes, [&](const Mix& other) { return other.options == mix.options; });
+    mixes.push_back(std::move(mix));
+  }
+  std::ranges::stable_sort(mixes, std::greater{}, &Mix::seconds);
+  return mixes;
+}
+
+RuleFitter::Rules RuleFitter::write_rules(const std::vector<size_t>& choice) const {
+  std::vector<const LayerOption*> chosen(options_.size());
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+    const auto& [layers, mixes] = ranks_[rank];
+    for (size_t i = 0; i < layers.size(); ++i)
+      chosen[layers[i]] = &options_[layers[i]][mixes[choice[rank]].options[i]];
+  }
+  Rules rules;
+  for (size_t first = 0; first < chosen.size(); ++first) {
+    const LayerOption* option = chosen[first];
+    if (!option || option->target.empty()) continue;
+    std::vector<int> layers;
+    for (size_t layer = first; layer < chosen.size(); ++layer) {
+      if (!chosen[layer] || chosen[layer]->target != option->target ||
+          chosen[layer]->keeps != option->keeps)
+        continue;
+      layers.push_back(static_cast<int>(layer));
+      chosen[layer] = nullptr;
+    }
+    const Span span =
+        span_of(fmt::format("each {} where {}", option->target, describe_layers(layers)));
+    EachRule& rule = rules.emplace_back(
+        EachRule{span, {span, option->target}, [layers](const Place& place) {
+                   return place.layer && std::ranges::binary_search(layers, *place.layer);
+                 }});
+    for (const KeepWords& words : option->keeps)
+      rule.keeps.push_back(words.rule(span_of(words.text())));
+  }
+  return rules;
+}
+
+void RuleFitter::measure(const std::vector<size_t>& choice) {
+  const std::vector<int64_t> peaks = probe_(write_rules(choice));
+  for (size_t rank = 0; rank < ranks_.size(); ++rank)
+    ranks_[rank].mixes[choice[rank]].peak_bytes = peaks[rank];
+}
+
+// A rank's memory depends on its own layers alone, so one probe tries a mix on every rank.
+RuleFitter::Rules RuleFitter::fit(int64_t memory_bytes, double share) {
+  for (int probes = 0;; ++probes) {
+    std::vector<size_t> best(ranks_.size());
+    std::vector<size_t> next(ranks_.size());
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+      const std::vector<Mix>& mixes = ranks_[rank].mixes;
+      const int64_t leanest = *mixes[0].peak_bytes;
+      const int64_t limit =
+          memory_bytes + static_cast<int64_t>((share - 1) * static_cast<double>(std::max<int64_t>(
+                                                                memory_bytes - leanest, 0)));
+      std::vector<const Mix*> probed;
+      for (size_t i = 0; i < mixes.size(); ++i) {
+        if (!mixes[i].peak_bytes) continue;
+        probed.push_back(&mixes[i]);
+        if (*mixes[i].peak_bytes <= std::max(limit, leanest)) best[rank] = i;
+      }
+      // The probed mix that is nearest in held bytes says how much the rest of the plan takes.
+      const auto guess = [&](const Mix& mix) {
+        const Mix* near = std::ranges::min(probed, {}, [&](const Mix* other) {
+          return std::abs(other->held_bytes - mix.held_bytes);
+        });
+        return *near->peak_bytes + mix.held_bytes - near->held_bytes;
+      };
+      // The fastest that seems to fit. Every other time a uniform one gets the benefit of a doubt.
+      const int64_t doubt = probes % 2 == 1 ? std::max<int64_t>(limit - leanest, 0) / 4 +
+                                                  (leanest - mixes[0].held_bytes) / 16
+                                            : 0;
+      next[rank] = best[rank];
+      for (size_t i = best[rank] + 1; i < mixes.size(); ++i) {
+        if (mixes[i].peak_bytes) continue;
+        const int64_t bytes = guess(mixes[i]);
+        if (bytes <= limit) next[rank] = i;
+        if (bytes <= limit || !mixes[i].uniform || bytes > limit + doubt) continue;
+        next[rank] = i;
+        break;
+      }
+    }
+    if (probes == max_probes || (next == best && probes % 2 == 1)) return write_rules(best);
+    if (next != best) measure(next);
+  }
+}
+
+}  // namespace ppl

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "interp/passes/layer_options.h"
+
+namespace ppl {
+
+// Chooses recompute rules for a cut graph: for each rank, the options of its layers that take least
+// time and fit. A model of the held bytes proposes them, and the real plan's memory decides.
+class RuleFitter {
+ public:
+  using Rules = std::vector<EachRule>;
+  // Gives each rank's peak bytes under the rules.
+  using Probe = std::function<std::vector<int64_t>(const Rules&)>;
+
+  RuleFitter(const Graph& graph, const LayerCounts& counts, const Pipeline& pipeline,
+             const Rates& rates, Probe probe);
+
+  // The rules use `share` of the room that the leanest rules leave in `memory_bytes`. A rank on
+  // which nothing fits gets its leanest.
+  Rules fit(int64_t memory_bytes, double share);
+
+ private:
+  // An option for each of a rank's layers.
+  struct Mix {
+    std::vector<uint16_t> options;
+    int64_t held_bytes = 0;  // At the rank's peak.
+    double seconds = 0;
+    bool uniform = false;
+    std::optional<int64_t> peak_bytes;  // Once it has been probed.
+  };
+
+  struct Rank {
+    std::vector<int> layers;
+    std::vector<Mix> mixes;  // From the slowest to the fastest.
+  };
+
+  std::vector<Mix> list_mixes(const std::vector<int>& layers,
+                              const std::vector<int64_t>& in_flight) const;
+  Rules write_rules(const std::vector<size_t>& choice) const;
+  void measure(const std::vector<size_t>& choice);
+
+  std::vector<std::vector<LayerOption>> options_;
+  std::vector<Rank> ranks_;
+  Probe probe_;
+};
+
+}  // namespace ppl

@@ -1,0 +1,51 @@
+#pragma once
+
+// The ways to recompute one layer, each as rules that a user could have written.
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "interp/passes/rates.h"
+#include "interp/passes/strategy.h"
+
+namespace ppl {
+
+// `keep [1] OP [after OP] [before OP]`
+struct KeepWords {
+  std::string op;
+  std::string after;
+  std::string before;
+  bool only_first = false;
+
+  auto operator<=>(const KeepWords&) const = default;
+
+  std::string text() const;
+  KeepRule rule(const Span& span) const;
+};
+
+struct LayerOption {
+  std::string target;  // Of its `each`. Without one, nothing is recomputed.
+  std::vector<KeepWords> keeps;
+  int64_t held_bytes = 0;  // For one microbatch.
+  double seconds = 0;      // Of the replays.
+};
+
+// For each layer of a cut graph, the options that no other beats in both memory and time, from the
+// leanest to the fastest. Like layers have equal lists.
+std::vector<std::vector<LayerOption>> list_layer_options(const Graph& graph, const Rates& rates);
+
+// Drops what another item beats in both `held_bytes` and `seconds`, and sorts by the former.
+template <typename Item>
+void keep_unbeaten(std::vector<Item>& items) {
+  std::ranges::stable_sort(
+      items, {}, [](const Item& item) { return std::pair(item.held_bytes, item.seconds); });
+  std::vector<Item> best;
+  for (Item& item : items) {
+    if (best.empty() || item.seconds < best.back().seconds * (1 - 1e-9))
+      best.push_back(std::move(item));
+  }
+  items = std::move(best);
+}
+
+}  // namespace ppl

@@ -1,0 +1,70 @@
+"""`ppl tune`, and pasting what it and `fit` print."""
+
+import itertools
+import json
+import unittest
+
+from harness import Scratch, ppl
+
+PROGRAM = """\
+model llama(layers = 12, dim = 4096, heads = 32, kv_heads = 8, ffn = 14336, vocab = 128256)
+cluster { device = a100; memory = 24GiB; per_node = 4 }
+data { source = random_tokens(); seq_len = 8192 }
+train { steps = 1; global_batch = 16; precision = bf16 }
+"""
+
+RULES = ["", "each decoder_layer", "each decoder_layer; keep flash_attn", "each mlp"]
+
+
+class Tune(Scratch):
+    def test_its_blocks_append_and_beat_a_grid(self):
+        self.write("p.ppl", PROGRAM)
+        result = ppl("tune", "p.ppl", "--ranks", 8, cwd=self.folder)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertIn("runners-up", result.stderr)
+        tuned = self.plan(self.write("tuned.ppl", PROGRAM + result.stdout))
+        self.assertTrue(tuned["fits"])
+        self.assertEqual(tuned["mesh"]["dp"] * tuned["mesh"]["tp"] * tuned["mesh"]["pp"], 8)
+
+        grid = [
+            f"with {{ mesh {{ tp = {tp}; pp = {pp}; dp = {8 // tp // pp}; zero = {zero}\n"
+            f"sequence_parallel = true }}; pipeline {{ chunks = {chunks} }}\n"
+            f"recompute {{ {rules} }} }}"
+            for tp, pp, zero, chunks, rules in itertools.product(
+                [1, 2, 4], [1, 2, 4], [1, 3], [1, 3], RULES
+            )
+            if tp * pp <= 8
+        ]
+        check = f"""
+            let plans = [plan(program) for program in [{", ".join(grid)}]]
+            let seconds = [planned.step_seconds for planned in plans if planned.fits]
+            test "some fit" {{ expect len(seconds) > 10 }}
+            test "none is faster" {{
+              expect [s for s in seconds if s < {json.dumps(tuned["step_seconds"])}] == []
+            }}
+        """
+        self.assertIn("2 passed", self.succeeds("test", self.write("grid.ppl", PROGRAM + check)))
+
+    def test_when_nothing_fits_it_says_what_would(self):
+        self.write("p.ppl", PROGRAM)
+        error = self.fails("tune", "p.ppl", "--ranks", 2, "--set", "cluster.memory=20GiB")
+        self.assertRegex(error, r"no plan fits on 2 ranks: the leanest is over by [\d.]+ GiB")
+        self.assertIn("and so would 4 ranks", error)
+
+    def test_mistakes(self):
+        self.write("p.ppl", PROGRAM)
+        self.fails("tune", "p.ppl", status=2)
+        self.fails("tune", "p.ppl", "--ranks", 0, status=2)
+        self.write("q.ppl", PROGRAM.replace("seq_len = 8192", ""))
+        self.assertIn("`data.seq_len` is not set", self.fails("tune", "q.ppl", "--ranks", 2))
+
+    def test_the_rules_that_fit_prints_give_the_same_plan(self):
+        program = PROGRAM + "mesh { pp = 4 }; cluster { memory = 30GiB }; recompute { fit }\n"
+        self.write("p.ppl", program)
+        printed = self.succeeds("plan", "p.ppl").split("# What `fit` chose\n")[1].split("\n\n")[0]
+        self.assertIn("each decoder_layer where layer", printed)
+        self.assertEqual(self.plan(self.write("q.ppl", program + printed)), self.plan("p.ppl"))
+
+
+if __name__ == "__main__":
+    unittest.main()
