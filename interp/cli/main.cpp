@@ -133,7 +133,7 @@ int parse_and_run(int argc, char** argv) {
 
   try {
     app.parse(argc, argv);
-    if (!chosen) throw CLI::RequiredError("A command (run, plan, check, test or schedule)");
+    if (!chosen) throw CLI::RequiredError(fmt::format("A command ({})", fmt::join(commands, ", ")));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }

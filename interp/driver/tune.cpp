@@ -84,7 +84,9 @@ class Tuner {
     }
     std::vector<Candidate> leaders;
     for (const auto& [tuning, candidate] : done_) {
-      if (candidate.pp > 1 && leaders.size() < max_searched) leaders.push_back(candidate);
+      if (candidate.pp > 1 && leaders.size() < max_searched &&
+          std::ranges::count(leaders, candidate) == 0)
+        leaders.push_back(candidate);
     }
     for (const Candidate& candidate : leaders) finish(candidate, "auto");
 
