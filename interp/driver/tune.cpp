@@ -13,15 +13,20 @@
 #include <set>
 
 #include "interp/driver/cluster.h"
+#include "interp/passes/balance_layers.h"
 #include "interp/report/plan_text.h"
+#include "interp/report/units.h"
 
 namespace ppl {
 namespace {
 
-// They keep a 70B model to about fifteen seconds.
-constexpr int max_guesses = 90;
-constexpr int max_fitted = 8;
-constexpr int max_fitted_of_a_family = 2;
+// How many plans of each kind are made of a model of 80 layers, which then takes about fifteen
+// seconds. A smaller one gets more.
+constexpr int guesses = 90;
+constexpr int fits_with_a_pipeline = 4;
+constexpr int fits_without = 3;
+constexpr int fits_of_a_family = 2;
+constexpr int fits_of_the_leanest = 3;
 constexpr size_t max_searched = 2;
 // A layout whose guess is slower than the best plan by more than this leads to no neighbours.
 constexpr double reach = 1.2;
@@ -48,7 +53,7 @@ double guess_seconds(const Compiled& compiled, int64_t activation_bytes, int64_t
   const double dropped =
       1 - static_cast<double>(room_bytes) / static_cast<double>(activation_bytes);
   return compiled.step.seconds *
-         (1 - 0.7 * compiled.step.bubble + 0.3 * std::max(dropped - 1.0 / 3, 0.0));
+         (1 - 0.6 * compiled.step.bubble + 0.3 * std::max(dropped - 1.0 / 3, 0.0));
 }
 
 class Tuner {
@@ -64,23 +69,18 @@ class Tuner {
 
   std::vector<Tuning> run() {
     start();
-    for (int fitted = 0; !open_.empty() && fitted < max_fitted;) {
+    while (!open_.empty()) {
       const auto [guess, candidate] = *open_.begin();
       open_.erase(open_.begin());
-      if (guess.first && best_fits()) break;
-      // Only the best of a family leads on, so that near ties don't use up the guesses.
-      double& leader =
-          leaders_.try_emplace(candidate.family(), std::numeric_limits<double>::infinity())
-              .first->second;
-      if (guess.second < 0.998 * leader && guess.second < reach * best_seconds()) {
-        leader = guess.second;
-        open_.emplace(guess, candidate);
-        expand(candidate);
-      } else if (guess.second < doubt * best_seconds() &&
-                 fitted_[candidate.family()]++ < max_fitted_of_a_family) {
-        finish(candidate, "vpp");
-        ++fitted;
-      }
+      visit(guess, candidate);
+    }
+    // The fastest layouts are seldom the leanest.
+    auto lean = by_memory_.begin();
+    for (int tries = 0;
+         !best_fits() && lean != by_memory_.end() && tries < scaled(fits_of_the_leanest); ++lean) {
+      if (finished_.contains(lean->second)) continue;
+      ++tries;
+      finish(lean->second, "vpp");
     }
     std::vector<Candidate> leaders;
     for (const auto& [tuning, candidate] : done_) {
@@ -99,8 +99,26 @@ class Tuner {
   }
 
  private:
-  // Whether the weights and the optimizer alone don't fit; and the seconds, or if so the bytes.
-  using Guess = std::pair<bool, double>;
+  int scaled(int count) const { return count * std::clamp(80 / layers_, 1, 6); }
+
+  void visit(double guess, const Candidate& c) {
+    // Only the best of a family leads on, so that near ties don't use up the guesses.
+    double& leader =
+        leaders_.try_emplace(c.family(), std::numeric_limits<double>::infinity()).first->second;
+    if (guess < 0.998 * leader && guess < reach * best_seconds()) {
+      leader = guess;
+      open_.emplace(guess, c);
+      return expand(c);
+    }
+    int& of_kind = c.pp > 1 ? pipelines_fitted_ : others_fitted_;
+    if (guess < doubt * best_seconds() && !finished_.contains(c) &&
+        fitted_[c.family()] < scaled(fits_of_a_family) &&
+        of_kind < scaled(c.pp > 1 ? fits_with_a_pipeline : fits_without)) {
+      ++of_kind;
+      ++fitted_[c.family()];
+      finish(c, "vpp");
+    }
+  }
 
   int dp(const Candidate& c) const { return ranks_ / (c.tp * c.pp); }
   bool best_fits() const { return !done_.empty() && done_[0].first.fits; }
@@ -110,14 +128,18 @@ class Tuner {
 
   Diagnostic no_mesh() const {
     return Diagnostic(settings_.span_of("train.global_batch"),
-                      "a `global_batch` of {} suits no mesh", *settings_.global_batch);
+                      "a `global_batch` of {} suits no mesh", *settings_.global_batch)
+        .help(fmt::format("a multiple of {} suits them all", ranks_));
   }
 
-  std::string blocks(const Candidate& c, std::string_view pipeline) const {
+  std::string blocks(const Candidate& c, std::string_view schedule, bool split,
+                     std::string_view layers) const {
     return fmt::format(
         "mesh {{ dp = {}; tp = {}; pp = {}; sequence_parallel = {}; zero = {} }}\n"
-        "pipeline {{ chunks = {}; {} }}\ntrain {{ micro_batch = {} }}\n",
-        dp(c), c.tp, c.pp, c.sequence_parallel, c.zero, c.chunks, pipeline, c.micro_batch);
+        "pipeline {{ schedule = {}; chunks = {}; split_backward = {}; layers = {} }}\ntrain {{ "
+        "micro_batch = {} }}\n",
+        dp(c), c.tp, c.pp, c.sequence_parallel, c.zero, schedule, c.chunks, split, layers,
+        c.micro_batch);
   }
 
   std::optional<Prepared> attempt(Thoroughness thoroughness, std::string text) {
@@ -137,11 +159,25 @@ class Tuner {
       for (int pp = 1; tp * pp <= ranks_ && pp <= std::min<int64_t>(layers_, Settings::max_ranks);
            ++pp) {
         if (ranks_ % (tp * pp) != 0) continue;
-        const int chunks = std::clamp(layers_ / pp, 1, 4);
-        add({tp, pp, open_.empty() ? 1 : chunks, 1, ranks_ > tp * pp ? 1 : 0, tp > 1});
+        const bool replicated = ranks_ > tp * pp;
+        const int chunks =
+            by_memory_.empty() || (pp == 1 && !replicated) ? 1 : std::clamp(layers_ / pp, 1, 4);
+        guesses_ = 0;
+        add({tp, pp, chunks, 1, replicated ? 1 : 0, tp > 1});
+        if (replicated && pp <= 2) add({tp, pp, pp == 1 ? 1 : chunks, 1, 3, tp > 1});
       }
     }
     guesses_ = 0;
+  }
+
+  // Those that divide a replica's share of the batch.
+  std::vector<int64_t> micro_batches(const Candidate& c) const {
+    const int64_t samples = *settings_.global_batch / dp(c);
+    std::set<int64_t> sizes;
+    for (int64_t size = 1; size * size <= samples; ++size) {
+      if (samples % size == 0) sizes.insert({size, samples / size});
+    }
+    return {sizes.begin(), sizes.end()};
   }
 
   void expand(const Candidate& c) {
@@ -150,13 +186,10 @@ class Tuner {
       if (chunks >= 1 && chunks * c.pp <= layers_ + 2)
         add({c.tp, c.pp, chunks, c.micro_batch, c.zero, c.sequence_parallel});
     }
-    // The next size that divides a replica's share of the batch.
-    const int64_t samples = *settings_.global_batch / dp(c);
-    for (int64_t size = c.micro_batch + 1; size <= std::min(samples, 3 * c.micro_batch); ++size) {
-      if (samples % size != 0) continue;
-      add({c.tp, c.pp, c.chunks, size, c.zero, c.sequence_parallel});
-      break;
-    }
+    const std::vector<int64_t> sizes = micro_batches(c);
+    const auto own = std::ranges::find(sizes, c.micro_batch);
+    if (own + 1 != sizes.end()) add({c.tp, c.pp, c.chunks, own[1], c.zero, c.sequence_parallel});
+    if (own != sizes.begin()) add({c.tp, c.pp, c.chunks, own[-1], c.zero, c.sequence_parallel});
     for (int zero = 0; zero <= 3 && dp(c) > 1; ++zero) {
       if (std::abs(zero - c.zero) == 1 || zero == 3)
         add({c.tp, c.pp, c.chunks, c.micro_batch, zero, c.sequence_parallel});
@@ -165,65 +198,86 @@ class Tuner {
   }
 
   void add(const Candidate& c) {
-    if (*settings_.global_batch % dp(c) != 0 || guesses_ >= max_guesses || !seen_.insert(c).second)
+    if (*settings_.global_batch % dp(c) != 0 || guesses_ >= scaled(guesses) ||
+        !seen_.insert(c).second)
       return;
     ++guesses_;
     const std::optional<Prepared> plan =
-        attempt(Thoroughness::guess,
-                blocks(c, "schedule = vpp; split_backward = false; layers = balanced") +
-                    "recompute {}\ncluster { memory = 2 ** 61 }\n");
+        attempt(Thoroughness::guess, blocks(c, "vpp", false, "balanced") +
+                                         "recompute {}\ncluster { memory = 2 ** 61 }\n");
     if (!plan) return;
     const Compiled& compiled = plan->compiled;
     layers_ = std::max(std::accumulate(compiled.layers.begin(), compiled.layers.end(), 0), 1);
-    if (!compiled.warnings.empty() && c.tp > 1 && !open_.empty()) return;  // It wastes its ranks.
+    if (!compiled.warnings.empty() && c.tp > 1 && !by_memory_.empty())
+      return;  // It wastes its ranks.
 
     int64_t state_bytes = 0;
     for (const RankUsage& rank : compiled.assembly.ranks)
       state_bytes = std::max(state_bytes, rank.memory.peak() - rank.memory.activations);
-    const int64_t room = memory_of_each(settings_, target_.machine, ranks_) - state_bytes;
-    if (room > 0) {
-      open_.emplace(
-          Guess{false, guess_seconds(compiled, compiled.assembly.peak_bytes() - state_bytes, room)},
-          c);
-      return;
+    const int64_t memory = memory_of_each(settings_, target_.machine, ranks_);
+    const int64_t room = memory - state_bytes;
+    const int64_t activation_bytes = compiled.assembly.peak_bytes() - state_bytes;
+    // Full recompute leaves about an eighth.
+    by_memory_.emplace(state_bytes + activation_bytes / 8, c);
+    if (room < activation_bytes / 8 && dp(c) > 1 && c.zero < 3)
+      add({c.tp, c.pp, c.chunks, c.micro_batch, 3, c.sequence_parallel});
+    if (room <= 0) return;
+    open_.emplace(guess_seconds(compiled, activation_bytes, room), c);
+    if (activation_bytes > room) return;
+
+    // It fits as it is, so it is a plan, and without a pipeline nothing would improve on it.
+    record(c, "vpp", false, compiled, memory);
+    if (c.pp == 1) finished_.insert(c);
+    // Small kernels gain so much from a larger micro batch that its neighbours would never lead
+    // there.
+    int64_t largest = 1;
+    for (const int64_t size : micro_batches(c)) {
+      if (size <= room / activation_bytes && size * c.pp * dp(c) <= *settings_.global_batch)
+        largest = size;
     }
-    open_.emplace(Guess{true, static_cast<double>(state_bytes)}, c);
-    if (dp(c) > 1 && c.zero < 3) add({c.tp, c.pp, c.chunks, c.micro_batch, 3, c.sequence_parallel});
+    if (c.micro_batch == 1) add({c.tp, c.pp, c.chunks, largest, c.zero, c.sequence_parallel});
   }
 
   // Under `auto` the search chooses which backward jobs to split. Otherwise both ways are tried.
   void finish(const Candidate& c, std::string_view schedule) {
+    finished_.insert(c);
     for (const bool split : {false, true}) {
       if (split ? c.pp == 1 : schedule == "auto") continue;
-      const auto pipeline = [&](std::string_view layers) {
-        return fmt::format("schedule = {}; split_backward = {}; layers = {}", schedule, split,
-                           layers);
-      };
-      const std::optional<Prepared> plan =
-          attempt(Thoroughness::plan, blocks(c, pipeline("balanced")) + "recompute { fit }\n");
-      if (!plan) continue;
-      const Compiled& compiled = plan->compiled;
-      const std::string summary =
-          fmt::format("dp {}, tp {}, pp {}, zero {}, {} chunk{}, micro batch {}, {}{}{}{}", dp(c),
-                      c.tp, c.pp, c.zero, c.chunks, c.chunks == 1 ? "" : "s", c.micro_batch,
-                      schedule, split && schedule != "auto" ? ", split" : "",
-                      c.sequence_parallel ? ", sequence parallel" : "",
-                      compiled.recompute.empty() ? "" : ", recompute");
-      const Tuning tuning{
-          summary,
-          blocks(c, pipeline(fmt::format("[{}]", fmt::join(compiled.layers, ", ")))) +
-              recompute_block(compiled),
-          compiled.fits(),
-          compiled.step.seconds,
-          compiled.mfu,
-          compiled.assembly.peak_bytes(),
-          compiled.memory_bytes};
-      on_plan_(tuning);
-      done_.emplace_back(tuning, c);
+      const std::string text = blocks(c, schedule, split, "balanced") + "recompute { fit }\n";
+      if (const std::optional<Prepared> plan = attempt(Thoroughness::plan, text)) {
+        record(c, schedule, split, plan->compiled, plan->compiled.memory_bytes);
+      }
     }
+  }
+
+  void record(const Candidate& c, std::string_view schedule, bool split, const Compiled& compiled,
+              int64_t memory) {
+    const std::string summary =
+        fmt::format("dp {}, tp {}, pp {}, zero {}, {}, micro batch {}, {}{}{}{}", dp(c), c.tp, c.pp,
+                    c.zero, counted(c.chunks, "chunk"), c.micro_batch, schedule,
+                    split && schedule != "auto" ? ", split" : "",
+                    c.sequence_parallel ? ", sequence parallel" : "",
+                    compiled.recompute.empty() ? "" : ", recompute");
+    const bool is_even =
+        compiled.layers ==
+        even_layers(std::reduce(compiled.layers.begin(), compiled.layers.end()), c.pp * c.chunks);
+    const std::string layers =
+        is_even ? "even" : fmt::format("[{}]", fmt::join(compiled.layers, ", "));
+    const Tuning tuning{summary,
+                        blocks(c, schedule, split, layers) + recompute_block(compiled),
+                        compiled.assembly.fits(memory),
+                        compiled.step.seconds,
+                        compiled.mfu,
+                        compiled.assembly.peak_bytes(),
+                        memory};
+    if (std::ranges::any_of(done_,
+                            [&](const auto& entry) { return entry.first.blocks == tuning.blocks; }))
+      return;
+    on_plan_(tuning);
+    done_.emplace_back(tuning, c);
     std::ranges::stable_sort(done_, {}, [](const auto& entry) {
       const Tuning& t = entry.first;
-      return Guess{!t.fits, t.fits ? t.step_seconds : static_cast<double>(t.peak_bytes)};
+      return std::pair(!t.fits, t.fits ? t.step_seconds : static_cast<double>(t.peak_bytes));
     });
   }
 
@@ -238,7 +292,11 @@ class Tuner {
   std::set<Candidate> seen_;
   std::map<Candidate::Family, double> leaders_;
   std::map<Candidate::Family, int> fitted_;
-  std::set<std::pair<Guess, Candidate>> open_;
+  int pipelines_fitted_ = 0;
+  int others_fitted_ = 0;
+  std::set<Candidate> finished_;
+  std::set<std::pair<double, Candidate>> open_;  // By guess.
+  std::set<std::pair<int64_t, Candidate>> by_memory_;
   std::vector<std::pair<Tuning, Candidate>> done_;
   std::optional<Diagnostic> refusal_;
 };

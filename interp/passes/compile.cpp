@@ -103,17 +103,30 @@ Compiled compile_rules(const Graph& cut, const Variants& variants, const Strateg
   return compiled;
 }
 
+Order with_whole_backward(Order order) {
+  for (std::vector<Job>& jobs : order) {
+    std::erase_if(jobs, [](const Job& job) { return job.kind == JobKind::weight; });
+    for (Job& job : jobs) {
+      if (job.kind == JobKind::input) job.kind = JobKind::backward;
+    }
+  }
+  return order;
+}
+
 // Memory that the rules leave may serve waiting W jobs better, and a searched order may hold fewer
 // microbatches than the listed one. So rules are fitted to a few budgets, and the steps compared.
 std::vector<EachRule> fit_rules(const Graph& cut, const LayerCounts& layers,
                                 const Strategy& strategy, const Rates& rates,
                                 const Machine& machine) {
+  // With splitting, W jobs wait only where there is room, so what must fit is the whole jobs'
+  // order.
+  Pipeline pipeline = strategy.pipeline;
+  if (strategy.split_backward) pipeline.order = with_whole_backward(std::move(pipeline.order));
   const auto probe = [&](const std::vector<EachRule>& rules) {
     const Graph graph = form_variants(cut, match_variants(cut, rules, strategy.pipeline));
     const Costs costs = estimate_costs(graph, rates, strategy.pipeline.stages());
     std::vector<int64_t> peaks;
-    for (const RankUsage& rank :
-         assemble(graph, strategy.pipeline, costs, strategy, machine).ranks) {
+    for (const RankUsage& rank : assemble(graph, pipeline, costs, strategy, machine).ranks) {
       peaks.push_back(rank.memory.peak());
     }
     return peaks;
@@ -150,7 +163,7 @@ Compiled compile_cut(Graph graph, const LayerCounts& layers, const Strategy& str
   const Variants variants = match_variants(graph, rules, strategy.pipeline);
   Compiled compiled = compile_rules(graph, variants, strategy, rates, machine);
   compiled.layers = layers;
-  compiled.fitted = strategy.fit;
+  if (strategy.fit) compiled.fitted = rules;
   compiled.recompute =
       price_rules(graph, variants, rules, strategy.pipeline.stages(),
                   strategy.thoroughness == Thoroughness::report ? &rates : nullptr);
@@ -158,7 +171,8 @@ Compiled compile_cut(Graph graph, const LayerCounts& layers, const Strategy& str
 }
 
 // The first that suits the rules and fits, or else the one that takes least memory. A cut's price
-// leaves out the replays that `fit` adds to it, so then they are all tried.
+// leaves out the replays that `fit` adds to it, so then all are tried, and one more
+// that is balanced with the best one's rules.
 Compiled compile_best_cut(Graph graph, const Strategy& strategy, const Rates& rates,
                           const Machine& machine) {
   const std::vector<LayerCounts> cuts = choose_layers(graph, strategy, rates);
@@ -174,7 +188,15 @@ Compiled compile_best_cut(Graph graph, const Strategy& strategy, const Rates& ra
       // A rule that names a stage may match nothing in this cut. The last one reports any mistake.
     }
   }
-  consider(compile_cut(std::move(graph), cuts.back(), strategy, rates, machine));
+  if (!strategy.fit) {
+    consider(compile_cut(std::move(graph), cuts.back(), strategy, rates, machine));
+  } else if (!consider(compile_cut(graph, cuts.back(), strategy, rates, machine))) {
+    Strategy priced = strategy;
+    priced.recompute = *least->fitted;
+    const LayerCounts again = choose_layers(graph, priced, rates).front();
+    if (std::ranges::count(cuts, again) == 0)
+      consider(compile_cut(std::move(graph), again, strategy, rates, machine));
+  }
   return std::move(*least);
 }
 

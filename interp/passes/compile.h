@@ -24,8 +24,8 @@ struct Compiled {
   LayerCounts layers;
   Costs costs;
   std::vector<RuleEffect> recompute;
-  bool fitted = false;            // Whether `fit` wrote those rules.
-  std::vector<std::string> kept;  // In the model's order.
+  std::optional<std::vector<EachRule>> fitted;  // Those rules, if `fit` wrote them.
+  std::vector<std::string> kept;                // In the model's order.
   std::vector<JobCollective> collectives;
   std::map<int, std::vector<std::string>> narrowed;  // Weights cut in fewer ways than tp, by ways.
   std::vector<Diagnostic> warnings;

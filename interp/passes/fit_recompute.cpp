@@ -188,45 +188,56 @@ void RuleFitter::measure(const std::vector<size_t>& choice) {
     ranks_[rank].mixes[choice[rank]].peak_bytes = peaks[rank];
 }
 
+// The fastest probed mix within the limit, or else the one that took least.
+size_t RuleFitter::Rank::best(int64_t limit) const {
+  size_t best = 0;
+  for (size_t i = 0; i < mixes.size(); ++i) {
+    const std::optional<int64_t>& peak = mixes[i].peak_bytes;
+    if (peak && *peak <= std::max(limit, *mixes[best].peak_bytes)) best = i;
+  }
+  return best;
+}
+
+// The fastest mix that seems to fit. With `doubt`, a uniform one that seems not quite to goes
+// first.
+size_t RuleFitter::Rank::next(int64_t limit, bool doubt) const {
+  std::vector<const Mix*> probed;
+  for (const Mix& mix : mixes) {
+    if (mix.peak_bytes) probed.push_back(&mix);
+  }
+  // The probed mix that is nearest in held bytes says how much the rest of the plan takes.
+  const auto guess = [&](const Mix& mix) {
+    const Mix* near = std::ranges::min(
+        probed, {}, [&](const Mix* other) { return std::abs(other->held_bytes - mix.held_bytes); });
+    return *near->peak_bytes + mix.held_bytes - near->held_bytes;
+  };
+  const int64_t leanest = *mixes[0].peak_bytes;
+  const int64_t margin =
+      doubt ? std::max<int64_t>(limit - leanest, 0) / 4 + (leanest - mixes[0].held_bytes) / 8 : 0;
+  size_t next = best(limit);
+  for (size_t i = next + 1; i < mixes.size(); ++i) {
+    if (mixes[i].peak_bytes) continue;
+    const int64_t bytes = guess(mixes[i]);
+    if (bytes <= limit) next = i;
+    if (bytes > limit && mixes[i].uniform && bytes <= limit + margin) return i;
+  }
+  return next;
+}
+
 // A rank's memory depends on its own layers alone, so one probe tries a mix on every rank.
 RuleFitter::Rules RuleFitter::fit(int64_t memory_bytes, double share) {
   for (int probes = 0;; ++probes) {
-    std::vector<size_t> best(ranks_.size());
-    std::vector<size_t> next(ranks_.size());
-    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-      const std::vector<Mix>& mixes = ranks_[rank].mixes;
-      const int64_t leanest = *mixes[0].peak_bytes;
+    const bool doubt = probes % 2 == 1;
+    std::vector<size_t> best;
+    std::vector<size_t> next;
+    for (const Rank& rank : ranks_) {
+      const int64_t room = std::max<int64_t>(memory_bytes - *rank.mixes[0].peak_bytes, 0);
       const int64_t limit =
-          memory_bytes + static_cast<int64_t>((share - 1) * static_cast<double>(std::max<int64_t>(
-                                                                memory_bytes - leanest, 0)));
-      std::vector<const Mix*> probed;
-      for (size_t i = 0; i < mixes.size(); ++i) {
-        if (!mixes[i].peak_bytes) continue;
-        probed.push_back(&mixes[i]);
-        if (*mixes[i].peak_bytes <= std::max(limit, leanest)) best[rank] = i;
-      }
-      // The probed mix that is nearest in held bytes says how much the rest of the plan takes.
-      const auto guess = [&](const Mix& mix) {
-        const Mix* near = std::ranges::min(probed, {}, [&](const Mix* other) {
-          return std::abs(other->held_bytes - mix.held_bytes);
-        });
-        return *near->peak_bytes + mix.held_bytes - near->held_bytes;
-      };
-      // The fastest that seems to fit. Every other time a uniform one gets the benefit of a doubt.
-      const int64_t doubt = probes % 2 == 1 ? std::max<int64_t>(limit - leanest, 0) / 4 +
-                                                  (leanest - mixes[0].held_bytes) / 16
-                                            : 0;
-      next[rank] = best[rank];
-      for (size_t i = best[rank] + 1; i < mixes.size(); ++i) {
-        if (mixes[i].peak_bytes) continue;
-        const int64_t bytes = guess(mixes[i]);
-        if (bytes <= limit) next[rank] = i;
-        if (bytes <= limit || !mixes[i].uniform || bytes > limit + doubt) continue;
-        next[rank] = i;
-        break;
-      }
+          memory_bytes + static_cast<int64_t>((share - 1) * static_cast<double>(room));
+      best.push_back(rank.best(limit));
+      next.push_back(rank.next(limit, doubt));
     }
-    if (probes == max_probes || (next == best && probes % 2 == 1)) return write_rules(best);
+    if (probes == max_probes || (next == best && doubt)) return write_rules(best);
     if (next != best) measure(next);
   }
 }

@@ -35,6 +35,9 @@ class RuleFitter {
   struct Rank {
     std::vector<int> layers;
     std::vector<Mix> mixes;  // From the slowest to the fastest.
+
+    size_t best(int64_t limit) const;
+    size_t next(int64_t limit, bool doubt) const;
   };
 
   std::vector<Mix> list_mixes(const std::vector<int>& layers,

@@ -51,6 +51,19 @@ class Tune(Scratch):
         self.assertRegex(error, r"no plan fits on 2 ranks: the leanest is over by [\d.]+ GiB")
         self.assertIn("and so would 4 ranks", error)
 
+    def test_the_memory_that_it_asks_for_is_enough(self):
+        self.write("p.ppl", PROGRAM)
+        error = self.fails("tune", "p.ppl", "--ranks", 2)
+        memory = "cluster.memory=" + error.split("a `cluster.memory` of ")[1].split()[0]
+        result = ppl("tune", "p.ppl", "--ranks", 2, "--set", memory, cwd=self.folder)
+        self.assertEqual(result.returncode, 0, result.stderr)
+
+    def test_small_kernels_get_the_largest_micro_batch(self):
+        small = "model gpt2(2, 64, 2, 256, 32); data { seq_len = 32 }; train { global_batch = 7 }"
+        result = ppl("tune", self.write("p.ppl", PROGRAM + small), "--ranks", 1, cwd=self.folder)
+        self.assertIn("train { micro_batch = 7 }", result.stdout)
+        self.assertIn("chunks = 1;", result.stdout)
+
     def test_mistakes(self):
         self.write("p.ppl", PROGRAM)
         self.fails("tune", "p.ppl", status=2)
