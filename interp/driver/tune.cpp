@@ -20,14 +20,14 @@
 namespace ppl {
 namespace {
 
-// How many plans of each kind are made of a model of 80 layers, which then takes about fifteen
+// How many plans of each kind are made of a model of 80 layers, which then takes about ten
 // seconds. A smaller one gets more.
-constexpr int guesses = 90;
-constexpr int fits_with_a_pipeline = 4;
-constexpr int fits_without = 3;
+constexpr int guesses = 32;
+constexpr int fits_with_a_pipeline = 3;
+constexpr int fits_without = 2;
 constexpr int fits_of_a_family = 2;
 constexpr int fits_of_the_leanest = 3;
-constexpr size_t max_searched = 2;
+constexpr int searches = 1;
 // A layout whose guess is slower than the best plan by more than this leads to no neighbours.
 constexpr double reach = 1.2;
 // Nor does it get a real plan, if it is slower by more than this.
@@ -84,7 +84,8 @@ class Tuner {
     }
     std::vector<Candidate> leaders;
     for (const auto& [tuning, candidate] : done_) {
-      if (candidate.pp > 1 && leaders.size() < max_searched &&
+      const bool is_near = tuning.step_seconds < doubt * best_seconds();
+      if (candidate.pp > 1 && is_near && std::ssize(leaders) < std::min(scaled(searches), 3) &&
           std::ranges::count(leaders, candidate) == 0)
         leaders.push_back(candidate);
     }
@@ -99,7 +100,7 @@ class Tuner {
   }
 
  private:
-  int scaled(int count) const { return count * std::clamp(80 / layers_, 1, 6); }
+  int scaled(int count) const { return count * std::clamp(100 / layers_, 1, 12); }
 
   void visit(double guess, const Candidate& c) {
     // Only the best of a family leads on, so that near ties don't use up the guesses.
@@ -156,6 +157,7 @@ class Tuner {
   void start() {
     const int most_tp = std::min(ranks_, settings_.per_node.value_or(8));
     for (int tp = 1; tp <= most_tp; ++tp) {
+      double previous = std::numeric_limits<double>::infinity();
       for (int pp = 1; tp * pp <= ranks_ && pp <= std::min<int64_t>(layers_, Settings::max_ranks);
            ++pp) {
         if (ranks_ % (tp * pp) != 0) continue;
@@ -165,6 +167,14 @@ class Tuner {
         guesses_ = 0;
         add({tp, pp, chunks, 1, replicated ? 1 : 0, tp > 1});
         if (replicated && pp <= 2) add({tp, pp, pp == 1 ? 1 : chunks, 1, 3, tp > 1});
+        // Once a deeper pipeline is slower, and well behind, still deeper ones are too.
+        const auto own = std::ranges::find_if(open_, [&](const auto& entry) {
+          return entry.second.tp == tp && entry.second.pp == pp;
+        });
+        if (own == open_.end()) continue;
+        if (own->first > std::exchange(previous, own->first) &&
+            own->first > reach * open_.begin()->first)
+          break;
       }
     }
     guesses_ = 0;

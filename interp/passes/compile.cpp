@@ -221,7 +221,7 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
   }
 
   Compiled compiled = compile_best_cut(std::move(graph), strategy, rates, machine);
-  verify(compiled.assembly);
+  if (strategy.thoroughness == Thoroughness::report) verify(compiled.assembly);
 
   compiled.warnings = std::move(warnings);
   compiled.narrowed = std::move(narrowed);

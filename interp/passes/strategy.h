@@ -47,7 +47,8 @@ enum class LayerRule : uint8_t { balanced, even };
 // For each stage.
 using LayerCounts = std::vector<int>;
 
-// A search has no use for what each rule costs, and for a guess it needs no fine balance.
+// A search's plans never run, so it neither verifies them nor prices their rules. For a guess it
+// needs no fine balance either.
 enum class Thoroughness : uint8_t { guess, plan, report };
 
 struct Strategy {
