@@ -96,9 +96,11 @@ add_library(ppl_interp STATIC
   report/plan_text.cpp
   report/units.cpp
   schedule/annealer.cpp
+  schedule/join_backward.cpp
   schedule/list_schedule.cpp
   schedule/lower_bound.cpp
   schedule/order.cpp
+  schedule/periodic.cpp
   schedule/place_weight_jobs.cpp
   schedule/placements.cpp
   schedule/policies.cpp

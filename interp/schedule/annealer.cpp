@@ -10,7 +10,12 @@ namespace {
 constexpr double never = std::numeric_limits<double>::infinity();
 
 // The most jobs that one move passes.
-const int reach = 4;
+constexpr int reach = 4;
+
+// A move is priced by the longest path through it. What passes the best makespan counts extra, and
+// of two moves that are otherwise equal, the one that leaves the rank less idle wins.
+constexpr double overrun_weight = 3;
+constexpr double idle_weight = 0.01;
 
 }  // namespace
 
@@ -134,13 +139,17 @@ int Annealer::choose(int front, double temperature, Random& random) const {
     const int id = passed->next;
     const Node& node = nodes_[id];
     passed = &node;
+    if (node.arrival == never) continue;
     const double arrival = std::max(node.arrival, node.wait[direction_]);
-    const double end = std::max(rank.free_at, arrival) + node.seconds;
+    const double start = std::max(rank.free_at, arrival);
+    const double end = start + node.seconds;
     const double rest = std::max(passed_tail, passed_seconds + nodes_[node.next].tail);
     const double before = std::max(first_start + first.tail, arrival + node.tail);
     const double after = std::max(end + tail_of_reader(node), std::max(end, first_start) + rest);
-    const double change = after - before;
-    if (arrival == never || change > least_change) continue;
+    const double overrun = std::max(after - std::max(before, best_makespan_), 0.0);
+    const double change =
+        after - before + overrun_weight * overrun + idle_weight * (start - first_start);
+    if (change > least_change) continue;
     if (peak_bytes + node.growth_bytes > rank.room_bytes || must_follow(id, front)) continue;
     chosen = id;
     least_change = change;

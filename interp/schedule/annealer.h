@@ -18,8 +18,7 @@ class Annealer {
   // The sequence must ascend and be within memory. So will all that follow from it.
   Annealer(const Problem& problem, const Sequence& sequence);
 
-  // A move may lengthen the paths through it by about `temperature`, in seconds. At 0, the
-  // makespan can't grow.
+  // A move may lengthen the paths through it by about `temperature`, in seconds.
   void sweep(double temperature, Random& random);
 
   double best_makespan() const { return best_makespan_; }

@@ -130,7 +130,9 @@ class ListScheduler {
     Rank& rank = ranks_[index];
     const double now = alarms_.time(index);
     auto [job, start] = choose(rank, now);
-    if (job.kind == JobKind::input && policy_.whole[job.stage]) job.kind = JobKind::backward;
+    if (job.kind == JobKind::input && job.microbatch < policy_.whole[job.stage]) {
+      job.kind = JobKind::backward;
+    }
     const bool fits = rank.held_bytes + growth_bytes(cost(job.stage), job.kind) <= rank.room_bytes;
 
     if (rank.next_weight < rank.weights.size()) {

@@ -11,8 +11,9 @@ struct ListPolicy {
   StageRanks rank_of;
   // For each stage, the most microbatches between its F and its I or B. Rounded down, to 1 or more.
   std::vector<double> caps;
-  // For each stage, whether its backward jobs stay whole.
-  std::vector<bool> whole;
+  // For each stage, how many of its backward jobs stay whole. Those are the first, since splitting
+  // gains most as the pipeline drains.
+  std::vector<int> whole;
 
   // At 0, the oldest microbatch goes first. At 1, each stage's F jobs run ahead of its I jobs by
   // its cap, as in a steady 1F1B.

@@ -28,16 +28,13 @@ std::vector<double> caps_by_lifetime(const Problem& problem, const StageRanks& r
   return caps;
 }
 
-bool gains_when_whole(const StageCost& cost) {
-  return cost.overlap_seconds > 0 || cost.weight_bytes > cost.forward_bytes;
-}
-
 }  // namespace
 
 ListPolicy plain_policy(const Problem& problem, const StageRanks& rank_of) {
   return {.rank_of = rank_of,
           .caps = caps_by_lifetime(problem, rank_of, 1, 2, 1),
-          .whole = std::vector(rank_of.size(), !problem.limits.split_backward)};
+          .whole = std::vector(rank_of.size(),
+                               problem.limits.split_backward ? 0 : problem.limits.microbatches)};
 }
 
 ListPolicy random_policy(const Problem& problem, const StageRanks& rank_of, Random& random) {
@@ -48,9 +45,12 @@ ListPolicy random_policy(const Problem& problem, const StageRanks& rank_of, Rand
   policy.lead = random.between(0, 1.5);
   policy.forward_bias = random.between(-2, 2);
   policy.patience = random.between(0, 1);
-  if (random.below(4) == 0) {
+  if (problem.limits.split_backward && random.below(2) == 0) {
+    const double drained = random.between(0, 2);
     for (int stage = 0; stage < problem.stages(); ++stage) {
-      if (gains_when_whole(problem.costs.stages[stage])) policy.whole[stage] = true;
+      if (!gains_when_whole(problem.costs.stages[stage])) continue;
+      const auto split = static_cast<int>(drained * (policy.caps.front() + 1 - policy.caps[stage]));
+      policy.whole[stage] = problem.limits.microbatches - split;
     }
   }
   return policy;
@@ -59,8 +59,7 @@ ListPolicy random_policy(const Problem& problem, const StageRanks& rank_of, Rand
 ListPolicy mutate_policy(const Problem& problem, ListPolicy policy, Random& random) {
   const SearchLimits& limits = problem.limits;
   const int stage = random.below(problem.stages());
-  const bool movable = limits.placement.empty() && limits.chunks > 1;
-  switch (random.below(movable ? 12 : 8)) {
+  switch (random.below(problem.has_choice_of_placement() ? 12 : 8)) {
     case 0: policy.lead = std::max(policy.lead + random.between(-0.4, 0.4), 0.0); break;
     case 1: policy.forward_bias += random.between(-2, 2); break;
     case 2: policy.patience = random.between(0, 1); break;
@@ -78,7 +77,8 @@ ListPolicy mutate_policy(const Problem& problem, ListPolicy policy, Random& rand
     }
     case 6:
       if (limits.split_backward && gains_when_whole(problem.costs.stages[stage])) {
-        policy.whole[stage] = !policy.whole[stage];
+        policy.whole[stage] =
+            limits.microbatches - random.below(1 + random.below(2 * limits.microbatches));
         break;
       }
       [[fallthrough]];

@@ -27,12 +27,30 @@ inline int64_t growth_bytes(const StageCost& cost, JobKind kind) {
   }
 }
 
+// Whether a B has any advantage over an I and a W.
+inline bool gains_when_whole(const StageCost& cost) {
+  return cost.overlap_seconds > 0 ||
+         (cost.overlap_seconds == 0 && cost.weight_bytes > cost.forward_bytes);
+}
+
 // The search's arguments, and what all its parts ask of them.
 struct Problem {
   const Costs& costs;
   const SearchLimits& limits;
 
   int stages() const { return limits.ranks * limits.chunks; }
+
+  Pipeline pipeline(const Sequence& sequence) const {
+    Order order(limits.ranks);
+    for (const Job& job : sequence.jobs) order[sequence.rank_of[job.stage]].push_back(job);
+    return {std::move(order), limits.chunks, limits.microbatches};
+  }
+
+  // With one stage each and equal memories, the ranks are interchangeable.
+  bool has_choice_of_placement() const {
+    const auto [least, most] = std::ranges::minmax(limits.memory_bytes);
+    return limits.placement.empty() && limits.ranks > 1 && (limits.chunks > 1 || least != most);
+  }
 
   int64_t resident_bytes(int stage) const {
     return limits.resident_bytes.empty() ? 0 : limits.resident_bytes[stage];

@@ -1,6 +1,6 @@
-// The search narrows a field of candidates in three phases. It draws list-scheduling policies for
-// many placements, climbs from the best of them, and anneals the orders that those give. The last
-// two phases go in rounds, after each of which the slower half drops out.
+// The search narrows a field of candidates. It draws list-scheduling policies for many placements,
+// climbs from the best of them, adds periodic schedules and the caller's, and anneals the orders.
+// A phase goes in rounds, after each of which the slower half drops out.
 
 #include "interp/schedule/search.h"
 
@@ -10,35 +10,37 @@
 #include <optional>
 
 #include "interp/schedule/annealer.h"
+#include "interp/schedule/join_backward.h"
 #include "interp/schedule/lower_bound.h"
+#include "interp/schedule/periodic.h"
 #include "interp/schedule/placements.h"
 #include "interp/schedule/policies.h"
 
 namespace ppl {
 namespace {
 
-// The effort that each job takes in a list schedule and in a sweep, and each stage in a swap.
+// The effort that each job takes in a list schedule and in a sweep, and each stage in a swap and in
+// drawing a periodic pattern.
 constexpr int64_t list_steps = 14;
 constexpr int64_t sweep_steps = 6;
 constexpr int64_t swap_steps = 3;
+constexpr int64_t pattern_steps = 20;
 
-// The shares of the effort at which the phases end.
-const double balanced_share = 0.04;
-const double drawn_share = 0.15;
-const double climbed_share = 0.45;
+// The shares of the effort at which the phases end. The rest anneals the winner.
+constexpr double balanced_share = 0.04;
+constexpr double drawn_share = 0.15;
+constexpr double climbed_share = 0.48;
+constexpr double periodic_share = 0.58;
+constexpr double annealed_share = 0.8;
 
-// A list schedule is judged after a few sweeps, which mend its chance mistakes.
-const int trial_sweeps = 2;
+// A schedule is judged after a sweep each way, which mends its chance mistakes.
+constexpr int trial_sweeps = 2;
 
-const size_t most_climbers = 8;
-const size_t most_annealed = 4;
-
-// Temperatures, as shares of a mean job's time.
-const double hottest = 0.4;
-const double coolest = 0.0;
+// The field is as wide as the effort allows, with about this many trials for each climber.
+constexpr double trials_per_climber = 120;
 
 struct Candidate {
-  std::optional<ListPolicy> policy;  // None for a caller's order.
+  std::optional<ListPolicy> policy;  // None unless it is a list schedule.
   Sequence sequence;
   double makespan = std::numeric_limits<double>::infinity();
 };
@@ -115,19 +117,28 @@ class Search {
     std::erase_if(placements, [&](const StageRanks& rank_of) { return missing(rank_of) > 0; });
 
     std::vector<Candidate> starts = time_starts();
-    std::vector<Candidate> field = draw(placements);
-    keep_fastest(field, most_climbers);
-    narrow(field, most_annealed, climbed_share,
+    const double trials = effort_ / static_cast<double>(trial_steps());
+    const auto climbers = static_cast<size_t>(std::clamp(trials / trials_per_climber, 4.0, 64.0));
+    std::vector<Candidate> field = draw(placements, climbers);
+    narrow(field, std::max<size_t>(climbers / 3, 2), climbed_share,
            [&](Candidate& candidate, double until) { climb(candidate, until); });
+
+    // These two kinds gain more from annealing, so their best go on even if they are slower.
+    std::ranges::move(draw_patterns(placements.front(), field.front().sequence.rank_of),
+                      std::back_inserter(field));
     std::ranges::move(starts, std::back_inserter(field));
-    keep_fastest(field, most_annealed);
-    narrow(field, 1, 0.7, [&](Candidate& candidate, double until) { anneal(candidate, until); });
+    narrow(field, 1, annealed_share,
+           [&](Candidate& candidate, double until) { anneal(candidate, until); });
     anneal(field.front(), effort_);
     return describe(field.front().sequence);
   }
 
  private:
   bool goes_on(double until) const { return spent_ < until && fastest_ > bound_ * (1 + 1e-9); }
+
+  int64_t trial_steps() const {
+    return jobs_ * (list_steps + limits_.chunks + trial_sweeps * sweep_steps) + 200;
+  }
 
   void spend(int64_t steps) { spent_ += static_cast<double>(steps); }
 
@@ -140,6 +151,7 @@ class Search {
     for (const Order& order : limits_.starts) {
       add(ranks_of_stages({order, limits_.chunks, limits_.microbatches}));
     }
+    if (!problem_.has_choice_of_placement()) return placements;
     constexpr std::array memory_weights{1.3, 1.0, 0.0};
     const size_t regular = placements.size();
     const int64_t steps = swap_steps * (problem_.stages() + 10);
@@ -155,6 +167,7 @@ class Search {
     return placements;
   }
 
+  // The fastest of the caller's orders that keep to the limits.
   std::vector<Candidate> time_starts() {
     std::vector<Candidate> starts;
     for (const Order& order : limits_.starts) {
@@ -164,6 +177,7 @@ class Search {
         sequence.jobs.push_back(job);
       });
       if (keeps_to_limits(problem_, sequence)) starts.push_back(judge(sequence));
+      keep_fastest(starts, 2);
     }
     return starts;
   }
@@ -171,7 +185,7 @@ class Search {
   Candidate judge(const Sequence& sequence) {
     Annealer annealer(problem_, sequence);
     for (int i = 0; i < trial_sweeps; ++i) annealer.sweep(0, random_);
-    spend(jobs_ * (list_steps + limits_.chunks + trial_sweeps * sweep_steps) + 200);
+    spend(trial_steps());
     fastest_ = std::min(fastest_, annealer.best_makespan());
     return {.sequence = annealer.best(), .makespan = annealer.best_makespan()};
   }
@@ -187,40 +201,67 @@ class Search {
     candidate.policy = std::move(policy);
   }
 
-  // The best policy drawn for each placement that there was effort for.
-  std::vector<Candidate> draw(const std::vector<StageRanks>& placements) {
+  // The best policies drawn. If there are few placements, each gets several places in the field.
+  std::vector<Candidate> draw(const std::vector<StageRanks>& placements, size_t climbers) {
     std::vector<Candidate> field;
     for (const StageRanks& rank_of : placements) {
       if (!field.empty() && !goes_on(climbed_share * effort_)) break;
       if (!field.empty() && busiest_rank_seconds(problem_, rank_of) > fastest_) continue;
       challenge(field.emplace_back(), plain_policy(problem_, rank_of));
     }
-    narrow(field, most_climbers, drawn_share, [&](Candidate& candidate, double until) {
+    keep_fastest(field, field.size());
+    for (size_t i = 0; field.size() < climbers; ++i) {
+      field.push_back({.sequence = {field[i].sequence.rank_of}});
+    }
+    narrow(field, climbers, drawn_share, [&](Candidate& candidate, double until) {
       while (goes_on(until)) {
         challenge(candidate, random_policy(problem_, candidate.sequence.rank_of, random_));
       }
     });
+    std::erase_if(field, [](const Candidate& candidate) { return !candidate.policy; });
+    return field;
+  }
+
+  // The fastest periodic schedules, of two placements.
+  std::vector<Candidate> draw_patterns(const StageRanks& first, const StageRanks& second) {
+    std::vector<Candidate> field;
+    while (limits_.split_backward && goes_on(periodic_share * effort_)) {
+      spend(pattern_steps * problem_.stages());
+      const std::optional<Sequence> sequence =
+          draw_periodic(problem_, random_.below(2) == 0 ? first : second, random_);
+      if (!sequence || !keeps_to_limits(problem_, *sequence)) continue;
+      Candidate candidate = judge(*sequence);
+      if (std::ranges::count(field, candidate.makespan, &Candidate::makespan) > 0) continue;
+      field.push_back(std::move(candidate));
+      keep_fastest(field, 2);
+    }
     return field;
   }
 
   void climb(Candidate& candidate, double until) {
     while (goes_on(until)) {
-      challenge(candidate, mutate_policy(problem_, candidate.policy.value(), random_));
+      ListPolicy policy = mutate_policy(problem_, candidate.policy.value(), random_);
+      while (random_.below(3) == 0) {
+        policy = mutate_policy(problem_, std::move(policy), random_);
+      }
+      challenge(candidate, std::move(policy));
     }
   }
 
+  // Cools from the time of a mean job to 0.
   void anneal(Candidate& candidate, double until) {
     if (!goes_on(until)) return;
     Annealer annealer(problem_, candidate.sequence);
     const double start = spent_;
     while (goes_on(until)) {
       const double left = (until - spent_) / (until - start);
-      annealer.sweep(job_seconds_ * (coolest + (hottest - coolest) * left), random_);
+      annealer.sweep(job_seconds_ * left * left, random_);
       spend(jobs_ * sweep_steps + 20);
       fastest_ = std::min(fastest_, annealer.best_makespan());
     }
-    candidate.sequence = annealer.best();
-    candidate.makespan = annealer.best_makespan();
+    candidate.sequence = join_backward(problem_, annealer.best(), annealer.best_makespan());
+    candidate.makespan = Annealer(problem_, candidate.sequence).best_makespan();
+    spend(jobs_ * list_steps);
   }
 
   // Halves the field until `count` are left. The rounds get equal parts of the effort up to
@@ -240,8 +281,7 @@ class Search {
   }
 
   SearchResult describe(const Sequence& sequence) const {
-    Pipeline pipeline{Order(limits_.ranks), limits_.chunks, limits_.microbatches};
-    for (const Job& job : sequence.jobs) pipeline.order[sequence.rank_of[job.stage]].push_back(job);
+    Pipeline pipeline = problem_.pipeline(sequence);
     const double makespan = simulate(pipeline, problem_.costs).makespan;
     return {.fits = keeps_to_limits(problem_, sequence),
             .order = std::move(pipeline.order),

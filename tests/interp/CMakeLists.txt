@@ -1,1 +1,2 @@
-ppl_unit_tests(interp SOURCES schedule_test.cpp verify_test.cpp LIBRARIES ppl_interp ppl_gpu)
+ppl_unit_tests(interp SOURCES schedule_test.cpp search_test.cpp verify_test.cpp
+  LIBRARIES ppl_interp ppl_gpu)
