@@ -39,7 +39,7 @@ class Schedule(Scratch):
         self.assertIn("makespan 0, 0.00%", summary)
 
     def test_a_mistake_names_the_file_and_the_field(self):
-        for changes, message in [
+        mistakes: list[tuple[dict[str, object], str]] = [
             ({"ranks": 0}, "`ranks` must be a whole number from 1 to 4096, but is 0"),
             ({"ranks": 2.5}, "`ranks` must be a whole number"),
             ({"ranks": True}, "`ranks` must be a whole number from 1 to 4096, but is true"),
@@ -54,7 +54,8 @@ class Schedule(Scratch):
             ({"stages": [STAGE, None] * 2}, "`stages[1]` must be an object, but is null"),
             ({"stages": [STAGE, {}] * 2}, "`stages[1].memory` is missing"),
             ({"stages": [STAGE | {"input": -1}] * 4}, "`stages[0].input` must be a number"),
-        ]:
+        ]
+        for changes, message in mistakes:
             with self.subTest(message):
                 self.assertIn(f"case.json: {message}", self.fails("schedule", self.case(**changes)))
 

@@ -24,7 +24,7 @@ class Search(Scratch):
         del case["peers"]
         result = ppl("schedule", self.write(path.name, json.dumps(case)), cwd=self.folder)
         order = self.write(f"{path.stem}.csv", result.stdout)
-        judge = [sys.executable, SHARED / "tools/schedule_check.py", path, order]
+        judge = [sys.executable, str(SHARED / "tools/schedule_check.py"), str(path), order]
         verdict = subprocess.run(judge, cwd=self.folder, capture_output=True).stdout
         return best_peer, json.loads(verdict), result.stderr
 
@@ -39,7 +39,7 @@ class Search(Scratch):
                 gains.append(best_peer / verdict["makespan"])
                 print(f"{path.stem:28}{gains[-1]:.4f}  {summary}", end="")
                 self.assertLessEqual(verdict["makespan"], best_peer)
-                self.assertEqual(float(re.search(r"[\d.]+", summary)[0]), verdict["makespan"])
+                self.assertEqual(float(re.findall(r"[\d.]+", summary)[0]), verdict["makespan"])
         mean = statistics.geometric_mean(gains)
         rest = statistics.geometric_mean(sorted(gains)[:-2])
         print(f"geometric mean {mean:.4f}, and {rest:.4f} without the two greatest")
