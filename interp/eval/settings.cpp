@@ -5,24 +5,14 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 namespace ppl {
 namespace {
 
 using A = const Argument&;
 
-// Positions and sample counts are 32-bit in the kernels.
-constexpr int64_t max_count = std::numeric_limits<int32_t>::max();
-
-constexpr std::string_view no_checkpoints = "it neither saves nor resumes checkpoints";
-constexpr std::string_view no_evaluation = "it does not evaluate";
-
-// For a setting whose default is all that this version does.
-void only(A a, bool is_default, std::string_view reason) {
-  if (!is_default)
-    throw unavailable(*a.span, fmt::format("`{} = {}`", a.name, a.span->text().substr(0, 40)),
-                      reason);
-}
+constexpr int64_t max_count = Settings::max_count;
 
 // Words such as `bf16` are strings that stdlib defines.
 size_t choice(A a, std::initializer_list<std::string_view> words, std::string_view more = {}) {
@@ -34,6 +24,32 @@ size_t choice(A a, std::initializer_list<std::string_view> words, std::string_vi
 }
 
 int count(A a, int64_t most) { return static_cast<int>(a.integer(1, most)); }
+
+// Here and below, `none` takes back what an earlier block set.
+std::optional<int64_t> optional_count(A a) {
+  return a.given() ? std::optional(a.integer(1, max_count)) : std::nullopt;
+}
+
+std::optional<std::filesystem::path> optional_path(A a) {
+  return a.given() ? std::optional(a.path()) : std::nullopt;
+}
+
+void set_validation(Settings& s, A a) {
+  if (a.given()) s.validation = a.unwrap<TokenSource>().source;
+}
+
+void set_epochs(Settings& s, A a) {
+  if (!a.given()) return;
+  if (a.number() <= 0) throw a.mismatch("a number above 0");
+  s.epochs = a.number();
+}
+
+void set_skip(Settings& s, A a) {
+  if (!a.given()) return;
+  std::set<int64_t> steps;
+  for (const Argument& step : a.one_or_more()) steps.insert(step.integer(1, max_count));
+  s.skip.assign(steps.begin(), steps.end());
+}
 
 Object function(A a, std::string_view parameters) {
   if (!is_function(a.value)) throw a.mismatch(fmt::format("a function of ({})", parameters));
@@ -69,7 +85,6 @@ void set_freeze(Settings& s, A a) {
 struct Row {
   std::string_view key;
   void (*set)(Settings& s, A a);
-  std::string_view refusal = {};  // If there is no `set`.
 };
 
 const std::array rows{
@@ -90,12 +105,12 @@ const std::array rows{
     Row{"data.seq_len", [](Settings& s, A a) { s.seq_len = a.integer(1, max_count); }},
     Row{"data.shuffle", [](Settings& s, A a) { s.shuffle = a.flag(); }},
     Row{"data.documents",
-        [](Settings&, A a) {
-          only(a, choice(a, {"joined", "isolated"}) == 0, "attention spans a whole sample");
+        [](Settings& s, A a) {
+          s.isolated = choice(a, {"joined", "isolated"}) == 1;
         }},
-    Row{"data.validation", nullptr, no_evaluation},
+    Row{"data.validation", set_validation},
 
-    Row{"train.steps", [](Settings& s, A a) { s.steps = a.integer(1, max_count); }},
+    Row{"train.steps", [](Settings& s, A a) { s.steps = optional_count(a); }},
     Row{"train.global_batch", [](Settings& s, A a) { s.global_batch = a.integer(1, max_count); }},
     Row{"train.micro_batch", [](Settings& s, A a) { s.micro_batch = a.integer(1, max_count); }},
     Row{"train.optimizer", [](Settings& s, A a) { s.optimizer = a.unwrap<Optimizer>(); }},
@@ -108,15 +123,17 @@ const std::array rows{
     Row{"train.freeze", set_freeze},
     Row{"train.loss", [](Settings& s, A a) { s.loss = function(a, "logits, targets"); }},
     Row{"train.deterministic", [](Settings& s, A a) { s.deterministic = a.flag(); }},
-    Row{"train.epochs", nullptr, "a run's length is given in `steps`"},
-    Row{"train.eval_every", nullptr, no_evaluation},
-    Row{"train.skip", nullptr, "it trains on every batch"},
+    Row{"train.epochs", set_epochs},
+    Row{"train.eval_every", [](Settings& s, A a) { s.eval_every = optional_count(a); }},
+    Row{"train.eval_samples", [](Settings& s, A a) { s.eval_samples = optional_count(a); }},
+    Row{"train.skip", set_skip},
 
-    Row{"checkpoint.dir", nullptr, no_checkpoints},
-    Row{"checkpoint.every", nullptr, no_checkpoints},
-    Row{"checkpoint.retain", nullptr, no_checkpoints},
-    Row{"checkpoint.retain_every", nullptr, no_checkpoints},
-    Row{"checkpoint.from", nullptr, no_checkpoints},
+    Row{"checkpoint.dir", [](Settings& s, A a) { s.checkpoint.dir = optional_path(a); }},
+    Row{"checkpoint.every", [](Settings& s, A a) { s.checkpoint.every = optional_count(a); }},
+    Row{"checkpoint.retain", [](Settings& s, A a) { s.checkpoint.retain = optional_count(a); }},
+    Row{"checkpoint.retain_every",
+        [](Settings& s, A a) { s.checkpoint.retain_every = optional_count(a); }},
+    Row{"checkpoint.from", [](Settings& s, A a) { s.checkpoint.from = optional_path(a); }},
 
     Row{"cluster.memory",
         [](Settings& s, A a) {
@@ -145,6 +162,27 @@ Settings::Settings(const Program& program, Span file) : file_(std::move(file)) {
     set({setting.value, &setting.span, key});
     spans_[key] = setting.span;
   }
+  check_together();
+}
+
+void Settings::check_together() const {
+  if (steps && epochs) {
+    throw Diagnostic(span_of("train.epochs"), "`train.steps` and `train.epochs` are both set")
+        .also(span_of("train.steps"), "`steps` is set here")
+        .help("a run's length is one or the other: drop one, or set it to `none`");
+  }
+  const auto needs = [&](bool is_set, std::string_view key, std::string_view needed) {
+    if (is_set) throw Diagnostic(span_of(key), "`{}` needs `{}`, which is not set", key, needed);
+  };
+  if (!validation) {
+    needs(eval_every.has_value(), "train.eval_every", "data.validation");
+    needs(eval_samples.has_value(), "train.eval_samples", "data.validation");
+  }
+  if (!checkpoint.dir) {
+    needs(checkpoint.every.has_value(), "checkpoint.every", "checkpoint.dir");
+    needs(checkpoint.retain.has_value(), "checkpoint.retain", "checkpoint.dir");
+    needs(checkpoint.retain_every.has_value(), "checkpoint.retain_every", "checkpoint.dir");
+  }
 }
 
 void Settings::set(const Argument& argument) {
@@ -172,10 +210,7 @@ void check_block_name(const ast::Name& block) {
 std::string check_setting_name(const ast::Name& block, const ast::Name& setting) {
   check_block_name(block);
   std::string key = block.text + "." + setting.text;
-  if (const auto* row = std::ranges::find(rows, key, &Row::key); row != rows.end()) {
-    if (!row->set) throw unavailable(setting.span, fmt::format("`{}`", key), row->refusal);
-    return key;
-  }
+  if (std::ranges::count(rows, key, &Row::key) > 0) return key;
   Diagnostic unknown =
       Diagnostic(setting.span, "`{}` has no setting named `{}`", block.text, setting.text)
           .label("unknown setting");

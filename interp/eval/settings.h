@@ -1,5 +1,8 @@
 #pragma once
 
+#include <filesystem>
+#include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -15,7 +18,7 @@ namespace ppl {
 struct TokenSource {
   static constexpr std::string_view name = "a source, such as `text(\"*.txt\")`";
 
-  DataSource source;
+  std::shared_ptr<const DataSource> source;
 };
 
 struct Optimizer {
@@ -26,8 +29,19 @@ struct Optimizer {
   kernel::AdamW adamw{.beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, .weight_decay = 0.01};
 };
 
+// The others are set only if `dir` is, but for `from`.
+struct CheckpointSettings {
+  std::optional<std::filesystem::path> dir;
+  std::optional<int64_t> every;
+  std::optional<int64_t> retain;
+  std::optional<int64_t> retain_every;
+  std::optional<std::filesystem::path> from;
+};
+
 // A program's settings, typed, and with their defaults.
 struct Settings {
+  // Positions and sample counts are 32-bit in the kernels.
+  static constexpr int64_t max_count = std::numeric_limits<int32_t>::max();
   // Of the pipeline, and of one process, in which each rank is several threads.
   static constexpr int64_t max_ranks = 1024;
   static constexpr int64_t max_mesh_ranks = int64_t{1} << 24;
@@ -57,11 +71,14 @@ struct Settings {
   std::optional<bool> split_backward;  // By default, only under `auto`.
   std::variant<LayerRule, LayerCounts> layers = LayerRule::balanced;
 
-  std::optional<DataSource> source;
+  std::shared_ptr<const DataSource> source;
+  std::shared_ptr<const DataSource> validation;
   std::optional<int64_t> seq_len;
   bool shuffle = true;
+  bool isolated = false;  // Documents don't attend to each other.
 
-  std::optional<int64_t> steps;
+  std::optional<int64_t> steps;  // At most one of these two is set.
+  std::optional<double> epochs;
   std::optional<int64_t> global_batch;
   int64_t micro_batch = 1;
   Optimizer optimizer;
@@ -71,17 +88,24 @@ struct Settings {
   std::vector<Label> freeze;
   Object loss;  // `none` for cross entropy.
   bool deterministic = true;
+  std::optional<int64_t> eval_every;  // These two are set only if `validation` is.
+  std::optional<int64_t> eval_samples;
+  std::vector<int64_t> skip;  // Steps, in order, each once.
+
+  CheckpointSettings checkpoint;
 
   std::optional<DeviceSheet> device;
   std::optional<int> per_node;
   std::optional<int64_t> memory_bytes;
 
  private:
+  void check_together() const;
+
   std::map<std::string, Span, std::less<>> spans_;
   Span file_;
 };
 
-// Both throw a Diagnostic for a name that is unknown, or that this version can't honor.
+// Both throw a Diagnostic for a name that is unknown.
 void check_block_name(const ast::Name& block);
 std::string check_setting_name(const ast::Name& block,
                                const ast::Name& setting);  // "block.setting"

@@ -16,22 +16,43 @@ Batch::Batch(BatchShape shape, std::optional<int64_t> replica, std::byte* memory
       stride_(replica ? shape.replicas : 1),
       tokens_(shape.tokens() / stride_),
       words_(reinterpret_cast<int32_t*>(memory)),
-      sample_(shape.seq_len + 1) {
-  for (int64_t i = 0; i < tokens_; ++i) {
-    words(BatchField::positions)[i] = static_cast<int32_t>(i % shape.seq_len);
+      sample_(shape.seq_len) {}
+
+void Batch::load(const Samples& samples, SampleRange range) {
+  counted_ = 0;
+  for (int64_t i = 0; i < shape_.samples(); ++i) {
+    const int64_t microbatch = i / shape_.micro_batch;
+    const bool own = microbatch % stride_ == first_;
+    const bool padding = i >= range.end - range.first;
+    if (padding) {
+      for (auto* field : {&sample_.tokens, &sample_.targets, &sample_.documents})
+        std::ranges::fill(*field, 0);
+      std::ranges::fill(sample_.counts, 0);
+    } else if (own || samples.masks()) {
+      samples.read(range.first + i, sample_);
+      counted_ += std::ranges::count(sample_.counts, 1);
+    } else {
+      counted_ += shape_.seq_len;
+    }
+    if (own) store(microbatch / stride_ * shape_.micro_batch + i % shape_.micro_batch);
   }
-  const auto weight = static_cast<float>(1.0 / static_cast<double>(shape.tokens()));
-  std::fill_n(words(BatchField::loss_weights), tokens_, std::bit_cast<int32_t>(weight));
+
+  const auto weight = static_cast<float>(1.0 / static_cast<double>(std::max<int64_t>(counted_, 1)));
+  for (int32_t& word : std::span(words(BatchField::loss_weights), tokens_))
+    word *= std::bit_cast<int32_t>(weight);
 }
 
-void Batch::load(const Samples& samples, int64_t step) {
-  const int64_t size = shape_.micro_batch;
-  for (int64_t row = 0; row < shape_.samples() / stride_; ++row) {
-    const int64_t microbatch = first_ + row / size * stride_;
-    samples.read((step - 1) * shape_.samples() + microbatch * size + row % size, sample_);
-    const int64_t first = row * shape_.seq_len;
-    std::copy(sample_.begin(), sample_.end() - 1, words(BatchField::tokens) + first);
-    std::copy(sample_.begin() + 1, sample_.end(), words(BatchField::targets) + first);
+// Leaves 0 or 1 for each loss weight.
+void Batch::store(int64_t row) {
+  const int64_t first = row * shape_.seq_len;
+  std::ranges::copy(sample_.tokens, words(BatchField::tokens) + first);
+  std::ranges::copy(sample_.targets, words(BatchField::targets) + first);
+  std::ranges::copy(sample_.documents, words(BatchField::documents) + first);
+  std::ranges::copy(sample_.counts, words(BatchField::loss_weights) + first);
+  int32_t* positions = words(BatchField::positions) + first;
+  for (int64_t i = 0; i < shape_.seq_len; ++i) {
+    const bool goes_on = i > 0 && sample_.documents[i] == sample_.documents[i - 1];
+    positions[i] = goes_on ? positions[i - 1] + 1 : 0;
   }
 }
 

@@ -2,14 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
-#include <vector>
 
 #include "runtime/data/samples.h"
 
 namespace ppl {
 
-// Each is [samples, seq_len], in int32 but for `loss_weights`, which is fp32 and sums to 1.
+// Each is [samples, seq_len], in int32 but for `loss_weights`, which is fp32: the same for
+// each target that counts, 0 for the others, and 1 in all. Positions restart with each document.
 enum class BatchField : uint8_t { tokens, positions, documents, targets, loss_weights };
 
 struct BatchShape {
@@ -25,21 +26,35 @@ struct BatchShape {
   int64_t upload_bytes() const { return micro_batch * seq_len * 4; }
 };
 
+// Places in the data, counted in samples from 0.
+struct SampleRange {
+  int64_t first = 0;
+  int64_t end = std::numeric_limits<int64_t>::max();
+};
+
 // One step's samples, on the host: those of one replica, or with none given, of all.
 class Batch {
  public:
   static int64_t bytes(BatchShape shape, std::optional<int64_t> replica);
 
-  // `memory` has that many bytes, is zeroed, and outlives the batch.
+  // `memory` has that many bytes, and outlives the batch.
   Batch(BatchShape shape, std::optional<int64_t> replica, std::byte* memory);
 
-  // Takes the samples of a step, counted from 1.
-  void load(const Samples& samples, int64_t step);
+  // Takes a global batch from the start of the range. Past its end the rows are padding, of which
+  // no target counts.
+  void load(const Samples& samples, SampleRange range);
+  void load(const Samples& samples, int64_t step) {
+    load(samples, SampleRange{(step - 1) * shape_.samples()});
+  }
+
+  // The targets that count in the whole global batch: the loss is the mean over them, or 0.
+  int64_t counted() const { return counted_; }
 
   // `microbatch` counts over all the replicas.
   const std::byte* rows(BatchField field, int64_t microbatch) const;
 
  private:
+  void store(int64_t row);
   int32_t* words(BatchField field) const { return words_ + static_cast<int64_t>(field) * tokens_; }
 
   BatchShape shape_;
@@ -47,7 +62,8 @@ class Batch {
   int64_t stride_;
   int64_t tokens_;
   int32_t* words_;
-  std::vector<int32_t> sample_;
+  int64_t counted_ = 0;
+  Sample sample_;
 };
 
 }  // namespace ppl

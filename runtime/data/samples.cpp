@@ -7,6 +7,7 @@
 #include "kernels/philox.h"
 #include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"
+#include "runtime/data/source.h"
 #include "runtime/error.h"
 #include "runtime/files/input_file.h"
 
@@ -39,7 +40,23 @@ std::vector<fs::path> match_files(const TextSource& source) {
   return files;
 }
 
-class TextSamples : public Samples {
+class PlainSamples : public Samples {
+ public:
+  void read(int64_t index, Sample& sample) const override {
+    std::vector<int32_t> tokens(sample.tokens.size() + 1);
+    read_tokens(index, tokens);
+    std::copy(tokens.begin(), tokens.end() - 1, sample.tokens.begin());
+    std::copy(tokens.begin() + 1, tokens.end(), sample.targets.begin());
+    std::ranges::fill(sample.documents, 0);
+    std::ranges::fill(sample.counts, 1);
+  }
+  bool masks() const override { return false; }
+
+ private:
+  virtual void read_tokens(int64_t sample, std::span<int32_t> tokens) const = 0;
+};
+
+class TextSamples : public PlainSamples {
  public:
   TextSamples(const TextSource& source, const Sampling& sampling)
       : sampling_(sampling), order_(random_stream(sampling.seed, "data.shuffle")) {
@@ -62,7 +79,9 @@ class TextSamples : public Samples {
     }
   }
 
-  void read(int64_t sample, std::span<int32_t> tokens) const override {
+  std::optional<int64_t> epoch() const override { return count_; }
+
+  void read_tokens(int64_t sample, std::span<int32_t> tokens) const override {
     int64_t index = sample % count_;
     if (sampling_.shuffle) index = permute(index, count_, order_, sample / count_);
     const int64_t begin = index * sampling_.seq_len;
@@ -104,12 +123,12 @@ class TextSamples : public Samples {
   int64_t count_ = 0;               // Samples in an epoch.
 };
 
-class RandomSamples : public Samples {
+class RandomSamples : public PlainSamples {
  public:
   explicit RandomSamples(const Sampling& sampling)
       : vocabulary_(sampling.vocabulary), random_(random_stream(sampling.seed, "data.random")) {}
 
-  void read(int64_t sample, std::span<int32_t> tokens) const override {
+  void read_tokens(int64_t sample, std::span<int32_t> tokens) const override {
     std::array<uint32_t, 4> bits{};
     for (size_t position = 0; position < tokens.size(); ++position) {
       const size_t lane = position % bits.size();
@@ -125,8 +144,15 @@ class RandomSamples : public Samples {
 
 }  // namespace
 
+void Samples::read(int64_t index, std::span<int32_t> tokens) const {
+  Sample sample(std::ssize(tokens) - 1);
+  read(index, sample);
+  std::ranges::copy(sample.tokens, tokens.begin());
+  tokens.back() = sample.targets.back();
+}
+
 std::unique_ptr<Samples> open_samples(const DataSource& source, const Sampling& sampling) {
-  if (const auto* text = std::get_if<TextSource>(&source)) {
+  if (const auto* text = std::get_if<TextSource>(&source.kind)) {
     return std::make_unique<TextSamples>(*text, sampling);
   }
   return std::make_unique<RandomSamples>(sampling);

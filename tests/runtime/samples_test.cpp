@@ -7,6 +7,7 @@
 
 #include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"
+#include "runtime/data/source.h"
 #include "runtime/error.h"
 #include "tests/catch.h"
 #include "tests/scratch.h"
@@ -19,7 +20,7 @@ std::unique_ptr<Samples> open_text(const test::Scratch& folder,
                                    const Sampling& sampling) {
   TextSource source;
   for (const std::string& pattern : patterns) source.globs.push_back({folder.path(), pattern});
-  return open_samples(source, sampling);
+  return open_samples({source}, sampling);
 }
 
 std::vector<int32_t> tokens_of(const Samples& samples, int64_t sample, size_t count) {
@@ -137,7 +138,8 @@ TEST_CASE("text that can't be trained on is refused") {
 
 TEST_CASE("a random token depends on the seed, the sample and the position alone") {
   const auto tokens = [](uint64_t seed, int64_t sample, int64_t seq_len) {
-    return tokens_of(*open_samples(RandomSource{}, {seq_len, 5, true, seed}), sample, seq_len + 1);
+    return tokens_of(*open_samples({RandomSource{}}, {seq_len, 5, true, seed}), sample,
+                     seq_len + 1);
   };
   const std::vector<int32_t> some = tokens(0, 3, 200);
   CHECK(std::set(some.begin(), some.end()) == std::set{0, 1, 2, 3, 4});

@@ -1,8 +1,13 @@
 #include "interp/eval/builtins.h"
 #include "interp/eval/settings.h"
+#include "runtime/data/source.h"
 
 namespace ppl {
 namespace {
+
+Object source_of(DataSource source) {
+  return Opaque(TokenSource{std::make_shared<const DataSource>(std::move(source))});
+}
 
 Object text(const Call& call) {
   if (call[1].given() && !(call[1].value == Text("bytes"))) throw call[1].mismatch("`bytes`");
@@ -12,7 +17,7 @@ Object text(const Call& call) {
     source.globs.push_back({glob.directory(), glob.text()});
   }
   if (source.globs.empty()) throw call[0].mismatch("at least one glob");
-  return Opaque(TokenSource{source});
+  return source_of({source});
 }
 
 Object adamw(const Call& call) {
@@ -42,7 +47,7 @@ Object adamw(const Call& call) {
 Builtins training_builtins() {
   return {
       {"text", {"glob", "tokenizer?"}, text},
-      {"random_tokens", {}, [](const Call&) { return Opaque(TokenSource{RandomSource{}}); }},
+      {"random_tokens", {}, [](const Call&) { return source_of({RandomSource{}}); }},
       {"adamw", {"lr?", "betas?", "eps?", "weight_decay?"}, adamw},
   };
 }
