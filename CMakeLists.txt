@@ -8,6 +8,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # The command and libppl.so are made of the same objects.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -18,7 +19,7 @@ endif()
 add_library(ppl_options INTERFACE)
 target_include_directories(ppl_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(ppl_options INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-semantic-interposition
   $<$<BOOL:${PPL_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
