@@ -27,6 +27,14 @@ class Event : public Resource {
   virtual bool reached() const = 0;
 };
 
+// The times at which a device's streams passed some numbered marks.
+class Stopwatch : public Resource {
+ public:
+  // On the host's steady clock, for a mark that its stream is known to have passed. A GPU counts
+  // from mark 0, so that is set first, and on an idle stream.
+  virtual double seconds(size_t mark) const = 0;
+};
+
 // A kernel that is ready to launch.
 class Routine : public Resource {};
 
@@ -58,8 +66,9 @@ class Stream : public Resource {
   virtual void begin(const char* name) = 0;
   virtual void end() = 0;
 
-  // Of an event that this stream's device made.
+  // Of an event or a stopwatch that this stream's device made.
   virtual void record(Event& event) = 0;
+  virtual void mark(Stopwatch& stopwatch, size_t mark) = 0;
 
   // Waits for the event's latest record before this call. It may be another device's.
   virtual void wait(const Event& event) = 0;
@@ -93,6 +102,7 @@ class Device : public Resource {
 
   virtual std::unique_ptr<Stream> make_stream(Purpose purpose) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
+  virtual std::unique_ptr<Stopwatch> make_stopwatch(size_t marks) = 0;
 };
 
 }  // namespace ppl

@@ -124,15 +124,19 @@ void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
   stepping_ = true;
   moment.rank = rank_;
   const int64_t replica = mesh_.data_axis().coordinate(rank_);
+  recorder_.start(*compute_);
   for (size_t i = 0; i < plan_.step.size(); ++i) {
+    recorder_.enter(i);
     Event& passed = *passed_[i];
     std::visit(Overloaded{
                    [&](const Run& job) {
                      moment.microbatch = int64_t{job.job.microbatch} * mesh_.dp + replica;
                      // A name is short enough for a string to hold without allocating.
                      compute_->begin(name_of(job.job).c_str());
-                     run(plan_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots, &batch,
-                         &transport, moment);
+                     recorder_.time(*compute_, Lap::whole, [&] {
+                       run(plan_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots,
+                           &batch, &transport, moment);
+                     });
                      compute_->end();
                      compute_->record(passed);
                    },
@@ -145,13 +149,14 @@ void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
                      compute_->record(passed);
                    },
                    [&](const AllGather& all) {
-                     gather(transport, all);
+                     recorder_.time(*compute_, Lap::whole, [&] { gather(transport, all); });
                      compute_->record(passed);
                    },
                },
                plan_.step[i]);
     ++issued_;
   }
+  recorder_.stop();
   compute_->copy(totals_->base(), at(plan_.totals), std::ssize(totals()) * float_bytes);
   compute_->synchronize();
   synchronized_ = issued_.load();
@@ -199,10 +204,11 @@ void Executor::run(const Body& body, JobKind kind, const Routines& routines,
                                     upload_bytes_);
                    },
                    [&](const Communicate& call) {
-                     if (transport) start(*transport, call, slots);
+                     if (transport) start(*transport, call, i, slots);
                    },
                    [&](const Await& await) {
-                     if (transport) compute_->wait(*events_[await.event]);
+                     if (!transport) return;
+                     recorder_.time(*compute_, i, [&] { compute_->wait(*events_[await.event]); });
                    },
                },
                body.actions[i]);
@@ -215,26 +221,31 @@ void Executor::start(Transport& transport, const Transfer& transfer, const Event
   channel.wait(after);
   const int peer = mesh_.rank_at(transfer.peer, rank_);
   std::byte* bytes = at({.offset = transfer.address, .per_replica = transfer.per_replica});
-  if (transfer.direction == Transfer::Direction::send) {
-    transport.send(channel, peer, bytes, transfer.bytes);
-  } else {
-    transport.receive(channel, peer, bytes, transfer.bytes);
-  }
+  recorder_.time(channel, Lap::whole, [&] {
+    if (transfer.direction == Transfer::Direction::send) {
+      transport.send(channel, peer, bytes, transfer.bytes);
+    } else {
+      transport.receive(channel, peer, bytes, transfer.bytes);
+    }
+  });
   channel.record(*events_[transfer.event]);
 }
 
-void Executor::start(Transport& transport, const Communicate& call,
+void Executor::start(Transport& transport, const Communicate& call, int64_t action,
                      std::span<const int64_t> slots) {
-  const auto& [group, stream] = groups_.at(call.collective.over);
+  const Group& group = groups_.at(call.collective.over);
+  Stream& stream = *group.stream;
   compute_->record(*operands_ready_);
-  stream->wait(*operands_ready_);
+  stream.wait(*operands_ready_);
   using Kind = Collective::Kind;
   const auto collective = call.collective.kind == Kind::all_reduce   ? &Transport::all_reduce
                           : call.collective.kind == Kind::all_gather ? &Transport::all_gather
                                                                      : &Transport::reduce_scatter;
-  (transport.*collective)(*stream, group, at(call.from, slots), at(call.to, slots), call.count,
-                          call.dtype);
-  stream->record(*events_[call.event]);
+  recorder_.time(stream, action, [&] {
+    (transport.*collective)(stream, group.index, at(call.from, slots), at(call.to, slots),
+                            call.count, call.dtype);
+  });
+  stream.record(*events_[call.event]);
 }
 
 void Executor::gather(Transport& transport, const AllGather& all) {

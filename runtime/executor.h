@@ -9,6 +9,7 @@
 
 #include "runtime/device.h"
 #include "runtime/plan.h"
+#include "runtime/recorder.h"
 #include "runtime/transport.h"
 
 namespace ppl {
@@ -34,6 +35,9 @@ class Executor {
   // RankPlan::totals, as the last step left them.
   std::span<const float> totals() const;
 
+  // Switched on, it times each step.
+  Recorder& recorder() { return recorder_; }
+
   // How many instructions the device has finished, in all steps together. Any thread may
   // ask while a step runs. Throws if the device has failed.
   int64_t count_finished();
@@ -52,7 +56,8 @@ class Executor {
   void run(const Body& body, JobKind kind, const Routines& routines, std::span<const int64_t> slots,
            const Batch* batch, Transport* transport, const Moment& moment);
   void start(Transport& transport, const Transfer& transfer, const Event& after);
-  void start(Transport& transport, const Communicate& call, std::span<const int64_t> slots);
+  void start(Transport& transport, const Communicate& call, int64_t action,
+             std::span<const int64_t> slots);
   void gather(Transport& transport, const AllGather& all);
 
   struct Group {
@@ -80,6 +85,7 @@ class Executor {
   std::atomic<int64_t> synchronized_ = 0;
   std::atomic<int64_t> finished_ = 0;
   std::atomic<bool> stepping_ = false;
+  Recorder recorder_;
 
   // Streams come last, so they drain before anything that their work uses is destroyed.
   std::unique_ptr<Stream> compute_;

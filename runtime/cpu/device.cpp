@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <exception>
@@ -108,6 +109,16 @@ class CpuEvent final : public Event {
   Mark mark_;
 };
 
+struct CpuStopwatch final : Stopwatch {
+  explicit CpuStopwatch(size_t marks) : times(marks) {}
+
+  double seconds(size_t mark) const override {
+    return std::chrono::duration<double>(times[mark].time_since_epoch()).count();
+  }
+
+  std::vector<std::chrono::steady_clock::time_point> times;
+};
+
 class CpuStream final : public Stream {
  public:
   explicit CpuStream(cpu::Workers& workers) : workers_(workers), thread_([this] { serve(); }) {}
@@ -142,6 +153,11 @@ class CpuStream final : public Stream {
   void end() override {}
 
   void record(Event& event) override { static_cast<CpuEvent&>(event).set({finished_, pushed_}); }
+
+  void mark(Stopwatch& stopwatch, size_t mark) override {
+    auto* time = &static_cast<CpuStopwatch&>(stopwatch).times.at(mark);
+    call(HostTask([=] { *time = std::chrono::steady_clock::now(); }));
+  }
 
   void wait(const Event& event) override {
     const Mark mark = static_cast<const CpuEvent&>(event).get();
@@ -237,6 +253,9 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuStream>(workers_);
   }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
+  std::unique_ptr<Stopwatch> make_stopwatch(size_t marks) override {
+    return std::make_unique<CpuStopwatch>(marks);
+  }
 
  private:
   cpu::Workers workers_;

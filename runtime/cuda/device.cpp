@@ -99,6 +99,10 @@ std::unique_ptr<Stream> CudaDevice::make_stream(Purpose purpose) {
 
 std::unique_ptr<Event> CudaDevice::make_event() { return std::make_unique<CudaEvent>(caller_); }
 
+std::unique_ptr<Stopwatch> CudaDevice::make_stopwatch(size_t marks) {
+  return std::make_unique<CudaStopwatch>(caller_, marks);
+}
+
 }  // namespace ppl::cuda
 
 std::unique_ptr<ppl::Device> ppl::make_cuda_device(int ordinal) {

@@ -24,6 +24,7 @@ class CudaDevice final : public Device {
   bool loads_code_lazily() const override { return true; }
   std::unique_ptr<Stream> make_stream(Purpose purpose) override;
   std::unique_ptr<Event> make_event() override;
+  std::unique_ptr<Stopwatch> make_stopwatch(size_t marks) override;
 
  private:
   Caller caller_;

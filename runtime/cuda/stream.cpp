@@ -7,10 +7,8 @@
 
 namespace ppl::cuda {
 
-CudaEvent::CudaEvent(const Caller& caller) : caller_(caller) {
-  caller_.run([&] {
-    check(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming), "cudaEventCreate");
-  });
+CudaEvent::CudaEvent(const Caller& caller, unsigned flags) : caller_(caller) {
+  caller_.run([&] { check(cudaEventCreateWithFlags(&handle_, flags), "cudaEventCreate"); });
 }
 
 CudaEvent::~CudaEvent() {
@@ -23,6 +21,24 @@ bool CudaEvent::reached() const {
     if (status != cudaErrorNotReady) check(status, "cudaEventQuery");
     return status == cudaSuccess;
   });
+}
+
+CudaStopwatch::CudaStopwatch(const Caller& caller, size_t marks) : caller_(caller) {
+  while (events_.size() < marks) events_.emplace_back(caller, cudaEventDefault);
+}
+
+void CudaStopwatch::set(size_t mark, Stream& stream) {
+  stream.record(events_.at(mark));
+  if (mark == 0) origin_ = std::chrono::steady_clock::now();
+}
+
+double CudaStopwatch::seconds(size_t mark) const {
+  float milliseconds = 0;
+  caller_.run([&] {
+    check(cudaEventElapsedTime(&milliseconds, events_[0].handle(), events_[mark].handle()),
+          "cudaEventElapsedTime");
+  });
+  return std::chrono::duration<double>(origin_.time_since_epoch()).count() + milliseconds / 1e3;
 }
 
 CudaStream::CudaStream(Caller& caller, Purpose purpose, Profile* profile)
@@ -85,6 +101,10 @@ void CudaStream::record(Event& event) {
   caller_.run([&] {
     check(cudaEventRecord(static_cast<CudaEvent&>(event).handle(), handle_), "cudaEventRecord");
   });
+}
+
+void CudaStream::mark(Stopwatch& stopwatch, size_t mark) {
+  static_cast<CudaStopwatch&>(stopwatch).set(mark, *this);
 }
 
 void CudaStream::wait(const Event& event) {

@@ -2,6 +2,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
+#include <deque>
+
 #include "kernels/cuda/cuda.h"
 #include "runtime/cuda/caller.h"
 #include "runtime/cuda/profile.h"
@@ -11,7 +14,7 @@ namespace ppl::cuda {
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(const Caller& caller);
+  explicit CudaEvent(const Caller& caller, unsigned flags = cudaEventDisableTiming);
   ~CudaEvent() override;
 
   cudaEvent_t handle() const { return handle_; }
@@ -20,6 +23,21 @@ class CudaEvent final : public Event {
  private:
   const Caller& caller_;
   cudaEvent_t handle_ = nullptr;
+};
+
+// The GPU stamps each mark's event. Mark 0 ties its clock to the host's: an idle stream passes it
+// within microseconds of the call.
+class CudaStopwatch final : public Stopwatch {
+ public:
+  CudaStopwatch(const Caller& caller, size_t marks);
+
+  void set(size_t mark, Stream& stream);
+  double seconds(size_t mark) const override;
+
+ private:
+  const Caller& caller_;
+  std::deque<CudaEvent> events_;
+  std::chrono::steady_clock::time_point origin_;
 };
 
 struct CudaRoutine final : ppl::Routine {
@@ -43,6 +61,7 @@ class CudaStream final : public Stream {
   void begin(const char* name) override;
   void end() override;
   void record(Event& event) override;
+  void mark(Stopwatch& stopwatch, size_t mark) override;
   void wait(const Event& event) override;
   void synchronize() override;
 
