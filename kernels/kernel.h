@@ -25,6 +25,9 @@ struct Moment {
   int64_t microbatch = 0;  // Counted over all the replicas.
   double learning_rate = 0;
   int64_t rank = 0;
+  int64_t skipped = 0;  // Of the steps before this one, those that made no update.
+
+  constexpr int64_t updates() const { return step - skipped; }
 };
 
 namespace kernel {
@@ -187,6 +190,7 @@ struct Rope {
 };
 
 // -> mask [n, n]: 0 on and below the diagonal, and -inf above it.
+// documents [batch, n] -> mask [batch, n, n], which is also -inf between documents (see Attending).
 struct CausalMask {};
 
 // softmax(scale * q k^T), masked if `causal`, then dropout, times v. Query head h uses key-value
@@ -194,10 +198,13 @@ struct CausalMask {};
 // its slice has whole heads.
 // In bf16, probabilities and score gradients may be rounded to bf16 between the products, and so
 // may each query head's share of dk and dv.
+// If `isolated`, the last input is documents [batch, seq] in int32, whose numbers never fall along
+// a row, and a query sees only the keys that have its own number.
 struct Attending {
   float scale = 1;
   bool causal = true;
   Mask mask;
+  bool isolated = false;
 };
 
 // q [batch, seq, heads, d], k and v [batch, seq, kv_heads, d]
@@ -264,7 +271,7 @@ using Operation = std::variant<Matmul, Fill, Copy, Concat, Reslice, Scale, Binar
 }  // namespace kernel
 
 // AttentionGrad has this many. A fixed bound lets a launch be queued without allocating.
-inline constexpr size_t max_operands = 9;
+inline constexpr size_t max_operands = 10;
 
 struct Kernel {
   kernel::Operation operation;

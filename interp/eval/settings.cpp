@@ -244,19 +244,30 @@ std::string advice_on_optimizer(std::string_view name) {
   return {};
 }
 
-Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value) {
+std::vector<std::string> setting_keys() {
+  std::vector<std::string> keys;
+  for (const auto& [block, setting] : split_keys())
+    keys.push_back(fmt::format("{}.{}", block, setting));
+  return keys;
+}
+
+std::vector<std::string> words_of_setting(std::string_view key) {
   static const std::map<std::string_view, std::vector<std::string>> choices{
       {"pipeline.schedule",
        {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v", "auto"}},
       {"pipeline.layers", {"balanced", "even"}},
       {"data.documents", {"joined", "isolated"}},
       {"train.precision", {"fp32", "bf16"}}};
+  return choices.contains(key) ? choices.at(key) : std::vector<std::string>{};
+}
+
+Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value) {
+  const std::vector<std::string> words = words_of_setting(key);
   const auto* literal = std::get_if<ast::Literal>(&value.node);
   const auto* quoted = literal ? std::get_if<std::string>(&literal->value) : nullptr;
   const auto* variable = std::get_if<ast::Variable>(&value.node);
-  if (!choices.contains(key) || (!quoted && !variable)) return error;
+  if (words.empty() || (!quoted && !variable)) return error;
 
-  const std::vector<std::string>& words = choices.at(key);
   const std::string& word = quoted ? *quoted : variable->name;
   if (key == "pipeline.schedule") {
     const auto fixed = [&](const char* help, const std::string& name) {

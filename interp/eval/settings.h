@@ -115,6 +115,10 @@ std::string key_of_setting(std::string_view name);
 // For a name such as `lr`, which other trainers have as a setting.
 std::string advice_on_optimizer(std::string_view name);
 
+std::vector<std::string> setting_keys();  // "mesh.pp", ...
+// Empty unless it takes words.
+std::vector<std::string> words_of_setting(std::string_view key);
+
 // Adds the words that a setting takes, if it takes words, to an error at a name or a string.
 Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value);
 

@@ -72,6 +72,7 @@ void Tracer::trace_loss(Evaluator& evaluator) {
   const Record batch{{"tokens", Traced(field(BatchField::tokens))},
                      {"positions", Traced(field(BatchField::positions))},
                      {"documents", Traced(field(BatchField::documents))}};
+  if (settings.isolated) isolated_documents = batch.find("documents")->as<Traced>()->value;
   const Object logits = evaluator.call_with(settings.model, {batch}, span);
   if (!logits.as<Traced>() || shape_of(logits).size() != 3 ||
       !std::equal(rows.begin(), rows.end(), shape_of(logits).begin())) {

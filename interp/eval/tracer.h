@@ -51,6 +51,7 @@ class Tracer {
   Value tensor(const Argument& argument);
 
   const Settings& settings;
+  std::optional<Value> isolated_documents;  // The batch's, if attention must keep them apart.
 
  private:
   Tracer(const Settings& settings, const Naming& naming);

@@ -14,7 +14,10 @@ namespace ppl::ops {
 Value weight(Builder& b, WeightUse use);  // The rank's slice, if the weight is cut.
 Value batch_field(Builder& b, BatchField field, const Shape& shape);
 Value constant(Builder& b, float value, DType dtype, const Shape& shape);
-Value causal_mask(Builder& b, int64_t size);
+// [size, size], or with `documents` a mask for each sample: [batch, size, size].
+Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents);
+// If x is such a mask for each sample, gives it `axes` axes, of which the samples' is the first.
+Value line_up_mask(Builder& b, const Value& x, int axes);
 // Checks that `ids` are integers below `count`. For tokens, that limits the vocabulary.
 void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
 
@@ -73,6 +76,7 @@ struct AttentionOptions {
   bool causal = true;
   double dropout = 0;
   uint64_t seed = 0;
+  std::optional<Value> documents;  // [batch, seq], if they are isolated.
 };
 Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
                  const AttentionOptions& options);

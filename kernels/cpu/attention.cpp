@@ -1,5 +1,5 @@
 // Flash attention (Dao et al., 2022): a block of queries meets the keys a chunk at a time, and
-// under a causal mask stops at its own last query.
+// under a causal mask stops at its own last query. Chunks of other documents alone are passed over.
 //
 // Scores are kept transposed, as [keys, queries]. A softmax then runs down the columns with one
 // query to a lane, and any leading part of a chunk is a dense matrix, as Product needs.
@@ -15,6 +15,7 @@
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/loops.h"
+#include "kernels/documents.h"
 
 namespace ppl::cpu {
 namespace {
@@ -43,6 +44,7 @@ struct Tiling {
         chunk_transposed(scratch.take(d * most_keys, dtype)),
         scores(scratch.take(most_keys * block_queries)),
         factors(scratch.take(drops() ? most_keys * block_queries : 0)),
+        bounds(scratch.take(by.isolated ? 2 * block_queries : 0)),
         sums_transposed(scratch.take(d * block_queries)),
         onednn(
             scratch.take(Product::scratch_floats(std::max(most_keys, d) * block_queries, dtype))) {}
@@ -68,7 +70,8 @@ struct Tiling {
   int64_t batches, seq, heads, kv_heads, d, most_keys;
   DType dtype;
   Scratch scratch;
-  Scratch::Buffer q_transposed, k_chunk, chunk_transposed, scores, factors, sums_transposed, onednn;
+  Scratch::Buffer q_transposed, k_chunk, chunk_transposed, scores, factors, bounds;
+  Scratch::Buffer sums_transposed, onednn;
   Scratch::Buffer q_block, dy_block, dy_transposed, v_chunk, score_grads, dk_sums, dv_sums;
 };
 
@@ -101,20 +104,50 @@ class Products {
 // Some consecutive queries of one head.
 struct Block {
   int64_t batch, head, first, queries;
+  const int32_t* documents;  // Of its sample, if they are isolated.
 };
 
 // The steps that both directions take.
 class Pass : protected Tiling {
  protected:
-  Pass(const Tiling& tiling, Operands operands) : Tiling(tiling), operands_(std::move(operands)) {}
+  // `documents` is where that operand stands, if there is one.
+  Pass(const Tiling& tiling, Operands operands, size_t documents)
+      : Tiling(tiling), operands_(std::move(operands)), documents_(documents) {}
 
-  Block block_of(int64_t batch, int64_t head, int64_t index) const {
+  size_t output(size_t index) const { return documents_ + (by.isolated ? 1 : 0) + index; }
+
+  Block block_of(const Launch& launch, int64_t batch, int64_t head, int64_t index) const {
     const int64_t first = index * block_queries;
-    return {batch, head, first, std::min(block_queries, seq - first)};
+    const auto* documents = reinterpret_cast<const int32_t*>(launch.operands[documents_]);
+    return {batch, head, first, std::min(block_queries, seq - first),
+            by.isolated ? documents + batch * seq : nullptr};
   }
 
-  int64_t visible_keys(const Block& block) const {
-    return by.causal ? block.first + block.queries : seq;
+  // All that the block sees, from the start of a chunk to where there is a Product for it.
+  Positions visible_keys(const Block& block) const {
+    const int64_t last = block.first + block.queries - 1;
+    Positions keys{0, by.causal ? last + 1 : seq};
+    if (!by.isolated) return keys;
+    keys.first = document_around(block.documents, seq, block.first).first / chunk_keys * chunk_keys;
+    const int64_t end = document_around(block.documents, seq, last).end;
+    keys.end = std::min(keys.end, round_up(end, chunk_keys));
+    return keys;
+  }
+
+  // Scores::bounds for the chunk that starts at `first_key`. Padding repeats the last query.
+  const float* bound_queries(std::byte* share, const Block& block, int64_t first_key) const {
+    auto* limits = bounds.in(share).as<float>();
+    const auto in_chunk = [&](int64_t key) {
+      return static_cast<float>(std::clamp<int64_t>(key - first_key, 0, chunk_keys));
+    };
+    Positions document{0, 0};
+    for (int64_t i = 0; i < block_queries; ++i) {
+      const int64_t query = block.first + std::min(i, block.queries - 1);
+      if (query >= document.end) document = document_around(block.documents, seq, query);
+      limits[i] = in_chunk(document.first);
+      limits[block_queries + i] = in_chunk(by.causal ? query + 1 : document.end);
+    }
+    return limits;
   }
 
   // The block's place in [batch, heads, seq].
@@ -165,7 +198,8 @@ class Pass : protected Tiling {
             .keys = keys,
             .diagonal = by.causal ? block.first - first_key : keys,
             .scale = by.scale,
-            .dtype = dtype};
+            .dtype = dtype,
+            .bounds = by.isolated ? bound_queries(share, block, first_key) : nullptr};
   }
 
   // sums_transposed [d, queries] += chunk^T [d, keys] times weights [keys, queries]
@@ -191,6 +225,7 @@ class Pass : protected Tiling {
   }
 
   Operands operands_;
+  size_t documents_;
   const TileLoops* tiles_ = &tile_loops();
   const ElementLoops* elements_ = &element_loops();
   Products by_queries_{*this, [this](int64_t keys) {
@@ -204,7 +239,7 @@ class Pass : protected Tiling {
 class Forward : Pass {
  public:
   Forward(const kernel::Attention& op, const Operands& operands)
-      : Pass(Tiling(op, operands), operands) {}
+      : Pass(Tiling(op, operands), operands, documents) {}
 
   // Blocks are independent, so they may be dealt to as many tasks as the threads need. Dealing
   // them in turn evens out the causal triangle.
@@ -214,13 +249,14 @@ class Forward : Pass {
       const int64_t head = task / hands;
       int64_t packed_key = -1;
       for (int64_t index = task % hands; index < blocks(); index += hands) {
-        attend(launch, share, block_of(head / heads, head % heads, index), packed_key);
+        attend(launch, share, block_of(launch, head / heads, head % heads, index), packed_key);
       }
     });
   }
 
  private:
-  enum Operand : uint8_t { q, k, v, y, logsumexp };
+  enum Operand : uint8_t { q, k, v, documents };
+  enum Output : uint8_t { y, logsumexp };
 
   void attend(const Launch& launch, std::byte* share, const Block& block,
               int64_t& packed_key) const {
@@ -229,23 +265,25 @@ class Forward : Pass {
     const Matrix all_values = head_of(launch, v, block.batch, kv_head);
     pack_transposed(rows_of(launch, q, block), block, q_transposed.in(share));
     RunningSoftmax softmax{.sums = sums_transposed.in(share).as<float>(), .d = d};
-    softmax.maxima.fill(-std::numeric_limits<float>::infinity());
+    // Finite, since a query may see nothing of the first chunk.
+    softmax.maxima.fill(std::numeric_limits<float>::lowest());
     clear(softmax.sums, d * block_queries);
 
-    for (int64_t key = 0; key < visible_keys(block); key += chunk_keys) {
+    const Positions visible = visible_keys(block);
+    for (int64_t key = visible.first; key < visible.end; key += chunk_keys) {
       if (std::exchange(packed_key, key) != key) {
         tiles_->copy(all_keys.from(key, 0), {k_chunk.in(share), d}, std::min(chunk_keys, seq - key),
                      d);
       }
-      const int64_t keys = std::min(chunk_keys, visible_keys(block) - key);
+      const int64_t keys = std::min(chunk_keys, visible.end - key);
       const Scores tile = score(launch, share, block, key, keys);
       tiles_->weigh(tile, softmax);
       add_weighted(share, all_values.from(key, 0), tile.values, keys);
     }
 
     tiles_->normalize(softmax);
-    store_sums(share, block, rows_of(launch, y, block));
-    float* logs = reinterpret_cast<float*>(launch.operands[logsumexp]) + row_of(block);
+    store_sums(share, block, rows_of(launch, output(y), block));
+    float* logs = reinterpret_cast<float*>(launch.operands[output(logsumexp)]) + row_of(block);
     for (int64_t i = 0; i < block.queries; ++i) {
       logs[i] = softmax.maxima[i] + std::log(softmax.totals[i]);
     }
@@ -257,7 +295,7 @@ class Forward : Pass {
 class Backward : Pass {
  public:
   Backward(const kernel::AttentionGrad& op, const Operands& operands)
-      : Pass(Tiling(op, operands), operands) {}
+      : Pass(Tiling(op, operands), operands, documents) {}
 
   void operator()(const Launch& launch) const {
     run(launch, batches * kv_heads, [&](int64_t task, std::byte* share) {
@@ -269,16 +307,17 @@ class Backward : Pass {
       int64_t packed_key = -1;
       for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
         for (int64_t index = 0; index < blocks(); ++index) {
-          differentiate(launch, share, block_of(batch, head, index), packed_key);
+          differentiate(launch, share, block_of(launch, batch, head, index), packed_key);
         }
       }
-      tiles_->copy({dk_sums.in(share), d}, head_of(launch, dk, batch, kv_head), seq, d);
-      tiles_->copy({dv_sums.in(share), d}, head_of(launch, dv, batch, kv_head), seq, d);
+      tiles_->copy({dk_sums.in(share), d}, head_of(launch, output(dk), batch, kv_head), seq, d);
+      tiles_->copy({dv_sums.in(share), d}, head_of(launch, output(dv), batch, kv_head), seq, d);
     });
   }
 
  private:
-  enum Operand : uint8_t { dy, q, k, v, y, logsumexp, dq, dk, dv };
+  enum Operand : uint8_t { dy, q, k, v, y, logsumexp, documents };
+  enum Output : uint8_t { dq, dk, dv };
 
   FinishedSoftmax recall_softmax(const Launch& launch, const Block& block) const {
     const float* logs = reinterpret_cast<float*>(launch.operands[logsumexp]) + row_of(block);
@@ -305,14 +344,15 @@ class Backward : Pass {
     const FinishedSoftmax softmax = recall_softmax(launch, block);
     clear(sums_transposed.in(share), d * block_queries);
 
-    for (int64_t key = 0; key < visible_keys(block); key += chunk_keys) {
+    const Positions visible = visible_keys(block);
+    for (int64_t key = visible.first; key < visible.end; key += chunk_keys) {
       if (std::exchange(packed_key, key) != key) {
         const int64_t all = std::min(chunk_keys, seq - key);
         tiles_->copy(head_of(launch, k, block.batch, kv_head).from(key, 0), packed_keys, all, d);
         tiles_->copy(head_of(launch, v, block.batch, kv_head).from(key, 0), {v_chunk.in(share), d},
                      all, d);
       }
-      const int64_t keys = std::min(chunk_keys, visible_keys(block) - key);
+      const int64_t keys = std::min(chunk_keys, visible.end - key);
       const Scores tile = score(launch, share, block, key, keys);
       by_queries_[keys](v_chunk.in(share), dy_transposed.in(share), grads, spare);
       tiles_->weigh_grads(tile, softmax, grads.as<float>());
@@ -320,7 +360,7 @@ class Backward : Pass {
       over_queries_[keys](grads, q_block.in(share), dk_sums.in(share) + key * d, spare);
       add_weighted(share, packed_keys, grads, keys);
     }
-    store_sums(share, block, rows_of(launch, dq, block));
+    store_sums(share, block, rows_of(launch, output(dq), block));
   }
 
   const RowLoops* rows_ = &row_loops();

@@ -1,4 +1,4 @@
-// Kernels that have no inputs.
+// Kernels that have no floating inputs.
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/cpu/routines.h"
+#include "kernels/documents.h"
 #include "kernels/philox.h"
 
 namespace ppl::cpu {
@@ -55,12 +56,19 @@ Routine routine(const kernel::RopeTable& op, const Operands& operands) {
 }
 
 Routine routine(const kernel::CausalMask& /*op*/, const Operands& operands) {
-  return [n = operands[0].shape[0], operand = Dtypes(operands)](const Launch& launch) {
-    for_ranges(launch.workers, n, n, [&](int64_t begin, int64_t end, int /*worker*/) {
+  const Tensor& mask = operands.back();
+  const int64_t n = mask.shape.back();
+  return [n, rows = mask.elements() / n, output = operands.size() - 1,
+          operand = Dtypes(operands)](const Launch& launch) {
+    const auto* documents = output > 0 ? operand(launch, 0).as<int32_t>() : nullptr;
+    for_ranges(launch.workers, rows, n, [&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t row = begin; row < end; ++row) {
-        const Pointer y = operand(launch, 0) + row * n;
-        y.fill(row + 1, 0);
-        (y + (row + 1)).fill(n - row - 1, -std::numeric_limits<float>::infinity());
+        const int64_t query = row % n;
+        const int64_t first =
+            documents ? document_around(documents + row - query, n, query).first : 0;
+        const Pointer y = operand(launch, output) + row * n;
+        y.fill(n, -std::numeric_limits<float>::infinity());
+        (y + first).fill(query + 1 - first, 0);
       }
     });
   };

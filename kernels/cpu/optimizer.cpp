@@ -22,7 +22,7 @@ float* floats(const Launch& launch, size_t operand) {
 }
 
 AdamWFactors factors_of(const kernel::AdamW& op, const Moment& moment, double norm) {
-  const auto step = static_cast<double>(moment.step);
+  const auto step = static_cast<double>(moment.updates());
   return {
       .clip = static_cast<float>(std::min(1.0, op.clip_norm / (norm + 1e-6))),
       .decay = static_cast<float>(1 - moment.learning_rate * op.weight_decay),

@@ -1,4 +1,4 @@
-// Tensors that are made once, before the first step.
+// Kernels that have no floating inputs.
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,14 @@
 namespace ppl::cuda {
 namespace {
 
-__global__ void causal_mask(int64_t n, Floats mask) {
+// `documents` may be null.
+__global__ void causal_mask(int64_t elements, int64_t n, const int32_t* documents, Floats mask) {
   const int64_t i = thread_index();
-  if (i < n * n) mask.set(i, i % n > i / n ? -INFINITY : 0.F);
+  if (i >= elements) return;
+  const int64_t row = i / n;
+  const int64_t back = row % n - i % n;  // From the query to the key.
+  const bool seen = back >= 0 && (documents == nullptr || documents[row - back] == documents[row]);
+  mask.set(i, seen ? 0.F : -INFINITY);
 }
 
 // In fp64, as on the CPU, so that nearly every initial weight has the same bits on both.
@@ -50,8 +55,11 @@ __global__ void random_normal(kernel::RandomNormal op, int64_t rank, int64_t n, 
 }  // namespace
 
 Routine routine(const kernel::CausalMask& /*op*/, const Operands& operands, Alignments alignments) {
-  return [n = operands[0].shape[0], at = Pointers(operands, alignments)](const Launch& call) {
-    launch<causal_mask>(grid_for(n * n), call.stream, n, at(call, 0));
+  const Tensor& mask = operands.back();
+  return [elements = mask.elements(), n = mask.shape.back(), output = operands.size() - 1,
+          at = Pointers(operands, alignments)](const Launch& call) {
+    const int32_t* documents = output > 0 ? operand<int32_t>(call, 0) : nullptr;
+    launch<causal_mask>(grid_for(elements), call.stream, elements, n, documents, at(call, output));
   };
 }
 

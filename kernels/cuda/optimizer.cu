@@ -23,7 +23,7 @@ struct Factors {
 };
 
 Factors factors_of(const kernel::AdamW& op, const Moment& moment) {
-  const auto step = static_cast<double>(moment.step);
+  const auto step = static_cast<double>(moment.updates());
   return {
       .clip_norm = static_cast<float>(op.clip_norm),
       .decay = static_cast<float>(1 - moment.learning_rate * op.weight_decay),

@@ -47,12 +47,16 @@ void Batch::store(int64_t row) {
   const int64_t first = row * shape_.seq_len;
   std::ranges::copy(sample_.tokens, words(BatchField::tokens) + first);
   std::ranges::copy(sample_.targets, words(BatchField::targets) + first);
-  std::ranges::copy(sample_.documents, words(BatchField::documents) + first);
   std::ranges::copy(sample_.counts, words(BatchField::loss_weights) + first);
-  int32_t* positions = words(BatchField::positions) + first;
+  int32_t document = 0;
+  int32_t position = 0;
   for (int64_t i = 0; i < shape_.seq_len; ++i) {
-    const bool goes_on = i > 0 && sample_.documents[i] == sample_.documents[i - 1];
-    positions[i] = goes_on ? positions[i - 1] + 1 : 0;
+    if (i > 0 && sample_.documents[i] != sample_.documents[i - 1]) {
+      ++document;
+      position = 0;
+    }
+    words(BatchField::documents)[first + i] = document;
+    words(BatchField::positions)[first + i] = position++;
   }
 }
 

@@ -10,7 +10,8 @@
 namespace ppl {
 
 // Each is [samples, seq_len], in int32 but for `loss_weights`, which is fp32: the same for
-// each target that counts, 0 for the others, and 1 in all. Positions restart with each document.
+// each target that counts, 0 for the others, and 1 in all. A row's documents count from 0, and its
+// positions restart with each.
 enum class BatchField : uint8_t { tokens, positions, documents, targets, loss_weights };
 
 struct BatchShape {

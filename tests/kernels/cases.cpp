@@ -60,6 +60,10 @@ class Cases : public CaseBuilder {
     attention(dtype, {3, 128, 2, 16}, 2, {0.25F, true});
     attention(dtype, {1, 643, 2, 6}, 1, {0.4F, true});
     attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, mask});
+    attention(dtype, {2, 70, 4, 12}, 2, {-0.3F, true, mask, true});
+    attention(dtype, {2, 128, 1, 16}, 1, {0.25F, false, {}, true});
+    attention(dtype, {1, 643, 1, 6}, 1, {0.4F, true, {}, true});
+    attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, {}, true});
     const Shape shape{1, 70, 1, 8};
     add("not finite", Attention{}, attention_bf16,
         {with(random(dense(dtype, shape)), 100, nan), random(dense(dtype, shape)),
@@ -87,6 +91,7 @@ class Cases : public CaseBuilder {
     add("scalars", Binary{}, formula,
         {random(dense(dtype, {})), random(dense(other, {})), output(dtype, {})});
     add("mask", CausalMask{}, exact, {output(dtype, {190, 190})});
+    add("mask of documents", CausalMask{}, exact, {documents(3, 70), output(dtype, {3, 70, 70})});
   }
 
   void functions(DType dtype) {
@@ -255,6 +260,24 @@ class Cases : public CaseBuilder {
   }
 
  private:
+  // The first sample has many short ones, then one of a quarter of its length, and then a single
+  // token. In the others they are longer, and begin anywhere.
+  Operand documents(int64_t batch, int64_t seq) {
+    Values numbers = random(dense(f32, {batch, seq}), 0, 1).values;
+    for (int64_t sample = 0; sample < batch; ++sample) {
+      double number = 0;
+      for (int64_t i = 0; i < seq; ++i) {
+        double& draw = numbers[sample * seq + i];
+        const double chance = sample > 0        ? 3.0 / static_cast<double>(seq)
+                              : i < seq * 3 / 4 ? 0.1
+                                                : 0;
+        if (i > 0 && (draw < chance || (sample == 0 && i == seq - 1))) ++number;
+        draw = number;
+      }
+    }
+    return holding(dense(i32, {batch, seq}), numbers);
+  }
+
   void attention(DType dtype, const Shape& shape, int64_t kv_heads, const Attending& by) {
     const Shape kv{shape[0], shape[1], kv_heads, shape[3]};
     const Tolerance tolerance = dtype == f32 ? attention_fp32 : attention_bf16;
@@ -263,11 +286,20 @@ class Cases : public CaseBuilder {
     const Operand v = random(sliced(dtype, kv));
     const Operand y = output(dtype, shape);
     const Operand logs = output(f32, {shape[0], shape[2], shape[1]});
-    const Case& forward = add("attention", Attention{by}, tolerance, {q, k, v, y, logs}, late);
+    std::vector<Operand> apart;
+    if (by.isolated) apart.push_back(documents(shape[0], shape[1]));
+    const auto operands = [&](std::vector<Operand> inputs, const std::vector<Operand>& outputs) {
+      inputs.insert(inputs.end(), apart.begin(), apart.end());
+      inputs.insert(inputs.end(), outputs.begin(), outputs.end());
+      return inputs;
+    };
+    const Case& forward =
+        add("attention", Attention{by}, tolerance, operands({q, k, v}, {y, logs}), late);
     const std::vector<Values> results = reference(forward.kernel, late, forward.values);
     add("attention", AttentionGrad{by}, tolerance,
-        {random(swapped(sliced, dtype, shape, 1)), q, k, v, holding(y.tensor, results[3]),
-         holding(logs.tensor, results[4]), y, output(dtype, kv), output(dtype, kv)},
+        operands({random(swapped(sliced, dtype, shape, 1)), q, k, v,
+                  holding(y.tensor, results.end()[-2]), holding(logs.tensor, results.back())},
+                 {y, output(dtype, kv), output(dtype, kv)}),
         late);
   }
 
@@ -277,7 +309,7 @@ class Cases : public CaseBuilder {
                          random(vector), random(vector, 0, 1)};
     if (copies) operands.push_back(random(dense(bf16, {n})));
     add("adamw", AdamW{0.9, 0.95, 1e-3, 0.1, clip_norm}, formula, operands,
-        {.step = 3, .learning_rate = 0.05});
+        {.step = 5, .learning_rate = 0.05, .skipped = 2});
   }
 };
 

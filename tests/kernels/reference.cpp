@@ -287,7 +287,13 @@ struct Reference {
   }
 
   void operator()(const CausalMask& /*op*/) const {
-    generate([n = shape(0)[0]](int64_t i) { return i % n > i / n ? -infinity : 0; });
+    generate([&, n = shape(0).back()](int64_t i) {
+      const int64_t sample = i / n / n;
+      const int64_t query = i / n % n;
+      const int64_t key = i % n;
+      const bool apart = v.size() == 2 && v[0][sample * n + query] != v[0][sample * n + key];
+      return key > query || apart ? -infinity : 0;
+    });
   }
 
   // One query, and for each key that it sees: its row in k and v, its score and its dropout.
@@ -299,7 +305,7 @@ struct Reference {
     Values kept;
   };
 
-  Query query(const Attending& by, size_t q, int64_t index) const {
+  Query query(const Attending& by, size_t q, size_t documents, int64_t index) const {
     const int64_t seq = shape(q)[1];
     const int64_t heads = shape(q)[2];
     const int64_t kv_heads = shape(q + 1)[2];
@@ -308,6 +314,8 @@ struct Reference {
     const int64_t head = index % heads;
     Query query{index, (batch * heads + head) * seq + position};
     for (int64_t key = 0; key < (by.causal ? position + 1 : seq); ++key) {
+      if (by.isolated && v[documents][batch * seq + key] != v[documents][batch * seq + position])
+        continue;
       query.keys.push_back((batch * seq + key) * kv_heads + head / (heads / kv_heads));
       query.scores.push_back(by.scale * dot(row(q, index), row(q + 1, query.keys.back())));
       query.kept.push_back(
@@ -317,21 +325,25 @@ struct Reference {
   }
 
   void operator()(const Attention& op) const {
-    clear(3);
+    const size_t y = v.size() - 2;
+    clear(y);
     for (int64_t r = 0; r < rows(0); ++r) {
-      Query q = query(op.by, 0, r);
-      const double total = v[4][q.place] = log_sum_exp(q.scores);
+      Query q = query(op.by, 0, 3, r);
+      const double total = v[y + 1][q.place] = log_sum_exp(q.scores);
       for (size_t i = 0; i < q.keys.size(); ++i) {
-        add_scaled(row(3, r), std::exp(q.scores[i] - total) * q.kept[i], row(2, q.keys[i]));
+        add_scaled(row(y, r), std::exp(q.scores[i] - total) * q.kept[i], row(2, q.keys[i]));
       }
     }
   }
 
   void operator()(const AttentionGrad& op) const {
-    enum : uint8_t { dy, q, k, values, y, logsumexp, dq, dk, dv };
+    enum : uint8_t { dy, q, k, values, y, logsumexp, documents };
+    const size_t dq = v.size() - 3;
+    const size_t dk = dq + 1;
+    const size_t dv = dq + 2;
     for (const size_t output : {dq, dk, dv}) clear(output);
     for (int64_t r = 0; r < rows(q); ++r) {
-      const Query one = query(op.by, q, r);
+      const Query one = query(op.by, q, documents, r);
       const double mean = dot(row(dy, r), row(y, r));
       for (size_t i = 0; i < one.keys.size(); ++i) {
         const int64_t key = one.keys[i];
@@ -381,7 +393,7 @@ struct Reference {
   void operator()(const AdamW& op) const {
     enum : uint8_t { norm, gradient, weight, mean, variance, copy };
     const double lr = moment.learning_rate;
-    const auto step = static_cast<double>(moment.step);
+    const auto step = static_cast<double>(moment.step - moment.skipped);
     for (size_t i = 0; i < v[gradient].size() && std::isfinite(v[norm][0]); ++i) {
       const double g = v[gradient][i] * std::min(1.0, op.clip_norm / (v[norm][0] + 1e-6));
       v[mean][i] = op.beta1 * v[mean][i] + (1 - op.beta1) * g;

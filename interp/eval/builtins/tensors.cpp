@@ -126,7 +126,8 @@ Value flash_attn(C c) {
                          {.scale = c[3].given() ? std::optional<double>(c[3].fp32()) : std::nullopt,
                           .causal = !c[5].given() || c[5].flag(),
                           .dropout = c.number(4, 0),
-                          .seed = c.tracer.settings.seed});
+                          .seed = c.tracer.settings.seed,
+                          .documents = c.tracer.isolated_documents});
 }
 
 Value cast(C c) {
@@ -144,7 +145,8 @@ Builtins tensor_builtins() {
 
       op("full", {"shape", "value"},
          [](C c) { return ops::constant(c.b, c[1].fp32(), c.b.graph.precision, c[0].integers()); }),
-      op("causal_mask", {"size"}, [](C c) { return ops::causal_mask(c.b, c[0].integer()); }),
+      op("causal_mask", {"size"},
+         [](C c) { return ops::causal_mask(c.b, c[0].integer(), c.tracer.isolated_documents); }),
 
       op("reshape", {"x", "shape"},
          [](C c) { return ops::reshape(c.b, c.tensor(0), c[1].integers()); }),

@@ -11,6 +11,10 @@
 namespace ppl::ops {
 namespace {
 
+std::span<const Value> qkv(const Node& node) { return std::span(node.inputs).first(3); }
+// One input if they are isolated, or else none.
+std::span<const Value> documents(const Node& node) { return std::span(node.inputs).subspan(3); }
+
 // Of one product as large as q times k; a causal mask leaves half of it.
 double product_flops(const Value& q, const kernel::Attending& by) {
   return (by.causal ? 1.0 : 2.0) * static_cast<double>(q.elements()) *
@@ -31,15 +35,18 @@ const Op grad_op{.name = "flash_attn_grad", .flops = grad_flops, .attention = tr
 Gradients gradient(Builder& b, const Backward& call) {
   std::vector inputs{dense_rows(b, call.dy())};
   std::vector<Tensor> outputs;
-  for (const Value& input : call.node.inputs) {
+  for (const Value& input : qkv(call.node)) {
     inputs.push_back(input);
     outputs.push_back(b.tensor(input.dtype(), input.shape()));
   }
   inputs.insert(inputs.end(), call.outputs.begin(), call.outputs.end());
+  for (const Value& input : documents(call.node)) inputs.push_back(input);
   const kernel::AttentionGrad operation{call.node.operation<kernel::Attention>().by,
                                         b.graph.deterministic};
   const Value dq = b.add(grad_op, operation, inputs, outputs);
-  return {dq, b.graph.output(dq.node, 1), b.graph.output(dq.node, 2)};
+  Gradients gradients{dq, b.graph.output(dq.node, 1), b.graph.output(dq.node, 2)};
+  gradients.resize(call.node.inputs.size());
+  return gradients;
 }
 
 // Heads are independent. Each rank needs whole groups of them, or a part of one group, whose keys
@@ -50,7 +57,7 @@ Results layout(Partitioner& p, const Node& node) {
   const int64_t heads = shape[head_axis];
   const int64_t kv_heads = node.inputs[1].shape()[head_axis];
   std::vector<Cut> cuts;
-  for (const Value& x : node.inputs) {
+  for (const Value& x : qkv(node)) {
     if (const Cut* cut = p.layout(x).cut_on(head_axis)) cuts.push_back(*cut);
   }
   if (cuts.empty()) return {};
@@ -68,9 +75,10 @@ Results layout(Partitioner& p, const Node& node) {
     return over.size == 1 ? Layout::of({}) : Layout::of({{head_axis, over, 1, finest.origin}});
   };
   std::vector<Value> inputs;
-  for (const Value& x : node.inputs) {
+  for (const Value& x : qkv(node)) {
     inputs.push_back(dense_rows(p.b, p.get(x, by_heads(x.shape()[head_axis]))));
   }
+  for (const Value& x : documents(node)) inputs.push_back(p.get(x));
   const Layout queries = by_heads(heads);
   auto operation = node.operation<kernel::Attention>();
   operation.by.mask.slice = queries.cuts[0].on(1).slice({shape[0], heads, shape[1], shape[1]});
@@ -106,9 +114,19 @@ Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
     b.need_floats("flash_attn", *input);
     inputs.push_back(dense_rows(b, cast(b, *input, dtype)));
   }
+  if (options.documents) {
+    if (options.documents->shape() != Shape{shape[0], shape[1]}) {
+      throw b.error("`flash_attn` can't keep documents apart in a q of shape {}", describe(shape))
+          .note(fmt::format("`data.documents` is `isolated`, so its first two axes must be those "
+                            "of the batch, {}",
+                            describe(options.documents->shape())));
+    }
+    inputs.push_back(*options.documents);
+  }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(shape[3])));
   const kernel::Attending by{static_cast<float>(scale), options.causal,
-                             dropout_mask(b, flash_attn_op, options.dropout, options.seed)};
+                             dropout_mask(b, flash_attn_op, options.dropout, options.seed),
+                             options.documents.has_value()};
   return b.add(flash_attn_op, kernel::Attention{by}, inputs,
                {b.tensor(dtype, shape), b.tensor(DType::f32, {shape[0], shape[2], shape[1]})});
 }

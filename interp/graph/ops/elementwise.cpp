@@ -121,12 +121,15 @@ Value arithmetic(Builder& b, Arithmetic operation, const Value& x, const Value& 
   const Op& op = arithmetic_ops[static_cast<size_t>(operation)];
   b.need_floats(op.name, x);
   b.need_floats(op.name, y);
-  const std::optional<Shape> shape = common_shape(x.shape(), y.shape());
+  const Value left = line_up_mask(b, x, y.axes());
+  const Value right = line_up_mask(b, y, x.axes());
+  const std::optional<Shape> shape = common_shape(left.shape(), right.shape());
   if (!shape) {
     throw b.error("can't {} tensors of shapes {} and {}", op.name, describe(x.shape()),
                   describe(y.shape()));
   }
-  return b.add(op, kernel::Binary{operation}, {broadcast(b, x, *shape), broadcast(b, y, *shape)},
+  return b.add(op, kernel::Binary{operation},
+               {broadcast(b, left, *shape), broadcast(b, right, *shape)},
                dtype.value_or(wider(x, y)), *shape);
 }
 

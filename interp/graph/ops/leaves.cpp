@@ -1,4 +1,4 @@
-// The nodes that have no inputs.
+// The nodes that have no inputs but the batch.
 
 #include <algorithm>
 
@@ -11,6 +11,7 @@ const Op weight_op{.name = "weight", .role = Role::weight};
 const Op batch_op{.name = "batch", .role = Role::batch};
 const Op fill_op{.name = "full", .role = Role::constant};
 const Op causal_mask_op{.name = "causal_mask", .role = Role::constant};
+const Op document_mask_op{.name = "causal_mask"};
 
 }  // namespace
 
@@ -29,8 +30,29 @@ Value constant(Builder& b, float value, DType dtype, const Shape& shape) {
   return broadcast(b, scalar, shape);
 }
 
-Value causal_mask(Builder& b, int64_t size) {
-  return b.constant(causal_mask_op, kernel::CausalMask{}, "", b.graph.precision, {size, size});
+Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents) {
+  const DType dtype = b.graph.precision;
+  if (!documents) return b.constant(causal_mask_op, kernel::CausalMask{}, "", dtype, {size, size});
+  const Shape& rows = documents->shape();
+  if (size != rows[1]) {
+    throw b
+        .error("a `causal_mask` of size {} can't keep apart the documents of {} positions", size,
+               rows[1])
+        .note("`data.documents` is `isolated`");
+  }
+  return b.add(document_mask_op, kernel::CausalMask{}, {*documents}, dtype, {rows[0], size, size});
+}
+
+Value line_up_mask(Builder& b, const Value& x, int axes) {
+  if (x.axes() != 3 || axes <= 3) return x;
+  const Node* node = &b.graph.nodes[x.node];
+  // Through casts, scales and functions.
+  while (node->inputs.size() == 1 && node->inputs[0].shape() == x.shape())
+    node = &b.graph.nodes[node->inputs[0].node];
+  if (node->op != &document_mask_op) return x;
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + 1, axes - 3, 1);
+  return reshape(b, x, shape);
 }
 
 void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count) {

@@ -86,6 +86,9 @@ struct Scores {
   int64_t diagonal;  // Query i sees the keys up to diagonal + i.
   float scale;
   DType dtype;  // Of the weights that overwrite the scores.
+  // Null, or in place of `diagonal`: query i sees the keys from bounds[i] to below
+  // bounds[queries + i], which may be none.
+  const float* bounds;
 };
 
 // A block's softmax over the chunks so far. Exponents are taken relative to the maxima.

@@ -148,6 +148,13 @@ constexpr int64_t groups = Scores::queries / lanes;
 HWY_INLINE Vector masked(const Scores& scores, int64_t key, int64_t group) {
   const Vector x =
       Whole{key * Scores::queries + group * lanes}.load(scores.values) * all(scores.scale);
+  if (HWY_UNLIKELY(scores.bounds != nullptr)) {
+    const Vector here = all(static_cast<float>(key));
+    const float* bounds = scores.bounds + group * lanes;
+    const auto seen = hn::And(here >= hn::LoadU(Floats(), bounds),
+                              here < hn::LoadU(Floats(), bounds + Scores::queries));
+    return hn::IfThenElse(seen, x, all(-infinity));
+  }
   const int64_t blind = key - scores.diagonal - group * lanes;
   if (blind <= 0) return x;
   return hn::IfThenElse(hn::Iota(Floats(), 0) < all(static_cast<float>(blind)), all(-infinity), x);

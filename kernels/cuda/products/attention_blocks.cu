@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/documents.h"
 
 namespace ppl::cuda::products {
 namespace {
@@ -85,13 +86,29 @@ struct Scores {
         heads(problem.heads),
         seq(problem.seq),
         scale(problem.by.scale),
-        causal(problem.by.causal) {}
+        causal(problem.by.causal),
+        documents_operand(problem.by.isolated ? problem.operand(Role::documents) : -1) {}
+
+  Scores in(const Launch& call) const {
+    Scores scores = *this;
+    if (documents_operand >= 0) scores.documents = operand<int32_t>(call, documents_operand);
+    return scores;
+  }
 
   Tokens queries;
   Rows rows;
   int64_t heads, seq;
   float scale;
   bool causal;
+  int documents_operand;
+  const int32_t* documents = nullptr;  // Of a launch, if they are isolated.
+};
+
+// Which of a pack's keys a query sees.
+struct Seen {
+  int first, end;
+
+  __device__ bool has(int k) const { return k >= first && k < end; }
 };
 
 // One thread's part in a query's row. A spare team has no packs.
@@ -104,14 +121,21 @@ class Query {
         step_(scores.rows.team_size * pack_size),
         begin_(team.index() * scores.rows.length),
         keys_(team.is_spare() ? 0 : scores.rows.length),
-        visible_(scores.causal ? token.position + 1 : scores.seq) {}
+        visible_{0, scores.seq} {
+    if (scores.documents != nullptr && !team.is_spare()) {
+      visible_ =
+          document_around(scores.documents + token.sample * scores.seq, scores.seq, token.position);
+    }
+    if (scores.causal) visible_.end = token.position + 1;
+  }
 
-  // Calls use(offset in the block, first key, how many of the pack's keys the query sees).
+  // Calls use(offset in the block, first key, the keys of the pack that the query sees).
   template <class Use>
   __device__ void walk(Use use) const {
 #pragma unroll 1
     for (int64_t key = rank * pack_size; key < keys_; key += step_) {
-      use(begin_ + key, key, key < visible_ ? pack_count(key, visible_) : 0);
+      const auto before = [key](int64_t end) { return key < end ? pack_count(key, end) : 0; };
+      use(begin_ + key, key, Seen{before(visible_.first), before(visible_.end)});
     }
   }
 
@@ -121,13 +145,14 @@ class Query {
 
  private:
   int step_;
-  int64_t begin_, keys_, visible_;
+  int64_t begin_, keys_;
+  Positions visible_;
 };
 
 // f(k) for the keys that are seen. The others get an exact zero, whatever their scores.
 template <class F>
-__device__ Pack<> if_seen(int seen, F f) {
-  return pack_of([&](int k) { return k < seen ? f(k) : 0.F; });
+__device__ Pack<> if_seen(Seen seen, F f) {
+  return pack_of([&](int k) { return seen.has(k) ? f(k) : 0.F; });
 }
 
 __global__ void __launch_bounds__(block_size)
@@ -136,27 +161,28 @@ __global__ void __launch_bounds__(block_size)
   const Query query(block, team);
 
   float top = -INFINITY;
-  query.walk([&](int64_t i, int64_t /*key*/, int seen) {
+  query.walk([&](int64_t i, int64_t /*key*/, Seen seen) {
     const Pack<> xs = scores.load(i);
 #pragma unroll
     for (int k = 0; k < pack_size; ++k) {
-      if (k < seen) top = fmaxf(top, xs[k] * block.scale);
+      if (seen.has(k)) top = fmaxf(top, xs[k] * block.scale);
     }
   });
   top = team.max(top);
 
-  const auto exponentials = [&](int64_t i, int seen) {
+  const auto exponentials = [&](int64_t i, Seen seen) {
     const Pack<> xs = scores.load(i);
     return if_seen(seen, [&](int k) { return expf(xs[k] * block.scale - top); });
   };
   float total = 0;
-  query.walk([&](int64_t i, int64_t /*key*/, int seen) { total += sum_of(exponentials(i, seen)); });
+  query.walk(
+      [&](int64_t i, int64_t /*key*/, Seen seen) { total += sum_of(exponentials(i, seen)); });
   total = team.sum(total);
   if (team.is_leader()) logsumexp[query.index] = top + logf(total);
 
   const float share = 1 / total;
   const int64_t first_draw = dropout.offset_of(query.index * block.seq);
-  query.walk([&](int64_t i, int64_t key, int seen) {
+  query.walk([&](int64_t i, int64_t key, Seen seen) {
     const Pack<> terms = exponentials(i, seen);
     const Pack<> kept = dropout(first_draw + key);
     weights.store(i, if_seen(seen, [&](int k) { return terms[k] * share * kept[k]; }));
@@ -192,7 +218,7 @@ __global__ void __launch_bounds__(block_size)
   mean = team.sum(mean);
 
   const int64_t first_draw = dropout.offset_of(query.index * block.seq);
-  query.walk([&](int64_t i, int64_t key, int seen) {
+  query.walk([&](int64_t i, int64_t key, Seen seen) {
     const float total = x.logsumexp[query.index];
     const Pack<> xs = x.scores.load(i);
     const Pack<> slopes = x.dweights.load(i);
@@ -231,7 +257,7 @@ Routine weigh_scores(const AttentionProblem& problem, const BlockedSizes& sizes,
   return [sizes, scores = Scores(problem, block), mask = problem.by.mask,
           count = count_scores(problem),
           logsumexp = problem.operand(Role::logsumexp)](const Launch& call) {
-    launch<weigh>(grid_for(scores.rows), call.stream, scores,
+    launch<weigh>(grid_for(scores.rows), call.stream, scores.in(call),
                   DropoutFactors(mask, count, call.moment), floats(sizes.scores, call),
                   floats(sizes.weights, call), operand<float>(call, logsumexp));
   };
@@ -254,7 +280,7 @@ Routine differentiate_scores(const AttentionProblem& problem, const BlockedSizes
                                         .y = {call.operands[y], dy.dtype},
                                         .y_heads = y_heads,
                                         .logsumexp = operand<float>(call, logsumexp)};
-        launch<differentiate>(grid_for(scores.rows), call.stream, scores,
+        launch<differentiate>(grid_for(scores.rows), call.stream, scores.in(call),
                               DropoutFactors(mask, count, call.moment), operands);
       };
 }

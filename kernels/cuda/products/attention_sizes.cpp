@@ -46,8 +46,10 @@ AttentionProblem::AttentionProblem(const Kernel& kernel) : operands(kernel.opera
 
 std::vector<Role> AttentionProblem::roles() const {
   using enum Role;
-  if (backward) return {dy, q, k, v, y, logsumexp, dq, dk, dv};
-  return {q, k, v, y, logsumexp};
+  std::vector<Role> all = backward ? std::vector{dy, q, k, v, y, logsumexp, documents, dq, dk, dv}
+                                   : std::vector{q, k, v, documents, y, logsumexp};
+  if (!by.isolated) std::erase(all, documents);
+  return all;
 }
 
 int AttentionProblem::operand(Role role) const {
@@ -57,6 +59,7 @@ int AttentionProblem::operand(Role role) const {
 
 std::string obstacle_to_fusing(const AttentionProblem& problem, const Budget& budget) {
   if (problem.by.mask.rate > 0) return "cuDNN can't draw ppl's dropout mask";
+  if (problem.by.isolated) return "ppl has no cuDNN graph that keeps documents apart";
   // On Hopper, a last block of 64 keys can turn dq to NaN when the scores are very negative.
   if (problem.seq % 128 != 0) return "the sequence length is not a multiple of 128";
   if (problem.d % vector_elements != 0 || problem.d > 256) {

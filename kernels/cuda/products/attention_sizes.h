@@ -9,8 +9,8 @@
 
 namespace ppl::cuda::products {
 
-// The operands of attention. The forward pass has the first five.
-enum class Role : uint8_t { q, k, v, y, logsumexp, dy, dq, dk, dv };
+// The operands of attention. The forward pass has the first six, `documents` only if isolated.
+enum class Role : uint8_t { q, k, v, y, logsumexp, documents, dy, dq, dk, dv };
 
 // An Attention or an AttentionGrad.
 struct AttentionProblem {
