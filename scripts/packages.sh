@@ -16,6 +16,12 @@ build_packages=(
   nlohmann-json3-dev=nlohmann/json.hpp
   libdnnl-dev=oneapi/dnnl/dnnl.hpp
   libhwy-dev=hwy/highway.h
+  pkgconf=pkg-config
+  libedit-dev=editline/readline.h
+  libyaml-dev=./yaml.h
+  libonig-dev=./oniguruma.h
+  libutf8proc-dev=./utf8proc.h
+  libxxhash-dev=./xxhash.h
   catch2=catch2/
 )
 

@@ -6,154 +6,56 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "interp/cli/progress.h"
-#include "interp/cli/team.h"
-#include "interp/driver/session.h"
-#include "interp/driver/training.h"
-#include "interp/report/json.h"
-#include "interp/report/plan_record.h"
-#include "interp/report/plan_text.h"
-#include "interp/report/units.h"
+#include "interp/driver/prepare.h"
 #include "runtime/error.h"
-#include "runtime/processes/fingerprint.h"
-#include "runtime/processes/shared_machine.h"
 
 namespace ppl {
-namespace {
 
-// The command's file, compiled for a machine: by default, this one.
-struct Loaded {
-  explicit Loaded(const Options& options)
-      : Loaded(options, target_for(find_machine(options.device), options)) {
-    warn();
-  }
-
-  Loaded(const Options& options, Target target) : session(std::move(target)) {
-    session.script.load(read_source(options.file), options.overrides);
-    prepared = session.prepare();
-  }
-
-  void warn() const { std::ranges::for_each(prepared.compiled.warnings, report); }
-
-  std::string summary() const {
-    return plan_summary(prepared.compiled, prepared.settings, prepared.cluster);
-  }
-
-  Session session;
-  Prepared prepared;
-};
-
-class Log {
- public:
-  explicit Log(const Options& options) : path_(options.log) {
-    if (!path_) return;
-    if (std::error_code absent; std::filesystem::equivalent(*path_, options.file, absent)) {
-      throw Diagnostic({}, "the log {} would overwrite the program", *path_);
-    }
-    file_.open(*path_);
-    check();
-  }
-
-  void write(const Record& line) {
-    if (!path_) return;
-    file_ << to_json(line) << '\n' << std::flush;
-    check();
-  }
-
- private:
-  void check() const {
-    if (!file_) throw Diagnostic({}, "can't write the log {}: {}", *path_, std::strerror(errno));
-  }
-
-  std::optional<std::string> path_;
-  std::ofstream file_;
-};
-
-void check_runnable(const Settings& settings, const std::optional<Launcher>& launcher) {
-  if (!settings.steps) throw unset(settings, "train.steps", "100");
-  if (!launcher || launcher->processes == settings.mesh.ranks()) return;
-  throw Diagnostic(settings.span_of("mesh.pp"), "the mesh has {}, but {} started {} {}",
-                   counted(settings.mesh.ranks(), "rank"), launcher->name, launcher->processes,
-                   launcher->processes == 1 ? "process" : "processes")
-      .help("start one process for each rank, or use no launcher, and the ranks are threads");
+std::optional<DeviceKind> Options::device() const {
+  if (!device_name) return {};
+  return *device_name == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
 }
 
-void train(Team& team, const Options& options, Loaded& loaded) {
-  Script& script = loaded.session.script;
-  const int64_t steps = *loaded.prepared.settings.steps;
-  std::optional<Training> training;
-  team.together("word that the data and weights are ready", [&] {
-    training.emplace(script.evaluator, script.program, loaded.prepared, team.processes());
-  });
-  team.compare("learning rates", [&] { return training->fingerprint_rates(); });
-  team.compare("data", [&] { return training->fingerprint_samples(); });
-  team.together("word that the ranks are connected", [&] { training->connect(); });
-
-  // Last, so that a run that can't start leaves an earlier log alone.
-  std::optional<Log> log;
-  team.together("word that the log is open", [&] {
-    if (!team.speaks()) return;
-    log.emplace(options);
-    loaded.warn();
-    print(loaded.summary() + "\n");
-  });
-
-  Progress progress(steps, team.processes().launcher().has_value());
-  for (int64_t step = 1; step <= steps; ++step) {
-    Record line;
-    team.alike([&] { line = training->step(); });
-    if (!team.speaks()) continue;
-    team.alone([&] {
-      log->write(line);
-      progress.show(line);
-      if (step == steps) progress.finish();
-    });
-  }
+Flag Options::file_flag() {
+  return {.name = "FILE", .into = &file, .help = "A .ppl program", .required = true};
 }
 
-}  // namespace
-
-int run_command(const Options& options) {
-  Team team(options);
-  Processes& processes = team.processes();
-  Machine machine;
-  team.together("word that there is a device", [&] { machine = find_machine(options.device); });
-  team.alike([&] { machine = share_machine(processes, machine); });
-
-  std::optional<Loaded> loaded;
-  team.together("word that the plan is compiled", [&] {
-    Target target = target_for(machine, options);
-    target.runs = true;
-    loaded.emplace(options, target);
-    check_runnable(loaded->prepared.settings, processes.launcher());
-  });
-  const Prepared& prepared = loaded->prepared;
-  team.compare("plans", [&] { return Fingerprint().add(prepared.compiled.assembly.plan).value(); });
-  team.compare("numbers of steps", [&] { return *prepared.settings.steps; });
-
-  train(team, options, *loaded);
-  processes.leave();
-  return 0;
+Flag Options::set_flag() {
+  return {.name = "--set",
+          .into = &overrides,
+          .help = "Overrides a setting, as in train.steps=10, or a top-level let",
+          .value_name = "NAME=EXPRESSION",
+          .check = [](const std::string& text) {
+            const bool assigns = text.find('=') != std::string::npos;
+            return assigns ? "" : "expected NAME=EXPRESSION or BLOCK.SETTING=EXPRESSION";
+          }};
 }
 
-int plan_command(const Options& options) {
-  const Loaded loaded(options);
-  const Compiled& compiled = loaded.prepared.compiled;
-  print(options.json  ? to_json(plan_record(compiled)) + "\n"
-        : options.csv ? plan_csv(compiled)
-                      : loaded.summary() + "\n" + plan_details(compiled));
-  return 0;
+Flag Options::threads_flag() {
+  return {.name = "--threads",
+          .into = &threads,
+          .help = "Threads for each rank on a CPU (default: its share of the cores)",
+          .range = {{1, Target::max_threads}}};
 }
 
-int check_command(const Options& options) {
-  const Loaded loaded(options);
-  require_fit(loaded.prepared);
-  find_stored_weights(loaded.prepared.stored);
-  print(fmt::format("ok: the plan for {} can't deadlock, and fits in memory\n",
-                    counted(loaded.prepared.settings.mesh.ranks(), "rank")));
-  return 0;
+Flag Options::device_flag(std::string_view by_default) {
+  return {.name = "--device",
+          .into = &device_name,
+          .help = fmt::format("Where the ranks run (default: {})", by_default),
+          .choices = {"cpu", "cuda"}};
+}
+
+Flag Options::timeout_flag() {
+  return {.name = "--timeout",
+          .into = &timeout_seconds,
+          .help = "Ends a run that stands still for this long (default: 600)",
+          .value_name = "SECONDS",
+          .check = [](const std::string& text) {
+            return std::strtod(text.c_str(), nullptr) > 0 ? ""
+                                                          : "expected a number of seconds above 0";
+          }};
 }
 
 Target target_for(const Machine& machine, const Options& options) {

@@ -1,12 +1,13 @@
 #pragma once
 
-// Each command returns its exit status, or throws a Diagnostic.
+// What the commands share.
 
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "interp/cli/command.h"
 #include "runtime/machine.h"
 
 namespace ppl {
@@ -14,27 +15,22 @@ namespace ppl {
 struct Diagnostic;
 struct Target;
 
+// Of every command that reads a program.
 struct Options {
   std::string file;
   std::vector<std::string> overrides;
-  std::optional<DeviceKind> device;
+  std::optional<std::string> device_name;
   std::optional<int> threads;
   double timeout_seconds = 600;
 
-  std::optional<std::string> log;
-  std::optional<std::string> rendezvous;
-  bool json = false;
-  bool csv = false;
-  int ranks = 1;
-  std::vector<std::string> paths;
-};
+  std::optional<DeviceKind> device() const;
 
-int run_command(const Options& options);
-int plan_command(const Options& options);
-int check_command(const Options& options);
-int tune_command(const Options& options);
-int test_command(const Options& options);
-int schedule_command(const Options& options);
+  Flag file_flag();
+  Flag set_flag();
+  Flag threads_flag();
+  Flag device_flag(std::string_view by_default = "a GPU if there is one");
+  Flag timeout_flag();
+};
 
 // Throws a Diagnostic if the options don't suit the machine.
 Target target_for(const Machine& machine, const Options& options);

@@ -15,25 +15,20 @@
 namespace ppl {
 namespace {
 
-constexpr int failure = 1;
-constexpr int wrong_usage = 2;
-
-using Command = int (*)(const Options&);
-
-int carry_out(Command command, const Options& options) {
+int carry_out(const Command& command) {
   try {
-    return command(options);
+    return command.run();
   } catch (const Reported&) {
-    return failure;
+    return failure_status;
   } catch (const std::exception&) {
     report(current_diagnostic());
-    return failure;
+    return failure_status;
   }
 }
 
 // The evaluator recurses deeper than a main thread's stack allows.
 int on_large_stack(std::function<int()> task) {
-  int status = failure;
+  int status = failure_status;
   std::function<void()> body = [&] { status = task(); };
   const auto start = [](void* function) -> void* {
     (*static_cast<std::function<void()>*>(function))();
@@ -52,92 +47,61 @@ int on_large_stack(std::function<int()> task) {
   return status;
 }
 
+void declare(CLI::App& app, const Flag& flag) {
+  const auto add = [&]<typename Value>(Value* into) {
+    if constexpr (std::is_same_v<Value, bool>) {
+      return app.add_flag(flag.name, *into, flag.help);
+    } else {
+      if constexpr (std::is_same_v<Value, std::vector<std::string>>) {
+        // CLI11 would read "[a, b]" as two values.
+        if (flag.name.starts_with('-')) {
+          const auto append = [into](const std::string& text) { into->push_back(text); };
+          return app.add_option_function<std::string>(flag.name, append, flag.help)
+              ->trigger_on_parse();
+        }
+      }
+      return app.add_option(flag.name, *into, flag.help);
+    }
+  };
+  CLI::Option* option = std::visit(add, flag.into)->required(flag.required);
+  if (!flag.value_name.empty()) option->type_name(flag.value_name);
+  if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices));
+  if (flag.range) option->check(CLI::Range(flag.range->first, flag.range->second));
+  if (flag.check) option->check(flag.check);
+  for (const std::string& other : flag.excludes) option->excludes(other);
+}
+
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Plans and runs pipeline-parallel training of transformers.", "ppl");
   app.set_version_flag("--version", "ppl " PPL_VERSION);
   app.require_subcommand(0, 1);
 
-  Options options;
-  Command chosen = nullptr;
-  const auto assignment = [](const std::string& text) -> std::string {
-    return text.find('=') == std::string::npos
-               ? "expected NAME=EXPRESSION or BLOCK.SETTING=EXPRESSION"
-               : "";
-  };
-  const auto duration = [](const std::string& text) -> std::string {
-    return std::strtod(text.c_str(), nullptr) > 0 ? "" : "expected a number of seconds above 0";
-  };
-  const auto add = [&](const char* name, const char* help, Command command) {
-    CLI::App* sub = app.add_subcommand(name, help);
-    sub->callback([&chosen, command] { chosen = command; });
-    if (command != test_command)
-      sub->add_option("FILE", options.file, "A .ppl program")->required();
-    sub->add_option_function<std::string>(
-           "--set", [&](const std::string& text) { options.overrides.push_back(text); },
-           "Overrides a setting, as in train.steps=10, or a top-level let")
-        ->type_name("NAME=EXPRESSION")
-        ->check(assignment)
-        ->trigger_on_parse();
-    sub->add_option("--threads", options.threads,
-                    "Threads for each rank on a CPU (default: its share of the cores)")
-        ->check(CLI::Range(1, Target::max_threads));
-    sub->add_option_function<std::string>(
-           "--device",
-           [&](const std::string& kind) {
-             options.device = kind == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
-           },
-           command == test_command ? "Where the ranks run (default: cpu)"
-                                   : "Where the ranks run (default: a GPU if there is one)")
-        ->check(CLI::IsMember({"cpu", "cuda"}));
-    if (command == run_command || command == test_command) {
-      sub->add_option("--timeout", options.timeout_seconds,
-                      "Ends a run that stands still for this long (default: 600)")
-          ->type_name("SECONDS")
-          ->check(duration);
-    }
-    return sub;
-  };
+  const std::vector<Command> commands{
+      run_command(),      plan_command(), check_command(),  test_command(),   repl_command(),
+      schedule_command(), tune_command(), import_command(), export_command(), fmt_command()};
+  const Command* chosen = nullptr;
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    CLI::App* sub = app.add_subcommand(command.name, command.help);
+    sub->callback([&] { chosen = &command; });
+    for (const Flag& flag : command.flags) declare(*sub, flag);
+    names.push_back(command.name);
+  }
 
-  CLI::App* run = add("run", "Trains", run_command);
-  run->add_option("--log", options.log, "Writes a line of JSON for each step")->type_name("FILE");
-  run->add_option("--rendezvous", options.rendezvous,
-                  "A folder in which a launcher's processes meet, in place of MPI")
-      ->type_name("DIR");
-
-  CLI::App* plan = add("plan", "Shows the plan, without opening data or weights", plan_command);
-  plan->add_flag("--json", options.json, "Prints it as JSON")
-      ->excludes(
-          plan->add_flag("--csv", options.csv, "Prints the jobs in PyTorch's schedule format"));
-
-  add("check", "Compiles and verifies", check_command);
-  add("tune", "Prints the blocks of the fastest plan that fits", tune_command)
-      ->add_option("--ranks", options.ranks, "The ranks to use")
-      ->required()
-      ->check(CLI::Range(1, 1 << 20));
-  add("test", "Runs test blocks", test_command)
-      ->add_option("PATH", options.paths, "Programs, or folders of them (default: .)");
-
-  app.add_subcommand("schedule", "Prints the best schedule that it finds for given costs")
-      ->callback([&chosen] { chosen = schedule_command; })
-      ->add_option("CASE", options.file, "A JSON file of costs and limits")
-      ->required();
-
-  std::vector<std::string> commands;
-  for (const CLI::App* sub : app.get_subcommands({})) commands.push_back(sub->get_name());
-  if (argc > 1 && argv[1][0] != '-' && std::ranges::count(commands, argv[1]) == 0) {
+  if (argc > 1 && argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0) {
     report(Diagnostic({}, "this version of ppl has no command named `{}`", argv[1])
-               .note(fmt::format("it has {}", fmt::join(commands, ", ")))
-               .suggest(argv[1], commands));
-    return wrong_usage;
+               .note(fmt::format("it has {}", fmt::join(names, ", ")))
+               .suggest(argv[1], names));
+    return usage_status;
   }
 
   try {
     app.parse(argc, argv);
-    if (!chosen) throw CLI::RequiredError(fmt::format("A command ({})", fmt::join(commands, ", ")));
+    if (!chosen) throw CLI::RequiredError(fmt::format("A command ({})", fmt::join(names, ", ")));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : wrong_usage;
+    return app.exit(error) == 0 ? 0 : usage_status;
   }
-  return on_large_stack([&] { return carry_out(chosen, options); });
+  return on_large_stack([&] { return carry_out(*chosen); });
 }
 
 }  // namespace

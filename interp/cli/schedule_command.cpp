@@ -136,11 +136,9 @@ Case read_case(const Fields& fields) {
   return read;
 }
 
-}  // namespace
-
-int schedule_command(const Options& options) {
-  const Json json = read_json_file(options.file);
-  const Fields fields(json, options.file, "");
+int print_schedule(const std::string& file) {
+  const Json json = read_json_file(file);
+  const Fields fields(json, file, "");
   const auto [costs, limits, bytes_per_unit] = read_case(fields);
 
   const SearchResult result = search_schedule(costs, limits);
@@ -158,6 +156,19 @@ int schedule_command(const Options& options) {
   fmt::print(stderr, "makespan {:.10g}, {:.2f}% above the lower bound of {:.10g}\n",
              result.makespan, 100 * distance, result.lower_bound);
   return 0;
+}
+
+}  // namespace
+
+Command schedule_command() {
+  const auto file = std::make_shared<std::string>();
+  return {"schedule",
+          "Prints the best schedule that it finds for given costs",
+          {{.name = "CASE",
+            .into = file.get(),
+            .help = "A JSON file of costs and limits",
+            .required = true}},
+          [file] { return print_schedule(*file); }};
 }
 
 }  // namespace ppl

@@ -9,15 +9,16 @@
 namespace ppl {
 namespace {
 
-std::unique_ptr<Processes> meet(const Options& options) {
+std::unique_ptr<Processes> meet(const std::optional<std::string>& rendezvous,
+                                double timeout_seconds) {
   const std::optional<Launcher> launcher = find_launcher();
   if (!launcher) {
-    if (!options.rendezvous) return std::make_unique<Processes>(options.timeout_seconds);
+    if (!rendezvous) return std::make_unique<Processes>(timeout_seconds);
     throw Diagnostic({}, "`--rendezvous` is for a run of several processes, and this one is alone")
         .help("start it with mpirun, srun or `torchrun --no-python`, or leave the option out");
   }
   try {
-    return std::make_unique<Processes>(*launcher, options.rendezvous, options.timeout_seconds);
+    return std::make_unique<Processes>(*launcher, rendezvous, timeout_seconds);
   } catch (const RunError&) {
     // They can't agree on a speaker, but a node's processes all meet the same obstacle.
     if (launcher->local_rank == 0) throw;
@@ -38,7 +39,8 @@ std::optional<Diagnostic> attempt(const std::function<void()>& action) {
 
 }  // namespace
 
-Team::Team(const Options& options) : processes_(meet(options)) {}
+Team::Team(const std::optional<std::string>& rendezvous, double timeout_seconds)
+    : processes_(meet(rendezvous, timeout_seconds)) {}
 
 void Team::together(std::string_view what, const std::function<void()>& action) {
   if (processes_->count() == 1) return action();

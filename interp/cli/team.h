@@ -19,7 +19,7 @@ struct Reported : std::exception {};
 // only this one. They fail together, and only one of them says why.
 class Team {
  public:
-  explicit Team(const Options& options);
+  Team(const std::optional<std::string>& rendezvous, double timeout_seconds);
 
   Processes& processes() { return *processes_; }
 

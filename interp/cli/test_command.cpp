@@ -58,10 +58,13 @@ void run_tests(const fs::path& file, const Options& options, const Target& targe
   }
 }
 
-}  // namespace
+struct TestOptions : Options {
+  std::vector<std::string> paths;
+};
 
-int test_command(const Options& options) {
-  const Target target = target_for(test_machine(options.device.value_or(DeviceKind::cpu)), options);
+int test(const TestOptions& options) {
+  const Target target =
+      target_for(test_machine(options.device().value_or(DeviceKind::cpu)), options);
   Tally tally;
   for (const std::string& path :
        options.paths.empty() ? std::vector<std::string>{"."} : options.paths) {
@@ -70,6 +73,20 @@ int test_command(const Options& options) {
   if (tally.passed + tally.failed == 0) throw Diagnostic({}, "found no `test` block to run");
   print(fmt::format("{} passed, {} failed\n", tally.passed, tally.failed));
   return tally.failed == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+Command test_command() {
+  const auto options = std::make_shared<TestOptions>();
+  return {"test",
+          "Runs test blocks",
+          {{"PATH", &options->paths, "Programs, or folders of them (default: .)"},
+           options->set_flag(),
+           options->threads_flag(),
+           options->device_flag("cpu"),
+           options->timeout_flag()},
+          [options] { return test(*options); }};
 }
 
 }  // namespace ppl

@@ -39,10 +39,12 @@ Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& le
       .help(help);
 }
 
-}  // namespace
+struct TuneOptions : Options {
+  int ranks = 1;
+};
 
-int tune_command(const Options& options) {
-  const Target target = target_for(find_machine(options.device), options);
+int print_best(const TuneOptions& options) {
+  const Target target = target_for(find_machine(options.device()), options);
   Session session(target);
   session.script.load(read_source(options.file), options.overrides);
   const std::vector<Tuning> tunings =
@@ -60,6 +62,24 @@ int tune_command(const Options& options) {
                   counted(options.ranks, "rank"), format_seconds(best.step_seconds), 100 * best.mfu,
                   format_bytes(best.peak_bytes), best.blocks));
   return 0;
+}
+
+}  // namespace
+
+Command tune_command() {
+  const auto options = std::make_shared<TuneOptions>();
+  return {"tune",
+          "Prints the blocks of the fastest plan that fits",
+          {options->file_flag(),
+           options->set_flag(),
+           options->threads_flag(),
+           options->device_flag(),
+           {.name = "--ranks",
+            .into = &options->ranks,
+            .help = "The ranks to use",
+            .required = true,
+            .range = {{1, 1 << 20}}}},
+          [options] { return print_best(*options); }};
 }
 
 }  // namespace ppl
