@@ -55,11 +55,12 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
       rank_(rank),
       pipeline_group_(find_group(topology, mesh_.pipeline_axis(), rank)),
       plan_(plan.program_of(rank)),
-      total_count_(plan.weights.size() + 2),
+      total_count_(plan.weights.size() + 3),
       upload_bytes_(plan.batch.upload_bytes()),
       arena_(device.allocate(plan_.arena_bytes)),
       staging_(device.allocate_host(std::min(piece * float_bytes, plan_.arena_bytes))),
       totals_(device.allocate_host(static_cast<int64_t>(total_count_) * float_bytes)),
+      initialize_(prepare(device, plan_.initialize, {})),
       setup_(prepare(device, plan_.setup, {})),
       events_(plan_.events),
       operands_ready_(device.make_event()),
@@ -113,6 +114,10 @@ void Executor::read(const Ref& array, int64_t first, std::span<float> values) {
                  std::ssize(values) * float_bytes);
   compute_->synchronize();
   std::memcpy(values.data(), staging_->base(), values.size_bytes());
+}
+
+void Executor::initialize() {
+  run(plan_.initialize, JobKind::update, initialize_, {}, nullptr, nullptr, {.rank = rank_});
 }
 
 void Executor::set_up() {

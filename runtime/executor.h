@@ -27,6 +27,7 @@ class Executor {
   void write(const Ref& array, int64_t first, std::span<const float> values);
   void read(const Ref& array, int64_t first, std::span<float> values);
 
+  void initialize();
   void set_up();
 
   // Issues a whole step, together with the other ranks, and then waits for it.
@@ -74,6 +75,7 @@ class Executor {
   std::unique_ptr<Arena> arena_;
   std::unique_ptr<Arena> staging_;  // On the host, as are the totals.
   std::unique_ptr<Arena> totals_;
+  Routines initialize_;
   Routines setup_;
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;

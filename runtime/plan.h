@@ -90,24 +90,34 @@ struct AllGather {
 
 using Instruction = std::variant<Run, Transfer, Await, AllGather>;
 
+// A rank's portion of a weight and of AdamW's moments, all in fp32. A frozen weight has no moments.
+struct HeldWeight {
+  Ref values;
+  std::optional<Ref> mean;
+  std::optional<Ref> variance;
+};
+
 struct RankPlan {
-  Body setup;  // Runs once, on a zeroed arena into which any stored weights have been read.
+  // Both run once, on a zeroed arena into which any stored weights have been read.
+  Body initialize;  // Draws the other weights. A run that resumes leaves it out.
+  Body setup;
   std::vector<Body> bodies;
   std::vector<Instruction> step;
   int32_t events = 0;
 
   int64_t arena_bytes = 0;
   int64_t workspace = 0;  // The kernels' scratch.
-  // After a step, in fp32: each weight's squared gradient norm, the loss, the gradient norm.
+  // After a step, in fp32: each weight's squared gradient norm, the loss, the sum of all the ranks'
+  // flags, the gradient norm.
   int64_t totals = 0;
-  // The fp32 portion of each of the plan's weights that this rank holds.
-  std::vector<std::optional<Ref>> weights;
+  int64_t flag = 0;  // A float that only the host writes, for all the ranks to see after the step.
+  std::vector<std::optional<HeldWeight>> weights;  // For each of the plan's, if this rank holds it.
 };
 
 struct PlannedWeight {
   std::string path;
   Shape shape;
-  bool stored = false;  // Read from a file, not initialized by `setup`.
+  bool stored = false;  // Read from a file, not drawn by `initialize`.
   Portion portion;
   int64_t portion_elements = 0;
 };

@@ -92,6 +92,7 @@ void Trainer::start_ranks(const StoredTensors& stored) {
     go_on_to("its weights to load");
     load_weights(own, stored, progress);
     go_on_to("its weights to be set up");
+    executors_[own]->initialize();
     executors_[own]->set_up();
     go_on_to(nullptr);
   });
@@ -102,7 +103,7 @@ void Trainer::load_weights(size_t own, const StoredTensors& stored,
   std::vector<float> values;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     const PlannedWeight& weight = plan_.weights[i];
-    const std::optional<Ref>& array = plan_.program_of(ranks_[own]).weights[i];
+    const std::optional<HeldWeight>& array = plan_.program_of(ranks_[own]).weights[i];
     if (!weight.stored || !array) continue;
     const StoredTensor& tensor = stored.at(weight.path);
     for (int64_t first = 0; first < weight.portion_elements; first += Executor::piece) {
@@ -110,7 +111,7 @@ void Trainer::load_weights(size_t own, const StoredTensors& stored,
       for_each_stretch(
           weight, ranks_[own], first, values,
           [&](int64_t index, std::span<float> stretch) { read_floats(tensor, index, stretch); });
-      executors_[own]->write(*array, first, values);
+      executors_[own]->write(array->values, first, values);
       ++progress;
     }
   }
@@ -171,7 +172,7 @@ StepResult Trainer::step(int64_t step, double learning_rate) {
 
   const std::span totals = executors_[0]->totals();
   const size_t weights = plan_.weights.size();
-  const StepResult result{totals[weights], totals[weights + 1]};
+  const StepResult result{totals[weights], totals.back()};
   for (size_t i = 0; i < weights; ++i) {
     if (!std::isfinite(totals[i])) {
       throw RunError("step {}: the gradient of `{}` is not finite (the loss is {})", step,
@@ -228,10 +229,10 @@ std::vector<float> Trainer::read_weight(size_t index) {
   std::vector<float> values;
   std::vector<bool> seen(whole.size());
   for (size_t own = 0; own < ranks_.size(); ++own) {
-    const std::optional<Ref>& array = plan_.program_of(ranks_[own]).weights[index];
+    const std::optional<HeldWeight>& array = plan_.program_of(ranks_[own]).weights[index];
     for (int64_t first = 0; array && first < weight.portion_elements; first += Executor::piece) {
       values.resize(std::min(Executor::piece, weight.portion_elements - first));
-      executors_[own]->read(*array, first, values);
+      executors_[own]->read(array->values, first, values);
       for_each_stretch(
           weight, ranks_[own], first, values, [&](int64_t at, std::span<float> stretch) {
             if (seen[at] && std::memcmp(&whole[at], stretch.data(), stretch.size_bytes()) != 0) {

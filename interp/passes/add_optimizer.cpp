@@ -52,7 +52,7 @@ Body measure_gradient(int rank, const Graph& graph, const State& state, int32_t 
       launch(body, kernel::SumSquares{}, {gradient, {float_at(own.own_totals, id), {}}});
     }
   }
-  const int64_t count = std::ssize(graph.weights) + 1;
+  const int64_t count = count_totals(graph);
   const StateArray totals{fixed_at(own.own_totals), {count}};
   const StateArray summed{fixed_at(own.peer_totals), {count}};
   const MeshAxis peers = graph.mesh.peers();
@@ -71,14 +71,20 @@ Body measure_gradient(int rank, const Graph& graph, const State& state, int32_t 
 Body update(int rank, const Graph& graph, const State& state, const kernel::AdamW& optimizer) {
   const RankState& own = state.ranks[rank];
   const int64_t weights = std::ssize(graph.weights);
-  const StateArray norm{float_at(own.totals, weights + 1), {}};
+  const int64_t count = count_totals(graph);
+  const StateArray norm{float_at(own.totals, count), {}};
   Body body;
-  // Each entry is zero on all ranks but one, so this sum is exact.
+  // Each entry but the flag is zero on all ranks but one, so this sum is exact.
   launch(body, kernel::Sum{},
-         {{fixed_at(own.gathered_totals), {1, std::ssize(state.ranks), weights + 1}},
-          {fixed_at(own.totals), {weights + 1}}});
+         {{fixed_at(own.gathered_totals), {1, std::ssize(state.ranks), count}},
+          {fixed_at(own.totals), {count}}});
   launch(body, kernel::RootOfSum{}, {{fixed_at(own.totals), {weights}}, norm});
-  launch(body, kernel::Fill{0}, {{float_at(own.own_totals, weights), {}}});
+  // The norm gains loss - loss, so a loss that isn't finite also holds back the update.
+  const StateArray loss{float_at(own.totals, weights), {}};
+  const StateArray own_loss{float_at(own.own_totals, weights), {}};
+  launch(body, kernel::Binary{kernel::Arithmetic::subtract}, {loss, loss, own_loss});
+  launch(body, kernel::Binary{kernel::Arithmetic::add}, {norm, own_loss, norm});
+  launch(body, kernel::Fill{0}, {own_loss});
 
   for (const auto& [id, weight] : own.weights) {
     if (weight.accumulators.empty()) continue;
@@ -110,7 +116,7 @@ void add_optimizer(RankPlan& plan, int rank, const Graph& graph, const State& st
   swap_tied_gradients(plan, rank, graph, state);
   Body measure = measure_gradient(rank, graph, state, plan.events++);
   plan.step.emplace_back(add_body(plan, {JobKind::measure_gradient}, std::move(measure)));
-  const int64_t bytes = (std::ssize(graph.weights) + 1) * size_of(DType::f32);
+  const int64_t bytes = count_totals(graph) * size_of(DType::f32);
   plan.step.emplace_back(AllGather{own.peer_totals, own.gathered_totals, bytes});
   plan.step.emplace_back(add_body(plan, {JobKind::update}, update(rank, graph, state, optimizer)));
 }

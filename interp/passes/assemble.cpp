@@ -39,6 +39,7 @@ int64_t workspace_bytes(const RankPlan& plan, int threads, const Machine& machin
       }
     }
   };
+  consider(plan.initialize);
   consider(plan.setup);
   std::ranges::for_each(plan.bodies, consider);
   return aligned(most);
@@ -76,18 +77,20 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
     Bodies bodies = lower_jobs(graph, handoffs, own, pipeline.order[rank]);
     PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of);
 
-    RankPlan plan{.setup = set_up_state(graph, own),
+    RankPlan plan{.initialize = initialize_weights(graph, own),
+                  .setup = set_up_state(graph, own),
                   .bodies = std::move(bodies.list),
                   .step = std::move(step.instructions),
                   .events = step.events,
                   .workspace = step.end,
-                  .totals = own.totals};
+                  .totals = own.totals,
+                  .flag = own.flag};
     add_reductions(plan, rank, graph, state);
     add_replay_jobs(plan);
     add_optimizer(plan, rank, graph, state, strategy.optimizer);
     plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);
     plan.weights.resize(graph.weights.size());
-    for (const auto& [id, weight] : own.weights) plan.weights[id] = weight.master;
+    for (const auto& [id, weight] : own.weights) plan.weights[id] = weight.held();
 
     Memory memory = own.memory;
     memory.activations = step.end - own.bytes;

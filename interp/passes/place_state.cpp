@@ -42,11 +42,13 @@ void give_addresses(const Graph& graph, int ranks, RankState& state) {
 
   constexpr int64_t float_bytes = size_of(DType::f32);
   const int64_t weights = std::ssize(graph.weights);
-  state.own_totals = take(memory.workspace, (weights + 1) * float_bytes);
-  state.shares = take(memory.workspace, (weights + 1) * float_bytes);
-  state.peer_totals = take(memory.workspace, (weights + 1) * float_bytes);
-  state.gathered_totals = take(memory.workspace, ranks * (weights + 1) * float_bytes);
-  state.totals = take(memory.workspace, (weights + 2) * float_bytes);
+  const int64_t totals_bytes = count_totals(graph) * float_bytes;
+  state.own_totals = take(memory.workspace, totals_bytes);
+  state.flag = state.own_totals + (weights + 1) * float_bytes;
+  state.shares = take(memory.workspace, totals_bytes);
+  state.peer_totals = take(memory.workspace, totals_bytes);
+  state.gathered_totals = take(memory.workspace, ranks * totals_bytes);
+  state.totals = take(memory.workspace, totals_bytes + float_bytes);
   for (auto& [node, address] : state.constants) {
     address = take(memory.workspace, graph.nodes[node].outputs[0].bytes());
   }
@@ -88,6 +90,11 @@ void give_addresses(const Graph& graph, int ranks, RankState& state) {
 }
 
 }  // namespace
+
+HeldWeight WeightState::held() const {
+  if (accumulators.empty()) return {master};
+  return {master, Ref{.offset = mean}, Ref{.offset = variance}};
+}
 
 Portion portion_of(const Graph& graph, WeightId id, bool sharded) {
   const Weight& weight = graph.weights[id];

@@ -34,6 +34,8 @@ struct WeightState {
   std::vector<int32_t> accumulators;
   int64_t mean = 0;
   int64_t variance = 0;
+
+  HeldWeight held() const;
 };
 
 struct Accumulator {
@@ -48,8 +50,9 @@ struct RankState {
   std::map<int32_t, Accumulator> accumulators;
   std::map<NodeId, int64_t> constants;
 
-  // Each weight's squared gradient norm, and then the loss. Zero where another rank has the say.
+  // Each weight's squared gradient norm, the loss and the flag. Zero where another rank has the say.
   int64_t own_totals = 0;
+  int64_t flag = 0;
   int64_t shares = 0;       // For each, 1 over the number of peers that have the same number.
   int64_t peer_totals = 0;  // Summed over the peers.
   int64_t gathered_totals = 0;
@@ -65,6 +68,9 @@ struct State {
   std::vector<int> accumulator_stages;  // Where each is added to.
   std::vector<int> weight_owners;       // The one rank that counts each in the gradient norm.
 };
+
+// How many numbers `own_totals` has.
+inline int64_t count_totals(const Graph& graph) { return std::ssize(graph.weights) + 2; }
 
 // Which elements of the weight each rank's `master` has.
 Portion portion_of(const Graph& graph, WeightId id, bool sharded);

@@ -16,6 +16,17 @@ kernel::RandomNormal draw_of(const kernel::Operation& initializer, const Portion
 
 }  // namespace
 
+Body initialize_weights(const Graph& graph, const RankState& state) {
+  Body body;
+  for (const auto& [id, at] : state.weights) {
+    const std::optional<kernel::Operation>& initializer = graph.weights[id].initializer;
+    if (!initializer) continue;
+    launch(body, draw_of(*initializer, portion_of(graph, id, at.sharded)),
+           {{at.master, {at.elements}}});
+  }
+  return body;
+}
+
 Body set_up_state(const Graph& graph, const RankState& state) {
   Body body;
   for (const auto& [id, address] : state.constants) {
@@ -28,12 +39,13 @@ Body set_up_state(const Graph& graph, const RankState& state) {
            {{float_at(state.shares, index), {}}});
   };
   const Mesh& mesh = graph.mesh;
-  if (mesh.peers().size > 1) set_share(std::ssize(graph.weights), mesh.tp);
+  if (mesh.peers().size > 1) {
+    set_share(std::ssize(graph.weights), mesh.tp);  // The loss.
+    set_share(std::ssize(graph.weights) + 1, 1);    // The flag.
+  }
   for (const auto& [id, at] : state.weights) {
-    const Weight& weight = graph.weights[id];
     const Portion portion = portion_of(graph, id, at.sharded);
     const StateArray master{at.master, {at.elements}};
-    if (weight.initializer) launch(body, draw_of(*weight.initializer, portion), {master});
     if (graph.precision != DType::f32) {
       launch(body, kernel::Copy{}, {master, {at.copy, master.shape, graph.precision}});
     }
