@@ -14,6 +14,7 @@ set(stdlib
   stdlib/llama.ppl
   stdlib/configs.ppl
   stdlib/schedules.ppl
+  stdlib/data.ppl
   stdlib/rates.ppl
   stdlib/clusters.ppl)
 list(JOIN stdlib "," stdlib_names)

@@ -128,6 +128,9 @@ struct Plan {
   int threads = 1;  // For each rank. The workspace is sized for them.
   std::vector<PlannedWeight> weights;
   std::vector<RankPlan> ranks;  // For each place in the pipeline.
+  // Likewise, if the run evaluates: a step of forward jobs alone and without dropout, which leaves
+  // the batch's loss in `totals`. It runs in the same arenas, and changes no state.
+  std::vector<RankPlan> evaluation;
 
   const RankPlan& program_of(int rank) const {
     return ranks[mesh.pipeline_axis().coordinate(rank)];

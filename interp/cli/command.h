@@ -33,6 +33,7 @@ struct Command {
   std::vector<Flag> flags;
   // Returns the exit status, or throws a Diagnostic. It owns what the flags are read into.
   std::function<int()> run;
+  std::vector<std::string>* rest = nullptr;  // Receives the words after "--", as they are.
 };
 
 constexpr int failure_status = 1;

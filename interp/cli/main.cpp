@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
@@ -95,6 +96,13 @@ int parse_and_run(int argc, char** argv) {
     return usage_status;
   }
 
+  for (const Command& command : commands) {
+    if (!command.rest || argc < 2 || command.name != argv[1]) continue;
+    char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+    if (dashes != argv + argc) command.rest->assign(dashes + 1, argv + argc);
+    argc = static_cast<int>(dashes - argv);
+  }
+
   try {
     app.parse(argc, argv);
     if (!chosen) throw CLI::RequiredError(fmt::format("A command ({})", fmt::join(names, ", ")));
@@ -109,6 +117,7 @@ int parse_and_run(int argc, char** argv) {
 
 // Only a lack of memory while the arguments are parsed can escape.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  std::signal(SIGXFSZ, SIG_IGN);   // A limit on files' size is then a write error like any other.
   ppl::set_gpu_environment();
   return ppl::parse_and_run(argc, argv);
 }

@@ -20,6 +20,7 @@ struct Target {
   double timeout_seconds = 0;  // Of `run()`.
   bool runs = false;  // If so, the plan has the workspace that this machine's kernels need.
   Thoroughness thoroughness = Thoroughness::report;
+  PassObserver after_pass = {};
 };
 
 // A program, compiled. No data or weights have been opened.

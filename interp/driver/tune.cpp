@@ -287,7 +287,7 @@ class Tuner {
     done_.emplace_back(tuning, c);
     std::ranges::stable_sort(done_, {}, [](const auto& entry) {
       const Tuning& t = entry.first;
-      return std::pair(!t.fits, t.fits ? t.step_seconds : static_cast<double>(t.peak_bytes));
+      return Score::of(t.step_seconds, t.peak_bytes, t.memory_bytes);
     });
   }
 

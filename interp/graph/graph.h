@@ -72,6 +72,7 @@ struct Node {
   bool replay = false;
   bool transient = false;       // The backward pass makes it again, unless a rule keeps it.
   int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
+  std::vector<Layout> layouts;  // Of its outputs, for reports. Empty if each rank has them whole.
 
   template <typename Operation>
   const Operation& operation() const {
@@ -89,6 +90,7 @@ struct Scope {
   std::string type;  // "linear", "plain_attention"
   std::string name;  // A module's `let` name: "down_proj"
   std::string path;  // That of the nearest module: "model.layers.0.mlp.down_proj"
+  Span call;         // Where it is called.
 };
 
 struct Weight {
@@ -138,6 +140,10 @@ struct Graph {
 
   // The output in whose memory the value lies, behind any views.
   const Value& base(const Value& value) const;
+
+  bool is_weight(const Value& value) const {
+    return nodes[base(value).node].weight_use() != nullptr;
+  }
 
   // The nodes that read each node, once each and in order.
   std::vector<std::vector<NodeId>> readers() const;

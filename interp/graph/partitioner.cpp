@@ -16,10 +16,6 @@ Value seen_as(Value x, const Value& local) {
   return x;
 }
 
-bool is_weight(const Graph& graph, const Value& x) {
-  return graph.nodes[graph.base(x).node].weight_use() != nullptr;
-}
-
 }  // namespace
 
 Axes leading_axes(const Value& x, int whole) {
@@ -144,9 +140,9 @@ std::vector<Cut> Partitioner::choose_cuts(const Node& node, const std::vector<Ax
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Value& x = node.inputs[i];
       for (const Cut& cut : layout(x).cuts) {
-        const Claim own = !cut.origin           ? Claim::tokens
-                          : is_weight(whole, x) ? Claim::weight
-                                                : Claim::activation;
+        const Claim own = !cut.origin          ? Claim::tokens
+                          : whole.is_weight(x) ? Claim::weight
+                                               : Claim::activation;
         const int number = inputs[i][cut.axis];
         if (own == claim && number != uncut) consider(cut, number, x.shape());
       }

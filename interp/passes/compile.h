@@ -20,8 +20,10 @@ struct JobCollective {
 };
 
 struct Compiled {
+  Graph graph;  // After the last pass.
   Assembly assembly;
   LayerCounts layers;
+  std::optional<Rates> rates;  // By which it was timed.
   Costs costs;
   std::vector<RuleEffect> recompute;
   std::optional<std::vector<EachRule>> fitted;  // Those rules, if `fit` wrote them.
@@ -37,11 +39,7 @@ struct Compiled {
   int64_t memory_bytes = 0;  // That each rank may take.
 
   bool fits() const { return assembly.fits(memory_bytes); }
-  // The lower the better: the time of a plan that fits, and after all those, the memory of one that
-  // doesn't.
-  std::pair<bool, double> score() const {
-    return {!fits(), fits() ? step.seconds : static_cast<double>(assembly.peak_bytes())};
-  }
+  Score score() const { return Score::of(step.seconds, assembly.peak_bytes(), memory_bytes); }
   double tokens_per_s() const {
     return static_cast<double>(assembly.plan.batch.tokens()) / step.seconds;
   }
@@ -51,5 +49,12 @@ struct Compiled {
 // `machine` needs. Throws a Diagnostic if the strategy doesn't suit the model; a plan that doesn't
 // fit is still returned.
 Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates, const Machine& machine);
+
+// Stretches of the passes, which the searches for cuts and rules repeat. form_jobs() adds the
+// replays to a graph that has been cut, and then calls divide_jobs().
+Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observer = {});
+Graph divide_jobs(Graph replayed, const PassObserver& observer = {});
+Compiled plan_jobs(Graph jobs, const Strategy& strategy, const Rates& rates,
+                   const Machine& machine);
 
 }  // namespace ppl

@@ -29,11 +29,9 @@ class Differentiator {
   }
 
  private:
-  bool is_weight(const Value& x) const {
-    return graph_.nodes[graph_.base(x).node].op->role == Role::weight;
+  DType gradient_dtype(const Value& x) const {
+    return graph_.is_weight(x) ? DType::f32 : x.dtype();
   }
-
-  DType gradient_dtype(const Value& x) const { return is_weight(x) ? DType::f32 : x.dtype(); }
 
   void step_back(NodeId id) {
     const Node node = graph_.nodes[id];  // A copy, since the list grows.
@@ -63,7 +61,7 @@ class Differentiator {
       accumulate(dx, *use);
       return;
     }
-    if (!is_weight(x)) dx = ops::cast(b_, dx, x.dtype());
+    if (!graph_.is_weight(x)) dx = ops::cast(b_, dx, x.dtype());
     gradients_[x.node].resize(graph_.nodes[x.node].outputs.size());
     std::optional<Value>& sum = gradients_[x.node][x.output];
     sum = sum ? ops::arithmetic(b_, kernel::Arithmetic::add, *sum, dx, gradient_dtype(x)) : dx;

@@ -83,9 +83,8 @@ class Scheduler {
     return limits;
   }
 
-  std::pair<bool, double> score(const Assembly& assembly) const {
-    return {!fits(assembly),
-            fits(assembly) ? seconds(assembly) : static_cast<double>(assembly.peak_bytes())};
+  Score score(const Assembly& assembly) const {
+    return Score::of(seconds(assembly), assembly.peak_bytes(), strategy_.memory_bytes);
   }
 
   bool fits(const Assembly& assembly) const { return assembly.fits(strategy_.memory_bytes); }

@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -51,6 +53,24 @@ using LayerCounts = std::vector<int>;
 // needs no fine balance either.
 enum class Thoroughness : uint8_t { guess, plan, report };
 
+// Plans compare by this, and the lower is the better: those that fit by their time, and after all
+// of them, the others by their memory.
+struct Score {
+  bool overflows = true;
+  double amount = std::numeric_limits<double>::infinity();
+
+  static Score of(double seconds, int64_t peak_bytes, int64_t memory_bytes) {
+    if (peak_bytes <= memory_bytes) return {false, seconds};
+    return {true, static_cast<double>(peak_bytes)};
+  }
+  auto operator<=>(const Score&) const = default;
+};
+
+struct Graph;
+
+// Sees the graph of the plan that is chosen, after each pass by name. The first is "trace".
+using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
+
 struct Strategy {
   BatchShape batch;
   kernel::AdamW optimizer;
@@ -65,6 +85,9 @@ struct Strategy {
   std::vector<EachRule> recompute;
   bool fit = false;  // If so, the rules are searched for.
 
+  bool evaluates = false;  // If so, the plan also has a step of forward jobs alone.
+
+  PassObserver after_pass;  // May be empty.
   Thoroughness thoroughness = Thoroughness::report;
   int threads = 1;           // Of each rank.
   int64_t memory_bytes = 0;  // Of each rank.

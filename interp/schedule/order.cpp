@@ -145,6 +145,13 @@ std::optional<Job> dependency(const Job& job, int stages) {
                              : Job{JobKind::input, stage + 1, microbatch};
 }
 
+void drop_weight_jobs(std::vector<Job>& jobs, JobKind backward) {
+  std::erase_if(jobs, [](const Job& job) { return job.kind == JobKind::weight; });
+  for (Job& job : jobs) {
+    if (job.kind != JobKind::forward) job.kind = backward;
+  }
+}
+
 std::vector<int> ranks_of_stages(const Pipeline& pipeline) {
   std::vector<int> rank_of(pipeline.stages());
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {

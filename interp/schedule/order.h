@@ -24,6 +24,9 @@ struct Pipeline {
 // The job whose result this one needs, as a forward or an input job.
 std::optional<Job> dependency(const Job& job, int stages);
 
+// Leaves a rank's F jobs, and for each backward pass one job of kind `backward`: I or B.
+void drop_weight_jobs(std::vector<Job>& jobs, JobKind backward);
+
 // The rank of each stage, for an order that check_pipeline() has passed.
 std::vector<int> ranks_of_stages(const Pipeline& pipeline);
 

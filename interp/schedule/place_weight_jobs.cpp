@@ -87,12 +87,8 @@ class Search {
   Search(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
       : skeleton_(pipeline), costs_(costs), policy_{std::move(allowances)} {
     for (int rank = 0; rank < pipeline.ranks(); ++rank) {
-      std::vector<Job>& jobs = skeleton_.order[rank];
-      std::erase_if(jobs, [](const Job& job) { return job.kind == JobKind::weight; });
-      for (Job& job : jobs) {
-        if (job.kind == JobKind::forward) continue;
-        job.kind = policy_.allowances[rank].split ? JobKind::input : JobKind::backward;
-      }
+      drop_weight_jobs(skeleton_.order[rank],
+                       policy_.allowances[rank].split ? JobKind::input : JobKind::backward);
     }
     policy_.thresholds.assign(pipeline.ranks(), thresholds[0]);
   }
