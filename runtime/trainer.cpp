@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/error.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/placement.h"
 #include "runtime/stall.h"
 #include "runtime/topology.h"
@@ -28,11 +28,10 @@ void for_each_stretch(const PlannedWeight& weight, int rank, int64_t first, std:
 }  // namespace
 
 Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
-                 const Samples& samples, const StoredTensors& stored)
+                 const StoredTensors& stored, const Checkpoint* checkpoint)
     : plan_(plan),
       machine_(machine),
       processes_(processes),
-      samples_(samples),
       topology_(topology_of(plan)),
       ranks_(own_ranks(plan, processes)),
       devices_(ranks_.size()),
@@ -41,13 +40,12 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
                 .poll = [this] { return poll(); },
                 .abort = [this] { std::ranges::for_each(transports_, &Transport::abort); }},
       threads_(ranks_.size()) {
-  start_ranks(stored);
+  start_ranks(stored, checkpoint);
   const std::optional<int64_t> replica = own_replica(plan, processes);
   for (Input& input : inputs_) {
     input.memory = devices_[0]->allocate_host(Batch::bytes(plan.batch, replica));
     input.batch.emplace(plan.batch, replica, input.memory->base());
   }
-  load_batch(1);
 }
 
 // NCCL's communicators may wait for each other as they close, so all close at once.
@@ -65,7 +63,7 @@ void Trainer::connect() {
   transports_ = ppl::connect(topology_, devices_, machine_, processes_, threads_);
 }
 
-void Trainer::start_ranks(const StoredTensors& stored) {
+void Trainer::start_ranks(const StoredTensors& stored, const Checkpoint* checkpoint) {
   std::vector<std::atomic<const char*>> awaited(ranks_.size());  // Null once a rank is ready.
   for (auto& what : awaited) what = "its device to start";
   std::atomic<int64_t> progress = 0;
@@ -90,52 +88,64 @@ void Trainer::start_ranks(const StoredTensors& stored) {
     go_on_to("its memory and its kernels to be ready");
     executors_[own] = std::make_unique<Executor>(plan_, topology_, ranks_[own], *devices_[own]);
     go_on_to("its weights to load");
-    load_weights(own, stored, progress);
+    load_state(own, stored, checkpoint, progress);
     go_on_to("its weights to be set up");
-    executors_[own]->initialize();
+    if (!checkpoint) executors_[own]->initialize();
     executors_[own]->set_up();
     go_on_to(nullptr);
   });
 }
 
-void Trainer::load_weights(size_t own, const StoredTensors& stored,
-                           std::atomic<int64_t>& progress) {
+void Trainer::load_state(size_t own, const StoredTensors& stored, const Checkpoint* checkpoint,
+                         std::atomic<int64_t>& progress) {
   std::vector<float> values;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     const PlannedWeight& weight = plan_.weights[i];
-    const std::optional<HeldWeight>& array = plan_.program_of(ranks_[own]).weights[i];
-    if (!weight.stored || !array) continue;
-    const StoredTensor& tensor = stored.at(weight.path);
-    for (int64_t first = 0; first < weight.portion_elements; first += Executor::piece) {
-      values.assign(std::min(Executor::piece, weight.portion_elements - first), 0);
-      for_each_stretch(
-          weight, ranks_[own], first, values,
-          [&](int64_t index, std::span<float> stretch) { read_floats(tensor, index, stretch); });
-      executors_[own]->write(array->values, first, values);
-      ++progress;
+    const auto load = [&](const std::optional<Ref>& array, const FloatReader& read) {
+      if (!array || !read) return;  // It is frozen now, or was then.
+      for (int64_t first = 0; first < weight.portion_elements; first += Executor::piece) {
+        values.assign(std::min(Executor::piece, weight.portion_elements - first), 0);
+        for_each_stretch(weight, ranks_[own], first, values, std::cref(read));
+        executors_[own]->write(*array, first, values);
+        ++progress;
+      }
+    };
+    const std::optional<HeldWeight>& held = plan_.program_of(ranks_[own]).weights[i];
+    if (held && checkpoint) {
+      load(held->values, checkpoint->open(weight.path, StateArrayKind::values));
+      load(held->mean, checkpoint->open(weight.path, StateArrayKind::mean));
+      load(held->variance, checkpoint->open(weight.path, StateArrayKind::variance));
+    } else if (held && weight.stored) {
+      load(held->values, open_floats(stored.at(weight.path)));
     }
   }
 }
 
-const Batch& Trainer::load_batch(int64_t step) {
-  Input& input = inputs_[step % batches];
-  if (input.step != step) {
-    input.step = 0;
-    input.batch->load(samples_, step);
-    input.step = step;
+// A new batch never takes the place of the latest, which a step may be reading.
+const Batch& Trainer::load_batch(const Samples& samples, std::optional<int64_t> first) {
+  if (const Input& latest = inputs_[latest_input_];
+      latest.samples == &samples && latest.first == first) {
+    return *latest.batch;
   }
+  latest_input_ = (latest_input_ + 1) % batches;
+  Input& input = inputs_[latest_input_];
+  input.samples = nullptr;
+  input.first = first.value_or(0);
+  input.batch->load(samples, SampleRange{input.first});
+  if (first) input.samples = &samples;
   return *input.batch;
 }
 
-void Trainer::prefetch(int64_t step) {
+void Trainer::prefetch(const Samples& samples, int64_t first) {
   try {
-    load_batch(step);
+    load_batch(samples, first);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // That step, if it ever comes, loads the batch again and reports the failure.
   }
 }
 
-void Trainer::take_step(int64_t step, double learning_rate) {
+void Trainer::take_step(const StepOrder& order) {
+  const int64_t step = order.moment.step;
   Watchdog& watchdog = processes_.watchdog();
   const Watchdog::Watch watch(watchdog, stepping_);
   const auto fail = [&](int rank, const std::exception& error) {
@@ -145,15 +155,19 @@ void Trainer::take_step(int64_t step, double learning_rate) {
   const Batch* batch = nullptr;
   reading_ = true;
   try {
-    batch = &load_batch(step);
+    batch = &load_batch(*order.samples, order.first);
   } catch (const RunError& error) {
     if (processes_.count() == 1) throw;
     fail(processes_.rank(), error);
   }
+  const bool flag_changes = std::exchange(flag_, order.flag) != order.flag;
   const auto task = [&](size_t own) {
     try {
-      executors_[own]->step(*transports_[own], *batch,
-                            {.step = step, .learning_rate = learning_rate});
+      if (flag_changes) {
+        executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, 0,
+                               std::array{order.flag ? 1.F : 0.F});
+      }
+      executors_[own]->step(*transports_[own], *batch, order.moment);
       transports_[own]->check();
     } catch (const std::exception& error) {
       catch_up();
@@ -161,26 +175,47 @@ void Trainer::take_step(int64_t step, double learning_rate) {
     }
   };
   const auto meanwhile = [&] {
-    prefetch(step + 1);
+    if (order.first) prefetch(*order.samples, *order.first + plan_.batch.samples());
     reading_ = false;
   };
   threads_.run(std::cref(task), std::cref(meanwhile));  // By reference, which never allocates.
 }
 
-StepResult Trainer::step(int64_t step, double learning_rate) {
-  take_step(step, learning_rate);
+StepResult Trainer::step(const StepOrder& order) {
+  take_step(order);
 
   const std::span totals = executors_[0]->totals();
   const size_t weights = plan_.weights.size();
-  const StepResult result{totals[weights], totals.back()};
+  const StepResult result{totals[weights], totals.back(), totals[weights + 1] > 0};
+  const int64_t step = order.moment.step;
   for (size_t i = 0; i < weights; ++i) {
     if (!std::isfinite(totals[i])) {
-      throw RunError("step {}: the gradient of `{}` is not finite (the loss is {})", step,
-                     plan_.weights[i].path, result.loss);
+      throw NotFinite("step {}: the gradient of `{}` is not finite (the loss is {})", step,
+                      plan_.weights[i].path, result.loss);
     }
   }
-  if (!std::isfinite(result.loss)) throw RunError("step {}: the loss is {}", step, result.loss);
+  if (!std::isfinite(result.loss)) {
+    throw NotFinite("step {}: the loss is {}, which is not finite", step, result.loss);
+  }
   return result;
+}
+
+void Trainer::on_each_rank(const std::function<void(int rank, Executor& executor)>& task) {
+  threads_.run([&](size_t own) { task(ranks_[own], *executors_[own]); });
+}
+
+void Trainer::time_steps(bool on) {
+  for (size_t own = 0; own < ranks_.size(); ++own) {
+    Recorder& recorder = executors_[own]->recorder();
+    on ? recorder.switch_on(*devices_[own], plan_.program_of(ranks_[own])) : recorder.switch_off();
+  }
+}
+
+std::vector<std::vector<Lap>> Trainer::laps() const {
+  std::vector<std::vector<Lap>> laps(executors_.size());
+  std::ranges::transform(executors_, laps.begin(),
+                         [](const auto& executor) { return executor->recorder().laps(); });
+  return laps;
 }
 
 // A failure is described at once, and the last poll may be many jobs old.

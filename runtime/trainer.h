@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/error.h"
 #include "runtime/executor.h"
 #include "runtime/files/safetensors.h"
 #include "runtime/machine.h"
@@ -14,10 +15,26 @@
 
 namespace ppl {
 
-// Both are taken before the clipping and the update.
+class Checkpoint;
+
+struct StepOrder {
+  Moment moment;
+  const Samples* samples = nullptr;
+  // Where the batch starts; the one after it is read during the step. If absent, the samples are
+  // for this step alone, and it takes the first.
+  std::optional<int64_t> first;
+  bool flag = false;  // For all processes to see.
+};
+
 struct StepResult {
-  float loss = 0;
+  float loss = 0;  // Both are taken before the clipping and the update.
   float grad_norm = 0;
+  bool flagged = false;  // By any process.
+};
+
+// A step's loss or gradient. It has made no update.
+struct NotFinite : RunError {
+  using RunError::RunError;
 };
 
 // Trains with a plan, on those of its ranks that are in this process.
@@ -26,18 +43,29 @@ class Trainer {
   // Batches on the host: a step's, and the next one's.
   static constexpr int batches = 2;
 
-  // Takes the arenas and fills in the weights, with no help from other processes. `stored` has
-  // those that the plan reads from files, by path. The other arguments must outlive the trainer.
-  Trainer(const Plan& plan, const Machine& machine, Processes& processes, const Samples& samples,
-          const StoredTensors& stored);
+  // Takes the arenas and fills in the state, with no help from other processes: from the checkpoint
+  // if there is one, and else from `stored`, which has the weights that the plan reads from files,
+  // by path. The first three arguments must outlive the trainer.
+  Trainer(const Plan& plan, const Machine& machine, Processes& processes,
+          const StoredTensors& stored, const Checkpoint* checkpoint);
   ~Trainer();
 
   // Links the ranks, before the first step. All processes call it at once.
   void connect();
 
-  // Throws RunError in every process, and leaves the weights as they were, if a gradient is not
-  // finite. A failure that leaves other ranks waiting ends the process, through the watchdog.
-  StepResult step(int64_t step, double learning_rate);
+  // Reads a batch ahead of its step. Throws RunError.
+  const Batch& load_batch(const Samples& samples, std::optional<int64_t> first);
+
+  // Throws NotFinite in every process or in none. A failure that leaves other ranks waiting ends
+  // the process, through the watchdog.
+  StepResult step(const StepOrder& order);
+
+  // Between steps: runs the task for all the ranks of this process at once.
+  void on_each_rank(const std::function<void(int rank, Executor& executor)>& task);
+
+  // While this is on, laps() has the last step's real times, for each rank of this process.
+  void time_steps(bool on);
+  std::vector<std::vector<Lap>> laps() const;
 
   // The fp32 values of one of the plan's weights, which the ranks of this process must hold.
   // It checks that all their copies are equal.
@@ -47,14 +75,15 @@ class Trainer {
   struct Input {
     std::unique_ptr<Arena> memory;
     std::optional<Batch> batch;
-    int64_t step = 0;  // Whose samples it holds.
+    const Samples* samples = nullptr;  // What it holds, if that is of any further use.
+    int64_t first = 0;
   };
 
-  void start_ranks(const StoredTensors& stored);
-  void load_weights(size_t own, const StoredTensors& stored, std::atomic<int64_t>& progress);
-  const Batch& load_batch(int64_t step);
-  void prefetch(int64_t step);
-  void take_step(int64_t step, double learning_rate);
+  void start_ranks(const StoredTensors& stored, const Checkpoint* checkpoint);
+  void load_state(size_t own, const StoredTensors& stored, const Checkpoint* checkpoint,
+                  std::atomic<int64_t>& progress);
+  void prefetch(const Samples& samples, int64_t first);
+  void take_step(const StepOrder& order);
   void catch_up();
   int64_t poll();
   std::vector<std::string> describe_stalls(std::string_view time) const;
@@ -62,7 +91,6 @@ class Trainer {
   const Plan& plan_;
   const Machine& machine_;
   Processes& processes_;
-  const Samples& samples_;
   Topology topology_;
 
   // Each vector has an entry for each rank of this process.
@@ -72,6 +100,8 @@ class Trainer {
   std::array<Input, batches> inputs_;
   std::vector<std::unique_ptr<Executor>> executors_;
 
+  size_t latest_input_ = 0;
+  bool flag_ = false;                  // As the devices have it.
   std::atomic<bool> reading_ = false;  // Samples, in a step.
   Watchdog::Work stepping_;
   RankThreads threads_;

@@ -100,12 +100,12 @@ void train(Team& team, const RunOptions& options, Loaded& loaded) {
 
   Progress progress(steps, team.processes().launcher().has_value());
   for (int64_t step = 1; step <= steps; ++step) {
-    Record line;
+    std::optional<Record> line;
     team.alike([&] { line = training->step(); });
-    if (!team.speaks()) continue;
+    if (!team.speaks() || !line) continue;
     team.alone([&] {
-      log->write(line);
-      progress.show(line);
+      log->write(*line);
+      progress.show(*line);
       if (step == steps) progress.finish();
     });
   }

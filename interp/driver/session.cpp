@@ -46,7 +46,11 @@ Object Session::run(const Call& call) {
     }
   }
   const Prepared prepared = prepare(program, target);
-  const std::optional<int64_t>& planned = prepared.settings.steps;
+
+  const Scoped busy(busy_, true);
+  Processes alone(target.timeout_seconds);
+  Training training(call.evaluator, program, prepared, alone);
+  const std::optional<int64_t> planned = training.steps();
   if (!call[1].given() && !planned) throw unset(prepared.settings, "train.steps", "100");
   const int64_t steps = call[1].given() ? call[1].integer(0) : *planned;
   if (planned && steps > *planned) {
@@ -55,13 +59,11 @@ Object Session::run(const Call& call) {
                      steps, *planned);
   }
 
-  const Scoped busy(busy_, true);
-  Processes alone(target.timeout_seconds);
-  Training training(call.evaluator, program, prepared, alone);
   training.connect();
   std::map<std::string, List> columns;
   for (int64_t step = 0; step < steps; ++step) {
-    for (const auto& [name, value] : training.step().fields) columns[name].add(value, call.span);
+    const Record line = training.step().value_or(Record());
+    for (const auto& [name, value] : line.fields) columns[name].add(value, call.span);
   }
   Record result;
   for (const char* name : {"step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s"}) {

@@ -10,13 +10,15 @@ namespace {
 bool equal_values(const StoredTensor& a, const StoredTensor& b) {
   constexpr int64_t piece = int64_t{1} << 18;
   const int64_t elements = count_elements(a.shape);
+  const FloatReader read_a = open_floats(a);
+  const FloatReader read_b = open_floats(b);
   std::vector<float> left;
   std::vector<float> right;
   for (int64_t first = 0; first < elements && left == right; first += piece) {
     left.resize(std::min(piece, elements - first));
     right.resize(left.size());
-    read_floats(a, first, left);
-    read_floats(b, first, right);
+    read_a(first, left);
+    read_b(first, right);
   }
   return left == right;
 }

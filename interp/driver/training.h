@@ -1,40 +1,93 @@
 #pragma once
 
+#include <atomic>
+#include <filesystem>
 #include <memory>
 
+#include "interp/driver/data.h"
 #include "interp/driver/prepare.h"
+#include "interp/driver/saved_settings.h"
 #include "runtime/trainer.h"
 
 namespace ppl {
 
+class Checkpoints;
+
+struct TrainingOptions {
+  Checkpoints* checkpoints = nullptr;       // Without them, it starts afresh and saves nothing.
+  const std::atomic<bool>* stop = nullptr;  // Any process may set its own: see stopped().
+  bool given_batches = false;               // If so, `data.source` may be unset.
+};
+
 // A run of a prepared program, step by step. Every failure is a Diagnostic.
+// All processes call connect(), step() and finish() at once, and the last two fail in all alike.
 class Training {
  public:
-  // Opens the data and the weights, and takes the memory. Its arguments must outlive it.
+  // Opens the data, takes the memory and reads the weights. Its arguments must outlive it.
   Training(Evaluator& evaluator, const Program& program, const Prepared& prepared,
-           Processes& processes);
+           Processes& processes, TrainingOptions options = {});
 
-  // Links the ranks, before the first step. All processes call it at once.
+  // Links the ranks, before the first step.
   void connect();
 
-  // Of what the plan doesn't hold, at places all through the run. `train.steps` must be set.
+  // `train.steps`, or what `train.epochs` comes to.
+  std::optional<int64_t> steps() const { return data_.steps; }
+  // At first, those of the checkpoint that it resumes, which may be more than steps().
+  int64_t steps_taken() const { return progression_.step; }
+
+  // Lines that say where it resumes, and which settings have changed.
+  const std::vector<std::string>& notes() const { return notes_; }
+
+  // Of what the plan doesn't hold, at places all through the run, which must have a length.
   uint64_t fingerprint_samples() const;
   uint64_t fingerprint_rates() const;
 
-  // Takes the next step, and returns its line of the log.
-  Record step();
+  // Starts the save that is due after the step before, so that step's line can be logged first.
+  // Then takes the next step, on the first samples of `given` or else on the data's next, and
+  // returns its line of the log. A step in `train.skip` has none.
+  std::optional<Record> step(const Samples* given = nullptr);
+
+  // Whether the run should finish() now: a process was asked to stop, or its save has failed.
+  // It is the same in all. The others learn of it in the next step that starts.
+  bool stopped() const;
+
+  // Saves the last step taken, and waits for that. Returns the newest checkpoint, if there is one.
+  // More steps may follow.
+  std::optional<std::filesystem::path> finish();
 
   // Each weight's values, by path. One that has no axes is a number.
   Record weights();
 
+  Trainer& trainer() { return *trainer_; }
+
  private:
+  void resume(const Checkpoint& checkpoint, bool branches);
+  SavedSettings describe_run(int64_t step) const;
+  uint64_t fingerprint_samples(const std::vector<int64_t>& indices) const;
+  bool wants_to_stop() const;
+  bool save_is_due() const;
+  void start_save();
+  void wait_for_save();
+  StepResult train(const StepOrder& order);
+  Diagnostic explain(const NotFinite& failure);
+
   Evaluator& evaluator_;
-  const Program& program_;
+  Program program_;
+  const Prepared& prepared_;
   const Settings& settings_;
   const Plan& plan_;
-  std::unique_ptr<Samples> samples_;
+  Processes& processes_;
+  TrainingOptions options_;
+  RunData data_;
   std::unique_ptr<Trainer> trainer_;
-  int64_t steps_taken_ = 0;
+  Progression progression_;
+  std::vector<std::string> notes_;
+
+  int64_t backlog_bytes_ = 0;
+  std::optional<int64_t> saving_;  // The step whose save has started.
+  int64_t saved_ = 0;              // The step of `newest_`.
+  std::optional<std::filesystem::path> newest_;
+  bool flagged_ = false;  // By any rank, in the last step.
 };
 
 }  // namespace ppl

@@ -26,8 +26,8 @@ std::string cause_of(const Json::exception& error) {
 // a repeated key replace the first, and takes quadratic time over an object's keys.
 class Reader : public nlohmann::json_sax<Json> {
  public:
-  Reader(const std::string& text, const std::string& origin)
-      : text_(text), origin_(origin), stream_(text) {}
+  Reader(const std::string& text, const std::string& origin, int64_t first_line)
+      : text_(text), origin_(origin), first_line_(first_line), stream_(text) {}
 
   Json read() {
     // The library would take it for the end of the text.
@@ -105,29 +105,39 @@ class Reader : public nlohmann::json_sax<Json> {
     if (before.starts_with(byte_order_mark)) before.remove_prefix(byte_order_mark.size());
     const std::string_view line = before.substr(before.rfind('\n') + 1);
     const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
-    return RunError("{}:{}:{}: {}", origin_, 1 + std::count(before.begin(), before.end(), '\n'),
+    return RunError("{}:{}:{}: {}", origin_,
+                    first_line_ + std::count(before.begin(), before.end(), '\n'),
                     1 + std::count_if(line.begin(), line.end(), starts_character), cause);
   }
 
   const std::string& text_;
   const std::string& origin_;
+  int64_t first_line_;
   std::istringstream stream_;
   std::vector<Container> open_;  // The outermost receives the whole value.
 };
 
 }  // namespace
 
-Json parse_json(const std::string& text, const std::string& origin) {
-  return Reader(text, origin).read();
+Json parse_json(const std::string& text, const std::string& origin, int64_t first_line) {
+  return Reader(text, origin, first_line).read();
 }
 
-Json read_json_file(const std::filesystem::path& path) {
+std::string json_string(const std::string& text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string read_json_text(const std::filesystem::path& path) {
   const InputFile file(path);
   if (file.size() > max_json_bytes) {
     throw RunError("`{}` is too long for a JSON file: {} bytes, and the limit is {}", path.string(),
                    file.size(), max_json_bytes);
   }
-  return parse_json(file.read_text(0, file.size()), path.string());
+  return file.read_text(0, file.size());
+}
+
+Json read_json_file(const std::filesystem::path& path) {
+  return parse_json(read_json_text(path), path.string());
 }
 
 }  // namespace ppl

@@ -15,7 +15,14 @@ inline constexpr size_t max_json_nesting = 100;
 
 // Throws a RunError that starts with "origin:line:column" if the text is not JSON, is nested too
 // deeply or repeats a key. A byte-order mark is no mistake.
-nlohmann::ordered_json parse_json(const std::string& text, const std::string& origin);
+nlohmann::ordered_json parse_json(const std::string& text, const std::string& origin,
+                                  int64_t first_line = 1);
+
+// In quotes, with control characters escaped, and U+FFFD for what isn't UTF-8.
+std::string json_string(const std::string& text);
+
+// Throws a RunError for a file past the limit.
+std::string read_json_text(const std::filesystem::path& path);
 
 // Reads a file through parse_json.
 nlohmann::ordered_json read_json_file(const std::filesystem::path& path);

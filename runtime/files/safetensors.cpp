@@ -1,8 +1,12 @@
 #include "runtime/files/safetensors.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <memory>
 #include <optional>
 
 #include "runtime/error.h"
@@ -52,9 +56,6 @@ RunError damaged(const fs::path& file, fmt::format_string<Args...> cause, Args&&
   return RunError("`{}` is damaged: {}", file.string(),
                   fmt::format(cause, std::forward<Args>(args)...));
 }
-
-// A name from a file, in quotes and with control characters escaped.
-std::string in_quotes(const std::string& name) { return Json(name).dump(); }
 
 // Headers
 
@@ -107,13 +108,13 @@ struct Entry {
 
 Entry read_entry(const fs::path& file, const std::string& name, const Json& json) {
   const auto bad = [&](std::string_view cause) {
-    return damaged(file, "tensor {} {}", in_quotes(name), cause);
+    return damaged(file, "tensor {} {}", json_string(name), cause);
   };
   if (!json.contains("dtype") || !json["dtype"].is_string()) throw bad("has no dtype");
   const auto dtype = json["dtype"].get<std::string>();
   if (bytes_per_element(dtype) == 0) {
-    throw RunError("`{}`: tensor {} has the unknown dtype {}", file.string(), in_quotes(name),
-                   in_quotes(dtype));
+    throw RunError("`{}`: tensor {} has the unknown dtype {}", file.string(), json_string(name),
+                   json_string(dtype));
   }
   const auto shape = counts_in(json, "shape");
   if (!shape) throw bad("has no valid shape");
@@ -144,7 +145,7 @@ void check_tiling(const fs::path& file, const std::vector<Entry>& entries, int64
   int64_t covered = 0;
   for (const Entry& entry : entries) {
     if (entry.begin != covered) {
-      throw damaged(file, "tensor {} {}", in_quotes(entry.name),
+      throw damaged(file, "tensor {} {}", json_string(entry.name),
                     entry.begin < covered ? "overlaps another" : "follows a gap in the data");
     }
     covered = entry.end;
@@ -156,32 +157,6 @@ void check_tiling(const fs::path& file, const std::vector<Entry>& entries, int64
   if (covered < data_bytes) {
     throw damaged(file, "{} bytes follow its last tensor", data_bytes - covered);
   }
-}
-
-StoredTensors list_file(const fs::path& path) {
-  const InputFile file(path);
-  const std::string text = read_header_text(file);
-  const Json header = parse_json(text, fmt::format("the header of {}", path.string()));
-  std::vector<Entry> entries;
-  for (const auto& [name, json] : header.get_ref<const Json::object_t&>()) {
-    if (name == "__metadata__") {
-      check_metadata(path, json);
-    } else {
-      entries.push_back(read_entry(path, name, json));
-    }
-  }
-  std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
-    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
-  });
-  const int64_t data_start = length_bytes + std::ssize(text);
-  check_tiling(path, entries, file.size() - data_start);
-
-  StoredTensors tensors;
-  for (Entry& entry : entries) {
-    entry.tensor.offset = data_start + entry.begin;
-    tensors.emplace(std::move(entry.name), std::move(entry.tensor));
-  }
-  return tensors;
 }
 
 // Folders
@@ -207,16 +182,16 @@ StoredTensors list_shards(const fs::path& folder) {
   std::map<fs::path, StoredTensors> shards;
   StoredTensors tensors;
   for (const auto& [name, shard] : index["weight_map"].get_ref<const Json::object_t&>()) {
-    if (!shard.is_string()) throw damaged(path, "tensor {} has no file name", in_quotes(name));
+    if (!shard.is_string()) throw damaged(path, "tensor {} has no file name", json_string(name));
     const auto misplaced = [&, &name = name, &shard = shard](std::string_view why) {
-      return RunError("`{}` puts tensor {} in {}, which {}", path.string(), in_quotes(name),
+      return RunError("`{}` puts tensor {} in {}, which {}", path.string(), json_string(name),
                       shard.dump(), why);
     };
     const fs::path file = shard.get<std::string>();
     if (!stays_inside(file)) throw misplaced("is outside the folder");
     const auto [listed, first_use] = shards.try_emplace(file.lexically_normal());
     if (first_use && !is_present(folder / file)) throw misplaced("is missing");
-    if (first_use) listed->second = list_file(folder / file);
+    if (first_use) listed->second = list_safetensors_file(folder / file);
     if (tensors.insert(listed->second.extract(name)).position == tensors.end()) {
       throw misplaced("doesn't hold it");
     }
@@ -244,7 +219,7 @@ float widen_half(uint16_t bits) {
 // Goes through a small buffer, so a tensor is never held twice.
 template <typename Stored, typename Convert>
 void read_converted(const InputFile& file, int64_t offset, std::span<float> out, Convert convert) {
-  std::array<Stored, 65536 / sizeof(Stored)> buffer{};
+  std::array<Stored, 65536 / sizeof(Stored)> buffer;
   while (!out.empty()) {
     const std::span chunk(buffer.data(), std::min(buffer.size(), out.size()));
     file.read(offset, std::as_writable_bytes(chunk));
@@ -254,7 +229,52 @@ void read_converted(const InputFile& file, int64_t offset, std::span<float> out,
   }
 }
 
+void read_floats(const InputFile& file, const StoredTensor& tensor, int64_t first,
+                 std::span<float> out) {
+  const int64_t elements = count_elements(tensor.shape);
+  if (first < 0 || std::ssize(out) > elements - first) {
+    throw RunError("`{}`: can't read {} elements from element {} of a tensor of {}",
+                   tensor.file.string(), out.size(), first, elements);
+  }
+  const int64_t offset = tensor.offset + first * bytes_per_element(tensor.dtype);
+  if (tensor.dtype == "F32") {
+    file.read(offset, std::as_writable_bytes(out));
+  } else if (tensor.dtype == "BF16") {
+    read_converted<Bf16>(file, offset, out, [](Bf16 x) { return widen(x); });
+  } else if (tensor.dtype == "F16") {
+    read_converted<uint16_t>(file, offset, out, [](uint16_t x) { return widen_half(x); });
+  } else {
+    read_converted<double>(file, offset, out, [](double x) { return static_cast<float>(x); });
+  }
+}
+
 }  // namespace
+
+StoredTensors list_safetensors_file(const fs::path& path) {
+  const InputFile file(path);
+  const std::string text = read_header_text(file);
+  const Json header = parse_json(text, fmt::format("the header of {}", path.string()));
+  std::vector<Entry> entries;
+  for (const auto& [name, json] : header.get_ref<const Json::object_t&>()) {
+    if (name == "__metadata__") {
+      check_metadata(path, json);
+    } else {
+      entries.push_back(read_entry(path, name, json));
+    }
+  }
+  std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
+  });
+  const int64_t data_start = length_bytes + std::ssize(text);
+  check_tiling(path, entries, file.size() - data_start);
+
+  StoredTensors tensors;
+  for (Entry& entry : entries) {
+    entry.tensor.offset = data_start + entry.begin;
+    tensors.emplace(std::move(entry.name), std::move(entry.tensor));
+  }
+  return tensors;
+}
 
 StoredTensors list_safetensors(const fs::path& folder) {
   std::error_code error;
@@ -262,7 +282,7 @@ StoredTensors list_safetensors(const fs::path& folder) {
     throw RunError("can't read the folder `{}`: {}", folder.string(),
                    error ? error.message() : "it is a file");
   }
-  if (is_present(folder / single_name)) return list_file(folder / single_name);
+  if (is_present(folder / single_name)) return list_safetensors_file(folder / single_name);
   if (is_present(folder / index_name)) return list_shards(folder);
   if (is_present(folder / "pytorch_model.bin") ||
       is_present(folder / "pytorch_model.bin.index.json")) {
@@ -278,27 +298,28 @@ bool holds_floats(const StoredTensor& tensor) {
   return dtype == "F32" || dtype == "BF16" || dtype == "F16" || dtype == "F64";
 }
 
-void read_floats(const StoredTensor& tensor, int64_t first, std::span<float> out) {
+FloatReader open_floats(const StoredTensor& tensor) {
   if (!holds_floats(tensor)) {
     throw RunError("`{}`: a tensor of {} can't be read as floats", tensor.file.string(),
                    tensor.dtype);
   }
-  const int64_t elements = count_elements(tensor.shape);
-  if (first < 0 || std::ssize(out) > elements - first) {
-    throw RunError("`{}`: can't read {} elements from element {} of a tensor of {}",
-                   tensor.file.string(), out.size(), first, elements);
+  return [tensor, file = std::make_shared<InputFile>(tensor.file)](
+             int64_t first, std::span<float> out) { read_floats(*file, tensor, first, out); };
+}
+
+std::string safetensors_header(const std::vector<TensorEntry>& tensors, DType dtype) {
+  std::string text = R"({"__metadata__":{"format":"pt"})";
+  int64_t end = 0;
+  for (const auto& [name, shape] : tensors) {
+    const int64_t begin = std::exchange(end, end + count_elements(shape) * size_of(dtype));
+    text += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                        json_string(name), dtype == DType::bf16 ? "BF16" : "F32",
+                        fmt::join(shape, ","), begin, end);
   }
-  const InputFile file(tensor.file);
-  const int64_t offset = tensor.offset + first * bytes_per_element(tensor.dtype);
-  if (tensor.dtype == "F32") {
-    file.read(offset, std::as_writable_bytes(out));
-  } else if (tensor.dtype == "BF16") {
-    read_converted<Bf16>(file, offset, out, [](Bf16 x) { return widen(x); });
-  } else if (tensor.dtype == "F16") {
-    read_converted<uint16_t>(file, offset, out, [](uint16_t x) { return widen_half(x); });
-  } else {
-    read_converted<double>(file, offset, out, [](double x) { return static_cast<float>(x); });
-  }
+  text += '}';
+  text.append(-text.size() % length_bytes, ' ');  // So that the data is aligned.
+  const auto length = std::bit_cast<std::array<char, length_bytes>>(uint64_t{text.size()});
+  return std::string(length.begin(), length.end()) + text;
 }
 
 }  // namespace ppl

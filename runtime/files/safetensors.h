@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -23,10 +24,24 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 // model.safetensors.index.json lists. Throws RunError.
 StoredTensors list_safetensors(const std::filesystem::path& folder);
 
-// Whether read_floats() takes it: F32, BF16, F16 or F64.
+// The same, of one file.
+StoredTensors list_safetensors_file(const std::filesystem::path& path);
+
+// Whether open_floats() takes it: F32, BF16, F16 or F64.
 bool holds_floats(const StoredTensor& tensor);
 
-// Reads out.size() elements, from element `first` on, as fp32. Throws RunError.
-void read_floats(const StoredTensor& tensor, int64_t first, std::span<float> out);
+// Reads out.size() elements of a tensor, from element `first` on, as fp32. Throws RunError.
+using FloatReader = std::function<void(int64_t first, std::span<float> out)>;
+
+// The reader keeps the file open. Throws RunError.
+FloatReader open_floats(const StoredTensor& tensor);
+
+struct TensorEntry {
+  std::string name;
+  Shape shape;
+};
+
+// All that comes before the data, in a file that has these tensors in this order.
+std::string safetensors_header(const std::vector<TensorEntry>& tensors, DType dtype);
 
 }  // namespace ppl

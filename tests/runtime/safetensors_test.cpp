@@ -27,7 +27,7 @@ std::string file_of(const std::string& entries, const std::string& data) {
 
 std::vector<float> floats(const StoredTensor& tensor, int64_t first = 0) {
   std::vector<float> values(count_elements(tensor.shape) - first);
-  read_floats(tensor, first, values);
+  open_floats(tensor)(first, values);
   return values;
 }
 

@@ -1,0 +1,93 @@
+#include "interp/driver/checkpoints.h"
+
+#include "interp/driver/blaming.h"
+#include "interp/driver/prepare.h"
+#include "interp/driver/saved_settings.h"
+#include "runtime/checkpoint/saver.h"
+
+namespace ppl {
+namespace {
+
+// To start afresh because nothing is whole would throw a run away in silence.
+void take(NewestCheckpoint found, const Span& span, std::string help, Resumption& resumption) {
+  for (const auto& [step, path, cause] : found.damaged) {
+    Diagnostic damage(span, "the checkpoint `{}` is damaged: {}", path.string(), cause);
+    if (!found.whole) {
+      const size_t others = found.damaged.size() - 1;
+      if (others > 0) damage.notes.push_back(fmt::format("so are all {} before it", others));
+      throw std::move(damage).help(std::move(help));
+    }
+    damage.is_warning = true;
+    resumption.warnings.push_back(std::move(damage).note(
+        fmt::format("the newest whole one, `{}`, is used", found.whole->folder().string())));
+    if (!resumption.branches) resumption.damaged_steps.push_back(step);
+  }
+  resumption.checkpoint = std::move(found.whole);
+}
+
+void require_same_model(const Settings& settings, const std::map<std::string, Shape>& weights,
+                        const Resumption& resumption) {
+  const Manifest& manifest = resumption.checkpoint->manifest();
+  const auto refusal = [&](const std::string& difference) {
+    return Diagnostic(settings.span_of(resumption.branches ? "checkpoint.from" : "checkpoint.dir"),
+                      "the checkpoint `{}` is of another model: {}",
+                      resumption.checkpoint->folder().string(), difference);
+  };
+  if (const std::string difference = compare_weights(weights, manifest); !difference.empty()) {
+    throw refusal(difference)
+        .help(resumption.branches ? "" : "give this model a `checkpoint.dir` of its own");
+  }
+  if (resumption.branches) return;
+  const std::string difference = compare_sizes(*settings.model.as<Instance>(), manifest);
+  if (difference.empty()) return;
+  throw refusal(difference)
+      .help(
+          "give this model a `checkpoint.dir` of its own; `checkpoint.from` can start it from "
+          "these weights");
+}
+
+}  // namespace
+
+Resumption find_resumption(const Settings& settings, const std::map<std::string, Shape>& weights,
+                           Processes& processes) {
+  Resumption resumption;
+  if (const auto& dir = settings.checkpoint.dir) {
+    const Span& span = settings.span_of("checkpoint.dir");
+    take(blaming(span, [&] { return find_newest(*dir, processes); }), span,
+         "no checkpoint there is whole; restore one, or start afresh in another `checkpoint.dir`",
+         resumption);
+  }
+  if (const auto& from = settings.checkpoint.from; from && !resumption.checkpoint) {
+    const Span& span = settings.span_of("checkpoint.from");
+    resumption.branches = true;
+    take(blaming(span, [&] { return find_named(*from, processes); }), span, "", resumption);
+    if (!resumption.checkpoint) {
+      throw Diagnostic(span, "there is no checkpoint in `{}`", from->string())
+          .help(
+              "`from` takes another run's `dir`, or one `step-...` folder in it; `pretrained` "
+              "reads a Hugging Face folder");
+    }
+  }
+  if (resumption.checkpoint) require_same_model(settings, weights, resumption);
+  return resumption;
+}
+
+Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {
+  const Settings& settings = prepared.settings;
+  const CheckpointSettings& wanted = settings.checkpoint;
+  const Plan& plan = prepared.compiled.assembly.plan;
+  if (wanted.dir) {
+    saver_ = blaming(settings.span_of("checkpoint.dir"), [&] {
+      return std::make_unique<Saver>(*wanted.dir, Retention{wanted.retain, wanted.retain_every},
+                                     plan, processes);
+    });
+  }
+  std::map<std::string, Shape> weights;
+  for (const PlannedWeight& weight : plan.weights) weights[weight.path] = weight.shape;
+  resumption_ = find_resumption(settings, weights, processes);
+  for (const int64_t step : resumption_.damaged_steps) saver_->set_aside(step);
+}
+
+Checkpoints::~Checkpoints() = default;
+
+}  // namespace ppl

@@ -1,0 +1,163 @@
+#include "interp/driver/saved_settings.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "interp/graph/graph.h"
+
+namespace ppl {
+namespace {
+
+constexpr size_t longest_text = 1000;
+
+std::string on_one_line(const Span& span) {
+  std::istringstream words{std::string(span.text())};
+  std::string line;
+  for (std::string word; line.size() < longest_text && words >> word;) {
+    line += (line.empty() ? "" : " ") + word;
+  }
+  return line;
+}
+
+// What has no value to show is shown by its name, or as it was written.
+std::string describe_value(const Object& value, const Span& written) {
+  if (const auto* closure = value.as<Closure>(); closure && !closure->title.empty()) {
+    return std::string(closure->title);
+  }
+  const bool plain = !value.boxed() || value.as<Text>() || value.as<List>() || value.as<Record>();
+  return plain || !written.source ? describe(value, longest_text) : on_one_line(written);
+}
+
+void add_argument(const std::string& key, const Object& value, SavedSettings& saved) {
+  if (const auto* record = value.as<Record>()) {
+    for (const auto& [name, field] : record->fields) {
+      if (!field.as<Record>()) add_argument(key + "." + name, field, saved);
+    }
+  } else if (!value.is_none()) {
+    saved[key] = describe_value(value, {});
+  }
+}
+
+void add_rules(const Program& program, SavedSettings& saved) {
+  std::vector<std::string> rules;
+  if (program.fit) rules.emplace_back("fit");
+  for (const EachRule& each : program.recompute.value_or(std::vector<EachRule>{})) {
+    rules.push_back(on_one_line(each.span));
+    for (const KeepRule& keep : each.keeps) rules.push_back(on_one_line(keep.span));
+  }
+  if (!rules.empty()) saved["recompute"] = fmt::format("{}", fmt::join(rules, "; "));
+
+  rules.clear();
+  for (const SplitRule& split : program.layout) {
+    for (const Label& glob : split.globs) {
+      rules.push_back(fmt::format("split \"{}\" along {}", glob.text, split.axis) +
+                      (split.parts > 1 ? fmt::format(" in {} parts", split.parts) : ""));
+    }
+  }
+  if (!rules.empty()) saved["layout"] = fmt::format("{}", fmt::join(rules, "; "));
+}
+
+// These have defaults, and are the same whether or not the program spells them out.
+void add_typed(const Settings& settings, SavedSettings& saved) {
+  const auto add = [&](const char* key, const auto& value) {
+    saved[key] = fmt::format("{}", value);
+  };
+  add("mesh.dp", settings.mesh.dp);
+  add("mesh.tp", settings.mesh.tp);
+  add("mesh.pp", settings.mesh.pp);
+  add("mesh.zero", settings.mesh.zero);
+  add("mesh.sequence_parallel", settings.mesh.sequence_parallel);
+  if (settings.schedule.is_none()) add("pipeline.schedule", settings.searches ? "auto" : "vpp");
+  add("pipeline.chunks", settings.chunks);
+  add("pipeline.split_backward", settings.splits());
+  add("data.shuffle", settings.shuffle);
+  add("data.documents", settings.isolated ? "isolated" : "joined");
+  add("train.micro_batch", settings.micro_batch);
+  add("train.clip_norm", settings.clip_norm);
+  add("train.precision", name_of(settings.precision));
+  add("train.seed", settings.seed);
+  add("train.deterministic", settings.deterministic);
+
+  const kernel::AdamW& adamw = settings.optimizer.adamw;
+  add("train.optimizer.betas", fmt::format("[{}, {}]", adamw.beta1, adamw.beta2));
+  add("train.optimizer.eps", adamw.eps);
+  add("train.optimizer.weight_decay", adamw.weight_decay);
+  if (settings.optimizer.learning_rate.is_number()) {
+    add("train.optimizer.lr", settings.optimizer.learning_rate.number());
+    saved.erase("train.optimizer");
+  }
+}
+
+bool is_integer(std::string_view text) {
+  return text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+}  // namespace
+
+SavedSettings describe_settings(const Program& program, const Settings& settings) {
+  SavedSettings saved;
+  for (const auto& [key, setting] : program.settings) {
+    // The folder may move, and its checkpoints with it.
+    if (setting.value.is_none() || key == "checkpoint.dir") continue;
+    saved[key] = describe_value(setting.value, setting.span);
+  }
+  const Instance& model = *settings.model.as<Instance>();
+  saved["model"] = model.type_name();
+  if (model.folder) saved["model"] += ", from " + on_one_line(model.folder_span);
+  for (const Argument& argument : model.arguments) {
+    add_argument(fmt::format("model.{}", argument.name), argument.value, saved);
+  }
+  add_rules(program, saved);
+  add_typed(settings, saved);
+  return saved;
+}
+
+std::vector<std::string> describe_changes(const SavedSettings& before, const SavedSettings& now) {
+  std::map<std::string, std::pair<std::string, std::string>> both;
+  for (const auto& [key, value] : before) both[key] = {value, "unset"};
+  for (const auto& [key, value] : now)
+    both.try_emplace(key, "unset", "").first->second.second = value;
+  std::vector<std::string> lines;
+  for (const auto& [key, values] : both) {
+    if (values.first == values.second) continue;
+    lines.push_back(fmt::format("{}: {} -> {}", key, values.first, values.second));
+  }
+  return lines;
+}
+
+std::string compare_weights(const std::map<std::string, Shape>& weights, const Manifest& manifest) {
+  for (const auto& [path, shape] : weights) {
+    const auto saved = manifest.weights.find(path);
+    if (saved == manifest.weights.end()) return fmt::format("it lacks the weight `{}`", path);
+    if (saved->second.shape == shape) continue;
+    return fmt::format("its `{}` has shape {}, and the program's has {}", path,
+                       describe(saved->second.shape), describe(shape));
+  }
+  for (const auto& [path, saved] : manifest.weights) {
+    if (!weights.contains(path)) return fmt::format("the program's has no weight `{}`", path);
+  }
+  return "";
+}
+
+std::string compare_sizes(const Instance& model, const Manifest& manifest) {
+  const auto& parameters = model.type.as<ModuleType>()->module->parameters;
+  SavedSettings sizes;
+  for (const Argument& argument : model.arguments) {
+    const bool required = std::ranges::any_of(parameters, [&](const ast::Parameter& parameter) {
+      return parameter.name.text == argument.name && !parameter.fallback;
+    });
+    if (required) add_argument(std::string(argument.name), argument.value, sizes);
+  }
+  for (const auto& [name, value] : sizes) {
+    const auto saved = manifest.settings.find("model." + name);
+    if (saved == manifest.settings.end() || saved->second == value) continue;
+    if (!is_integer(saved->second) || !is_integer(value)) continue;
+    return fmt::format("its `{}` is {}, and the program's is {}", name, saved->second, value);
+  }
+  return "";
+}
+
+}  // namespace ppl

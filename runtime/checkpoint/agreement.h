@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "runtime/error.h"
+#include "runtime/processes/processes.h"
+
+namespace ppl {
+
+// Every process gets the first of their letters that isn't empty, or else an empty one.
+inline std::string first_letter(Processes& processes, std::string_view what,
+                                const std::string& own) {
+  const std::vector<std::string> letters = processes.gather(what, own);
+  const auto first = std::ranges::find_if_not(letters, &std::string::empty);
+  return processes.broadcast(what, first == letters.end() ? "" : *first);
+}
+
+// Every process takes the action. If any throws a RunError, all throw the first.
+template <typename Action>
+void all_or_none(Processes& processes, std::string_view what, Action action) {
+  std::string failure;
+  try {
+    action();
+  } catch (const RunError& error) {
+    failure = error.what();
+  }
+  failure = first_letter(processes, what, failure);
+  if (!failure.empty()) throw RunError("{}", failure);
+}
+
+}  // namespace ppl

@@ -1,0 +1,92 @@
+#include "runtime/checkpoint/checkpoint.h"
+
+#include <algorithm>
+
+#include "runtime/checkpoint/checksum.h"
+#include "runtime/files/input_file.h"
+#include "runtime/files/json.h"
+
+namespace ppl {
+namespace {
+
+namespace fs = std::filesystem;
+
+Manifest read_manifest(const fs::path& path) {
+  return parse_manifest(read_json_text(path), path.string());
+}
+
+void verify_file(const fs::path& path, const SavedFile& saved) {
+  const InputFile file(path);
+  if (file.size() != saved.bytes) {
+    throw RunError("`{}` {}: it has {} bytes, and was saved with {}", path.string(),
+                   file.size() < saved.bytes ? "is cut short" : "has grown", file.size(),
+                   saved.bytes);
+  }
+  Checksum checksum;
+  std::vector<std::byte> buffer(size_t{1} << 20);
+  for (int64_t offset = 0; offset < file.size(); offset += std::ssize(buffer)) {
+    buffer.resize(std::min(std::ssize(buffer), file.size() - offset));
+    file.read(offset, buffer);
+    checksum.add(buffer);
+  }
+  if (checksum.text() != saved.checksum) {
+    throw RunError("`{}` doesn't match its checksum", path.string());
+  }
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(fs::path folder)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_ / manifest_name)) {}
+
+void Checkpoint::verify(int share, int shares) const {
+  int64_t index = 0;
+  for (const auto& [name, saved] : manifest_.files) {
+    if (index++ % shares == share) verify_file(folder_ / name, saved);
+  }
+}
+
+StoredTensor Checkpoint::find_piece(const std::string& file, const std::string& name,
+                                    const Shape& shape) const {
+  const std::lock_guard lock(mutex_);
+  if (!headers_.contains(file)) headers_.emplace(file, list_safetensors_file(folder_ / file));
+  const StoredTensors& tensors = headers_.at(file);
+  const auto found = tensors.find(name);
+  if (found != tensors.end() && found->second.shape == shape) return found->second;
+  throw RunError("`{}` lacks the piece of `{}` that the manifest puts there",
+                 (folder_ / file).string(), name);
+}
+
+FloatReader Checkpoint::open(const std::string& weight, StateArrayKind kind) const {
+  const SavedWeight& saved = manifest_.weights.at(weight);
+  if (kind != StateArrayKind::values && !saved.trained) return nullptr;
+
+  // Reading in order visits the slices in turn, and each slice's pieces one after another.
+  struct Open {
+    int64_t piece = -1;
+    FloatReader read;
+  };
+  const int64_t pieces = saved.tiling.pieces_of_slice(count_elements(saved.shape));
+  return [this, &saved, kind, pieces, name = tensor_name(weight, kind),
+          slices = std::vector<Open>(saved.tiling.slices())](int64_t first,
+                                                             std::span<float> out) mutable {
+    const auto [row, run, length] = saved.tiling;
+    while (!out.empty()) {
+      const int64_t column = first % row;
+      const int64_t in_slice = first / row * run + column % run;
+      const int64_t piece = column / run * pieces + in_slice / length;
+      const int64_t count =
+          std::min({std::ssize(out), row - column, run - column % run, length - in_slice % length});
+      Open& slice = slices[column / run];
+      if (slice.piece != piece) {
+        const std::string file = file_name(saved.ranks.at(piece), kind);
+        slice = {piece, open_floats(find_piece(file, name, saved.piece_shape()))};
+      }
+      slice.read(in_slice % length, out.first(count));
+      first += count;
+      out = out.subspan(count);
+    }
+  };
+}
+
+}  // namespace ppl

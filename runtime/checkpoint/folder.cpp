@@ -1,0 +1,220 @@
+#include "runtime/checkpoint/folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <fstream>
+#include <random>
+#include <tuple>
+
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/files/output_file.h"
+#include "runtime/processes/poll.h"
+
+namespace ppl {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr std::string_view lock_name = ".ppl-lock";
+constexpr std::string_view draft_prefix = ".ppl-draft-";
+constexpr std::string_view step_prefix = "step-";
+
+// For a run that has just been killed to let go.
+constexpr auto lock_patience = 2s;
+
+std::string name_of_step(int64_t step) { return fmt::format("{}{:08}", step_prefix, step); }
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (!error || error == std::errc::no_such_file_or_directory) return names;
+  throw RunError("can't read the folder `{}`: {}", folder.string(), error.message());
+}
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+// The lock's two lines: its holder's word, and who that is.
+std::array<std::string, 2> read_lock(const fs::path& folder) {
+  std::array<std::string, 2> lines;
+  std::ifstream file(folder / lock_name);
+  for (std::string& line : lines) std::getline(file, line);
+  return lines;
+}
+
+std::string describe_this_process() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("process {} on {}", getpid(), host.data());
+}
+
+RunError unlockable(const fs::path& folder, int cause) {
+  return RunError("can't write in the folder `{}`: {}", folder.string(),
+                  cause == ENOSYS || cause == ENOLCK
+                      ? "its file system has no locks, which keep a second run out"
+                      : std::generic_category().message(cause));
+}
+
+}  // namespace
+
+fs::path checkpoint_path(const fs::path& folder, int64_t step) {
+  return folder / name_of_step(step);
+}
+
+bool looks_like_checkpoint(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored) &&
+         std::ranges::any_of(names_in(path), [](const std::string& name) {
+           return name == manifest_name || is_part_name(name);
+         });
+}
+
+std::vector<int64_t> list_checkpoints(const fs::path& folder) {
+  std::vector<int64_t> steps;
+  for (const std::string& name : names_in(folder)) {
+    if (!name.starts_with(step_prefix)) continue;
+    int64_t step = 0;
+    std::from_chars(name.data() + step_prefix.size(), name.data() + name.size(), step);
+    if (step > 0 && name == name_of_step(step) && looks_like_checkpoint(folder / name)) {
+      steps.push_back(step);
+    }
+  }
+  std::ranges::sort(steps, std::greater{});
+  return steps;
+}
+
+fs::path draft_path(const fs::path& folder, const std::string& word, int64_t step) {
+  return folder / fmt::format("{}{}-{}", draft_prefix, word, step);
+}
+
+FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
+  std::random_device random;
+  word_ = fmt::format("{:08x}{:08x}", random(), random());
+  make_folder(folder_);
+  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+  poll_until(100ms, [&] { return try_to_lock() || std::chrono::steady_clock::now() > deadline; });
+  if (descriptor_ < 0) {
+    throw RunError("the folder `{}` is in use: another run, {}, has locked it for its checkpoints",
+                   folder_.string(), read_lock(folder_)[1]);
+  }
+
+  // First, since they may be what fills the disk. One that stays does no other harm.
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder_, ignored), end; entry != end;
+       entry.increment(ignored)) {
+    if (entry->path().filename().string().starts_with(draft_prefix)) {
+      fs::remove_all(entry->path(), ignored);
+    }
+  }
+  const std::string text = fmt::format("{}\n{}\n", word_, describe_this_process());
+  errno = ENOSPC;  // What a short write means.
+  if (ftruncate(descriptor_, 0) != 0 ||
+      write(descriptor_, text.data(), text.size()) != std::ssize(text) || fsync(descriptor_) != 0) {
+    const int cause = errno;
+    close(descriptor_);
+    throw unlockable(folder_, cause);
+  }
+}
+
+FolderLock::~FolderLock() {
+  if (word_in(folder_) == word_) unlink((folder_ / lock_name).c_str());
+  close(descriptor_);
+}
+
+// A holder removes the file as it leaves, so a lock counts only if its file still has the name.
+bool FolderLock::try_to_lock() {
+  const fs::path path = folder_ / lock_name;
+  const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+  if (descriptor < 0) throw unlockable(folder_, errno);
+  const int cause = flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+  struct stat held {};
+  struct stat named {};
+  if (cause == 0 && fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 &&
+      held.st_ino == named.st_ino) {
+    descriptor_ = descriptor;
+    return true;
+  }
+  close(descriptor);
+  if (cause != 0 && cause != EWOULDBLOCK) throw unlockable(folder_, cause);
+  return false;
+}
+
+std::string FolderLock::word_in(const fs::path& folder) {
+  // NFS remembers that a name was absent until the folder is opened again.
+  std::error_code ignored;
+  const fs::directory_iterator reopened(folder, ignored);
+  return read_lock(folder)[0];
+}
+
+void FolderLock::set_aside(int64_t step, std::string_view label) const {
+  const fs::path path = checkpoint_path(folder_, step);
+  if (!is_present(path)) return;
+  const std::string name = fmt::format("{}-{}", label, name_of_step(step));
+  fs::path aside = folder_ / name;
+  for (int copy = 2; is_present(aside); ++copy) aside = folder_ / fmt::format("{}.{}", name, copy);
+  rename_path(path, aside);
+}
+
+void FolderLock::publish(int64_t step) const {
+  const fs::path draft = draft_path(folder_, word_, step);
+  sync_folder(draft);
+  set_aside(step, "other");
+  rename_path(draft, checkpoint_path(folder_, step));
+  sync_folder(folder_);
+}
+
+void FolderLock::prune(int64_t step, const Retention& retention) const {
+  if (!retention.newest) return;
+  int64_t seen = 0;
+  for (const int64_t older : list_checkpoints(folder_)) {
+    if (older > step || ++seen <= *retention.newest) continue;
+    if (!retention.every || older % *retention.every != 0) remove(older);
+  }
+}
+
+void FolderLock::remove(int64_t step) const {
+  const fs::path path = checkpoint_path(folder_, step);
+  std::error_code error;
+  if (fs::is_symlink(path, error)) return;
+  std::vector<std::string> own{std::string(manifest_name)};
+  try {
+    const Checkpoint checkpoint(path);
+    if (checkpoint.manifest().progression.step != step) return;
+    for (const auto& file : checkpoint.manifest().files) own.push_back(file.first);
+  } catch (const RunError&) {
+    return;  // Nothing shows that it is ppl's.
+  }
+
+  std::vector<std::string> names = names_in(path);
+  std::ranges::sort(names);
+  std::ranges::sort(own);
+  if (std::ranges::includes(own, names)) {
+    // It disappears as it appeared, all at once.
+    const fs::path draft = draft_path(folder_, word_, step);
+    rename_path(path, draft);
+    fs::remove_all(draft, error);
+  } else {
+    for (auto name = own.begin(); name != own.end() && !error; ++name)
+      fs::remove(path / *name, error);
+  }
+  // NFS keeps a file that a reader has open. The next run clears it away.
+  if (error && error != std::errc::directory_not_empty &&
+      error != std::errc::device_or_resource_busy) {
+    throw RunError("can't delete the old checkpoint `{}`: {}", path.string(), error.message());
+  }
+}
+
+}  // namespace ppl

@@ -1,0 +1,192 @@
+#include "runtime/checkpoint/manifest.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <charconv>
+
+#include "runtime/checkpoint/checksum.h"
+#include "runtime/files/json.h"
+
+namespace ppl {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Far past any run, and small enough that no arithmetic on a count overflows.
+constexpr int64_t max_count = int64_t{1} << 60;
+constexpr int64_t max_step = std::numeric_limits<int32_t>::max();
+
+// The last member. It covers every byte before its name.
+constexpr std::string_view checksum_key = "\"checksum\"";
+
+std::string checksum_of(std::string_view text) {
+  return Checksum().add(std::as_bytes(std::span(text))).text();
+}
+
+// Takes members out of one of the manifest's objects.
+class Members {
+ public:
+  Members(const Json& json, const std::string& origin, std::string owner)
+      : json_(json), origin_(origin), owner_(std::move(owner)) {}
+
+  void require(bool holds, std::string_view key) const {
+    if (!holds) throw RunError("`{}`: {} has no valid `{}`", origin_, owner_, key);
+  }
+
+  int64_t count(const char* key, int64_t least, int64_t most = max_count) const {
+    return count(at(key, Json::value_t::number_unsigned), key, least, most);
+  }
+
+  std::vector<int64_t> counts(const char* key, int64_t least) const {
+    std::vector<int64_t> counts;
+    for (const Json& item : at(key, Json::value_t::array)) {
+      counts.push_back(count(item, key, least, max_count));
+    }
+    return counts;
+  }
+
+  bool flag(const char* key) const { return at(key, Json::value_t::boolean).get<bool>(); }
+
+  std::string text(const char* key) const {
+    return at(key, Json::value_t::string).get<std::string>();
+  }
+
+  const Json::object_t& object(const char* key) const {
+    return at(key, Json::value_t::object).get_ref<const Json::object_t&>();
+  }
+
+ private:
+  const Json& at(const char* key, Json::value_t type) const {
+    require(json_.contains(key) && json_[key].type() == type, key);
+    return json_[key];
+  }
+
+  int64_t count(const Json& value, const char* key, int64_t least, int64_t most) const {
+    const int64_t count = value.is_number_unsigned() ? value.get<int64_t>() : -1;
+    require(count >= least && count <= most, key);
+    return count;
+  }
+
+  const Json& json_;
+  const std::string& origin_;
+  std::string owner_;
+};
+
+SavedWeight read_weight(const Members& entry, const std::map<std::string, SavedFile>& files) {
+  SavedWeight weight{.shape = entry.counts("shape", 1),
+                     .trained = entry.flag("trained"),
+                     .ranks = entry.counts("ranks", 0)};
+  int64_t elements = 1;
+  for (const int64_t extent : weight.shape) {
+    entry.require(extent <= max_count / elements, "shape");
+    elements *= extent;
+  }
+  Tiling& tiling = weight.tiling;
+  tiling.row = entry.count("row", 1, elements);
+  entry.require(elements % tiling.row == 0, "row");
+  tiling.run = entry.count("run", 1, tiling.row);
+  tiling.piece = entry.count("piece", 1, elements / tiling.row * tiling.run);
+  entry.require(std::ssize(weight.ranks) == tiling.slices() * tiling.pieces_of_slice(elements),
+                "ranks");
+  for (const int64_t rank : weight.ranks) {
+    entry.require(files.contains(file_name(rank, StateArrayKind::values)) &&
+                      (!weight.trained || files.contains(file_name(rank, StateArrayKind::mean))),
+                  "ranks");
+  }
+  return weight;
+}
+
+// An object with a line for each entry.
+template <typename Value, typename Print>
+std::string print_object(const std::map<std::string, Value>& entries, Print print) {
+  std::string text;
+  for (const auto& [name, value] : entries) {
+    text += fmt::format("{}\n    {}: {}", text.empty() ? "" : ",", json_string(name), print(value));
+  }
+  return "{" + text + "\n  }";
+}
+
+std::string print_file(const SavedFile& file) {
+  return fmt::format(R"({{"bytes": {}, "xxh64": "{}"}})", file.bytes, file.checksum);
+}
+
+std::string print_weight(const SavedWeight& weight) {
+  return fmt::format(
+      R"({{"shape": [{}], "trained": {}, "row": {}, "run": {}, "piece": {}, "ranks": [{}]}})",
+      fmt::join(weight.shape, ", "), weight.trained, weight.tiling.row, weight.tiling.run,
+      weight.tiling.piece, fmt::join(weight.ranks, ","));
+}
+
+}  // namespace
+
+std::string file_name(int64_t rank, StateArrayKind kind) {
+  return fmt::format("{}-{:05}.safetensors",
+                     kind == StateArrayKind::values ? "weights" : "optimizer", rank);
+}
+
+std::string tensor_name(const std::string& weight, StateArrayKind kind) {
+  if (kind == StateArrayKind::values) return weight;
+  return weight + (kind == StateArrayKind::mean ? ":mean" : ":variance");
+}
+
+bool is_part_name(std::string_view name) {
+  const std::string_view digits = name.substr(name.find('-') + 1);
+  uint32_t rank = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), rank);
+  return name == file_name(rank, StateArrayKind::values) ||
+         name == file_name(rank, StateArrayKind::mean);
+}
+
+Manifest parse_manifest(const std::string& text, const std::string& origin) {
+  const Json json = parse_json(text, origin);
+  const Members top(json, origin, "it");
+  if (const int64_t format = top.count("format", 1); format > Manifest::format) {
+    throw NewerFormat("`{}` is of format {}, and this ppl reads up to format {}: use a newer one",
+                      origin, format, Manifest::format);
+  }
+
+  Manifest manifest;
+  const int64_t step = top.count("step", 1, max_step);
+  manifest.progression = {step, top.count("skipped", 0, step), top.count("samples", 0),
+                          top.count("seq_len", 1, max_step)};
+  top.require(manifest.progression.samples <= max_count / manifest.progression.seq_len, "samples");
+  for (const auto& [name, value] : top.object("settings")) {
+    top.require(value.is_string(), "settings");
+    manifest.settings[name] = value.get<std::string>();
+  }
+  for (const auto& [name, value] : top.object("files")) {
+    top.require(is_part_name(name), "files");
+    const Members entry(value, origin, "the file " + name);
+    manifest.files[name] = {entry.count("bytes", 0), entry.text("xxh64")};
+  }
+  for (const auto& [name, value] : top.object("weights")) {
+    manifest.weights[name] =
+        read_weight(Members(value, origin, "the weight " + json_string(name)), manifest.files);
+  }
+  if (top.text("checksum") != checksum_of(text.substr(0, text.rfind(checksum_key)))) {
+    throw RunError("`{}` doesn't match its checksum", origin);
+  }
+  return manifest;
+}
+
+std::string print_manifest(const Manifest& manifest) {
+  const auto& [step, skipped, samples, seq_len] = manifest.progression;
+  const std::string text = fmt::format(
+      R"({{
+  "format": {},
+  "step": {},
+  "skipped": {},
+  "samples": {},
+  "seq_len": {},
+  "settings": {},
+  "files": {},
+  "weights": {},
+  )",
+      Manifest::format, step, skipped, samples, seq_len,
+      print_object(manifest.settings, json_string), print_object(manifest.files, print_file),
+      print_object(manifest.weights, print_weight));
+  return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
+}
+
+}  // namespace ppl

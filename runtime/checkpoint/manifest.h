@@ -1,0 +1,82 @@
+#pragma once
+
+// What a checkpoint holds, and where. docs/checkpoints.md defines the format. It mentions no mesh,
+// and every later version of ppl must read what this one writes.
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/tensor.h"
+#include "runtime/error.h"
+
+namespace ppl {
+
+inline constexpr std::string_view manifest_name = "manifest.json";
+
+// How far a run has come.
+struct Progression {
+  int64_t step = 0;
+  int64_t skipped = 0;  // Those of the steps that made no update.
+  int64_t samples = 0;  // That the steps took from the data.
+  int64_t seq_len = 1;  // Of each of those.
+};
+
+// The arrays that a run keeps for a weight. All have its shape.
+enum class StateArrayKind : uint8_t { values, mean, variance };
+
+// How an array is cut into pieces. Seen as rows of `row` elements, it is cut into slices of `run`
+// columns. Each slice is flattened, and cut into pieces of `piece` elements. What passes the end of
+// a row or of a slice is padding.
+struct Tiling {
+  int64_t row = 1;
+  int64_t run = 1;
+  int64_t piece = 1;
+
+  int64_t slices() const { return (row - 1) / run + 1; }
+  int64_t pieces_of_slice(int64_t elements) const { return (elements / row * run - 1) / piece + 1; }
+};
+
+struct SavedWeight {
+  Shape shape;
+  bool trained = false;  // If so, it has moments.
+  Tiling tiling;
+  std::vector<int64_t> ranks;  // Who wrote each piece, slice by slice.
+
+  // An array in one piece keeps its shape, and other pieces are flat.
+  Shape piece_shape() const { return ranks.size() == 1 ? shape : Shape{tiling.piece}; }
+};
+
+struct SavedFile {
+  int64_t bytes = 0;
+  std::string checksum;
+};
+
+struct Manifest {
+  static constexpr int64_t format = 1;
+
+  Progression progression;
+  std::map<std::string, std::string> settings;  // For people to read.
+  std::map<std::string, SavedFile> files;
+  std::map<std::string, SavedWeight> weights;
+};
+
+// The file in which a rank puts its pieces of such arrays, and a piece's name there.
+std::string file_name(int64_t rank, StateArrayKind kind);
+std::string tensor_name(const std::string& weight, StateArrayKind kind);
+
+// Whether file_name() makes such a name.
+bool is_part_name(std::string_view name);
+
+// The checkpoint may be whole, but only a later ppl can tell.
+struct NewerFormat : RunError {
+  using RunError::RunError;
+};
+
+// Throws a RunError that names `origin`, unless the text is all that print_manifest() wrote.
+Manifest parse_manifest(const std::string& text, const std::string& origin);
+std::string print_manifest(const Manifest& manifest);
+
+}  // namespace ppl

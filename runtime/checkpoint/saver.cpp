@@ -1,0 +1,128 @@
+#include "runtime/checkpoint/saver.h"
+
+#include "runtime/checkpoint/agreement.h"
+#include "runtime/checkpoint/parts.h"
+#include "runtime/files/output_file.h"
+#include "runtime/processes/poll.h"
+#include "runtime/trainer.h"
+
+namespace ppl {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// For a network file system to show a receipt that another node has written.
+constexpr auto receipt_patience = 120s;
+
+void rethrow(const Backlog& backlog) {
+  if (const std::string failure = backlog.failure(); !failure.empty())
+    throw RunError("{}", failure);
+}
+
+}  // namespace
+
+Saver::Saver(fs::path folder, Retention retention, const Plan& plan, Processes& processes)
+    : folder_(std::move(folder)),
+      retention_(retention),
+      plan_(plan),
+      processes_(processes),
+      weights_(share_out(plan)) {
+  constexpr std::string_view what = "word that the checkpoints' folder is locked";
+  all_or_none(processes, what, [&] {
+    if (processes.rank() == 0) word_ = lock_.emplace(folder_).word();
+  });
+  word_ = processes.broadcast(what, word_);
+  all_or_none(processes, what, [&] {
+    if (lock_ || FolderLock::word_in(folder_) == word_) return;
+    throw RunError(
+        "ranks 0 and {} see different folders at `{}`: checkpoints need one that all share",
+        processes.rank(), folder_.string());
+  });
+}
+
+// After a failure elsewhere, a save that needs no other process still ends well.
+Saver::~Saver() {
+  writers_.clear();
+  end_commit(Parts::abandoned);
+}
+
+void Saver::start(Trainer& trainer, const Progression& progression,
+                  const std::map<std::string, std::string>& settings, int64_t most_bytes) {
+  wait();
+  step_ = progression.step;
+  parts_ = Parts::coming;
+  const int64_t ranks = plan_.mesh.ranks() / processes_.count();
+  for (int64_t own = 0; own < ranks; ++own) {
+    writers_.push_back(std::make_unique<Backlog>(most_bytes / ranks));
+  }
+  const fs::path draft = draft_path(folder_, word_, progression.step);
+  trainer.on_each_rank([&](int rank, Executor& executor) {
+    Backlog& writer = *writers_[rank % ranks];
+    try {
+      write_part(plan_, weights_, rank, executor, draft, writer);
+    } catch (const std::exception&) {
+      writer.add(0, [failure = std::current_exception()] { std::rethrow_exception(failure); });
+    }
+  });
+  if (!lock_) return;
+  committer_ = std::make_unique<Backlog>(0);
+  committer_->add(0, [this, progression, settings] {
+    commit({.progression = progression, .settings = settings, .weights = weights_});
+  });
+}
+
+bool Saver::failed() const {
+  const auto failed = [](const auto& backlog) { return backlog && !backlog->failure().empty(); };
+  return failed(committer_) || std::ranges::any_of(writers_, failed);
+}
+
+void Saver::wait() {
+  if (!step_) return;
+  const int64_t step = *std::exchange(step_, std::nullopt);
+  try {
+    all_or_none(processes_, "word that the ranks have written their checkpoint", [&] {
+      const auto writers = std::exchange(writers_, {});
+      for (const auto& writer : writers) writer->wait();
+      for (const auto& writer : writers) rethrow(*writer);
+    });
+    all_or_none(processes_, "word that the checkpoint is saved",
+                [&] { end_commit(Parts::written); });
+  } catch (const RunError& error) {
+    end_commit(Parts::abandoned);
+    std::error_code ignored;
+    if (lock_) fs::remove_all(draft_path(folder_, word_, step), ignored);
+    throw RunError("can't save the checkpoint of step {}: {}", step, error.what());
+  }
+}
+
+// Throws only if the parts are written.
+void Saver::end_commit(Parts parts) {
+  if (!committer_) return;
+  parts_ = parts;
+  const std::unique_ptr<Backlog> committer = std::move(committer_);
+  committer->wait();
+  if (parts == Parts::written) rethrow(*committer);
+}
+
+void Saver::commit(Manifest manifest) {
+  const int64_t step = manifest.progression.step;
+  const fs::path draft = draft_path(folder_, word_, step);
+  auto deadline = Clock::now() + receipt_patience;
+  int rank = 0;
+  poll_until(50ms, [&] {
+    const Parts parts = parts_;
+    while (rank < plan_.mesh.ranks() && take_receipt(draft, rank, manifest)) ++rank;
+    if (rank == plan_.mesh.ranks()) return true;
+    if (parts == Parts::coming) deadline = Clock::now() + receipt_patience;
+    if (parts != Parts::abandoned && Clock::now() < deadline) return false;
+    throw RunError("the files of rank {} are not in `{}`", rank, draft.string());
+  });
+  write_file(draft / manifest_name, print_manifest(manifest));
+  for (const int64_t damaged : std::exchange(damaged_, {})) lock_->set_aside(damaged, "damaged");
+  lock_->publish(step);
+  lock_->prune(step, retention_);
+}
+
+}  // namespace ppl
