@@ -16,7 +16,34 @@ Value seen_as(Value x, const Value& local) {
   return x;
 }
 
+// The axis of a dense tensor on which the first `elements` of its memory end.
+std::optional<int> axis_spanning(const Tensor& tensor, int64_t elements) {
+  for (int axis = 0; axis < std::ssize(tensor.shape); ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] < elements) return axis;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+void note_layout(Graph& graph, const Value& x, const Layout& layout) {
+  const auto note = [&](const Value& value, const Layout& own) {
+    std::vector<Layout>& layouts = graph.nodes[value.node].layouts;
+    if (value.output >= std::ssize(layouts)) layouts.resize(value.output + 1, own);
+  };
+  note(x, layout);
+  const Value& base = graph.base(x);
+  if (base.node == x.node) return;
+  // Views are folded away, so the memory behind one needs the layout too, in its own axes.
+  Layout behind = layout;
+  for (Cut& cut : behind.cuts) {
+    const int64_t extent = x.shape()[cut.axis];
+    const std::optional<int> axis = axis_spanning(base.tensor, extent * x.tensor.strides[cut.axis]);
+    if (extent == 1 || !axis) return;
+    cut.axis = *axis;
+  }
+  note(base, behind);
+}
 
 Axes leading_axes(const Value& x, int whole) {
   Axes axes(x.axes(), uncut);
@@ -38,17 +65,16 @@ void Partitioner::place(NodeId id) {
   current_ = id;
   b.origin = node.origin;
   Results& results = results_[id];
+  const auto is_cut = [&](const Value& x) { return !layout(x).cuts.empty(); };
   if (const WeightUse* use = node.weight_use(); use && whole.weights[use->weight].cut) {
     const Cut& cut = *whole.weights[use->weight].cut;
     results = {{ops::weight(b, {use->weight, {cut.over.stride, 1}}),
                 Layout::of(cut.over.size > 1 ? std::vector{cut} : std::vector<Cut>{})}};
-    return;
-  }
-  const auto is_cut = [&](const Value& x) { return !layout(x).cuts.empty(); };
-  if (node.op->layout && std::ranges::any_of(node.inputs, is_cut)) {
+  } else if (node.op->layout && std::ranges::any_of(node.inputs, is_cut)) {
     results = node.op->layout(*this, node);
   }
   if (results.empty()) results = repeat(node);
+  for (const Placed& result : results) note_layout(b.graph, result.value, result.layout);
 }
 
 // Every rank computes all of it.
@@ -66,6 +92,12 @@ Results Partitioner::repeat(const Node& node) {
 }
 
 Value Partitioner::get(const Value& x, const Layout& wanted) {
+  Value local = convert(x, wanted);
+  note_layout(b.graph, local, wanted);
+  return local;
+}
+
+Value Partitioner::convert(const Value& x, const Layout& wanted) {
   const auto& [local, have] = results_[x.node][x.output];
   if (have == wanted) return have.cuts.empty() ? seen_as(x, local) : local;
   const Node& node = whole.nodes[x.node];

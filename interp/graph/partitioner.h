@@ -27,6 +27,9 @@ struct Aligned {
   Layout layout(const Axes& axes) const;
 };
 
+// Records how a value lies, for reports, unless that is known already.
+void note_layout(Graph& graph, const Value& x, const Layout& layout);
+
 class Partitioner {
  public:
   // A cut that comes from a weight, and that a node could not use.
@@ -74,6 +77,7 @@ class Partitioner {
  private:
   std::vector<Cut> choose_cuts(const Node& node, const std::vector<Axes>& inputs, int summed) const;
   Aligned take(const Node& node, const std::vector<Axes>& inputs, std::vector<Cut> cuts);
+  Value convert(const Value& x, const Layout& wanted);
   Results repeat(const Node& node);
   Value spread(const Value& x);
   Value spread_base(const Value& x);

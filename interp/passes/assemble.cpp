@@ -5,8 +5,8 @@
 #include "interp/passes/add_optimizer.h"
 #include "interp/passes/add_reductions.h"
 #include "interp/passes/early_replays.h"
-#include "interp/passes/place_slots.h"
 #include "interp/passes/set_up_state.h"
+#include "runtime/interrupt.h"
 
 namespace ppl {
 namespace {
@@ -72,6 +72,7 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
   }
   const auto tasks = add_communication(pipeline, assembly.timeline, handoffs);
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
+    check_interrupt();
     // The arena holds the state, the temporaries, the slots and the workspace, in that order.
     const RankState& own = state.ranks[rank];
     Bodies bodies = lower_jobs(graph, handoffs, own, pipeline.order[rank]);
@@ -95,7 +96,7 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
     Memory memory = own.memory;
     memory.activations = step.end - own.bytes;
     memory.workspace += plan.arena_bytes - plan.workspace;
-    assembly.ranks.push_back({memory, step.peak_job, std::move(bodies.footprints), bodies.end});
+    assembly.ranks.push_back({memory, pipeline.order[rank][step.occupancy.peak_job], std::move(bodies.footprints), bodies.end, std::move(step.occupancy)});
     assembly.plan.ranks.push_back(std::move(plan));
   }
   assembly.pipeline = std::move(pipeline);

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "interp/passes/lower_jobs.h"
+#include "interp/passes/place_slots.h"
 #include "interp/passes/strategy.h"
 #include "interp/schedule/simulate.h"
 #include "runtime/machine.h"
@@ -14,6 +14,7 @@ struct RankUsage {
   Job peak_job;
   std::vector<Footprint> footprints;  // Of the bodies of its scheduled jobs.
   int64_t slots_start = 0;
+  Occupancy occupancy;
 };
 
 // A plan, with what reports and the verifier need to know about it.

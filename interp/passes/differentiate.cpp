@@ -1,6 +1,7 @@
 #include "interp/passes/differentiate.h"
 
 #include "interp/graph/ops.h"
+#include "interp/graph/partitioner.h"
 
 namespace ppl {
 namespace {
@@ -57,6 +58,7 @@ class Differentiator {
       throw InternalError("differentiate: a gradient of shape {} for a tensor of shape {}",
                           describe(dx.shape()), describe(x.shape()));
     }
+    lay_out_like(x, dx);
     if (const WeightUse* use = graph_.nodes[x.node].weight_use()) {
       accumulate(dx, *use);
       return;
@@ -65,6 +67,12 @@ class Differentiator {
     gradients_[x.node].resize(graph_.nodes[x.node].outputs.size());
     std::optional<Value>& sum = gradients_[x.node][x.output];
     sum = sum ? ops::arithmetic(b_, kernel::Arithmetic::add, *sum, dx, gradient_dtype(x)) : dx;
+    lay_out_like(x, *sum);
+  }
+
+  void lay_out_like(const Value& x, const Value& dx) {
+    const auto& layouts = graph_.nodes[x.node].layouts;
+    if (x.output < std::ssize(layouts)) note_layout(graph_, dx, layouts[x.output]);
   }
 
   // In the piece that makes the gradient, so that no cut can come between the two.

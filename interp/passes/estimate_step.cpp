@@ -11,35 +11,38 @@ namespace {
 
 using Intervals = std::vector<Interval>;
 
-// Ranks that share cores all slow down alike, so their events keep their order, and each stretch
-// between two events just grows.
-double crowded_seconds(const Intervals& busy, const Rates& rates) {
+std::vector<std::pair<double, double>> crowd(const Intervals& busy, const Rates& rates) {
   std::vector<std::pair<double, int>> changes;
   for (const Interval& interval : busy)
     changes.insert(changes.end(), {{interval.start, 1}, {interval.end, -1}});
   std::ranges::sort(changes);
-  double seconds = 0;
-  double now = 0;
+  std::vector<std::pair<double, double>> events{{0, 0}};
   int places = 0;
   for (const auto& [time, change] : changes) {
-    seconds += (time - std::exchange(now, time)) * rates.crowding(places);
+    const auto [now, seconds] = events.back();
+    if (time > now) events.emplace_back(time, seconds + (time - now) * rates.crowding(places));
     places += change;
   }
-  return seconds;
+  return events;
 }
 
-// When a rank's gradients are whole. Each stage's are reduced from the end of its last job on.
-double reduced_at(const std::vector<Job>& jobs, const Intervals& times, const Costs& costs,
-                  const Rates& rates) {
-  std::map<int32_t, double> ends;
-  for (size_t i = 0; i < jobs.size(); ++i) ends[jobs[i].stage] = times[i].end;
-  std::multimap<double, int32_t> by_end;
-  for (const auto& [stage, end] : ends)
-    by_end.emplace(rates.overlaps() ? end : times.back().end, stage);
+// Each stage's gradients are reduced from the end of its last job on.
+std::vector<StepEnding::Reduction> time_reductions(const std::vector<Job>& jobs,
+                                                   const Intervals& times, const Costs& costs,
+                                                   const Rates& rates) {
+  const auto count = static_cast<int32_t>(jobs.size());
+  std::map<int32_t, int32_t> last_jobs;
+  for (int32_t i = 0; i < count; ++i) last_jobs[jobs[i].stage] = i;
+  std::vector<StepEnding::Reduction> reductions;
+  for (const auto& [stage, last] : last_jobs)
+    reductions.push_back({.stage = stage, .after = rates.overlaps() ? last : count - 1});
+  std::ranges::stable_sort(reductions, {}, &StepEnding::Reduction::after);
   double link = 0;
-  for (const auto& [end, stage] : by_end)
-    link = std::max(link, end) + costs.stages[stage].reduce_seconds;
-  return link;
+  for (auto& [stage, after, time] : reductions) {
+    time.start = std::max(link, times[after].end);
+    time.end = link = time.start + costs.stages[stage].reduce_seconds;
+  }
+  return reductions;
 }
 
 // Of what follows the scheduled jobs: the swap of tied gradients, the norm and the update.
@@ -76,23 +79,6 @@ double ending_seconds(const Assembly& assembly, size_t rank, const Rates& rates)
   return seconds;
 }
 
-double step_seconds(const Assembly& assembly, const Timeline& timeline, const Costs& costs,
-                    const Rates& rates) {
-  Intervals busy;
-  double whole_at = 0;
-  for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
-    const Intervals& times = timeline.ranks[rank];
-    busy.insert(busy.end(), times.begin(), times.end());
-    busy.push_back(
-        {times.back().end, reduced_at(assembly.pipeline.order[rank], times, costs, rates)});
-    whole_at = std::max(whole_at, busy.back().end);
-  }
-  for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
-    busy.push_back({whole_at, whole_at + ending_seconds(assembly, rank, rates)});
-  }
-  return crowded_seconds(busy, rates);
-}
-
 // A wait for the weights, before any rank can start, is communication and no bubble.
 double idle_share(const Timeline& timeline) {
   double start = timeline.makespan;
@@ -108,14 +94,39 @@ double idle_share(const Timeline& timeline) {
 
 }  // namespace
 
+StepEnding::StepEnding(const Assembly& assembly, const Timeline& timeline, const Costs& costs,
+                       const Rates& rates) {
+  Intervals busy;
+  double whole_at = 0;
+  for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
+    const Intervals& times = timeline.ranks[rank];
+    reductions.push_back(time_reductions(assembly.pipeline.order[rank], times, costs, rates));
+    busy.insert(busy.end(), times.begin(), times.end());
+    busy.push_back({times.back().end, reductions.back().back().time.end});
+    whole_at = std::max(whole_at, busy.back().end);
+  }
+  for (size_t rank = 0; rank < timeline.ranks.size(); ++rank)
+    updates.push_back({whole_at, whole_at + ending_seconds(assembly, rank, rates)});
+  busy.insert(busy.end(), updates.begin(), updates.end());
+  events_ = crowd(busy, rates);
+}
+
+double StepEnding::crowded(double simulated) const {
+  const auto next =
+      std::ranges::upper_bound(events_, simulated, {}, &std::pair<double, double>::first);
+  if (next == events_.end()) return step_seconds();
+  const auto [from, seconds] = next[-1];
+  return seconds + (simulated - from) * (next->second - seconds) / (next->first - from);
+}
+
 StepEstimate estimate_step(const Graph& graph, const Assembly& assembly, const Costs& costs,
                            const Rates& rates) {
   const Rates free = rates.with_free_links();
   const Costs free_costs = estimate_costs(graph, free, assembly.pipeline.stages());
   const Timeline free_timeline = simulate(assembly.pipeline, free_costs);
-  const double seconds = step_seconds(assembly, assembly.timeline, costs, rates);
-  return {seconds, idle_share(assembly.timeline),
-          std::max(seconds - step_seconds(assembly, free_timeline, free_costs, free), 0.0)};
+  const double seconds = StepEnding(assembly, assembly.timeline, costs, rates).step_seconds();
+  const double free_seconds = StepEnding(assembly, free_timeline, free_costs, free).step_seconds();
+  return {seconds, idle_share(assembly.timeline), std::max(seconds - free_seconds, 0.0)};
 }
 
 }  // namespace ppl

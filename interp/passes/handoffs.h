@@ -21,6 +21,8 @@ struct Handoff {
   int64_t bytes = 0;
   Part writer;
   std::vector<Part> readers;  // Sorted, distinct, and without the writer.
+  NodeId node = no_id;
+  int32_t output = 0;
 };
 
 struct Handoffs {

@@ -10,10 +10,10 @@ namespace ppl {
 namespace {
 
 // First fit, in order of birth, which is the order of the list. Returns the end of the highest.
-int64_t place_temporaries(std::vector<Temporary>& temporaries, int64_t start) {
+int64_t place_temporaries(Footprint& footprint, int64_t start) {
   std::map<int64_t, const Temporary*> live;
   int64_t end = start;
-  for (Temporary& temporary : temporaries) {
+  for (Temporary& temporary : footprint.temporaries) {
     std::erase_if(live, [&](const auto& entry) {
       return entry.second->lifetime.last < temporary.lifetime.first;
     });
@@ -24,6 +24,12 @@ int64_t place_temporaries(std::vector<Temporary>& temporaries, int64_t start) {
     }
     live[temporary.address] = &temporary;
     end = std::max(end, temporary.address + temporary.bytes);
+
+    int64_t live_bytes = 0;
+    for (const auto& [address, other] : live) live_bytes += other->bytes;
+    if (live_bytes <= footprint.temporary_bytes) continue;
+    footprint.temporary_bytes = live_bytes;
+    footprint.fullest_action = temporary.lifetime.first;
   }
   return end;
 }
@@ -47,7 +53,7 @@ class Lowering {
     }
     while (!in_flight_.empty()) await(in_flight_.begin()->first);
     bodies.events = std::max(bodies.events, events_);
-    bodies.end = std::max(bodies.end, place_temporaries(footprint_.temporaries, state_.bytes));
+    bodies.end = std::max(bodies.end, place_temporaries(footprint_, state_.bytes));
     for (const Patch& patch : patches_) {
       operand_of(body_.actions[patch.action], patch.operand).offset +=
           footprint_.temporaries[patch.temporary].address;
@@ -169,7 +175,7 @@ class Lowering {
       }
     }
     const int64_t bytes = aligned(graph_.nodes[value.node].outputs[value.output].bytes());
-    footprint_.temporaries.push_back({.bytes = bytes, .lifetime = lifetime});
+    footprint_.temporaries.push_back({0, bytes, lifetime, value.node, value.output});
     return {false, static_cast<int32_t>(footprint_.temporaries.size() - 1)};
   }
 

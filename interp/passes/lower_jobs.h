@@ -27,12 +27,16 @@ struct Temporary {
   int64_t address = 0;
   int64_t bytes = 0;
   Lifetime lifetime;
+  NodeId node = no_id;
+  int32_t output = 0;
 };
 
 // How a body uses memory.
 struct Footprint {
   std::vector<Slot> slots;  // As the body's Refs number them.
   std::vector<Temporary> temporaries;
+  int64_t temporary_bytes = 0;  // The most that are live at once,
+  int32_t fullest_action = 0;   // which is here.
 
   // Each slot as the body first and last touches it, in order.
   struct Touch {

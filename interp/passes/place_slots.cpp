@@ -1,5 +1,6 @@
 #include "interp/passes/place_slots.h"
 
+#include <algorithm>
 #include <set>
 #include <unordered_map>
 
@@ -29,6 +30,12 @@ class Placer {
                  },
                  tasks[i]);
     }
+    for (const auto& [handoff, lodging] : lodgings_) {
+      const auto held = std::ranges::count_if(lodging.tenants, [&](const Tenant& tenant) {
+        return tenant.taken <= peak_moment_ && peak_moment_ < tenant.freed;
+      });
+      if (held > 0) step_.occupancy.at_peak[handoff] = static_cast<int32_t>(held);
+    }
     return std::move(step_);
   }
 
@@ -36,6 +43,8 @@ class Placer {
   struct Tenant {
     int64_t address = 0;
     int32_t uses_left = 0;
+    int32_t taken = 0;  // Both are moments.
+    int32_t freed = 0;
   };
 
   // All that this rank knows of one handoff.
@@ -69,7 +78,7 @@ class Placer {
     }
     if (microbatch >= std::ssize(lodging.tenants)) lodging.tenants.resize(microbatch + 1);
     // The most recently freed is the likeliest to be in cache.
-    lodging.tenants[microbatch] = {lodging.vacant->back(), lodging.uses};
+    lodging.tenants[microbatch] = {lodging.vacant->back(), lodging.uses, ++moment_};
     lodging.vacant->pop_back();
     held_bytes_ += lodging.bytes;
     return lodging.tenants[microbatch].address;
@@ -78,6 +87,7 @@ class Placer {
   void use(Lodging& lodging, int32_t microbatch, int32_t uses) {
     Tenant& tenant = lodging.tenants[microbatch];
     if ((tenant.uses_left -= uses) > 0) return;
+    tenant.freed = ++moment_;
     lodging.vacant->push_back(tenant.address);
     held_bytes_ -= lodging.bytes;
   }
@@ -86,6 +96,8 @@ class Placer {
     const int32_t body = bodies_.index.at(handoffs_.part_of(job));
     const Footprint& footprint = bodies_.footprints[body];
     std::vector<int64_t> addresses(footprint.slots.size());
+    Occupancy& occupancy = step_.occupancy;
+    Occupancy::DuringJob during{body, held_bytes_, held_bytes_};
     for (const auto [index, last] : footprint.touches) {
       const Slot& slot = footprint.slots[index];
       Lodging& place = lodging(slot.handoff);
@@ -95,11 +107,14 @@ class Placer {
       }
       addresses[index] =
           slot.written ? take(place, job.microbatch) : place.tenants[job.microbatch].address;
+      during.most_bytes = std::max(during.most_bytes, held_bytes_);
       if (held_bytes_ > peak_bytes_) {
         peak_bytes_ = held_bytes_;
-        step_.peak_job = job;
+        peak_moment_ = moment_;
+        occupancy.peak_job = static_cast<int32_t>(occupancy.jobs.size());
       }
     }
+    occupancy.jobs.push_back(during);
     step_.instructions.emplace_back(Run{job, body, std::move(addresses)});
   }
 
@@ -135,6 +150,8 @@ class Placer {
   std::vector<int32_t> idle_events_;
   int64_t held_bytes_ = 0;
   int64_t peak_bytes_ = 0;
+  int32_t moment_ = 0;  // Counts each taking and freeing of a slot.
+  int32_t peak_moment_ = 0;
 };
 
 }  // namespace

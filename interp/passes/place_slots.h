@@ -5,11 +5,24 @@
 
 namespace ppl {
 
+// What a rank's slots hold in the course of a step.
+struct Occupancy {
+  struct DuringJob {
+    int32_t body = 0;
+    int64_t before_bytes = 0;
+    int64_t most_bytes = 0;
+  };
+
+  std::vector<DuringJob> jobs;
+  int32_t peak_job = 0;                  // Into that list.
+  std::map<int32_t, int32_t> at_peak;  // For how many microbatches each handoff is held then.
+};
+
 struct PlacedStep {
   std::vector<Instruction> instructions;
   int32_t events = 0;
   int64_t end = 0;  // Of the slots, which follow the temporaries.
-  Job peak_job;     // During which they hold most.
+  Occupancy occupancy;
 };
 
 // Gives each handoff of each microbatch an address, from its write or the start of its receive to

@@ -13,9 +13,9 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
                                     const Rates* rates) {
   std::vector<RuleEffect> effects;
   for (const EachRule& each : rules) {
-    effects.push_back({.rule = std::string(each.span.text())});
+    effects.push_back({.rule = std::string(each.span.text()), .span = each.span});
     for (const KeepRule& keep : each.keeps)
-      effects.push_back({.rule = std::string(keep.span.text())});
+      effects.push_back({.rule = std::string(keep.span.text()), .span = keep.span, .is_keep = true});
   }
   if (effects.empty()) return effects;
   for (NodeId id = 0; id < graph.size(); ++id) {

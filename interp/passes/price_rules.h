@@ -13,6 +13,8 @@ namespace ppl {
 struct RuleEffect {
   std::string rule;               // As it was written.
   std::vector<std::string> kept;  // The ops that a `keep` rule matched.
+  Span span;
+  bool is_keep = false;
   int64_t held_bytes = 0;         // From the forward to the backward pass.
   double seconds = 0;
 };

@@ -6,41 +6,11 @@
 #include <algorithm>
 #include <map>
 
+#include "interp/report/table.h"
 #include "interp/report/units.h"
 
 namespace ppl {
 namespace {
-
-using Row = std::vector<std::string>;
-
-// The first `left` columns are aligned left, and the rest right.
-std::string table(const std::vector<Row>& rows, size_t left) {
-  std::vector<size_t> widths;
-  for (const Row& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string out;
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      line += i < left ? fmt::format("{:<{}}  ", row[i], widths[i])
-                       : fmt::format("{:>{}}  ", row[i], widths[i]);
-    }
-    out += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
-  }
-  return out;
-}
-
-// The program's own words, on one line and without control characters.
-std::string one_line(std::string_view text) {
-  std::string line;
-  for (const char c : text) {
-    const bool blank = (c >= 0 && c <= ' ') || c == '\x7f';
-    if (!blank || !line.ends_with(' ')) line += blank ? ' ' : c;
-  }
-  return line;
-}
 
 std::vector<std::string> job_names(const std::vector<Job>& jobs) {
   std::vector<std::string> names(jobs.size());
@@ -95,7 +65,7 @@ std::string stage_table(const Compiled& compiled) {
                     format_seconds(cost.weight_seconds)});
     first += count;
   }
-  return table(rows, 3);
+  return table(rows, "lllr");
 }
 
 std::string memory_table(const Compiled& compiled) {
@@ -112,20 +82,7 @@ std::string memory_table(const Compiled& compiled) {
     if (memory.peak() > compiled.memory_bytes)
       row.push_back("over by " + format_bytes(memory.peak() - compiled.memory_bytes));
   }
-  return table(rows, 1);
-}
-
-// "model.layers.3.mlp:add" becomes "model.layers.*.mlp:add".
-std::string without_indices(const std::string& name) {
-  const size_t colon = name.rfind(':');
-  std::string pattern;
-  for (size_t begin = 0; begin < colon;) {
-    const size_t end = std::min(name.find('.', begin), colon);
-    const bool index = name.find_first_not_of("0123456789", begin) == end;
-    pattern += (begin > 0 ? "." : "") + (index ? "*" : name.substr(begin, end - begin));
-    begin = end + 1;
-  }
-  return pattern + name.substr(colon);
+  return table(rows, "lr");
 }
 
 std::string recompute_table(const std::vector<RuleEffect>& effects) {
@@ -136,21 +93,13 @@ std::string recompute_table(const std::vector<RuleEffect>& effects) {
     rows.push_back({one_line(effect.rule),
                     sign(static_cast<double>(effect.held_bytes)) + format_bytes(effect.held_bytes),
                     sign(seconds) + format_seconds(seconds)});
-    std::map<std::string, std::vector<std::string>> groups;
-    std::vector<std::string> patterns;
-    for (const std::string& name : effect.kept) {
-      const std::string pattern = without_indices(name);
-      if (!groups.contains(pattern)) patterns.push_back(pattern);
-      groups[pattern].push_back(name);
-    }
-    for (const std::string& pattern : patterns) {
-      const std::vector<std::string>& names = groups[pattern];
-      rows.push_back(
-          {"  " +
-           one_line(names.size() == 1 ? names[0] : fmt::format("{} ({})", pattern, names.size()))});
+    for (const auto& like : grouped(effect.kept, without_indices)) {
+      rows.push_back({like.size() == 1
+                          ? "  " + *like[0]
+                          : fmt::format("  {} ({})", without_indices(*like[0]), like.size())});
     }
   }
-  return table(rows, 1);
+  return table(rows, "lr");
 }
 
 // Like ones are counted together, in the order in which each first comes.
@@ -166,7 +115,7 @@ std::string collective_table(const Compiled& compiled) {
     if (count == 0) rows.emplace_back(row).emplace_back();
     rows[index].back() = std::to_string(++count);
   }
-  return table(rows, 3);
+  return table(rows, "lllr");
 }
 
 std::string job_lists(const Order& order) {
@@ -247,7 +196,7 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
                             format_count(compiled.tokens_per_s()), 100 * compiled.mfu,
                             format_seconds(compiled.step.exposed_seconds))});
   rows.push_back({"memory", describe_memory(compiled)});
-  return table(rows, 2);
+  return table(rows, "l");
 }
 
 std::string plan_details(const Compiled& compiled) {
