@@ -47,10 +47,9 @@ int64_t workspace_bytes(const RankPlan& plan, int threads, const Machine& machin
 
 }  // namespace
 
-int64_t Assembly::peak_bytes() const {
-  int64_t most = 0;
-  for (const RankUsage& rank : ranks) most = std::max(most, rank.memory.peak());
-  return most;
+int Assembly::fullest_rank() const {
+  const auto peak = [](const RankUsage& rank) { return rank.memory.peak(); };
+  return static_cast<int>(std::ranges::max_element(ranks, {}, peak) - ranks.begin());
 }
 
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
@@ -96,7 +95,8 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
     Memory memory = own.memory;
     memory.activations = step.end - own.bytes;
     memory.workspace += plan.arena_bytes - plan.workspace;
-    assembly.ranks.push_back({memory, pipeline.order[rank][step.occupancy.peak_job], std::move(bodies.footprints), bodies.end, std::move(step.occupancy)});
+    assembly.ranks.push_back({memory, pipeline.order[rank][step.occupancy.peak_job],
+                              std::move(bodies.footprints), bodies.end, std::move(step.occupancy)});
     assembly.plan.ranks.push_back(std::move(plan));
   }
   assembly.pipeline = std::move(pipeline);

@@ -26,7 +26,8 @@ struct Assembly {
   std::vector<RankUsage> ranks;
   std::optional<double> lower_bound_seconds;  // Of the makespan, if the order was searched for.
 
-  int64_t peak_bytes() const;  // Of the fullest rank.
+  int fullest_rank() const;
+  int64_t peak_bytes() const { return ranks[fullest_rank()].memory.peak(); }
   bool fits(int64_t memory_bytes) const { return peak_bytes() <= memory_bytes; }
 };
 

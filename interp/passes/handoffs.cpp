@@ -19,7 +19,8 @@ Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
       int32_t& index = indices_[first_[input.node] + input.output];
       if (index == no_id) {
         index = static_cast<int32_t>(list.size());
-        list.push_back({source.outputs[input.output].bytes(), writer, {}, input.node, input.output});
+        list.push_back(
+            {source.outputs[input.output].bytes(), writer, {}, input.node, input.output});
       }
       std::vector<Part>& readers = list[index].readers;
       const auto at = std::ranges::lower_bound(readers, reader);

@@ -14,7 +14,7 @@ struct Occupancy {
   };
 
   std::vector<DuringJob> jobs;
-  int32_t peak_job = 0;                  // Into that list.
+  int32_t peak_job = 0;                // Into that list.
   std::map<int32_t, int32_t> at_peak;  // For how many microbatches each handoff is held then.
 };
 

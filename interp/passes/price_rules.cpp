@@ -15,7 +15,8 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
   for (const EachRule& each : rules) {
     effects.push_back({.rule = std::string(each.span.text()), .span = each.span});
     for (const KeepRule& keep : each.keeps)
-      effects.push_back({.rule = std::string(keep.span.text()), .span = keep.span, .is_keep = true});
+      effects.push_back(
+          {.rule = std::string(keep.span.text()), .span = keep.span, .is_keep = true});
   }
   if (effects.empty()) return effects;
   for (NodeId id = 0; id < graph.size(); ++id) {

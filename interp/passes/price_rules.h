@@ -15,7 +15,7 @@ struct RuleEffect {
   std::vector<std::string> kept;  // The ops that a `keep` rule matched.
   Span span;
   bool is_keep = false;
-  int64_t held_bytes = 0;         // From the forward to the backward pass.
+  int64_t held_bytes = 0;  // From the forward to the backward pass.
   double seconds = 0;
 };
 

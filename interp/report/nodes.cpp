@@ -82,8 +82,10 @@ std::vector<std::vector<std::string>> describe_layouts(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
     for (size_t output = 0; output < node.outputs.size(); ++output) {
-      layouts[id].push_back(output < node.layouts.size() ? describe(node.layouts[output], phase_of(node) == "backward", graph.mesh.tp)
-                                  : infer(id));
+      layouts[id].push_back(
+          output < node.layouts.size()
+              ? describe(node.layouts[output], phase_of(node) == "backward", graph.mesh.tp)
+              : infer(id));
     }
   }
   return layouts;

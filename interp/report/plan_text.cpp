@@ -88,11 +88,7 @@ std::string memory_table(const Compiled& compiled) {
 std::string recompute_table(const std::vector<RuleEffect>& effects) {
   std::vector<Row> rows{{"recompute, for each microbatch", "memory", "time"}};
   for (const RuleEffect& effect : effects) {
-    const auto sign = [](double value) { return value > 0 ? "+" : ""; };
-    const double seconds = std::abs(effect.seconds) < 5e-7 ? 0 : effect.seconds;
-    rows.push_back({one_line(effect.rule),
-                    sign(static_cast<double>(effect.held_bytes)) + format_bytes(effect.held_bytes),
-                    sign(seconds) + format_seconds(seconds)});
+    rows.push_back({effect.rule, format_change(effect.held_bytes), format_change(effect.seconds)});
     for (const auto& like : grouped(effect.kept, without_indices)) {
       rows.push_back({like.size() == 1
                           ? "  " + *like[0]

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "interp/eval/object.h"
 #include "interp/syntax/unicode.h"
 
 namespace ppl {
@@ -63,7 +64,16 @@ std::string one_line(std::string_view text) {
     if (!blank || !line.ends_with(' ')) line += blank ? ' ' : c;
     plain &= blank || (c > ' ' && c <= '~');
   }
-  return plain ? line : unicode::printable(line);
+  return plain ? line : describe(Text(line), line.size() + 2);
+}
+
+std::string shortened(std::string_view text, int width) {
+  std::string line = one_line(text);
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < line.size() && std::ssize(starts) <= width; ++i) {
+    if (!unicode::is_continuation(line[i])) starts.push_back(i);
+  }
+  return std::ssize(starts) <= width ? line : line.substr(0, starts[width - 3]) + "...";
 }
 
 std::string wrapped(const std::vector<std::string>& words, int width) {

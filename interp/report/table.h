@@ -27,6 +27,9 @@ std::string table(const std::vector<Row>& rows, std::string_view alignment);
 // The program's own words, on one line and without control characters.
 std::string one_line(std::string_view text);
 
+// On one line, and cut off with "..." if it is longer than `width` characters.
+std::string shortened(std::string_view text, int width);
+
 // Lines of at most `width` cells, broken between the words where they allow it.
 std::string wrapped(const std::vector<std::string>& words, int width);
 std::string wrapped(std::string_view text, int width);

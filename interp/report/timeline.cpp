@@ -148,9 +148,11 @@ class Predictor {
     std::map<std::pair<Part, Part>, int64_t> routes;
     for (const Handoff& handoff : assembly_.handoffs) {
       std::map<int, Part> first_readers;
-      for (const Part& reader : handoff.readers) first_readers.emplace(rank_of[reader.stage], reader);
+      for (const Part& reader : handoff.readers)
+        first_readers.emplace(rank_of[reader.stage], reader);
       first_readers.erase(rank_of[handoff.writer.stage]);
-      for (const auto& entry : first_readers) routes[{handoff.writer, entry.second}] += handoff.bytes;
+      for (const auto& entry : first_readers)
+        routes[{handoff.writer, entry.second}] += handoff.bytes;
     }
     std::map<std::tuple<int, double, int, int, int>, TimedTransfer> transfers;
     for (const auto& [route, bytes] : routes) {
@@ -232,8 +234,9 @@ std::string explain_start(const StepTimeline& timeline, JobRef job) {
                                 ? name
                                 : fmt::format("{} on rank {}", name, timed.waits_for->rank);
   if (runs_beside(timed.job.kind)) {
-    return timed.cause == Cause::turn ? fmt::format("The link is busy with {} until then.", other)
-                                      : fmt::format("It sums the gradients once {} has ended.", other);
+    return timed.cause == Cause::turn
+               ? fmt::format("The link is busy with {} until then.", other)
+               : fmt::format("It sums the gradients once {} has ended.", other);
   }
   if (timed.cause == Cause::turn) return fmt::format("The rank is busy with {} until then.", other);
   const std::string idle = "The rank idles for " + format_seconds(timed.idle_seconds);

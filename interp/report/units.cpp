@@ -30,6 +30,15 @@ std::string format_seconds(double seconds) {
 
 std::string format_count(double count) { return scaled(count, 1000, {"", "K", "M", "B", "T"}); }
 
+std::string format_share(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string format_change(int64_t bytes) { return (bytes > 0 ? "+" : "") + format_bytes(bytes); }
+
+std::string format_change(double seconds) {
+  if (std::abs(seconds) < 5e-7) seconds = 0;
+  return (seconds > 0 ? "+" : "") + format_seconds(seconds);
+}
+
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");
 }
