@@ -38,6 +38,8 @@ target_precompile_headers(ppl_interp PRIVATE
   <algorithm> <deque> <filesystem> <fmt/format.h> <functional> <map> <memory> <optional> <set>
   <span> <string> <unordered_map> <variant> <vector>)
 
+add_subdirectory(pictures)
+
 # The whole command but for the GPUs, so that the tests can link it to emulated ones.
 add_library(ppl_command OBJECT ${command_sources})
 target_link_libraries(ppl_command PUBLIC ppl_interp

@@ -64,11 +64,11 @@ class Drawing {
     y_ += 14;
     text(margin, y_, fmt::format(R"({} font-size="14" font-weight="600")", ink), plan.title);
     y_ += 18;
-    text(margin, y_, fmt::format(R"({} font-size="12")", faint),
-         fmt::format("step {}, bubble {:.1f}%, memory up to {} of {}{}",
-                     format_seconds(timeline.seconds), 100 * timeline.bubble,
-                     format_bytes(compiled.assembly.peak_bytes()),
-                     format_bytes(compiled.memory_bytes), compiled.fits() ? "" : ": DOES NOT FIT"));
+    text(
+        margin, y_, fmt::format(R"({} font-size="12")", faint),
+        fmt::format("step {}, bubble {}, memory up to {} of {}{}", format_seconds(timeline.seconds),
+                    format_share(timeline.bubble), format_bytes(compiled.assembly.peak_bytes()),
+                    format_bytes(compiled.memory_bytes), compiled.fits() ? "" : ": DOES NOT FIT"));
     y_ += 10;
 
     size_t jobs = 0;
@@ -146,11 +146,11 @@ class Drawing {
     for (const TimedJob& timed : lane.jobs) {
       const Job& job = timed.job;
       has_link |= runs_beside(job.kind);
-      const double start = std::max(timed.start, timed.replay_end);
-      if (start > timed.start) {
-        add_bar({JobKind::replay, job.stage, job.microbatch}, timed.start, start, palette);
+      if (timed.replay_end > timed.start) {
+        add_bar({JobKind::replay, job.stage, job.microbatch}, timed.start, timed.replay_end,
+                palette);
       }
-      add_bar(job, start, timed.end, palette);
+      add_bar(job, timed.replay_end, timed.end, palette);
     }
     y_ += lane_height_ + (has_link ? link_height + 3 : 3);
   }

@@ -27,9 +27,6 @@ const Communicate* awaited(const Body& body, int32_t action) {
   return nullptr;
 }
 
-// Where the job proper starts, after its R.
-double own_start(const TimedJob& timed) { return std::max(timed.start, timed.replay_end); }
-
 }  // namespace
 
 TraceWriter::TraceWriter(const std::string& path, std::string_view title, const Compiled& compiled,
@@ -121,7 +118,7 @@ void TraceWriter::add_lap(int64_t step, int rank, const Lap& lap) {
   }
   if (const auto found = predictions_.find(key_of(rank, job)); found != predictions_.end()) {
     args += fmt::format(R"(,"stage":{},"microbatch":{},"predicted_us":{:.3f})", job.stage,
-                        job.microbatch, 1e6 * (found->second->end - own_start(*found->second)));
+                        job.microbatch, 1e6 * (found->second->end - found->second->replay_end));
   }
   file_.slice(jobs_track(rank), name_of(job), "job", lap.start, lap.end, args);
 }
@@ -177,10 +174,10 @@ void TraceWriter::add_prediction(int64_t step, double start) {
     };
     for (const TimedJob& timed : timeline_.ranks[place].jobs) {
       const Job& job = timed.job;
-      if (own_start(timed) > timed.start) {
-        add({JobKind::replay, job.stage, job.microbatch}, timed.start, own_start(timed));
+      if (timed.replay_end > timed.start) {
+        add({JobKind::replay, job.stage, job.microbatch}, timed.start, timed.replay_end);
       }
-      add(job, own_start(timed), timed.end);
+      add(job, timed.replay_end, timed.end);
     }
     for (const MemoryPoint& point : timeline_.ranks[place].memory) {
       file_.counter(predicted_, name + " memory", start + point.seconds, point.bytes);

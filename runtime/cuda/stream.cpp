@@ -27,9 +27,10 @@ CudaStopwatch::CudaStopwatch(const Caller& caller, size_t marks) : caller_(calle
   while (events_.size() < marks) events_.emplace_back(caller, cudaEventDefault);
 }
 
+// The host's clock is read first, so a step may seem early, but never to run into the next.
 void CudaStopwatch::set(size_t mark, Stream& stream) {
-  stream.record(events_.at(mark));
   if (mark == 0) origin_ = std::chrono::steady_clock::now();
+  stream.record(events_.at(mark));
 }
 
 double CudaStopwatch::seconds(size_t mark) const {

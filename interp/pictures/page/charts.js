@@ -118,13 +118,12 @@ function bandOf(job, { pitch, height }) {
 }
 
 function drawJob(pen, scale, rows, job) {
-  const start = Math.max(job.start, job.replayEnd);
   const band = bandOf(job, rows);
-  if (start > job.start) {
-    drawBar(pen, scale, job.start, start, ...band, view.plan.kinds.R.colors[job.stage],
+  if (job.replayEnd > job.start) {
+    drawBar(pen, scale, job.start, job.replayEnd, ...band, view.plan.kinds.R.colors[job.stage],
             [`${job.stage}R${job.microbatch}`]);
   }
-  drawBar(pen, scale, start, job.end, ...band, job.color,
+  drawBar(pen, scale, job.replayEnd, job.end, ...band, job.color,
           job.scheduled ? [job.name, `${job.microbatch}`] : [job.name]);
 }
 
@@ -139,7 +138,7 @@ function drawJobs(pen, scale, rows, jobs) {
 
 function drawArrow(pen, scale, rows, from, to) {
   if (from.rank === to.rank || to.end < view.start || from.end > view.end) return;
-  const [x0, x1] = [scale.x(from.end), scale.x(Math.max(to.start, to.replayEnd))];
+  const [x0, x1] = [scale.x(from.end), scale.x(to.replayEnd)];
   const [y0, y1] = [from, to].map((job) => bandOf(job, rows)).map(([top, height]) => top + height / 2);
   pen.beginPath();
   pen.moveTo(x0, y0);
