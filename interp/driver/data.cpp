@@ -61,8 +61,15 @@ Program with_steps(Program program, const RunData& data) {
   return program;
 }
 
-std::optional<std::filesystem::path> tokenizer_folder(const Settings& /*settings*/) {
-  return std::nullopt;  // Bytes have none.
+std::optional<TokenizerFiles> tokenizer_files(const Settings& settings) {
+  for (const auto& source : {settings.source, settings.validation}) {
+    if (!source) continue;
+    for (const Ingredient& ingredient : source->ingredients) {
+      const auto* text = std::get_if<TextSource>(&ingredient.kind);
+      if (text && text->tokenizer) return text->tokenizer;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace ppl

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 
 #include "interp/eval/settings.h"
 #include "runtime/data/samples.h"
+#include "runtime/tokenizer/tokenizer.h"
 
 namespace ppl {
 
@@ -25,7 +25,7 @@ RunData open_data(const Settings& settings, int64_t vocabulary);
 // Lets a learning rate that falls until `train.steps` see the steps that `train.epochs` came to.
 Program with_steps(Program program, const RunData& data);
 
-// The folder of the tokenizer that `data.source` names, if it names one.
-std::optional<std::filesystem::path> tokenizer_folder(const Settings& settings);
+// The first tokenizer that `data.source` names, or else `data.validation`.
+std::optional<TokenizerFiles> tokenizer_files(const Settings& settings);
 
 }  // namespace ppl

@@ -132,12 +132,12 @@ Object Evaluator::invoke(const Object& callee, Arguments arguments, const Span& 
   if (const auto* closure = callee.as<Closure>()) {
     if (!tracer || closure->title.empty())
       return invoke_closure(callee, std::move(arguments), span);
-    const Tracer::Frame frame(*tracer, closure->title, nullptr);
+    const Tracer::Frame frame(*tracer, closure->title, nullptr, span);
     return invoke_closure(callee, std::move(arguments), span);
   }
   const auto* instance = callee.as<Instance>();
   if (!instance) throw Diagnostic(span, "{} can't be called", callee.kind());
-  const Tracer::Frame frame(Tracer::of(*this, span), instance->type_name(), instance);
+  const Tracer::Frame frame(Tracer::of(*this, span), instance->type_name(), instance, span);
   return invoke_closure(instance->forward, std::move(arguments), span);
 }
 

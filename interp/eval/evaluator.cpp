@@ -113,9 +113,6 @@ Diagnostic Evaluator::unknown_name(const std::string& name, const Span& span,
           .help("move the definition up");
     }
   }
-  if (const std::string_view reason = refusal_of_name(name); !reason.empty()) {
-    return unavailable(span, fmt::format("`{}`", name), reason);
-  }
   std::vector<std::string> known;
   for (const Binding* binding = env.get(); binding->outer; binding = binding->outer.get()) {
     known.emplace_back(binding->name);

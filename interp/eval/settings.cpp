@@ -284,15 +284,4 @@ Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr&
       .suggest(word, words);
 }
 
-std::string_view refusal_of_name(std::string_view name) {
-  if (name == "jsonl" || name == "tokens" || name == "blend" || name == "tokenizer") {
-    return "its sources are `text` and `random_tokens`, and its tokens are bytes";
-  }
-  return {};
-}
-
-Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason) {
-  return Diagnostic(span, "this version of ppl refuses {}: {}", what, reason);
-}
-
 }  // namespace ppl

@@ -122,10 +122,4 @@ std::vector<std::string> words_of_setting(std::string_view key);
 // Adds the words that a setting takes, if it takes words, to an error at a name or a string.
 Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr& value);
 
-// For a part of the language that this version refuses.
-Diagnostic unavailable(const Span& span, std::string_view what, std::string_view reason);
-
-// The reason, if the name is such a part of the language; otherwise nothing.
-std::string_view refusal_of_name(std::string_view name);
-
 }  // namespace ppl

@@ -126,14 +126,15 @@ Value Tracer::tensor(const Argument& argument) {
   return graph_.output(node);
 }
 
-Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* instance)
+Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* instance,
+                     const Span& call)
     : tracer_(tracer),
       scope_(static_cast<ScopeId>(tracer.graph_.scopes.size())),
       first_node_(tracer.graph_.size()),
       is_layer_(!tracer.in_layer_ && tracer.naming_.layers.contains(instance)) {
   Graph& graph = tracer.graph_;
   Origin& origin = tracer.builder_.origin;
-  Scope scope{.parent = origin.scope, .type = std::string(type)};
+  Scope scope{.parent = origin.scope, .type = std::string(type), .call = call};
   if (const auto named = tracer.naming_.index.find(instance); named != tracer.naming_.index.end()) {
     scope.name = tracer.naming_.modules[named->second].name;
     scope.path = tracer.naming_.modules[named->second].path;

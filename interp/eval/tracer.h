@@ -34,7 +34,7 @@ class Tracer {
   // Ops belong to the call of a module or a named function for as long as this lives.
   class Frame {
    public:
-    Frame(Tracer& tracer, std::string_view type, const Instance* instance);
+    Frame(Tracer& tracer, std::string_view type, const Instance* instance, const Span& call);
     Frame(const Frame&) = delete;
     Frame& operator=(const Frame&) = delete;
     ~Frame();

@@ -44,9 +44,6 @@ class Batch {
   // Takes a global batch from the start of the range. Past its end the rows are padding, of which
   // no target counts.
   void load(const Samples& samples, SampleRange range);
-  void load(const Samples& samples, int64_t step) {
-    load(samples, SampleRange{(step - 1) * shape_.samples()});
-  }
 
   // The targets that count in the whole global batch: the loss is the mean over them, or 0.
   int64_t counted() const { return counted_; }

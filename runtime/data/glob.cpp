@@ -81,4 +81,16 @@ std::vector<fs::path> match_glob(const fs::path& directory, const std::string& p
   return {paths.begin(), paths.end()};
 }
 
+std::vector<fs::path> match_all(const std::vector<Glob>& globs,
+                                std::vector<fs::path> (*match)(const Glob&)) {
+  std::vector<fs::path> files;
+  std::set<fs::path> seen;
+  for (const Glob& glob : globs) {
+    for (const fs::path& file : match(glob)) {
+      if (seen.insert(fs::absolute(file).lexically_normal()).second) files.push_back(file);
+    }
+  }
+  return files;
+}
+
 }  // namespace ppl

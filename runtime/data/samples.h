@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 namespace ppl {
@@ -35,8 +34,6 @@ class Samples {
 
   // The samples after which it starts over, if it does.
   virtual std::optional<int64_t> epoch() const { return std::nullopt; }
-
-  void read(int64_t index, std::span<int32_t> tokens) const;
 };
 
 struct Sampling {

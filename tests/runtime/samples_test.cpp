@@ -2,9 +2,11 @@
 
 #include <sys/stat.h>
 
+#include <cstring>
 #include <map>
 #include <set>
 
+#include "runtime/data/batch.h"
 #include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"
 #include "runtime/data/source.h"
@@ -20,13 +22,15 @@ std::unique_ptr<Samples> open_text(const test::Scratch& folder,
                                    const Sampling& sampling) {
   TextSource source;
   for (const std::string& pattern : patterns) source.globs.push_back({folder.path(), pattern});
-  return open_samples({source}, sampling);
+  return open_samples({{{source}}}, sampling);
 }
 
 std::vector<int32_t> tokens_of(const Samples& samples, int64_t sample, size_t count) {
-  std::vector<int32_t> tokens(count);
-  samples.read(sample, tokens);
-  return tokens;
+  Sample read(static_cast<int64_t>(count) - 1);
+  samples.read(sample, read);
+  CHECK(std::equal(read.tokens.begin() + 1, read.tokens.end(), read.targets.begin()));
+  read.tokens.push_back(read.targets.back());
+  return read.tokens;
 }
 
 std::string text_of(const Samples& samples, int64_t sample, size_t count) {
@@ -138,7 +142,7 @@ TEST_CASE("text that can't be trained on is refused") {
 
 TEST_CASE("a random token depends on the seed, the sample and the position alone") {
   const auto tokens = [](uint64_t seed, int64_t sample, int64_t seq_len) {
-    return tokens_of(*open_samples({RandomSource{}}, {seq_len, 5, true, seed}), sample,
+    return tokens_of(*open_samples({{{RandomSource{}}}}, {seq_len, 5, true, seed}), sample,
                      seq_len + 1);
   };
   const std::vector<int32_t> some = tokens(0, 3, 200);
@@ -146,6 +150,63 @@ TEST_CASE("a random token depends on the seed, the sample and the position alone
   CHECK(tokens(0, 3, 10) == std::vector(some.begin(), some.begin() + 11));
   CHECK(tokens(0, 4, 200) != some);
   CHECK(tokens(1, 3, 200) != some);
+}
+
+TEST_CASE("a blend keeps its shares from the first sample on, and each source's order") {
+  const test::Scratch folder;
+  const std::vector<double> weights{0.5, 0.001, 0.3, 0.129, 0.07};
+  DataSource blend;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto first = static_cast<char>(10 * i);
+    const std::string text{first, static_cast<char>(first + 1), static_cast<char>(first + 2), 0};
+    blend.ingredients.push_back(
+        {TextSource{{{"", folder.write(std::to_string(i), text)}}}, weights[i]});
+  }
+  const auto samples = open_samples(blend, {1, 256, false});
+  CHECK(samples->epoch() == 15);
+  std::vector<int> taken(weights.size());
+  double worst = 0;
+  bool in_order = true;
+  Sample sample(1);
+  for (int index = 0; index < 3000; ++index) {
+    samples->read(index, sample);
+    in_order &= sample.tokens[0] % 10 == taken[sample.tokens[0] / 10]++ % 3;
+    for (size_t i = 0; i < weights.size(); ++i)
+      worst = std::max(worst, std::abs(taken[i] - (index + 1) * weights[i]));
+  }
+  CHECK(in_order);
+  CHECK(worst <= 1.5);  // A half for each of three levels of pairs.
+}
+
+// Sample k holds the token k, and k % 4 of its targets count. Its last token is another document.
+struct Numbered : Samples {
+  void read(int64_t index, Sample& sample) const override {
+    sample.tokens = sample.targets = std::vector(3, static_cast<int32_t>(index));
+    sample.documents = {7, 7, 2};
+    for (int i = 0; i < 3; ++i) sample.counts[i] = i < index % 4 ? 1 : 0;
+  }
+  bool masks() const override { return true; }
+};
+
+template <typename T>
+std::vector<T> rows_of(const Batch& batch, BatchField field, int64_t microbatch) {
+  std::vector<T> values(3);
+  std::memcpy(values.data(), batch.rows(field, microbatch), 3 * sizeof(T));
+  return values;
+}
+
+TEST_CASE("a replica weighs its targets by the count of the whole batch, less the padding") {
+  const BatchShape shape{.microbatches = 2, .micro_batch = 1, .seq_len = 3, .replicas = 2};
+  const std::optional<int64_t> replica = GENERATE(std::optional<int64_t>(), 1);
+  std::vector<std::byte> memory(Batch::bytes(shape, replica));
+  Batch batch(shape, replica, memory.data());
+  batch.load(Numbered(), SampleRange{.first = 5, .end = 8});
+  CHECK(batch.counted() == 1 + 2 + 3);
+  CHECK(rows_of<int32_t>(batch, BatchField::tokens, 1) == std::vector{6, 6, 6});
+  CHECK(rows_of<int32_t>(batch, BatchField::documents, 1) == std::vector{0, 0, 1});
+  CHECK(rows_of<int32_t>(batch, BatchField::positions, 1) == std::vector{0, 1, 0});
+  CHECK(rows_of<float>(batch, BatchField::loss_weights, 1) == std::vector{1.F / 6, 1.F / 6, 0.F});
+  CHECK(rows_of<float>(batch, BatchField::loss_weights, 3) == std::vector{0.F, 0.F, 0.F});
 }
 
 }  // namespace

@@ -1,23 +1,156 @@
+#include <algorithm>
+#include <cmath>
+
 #include "interp/eval/builtins.h"
+#include "interp/eval/from_json.h"
+#include "interp/eval/identity.h"
 #include "interp/eval/settings.h"
 #include "runtime/data/source.h"
 
 namespace ppl {
 namespace {
 
-Object source_of(DataSource source) {
-  return Opaque(TokenSource{std::make_shared<const DataSource>(std::move(source))});
+// Each may hold a file open, and is opened in turn.
+constexpr size_t max_ingredients = 4096;
+
+struct NamedTokenizer {
+  static constexpr std::string_view name = "a tokenizer";
+
+  TokenizerFiles files;
+};
+
+Opaque<TokenSource> source_of(std::vector<Ingredient> ingredients) {
+  return Opaque(
+      TokenSource{std::make_shared<const DataSource>(DataSource{std::move(ingredients)})});
 }
 
-Object text(const Call& call) {
-  if (call[1].given() && !(call[1].value == Text("bytes"))) throw call[1].mismatch("`bytes`");
-  TextSource source;
-  for (const Argument& glob : call[0].one_or_more()) {
+std::vector<Glob> globs_of(const Argument& argument) {
+  std::vector<Glob> globs;
+  for (const Argument& glob : argument.one_or_more()) {
     glob.path();
-    source.globs.push_back({glob.directory(), glob.text()});
+    globs.push_back({glob.directory(), glob.text()});
   }
-  if (source.globs.empty()) throw call[0].mismatch("at least one glob");
-  return source_of({source});
+  if (globs.empty()) throw argument.mismatch("at least one glob");
+  return globs;
+}
+
+Object tokenizer(const Call& call) {
+  TokenizerFiles files{call[0].path()};
+  if (call[1].given()) files.end = call[1].text();
+  return Opaque(NamedTokenizer{files});
+}
+
+TextSource text_source(const Call& call) {
+  TextSource source{globs_of(call[0])};
+  if (const auto* named = call[1].value.as<Opaque<NamedTokenizer>>()) {
+    source.tokenizer = named->value.files;
+  } else if (call[1].given() && !(call[1].value == Text("bytes"))) {
+    throw call[1].mismatch("`bytes` or `tokenizer(DIR)`");
+  }
+  return source;
+}
+
+Piece piece_of(const Object& value, const Span& span) {
+  if (const auto* text = value.as<Text>()) return {text->text};
+  const auto* record = value.as<Record>();
+  const auto is_known = [](const std::string& name) { return name == "text" || name == "loss"; };
+  if (!record || !record->find("text") || !std::ranges::all_of(record->names(), is_known)) {
+    throw Diagnostic(span,
+                     "`format` returns pieces such as `{{text: \"...\", loss: true}}`, but "
+                     "one is {}",
+                     describe(value, 60));
+  }
+  const Object* loss = record->find("loss");
+  return {Argument{*record->find("text"), &span, "text"}.text(),
+          !loss || Argument{*loss, &span, "loss"}.flag()};
+}
+
+Format format_of(const Argument& argument, Evaluator& evaluator) {
+  if (!is_function(argument.value)) throw argument.mismatch("a function of (line)");
+  const auto apply = [&evaluator, function = argument.value, span = *argument.span](
+                         const nlohmann::ordered_json& line, const std::string& place) {
+    try {
+      const auto budget = evaluator.fresh_budget();
+      const Argument result{evaluator.call_with(function, {from_json(line, span)}, span), &span};
+      std::vector<Piece> pieces;
+      for (const Argument& item : result.one_or_more())
+        pieces.push_back(piece_of(item.value, span));
+      return pieces;
+    } catch (Diagnostic& error) {
+      error.headline = fmt::format("{}: {}", place, error.headline);
+      throw;
+    }
+  };
+  return {apply,
+          [&evaluator, function = argument.value] { return identity_of(function, evaluator); }};
+}
+
+Object jsonl(const Call& call) {
+  TextSource source = text_source(call);
+  source.jsonl = true;
+  if (call[2].given()) source.format = format_of(call[2], call.evaluator);
+  Opaque<TokenSource> result = source_of({{source}});
+  result.hold(call[2].value, call.span);
+  return result;
+}
+
+Object tokens(const Call& call) {
+  TokenFiles files{globs_of(call[0])};
+  if (call[1].given()) files.end = static_cast<int32_t>(call[1].integer(0, Settings::max_count));
+  if (call[2].given()) {
+    const int64_t bits = call[2].integer();
+    if (bits != 8 && bits != 16 && bits != 32) throw call[2].mismatch("8, 16 or 32");
+    files.bits = static_cast<int>(bits);
+  }
+  return source_of({{files}});
+}
+
+// Blends within it are opened up, so that each source's weights come to 1 in all.
+Object blend(const Call& call) {
+  const Arguments entries = call[0].items();
+  double total = 0;
+  for (const Argument& entry : entries) {
+    const auto* pair = entry.value.as<List>();
+    if (!pair || pair->items.size() != 2 || !pair->items[0].is_number())
+      throw entry.mismatch("pairs such as `[0.8, text(\"*.txt\")]`");
+    total += entry.items()[0].number_at_least(0);
+  }
+  std::vector<Ingredient> all;
+  for (const Argument& entry : entries) {
+    const Arguments pair = entry.items();
+    for (Ingredient ingredient : pair[1].unwrap<TokenSource>().source->ingredients) {
+      ingredient.weight *= pair[0].number() / total;
+      if (ingredient.weight > 0) all.push_back(std::move(ingredient));
+    }
+    if (all.size() > max_ingredients)
+      throw Diagnostic(call.span, "a blend has at most {} sources", max_ingredients);
+  }
+  if (all.empty()) throw call[0].mismatch("at least one source whose weight is above 0");
+  call.evaluator.spend(10 * std::ssize(all), call.span);
+  Opaque<TokenSource> result = source_of(std::move(all));
+  result.hold(call[0].value, call.span);
+  return result;
+}
+
+Object part(const Call& call) {
+  const double from = call[1].given() ? call[1].number() : 0;
+  const double to = call[2].given() ? call[2].number() : 1;
+  if (from < 0 || from >= to || to > 1) {
+    throw Diagnostic(call.span, "a `part` from {} to {} is empty, or not within 0 to 1", from, to)
+        .help("`part(source, 0.9, 1)` is the last tenth");
+  }
+  std::vector<Ingredient> all = call[0].unwrap<TokenSource>().source->ingredients;
+  call.evaluator.spend(10 * std::ssize(all), call.span);
+  for (Ingredient& ingredient : all) {
+    if (std::holds_alternative<RandomSource>(ingredient.kind))
+      throw Diagnostic(*call[0].span, "random tokens have no end, so they have no `part`");
+    const double first = std::lerp(ingredient.from, ingredient.to, from);
+    ingredient.to = std::lerp(ingredient.from, ingredient.to, to);
+    ingredient.from = first;
+  }
+  Opaque<TokenSource> result = source_of(std::move(all));
+  result.hold(call[0].value, call.span);
+  return result;
 }
 
 Object adamw(const Call& call) {
@@ -46,8 +179,15 @@ Object adamw(const Call& call) {
 
 Builtins training_builtins() {
   return {
-      {"text", {"glob", "tokenizer?"}, text},
-      {"random_tokens", {}, [](const Call&) { return source_of({RandomSource{}}); }},
+      {"tokenizer", {"folder", "end?"}, tokenizer},
+      {"text",
+       {"glob", "tokenizer?"},
+       [](const Call& call) { return source_of({{text_source(call)}}); }},
+      {"jsonl", {"glob", "tokenizer?", "format?"}, jsonl},
+      {"tokens", {"path", "end?", "bits?"}, tokens},
+      {"random_tokens", {}, [](const Call&) { return source_of({{RandomSource{}}}); }},
+      {"blend", {"sources"}, blend},
+      {"part", {"source", "from?", "to?"}, part},
       {"adamw", {"lr?", "betas?", "eps?", "weight_decay?"}, adamw},
   };
 }

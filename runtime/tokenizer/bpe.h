@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/tokenizer/field.h"
+
+namespace ppl::tokenizer {
+
+// Byte-pair encoding (Sennrich et al., 2016): the `model` of a tokenizer.json.
+class Bpe {
+ public:
+  explicit Bpe(const Field& model);
+
+  std::optional<int32_t> id_of(const std::string& token) const;
+
+  // Appends the tokens of a word.
+  void encode(const std::string& word, std::vector<int32_t>& ids) const;
+
+ private:
+  struct Merge {
+    int32_t rank;
+    int32_t id;
+  };
+
+  void read_merges(const Field& list);
+  std::vector<int32_t> characters_of(std::string_view word) const;
+
+  std::unordered_map<std::string, int32_t> vocabulary_;
+  std::unordered_map<uint64_t, Merge> merges_;  // By the pair of ids.
+  std::array<std::optional<int32_t>, 256> fallbacks_;
+  std::optional<int32_t> unknown_;
+  bool fuses_unknown_ = false;
+  bool takes_whole_words_ = false;
+};
+
+}  // namespace ppl::tokenizer

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/tokenizer/field.h"
+
+namespace ppl::tokenizer {
+
+// What the model merges within. It is never empty.
+struct Word {
+  std::string text;
+  bool first = false;  // It starts the whole text.
+};
+
+// The `pre_tokenizer` of a tokenizer.json.
+class Splitter {
+ public:
+  using Step = std::function<void(Word word, std::vector<Word>& out)>;
+
+  explicit Splitter(const Field& stage);
+
+  std::vector<Word> operator()(Word whole) const;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+}  // namespace ppl::tokenizer

@@ -1,0 +1,14 @@
+"""The files that docs/data.md reads."""
+
+from pathlib import Path
+
+from data_harness import lines
+from small_tokenizers import save, tokenizer
+from test_token_files import mapped_index, pack
+
+save(Path("model"), tokenizer("gpt2"))
+Path("web_text_document.bin").write_bytes(pack("H", list(range(500)) * 4))
+Path("web_text_document.idx").write_bytes(mapped_index("H", [500] * 4, range(5)))
+turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+Path("chat.jsonl").write_text(lines({"messages": turns}) * 50)
+Path("quiz.jsonl").write_text(lines({"question": "What is 6 times 7?", "answer": 42}) * 20)
