@@ -3,6 +3,7 @@
 #include <PplParser.h>
 
 #include "interp/syntax/ast.h"
+#include "interp/syntax/outline.h"
 
 namespace ppl::syntax {
 
@@ -10,5 +11,7 @@ namespace ppl::syntax {
 // ast.h rules out, such as a repeated name.
 ast::File build_file(const SourcePtr& source, PplParser::FileContext& file);
 ast::ExprPtr build_expression(const SourcePtr& source, PplParser::ExprContext& expr);
+
+Outline build_outline(const SourcePtr& source, PplParser::FileContext& file);
 
 }  // namespace ppl::syntax

@@ -120,6 +120,14 @@ ast::File parse_file(const SourcePtr& source) {
   });
 }
 
+Outline parse_outline(const SourcePtr& source) {
+  return syntax::with_parser(source, 0, [&](syntax::PplParser& parser) {
+    syntax::PplParser::FileContext& file = *parser.file();
+    syntax::build_file(source, file);  // It finds the mistakes that the grammar lets through.
+    return syntax::build_outline(source, file);
+  });
+}
+
 ast::ExprPtr parse_expression(const SourcePtr& source, uint32_t begin) {
   return syntax::with_parser(source, begin, [&](syntax::PplParser& parser) {
     return syntax::build_expression(source, *parser.loneExpression()->expr());

@@ -12,7 +12,6 @@ constexpr size_t lead_characters = 40;
 
 constexpr std::string_view ellipsis = "...";
 constexpr std::string_view tab = "    ";
-constexpr std::string_view replacement_character = "\xEF\xBF\xBD";
 
 constexpr std::string_view bold = "\x1b[1m";
 constexpr std::string_view red = "\x1b[1;31m";
@@ -20,21 +19,14 @@ constexpr std::string_view green = "\x1b[1;32m";
 constexpr std::string_view blue = "\x1b[1;34m";
 constexpr std::string_view reset = "\x1b[0m";
 
-// Messages quote the user's strings and file names, which must not drive the terminal.
+// A message may have several lines, and quotes the user's strings and file names.
 std::string printable(std::string_view text) {
-  std::string shown;
-  while (!text.empty()) {
-    const auto [code, bytes, valid] = unicode::decode(text);
-    if (!valid) {
-      shown += replacement_character;
-    } else if (code == '\n') {
-      shown += "\n  ";
-    } else if (unicode::is_control(code)) {
-      shown += fmt::format("\\u{{{:x}}}", uint32_t{code});
-    } else {
-      shown += text.substr(0, bytes);
-    }
-    text.remove_prefix(bytes);
+  const size_t end = text.find('\n');
+  std::string shown = unicode::printable(text.substr(0, end));
+  for (size_t at = end; at != std::string_view::npos;) {
+    const size_t next = text.find('\n', at + 1);
+    shown += "\n  " + unicode::printable(text.substr(at + 1, next - at - 1));
+    at = next;
   }
   return shown;
 }
@@ -76,7 +68,7 @@ Excerpt excerpt_of(std::string_view text, size_t begin, size_t end) {
       excerpt.line += tab;
       cells = tab.size();
     } else if (!valid || unicode::is_control(code)) {
-      excerpt.line += replacement_character;
+      excerpt.line += unicode::replacement_character;
     } else {
       excerpt.line += line.substr(offset, bytes);
       cells = unicode::width_of(code);

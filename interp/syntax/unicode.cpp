@@ -1,5 +1,7 @@
 #include "interp/syntax/unicode.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -76,6 +78,32 @@ size_t width_of(char32_t code) {
                                   {0x1F900, 0x1FAFF},
                                   {0x20000, 0x3FFFD}});
   return wide ? 2 : 1;
+}
+
+size_t width_of(std::string_view text) {
+  size_t width = 0;
+  while (!text.empty()) {
+    const Character character = decode(text);
+    width += width_of(character.code);
+    text.remove_prefix(character.bytes);
+  }
+  return width;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto [code, bytes, valid] = decode(text);
+    if (!valid) {
+      shown += replacement_character;
+    } else if (is_control(code)) {
+      shown += fmt::format("\\u{{{:x}}}", uint32_t{code});
+    } else {
+      shown += text.substr(0, bytes);
+    }
+    text.remove_prefix(bytes);
+  }
+  return shown;
 }
 
 }  // namespace ppl::unicode

@@ -7,6 +7,7 @@
 namespace ppl::unicode {
 
 inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+inline constexpr std::string_view replacement_character = "\xEF\xBF\xBD";
 
 struct Character {
   char32_t code = 0;
@@ -29,7 +30,11 @@ constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 // Whether printing it would drive a terminal, reorder the line or show nothing.
 bool is_control(char32_t code);
 
+// One line of UTF-8 that can't drive a terminal: controls become `\u{1b}`, and bad bytes U+FFFD.
+std::string printable(std::string_view text);
+
 // The cells that a terminal gives it: 0, 1 or 2. Unlike wcwidth, it ignores the locale.
 size_t width_of(char32_t code);
+size_t width_of(std::string_view text);
 
 }  // namespace ppl::unicode

@@ -1,0 +1,69 @@
+#include "runtime/files/replace_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+#include <system_error>
+#include <tuple>
+
+#include "runtime/error.h"
+
+namespace ppl {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Closes the descriptor. On failure, errno has the cause.
+bool write_and_close(int descriptor, std::string_view text, bool to_disk) {
+  bool written = true;
+  while (written && !text.empty()) {
+    const ssize_t count = write(descriptor, text.data(), text.size());
+    if (count > 0) text.remove_prefix(count);
+    written = count >= 0 || errno == EINTR;
+  }
+  written = written && (!to_disk || fsync(descriptor) == 0);
+  const int cause = errno;
+  if (close(descriptor) != 0) return false;
+  errno = cause;
+  return written;
+}
+
+}  // namespace
+
+void replace_file(const fs::path& path, std::string_view text) {
+  const auto failure = [&](int cause) {
+    return RunError("can't write `{}`: {}", path.string(), std::generic_category().message(cause));
+  };
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  // These two name a stream even where it leads to a regular file.
+  if (exists && (!S_ISREG(old.st_mode) || path == "/dev/stdout" || path == "/dev/stderr")) {
+    const int stream = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (stream < 0 || !write_and_close(stream, text, false)) throw failure(errno);
+    return;
+  }
+  if (exists && access(path.c_str(), W_OK) != 0) throw failure(errno);
+
+  std::error_code error;
+  const fs::path target = exists ? fs::canonical(path, error) : path;
+  if (error) throw failure(error.value());
+  const fs::path draft = target.parent_path() / fmt::format(".ppl-{}.tmp", gettid());
+  unlink(draft.c_str());  // A killed process of the same number may have left one.
+  const int descriptor =
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);
+  if (descriptor < 0) throw failure(errno);
+  if (exists) {
+    // Only root may give a file away, and some file systems have no permissions.
+    std::ignore = fchown(descriptor, old.st_uid, old.st_gid);
+    std::ignore = fchmod(descriptor, old.st_mode & 07777);
+  }
+  if (write_and_close(descriptor, text, true) && rename(draft.c_str(), target.c_str()) == 0) return;
+  const int cause = errno;
+  unlink(draft.c_str());
+  throw failure(cause);
+}
+
+}  // namespace ppl

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace ppl {
+
+// Gives a file this text, whole or not at all. One that exists keeps its permissions and the links
+// to it, and a device or a pipe is simply written to. Throws a RunError.
+void replace_file(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace ppl
