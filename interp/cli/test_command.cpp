@@ -1,92 +1,91 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "interp/cli/commands.h"
-#include "interp/driver/session.h"
+#include "interp/cli/find_programs.h"
+#include "interp/driver/prepare.h"
+#include "interp/report/units.h"
+#include "interp/syntax/unicode.h"
+#include "interp/testing/junit.h"
+#include "runtime/files/replace_file.h"
 
 namespace ppl {
 namespace {
 
-namespace fs = std::filesystem;
-
-// A folder stands for the .ppl files below it, hidden folders aside.
-std::vector<fs::path> find_programs(const fs::path& path) {
-  if (std::error_code absent; !fs::is_directory(path, absent)) return {path};
-  std::vector<fs::path> found;
-  try {
-    for (auto entry = fs::recursive_directory_iterator(path); entry != fs::end(entry); ++entry) {
-      if (entry->path().filename().string().starts_with('.')) {
-        entry.disable_recursion_pending();
-      } else if (entry->path().extension() == ".ppl" && !entry->is_directory()) {
-        found.push_back(entry->path().lexically_normal());
-      }
-    }
-  } catch (const fs::filesystem_error& error) {
-    throw Diagnostic({}, "can't search {}: {}", path.string(), error.code().message());
-  }
-  std::ranges::sort(found);
-  return found;
-}
-
-struct Tally {
-  int passed = 0;
-  int failed = 0;
-};
-
-void run_tests(const fs::path& file, const Options& options, const Target& target, Tally& tally) {
-  const auto attempt = [&](const std::string& title, auto action) {
-    try {
-      action();
-      return true;
-    } catch (const Diagnostic& error) {
-      ++tally.failed;
-      print(fmt::format("FAIL  {}\n", title));
-      report(error);
-      return false;
-    }
-  };
-
-  Session session(target);
-  Script& script = session.script;
-  if (!attempt(file.string(), [&] { script.load(read_source(file), options.overrides); })) return;
-  for (const Script::Test& test : script.tests) {
-    const std::string title =
-        fmt::format("{}: {}", file.string(), describe(Text(test.syntax->name)));
-    if (!attempt(title, [&] { script.run(test); })) continue;
-    ++tally.passed;
-    print(fmt::format("ok    {}\n", title));
-  }
-}
-
 struct TestOptions : Options {
   std::vector<std::string> paths;
+  std::vector<std::string> filters;
+  bool update = false;
+  std::optional<std::string> junit;
 };
+
+void show(const TestResult& result) {
+  std::string title = result.file.string();
+  if (result.test) title += ": " + describe(Text(*result.test));
+  print(fmt::format("{}  {}\n", result.failure ? "FAIL" : "ok  ", unicode::printable(title)));
+  if (result.failure) report(*result.failure);
+}
+
+std::string refuse_a_program(const std::string& path) {
+  return path.ends_with(".ppl") ? "the report would overwrite a program" : "";
+}
 
 int test(const TestOptions& options) {
   const Target target =
       target_for(test_machine(options.device().value_or(DeviceKind::cpu)), options);
-  Tally tally;
-  for (const std::string& path :
-       options.paths.empty() ? std::vector<std::string>{"."} : options.paths) {
-    for (const fs::path& file : find_programs(path)) run_tests(file, options, target, tally);
+  const std::vector<std::filesystem::path> files =
+      find_programs(options.paths.empty() ? std::vector<std::string>{"."} : options.paths);
+  for (const std::filesystem::path& file : files) {
+    if (std::error_code absent; options.junit && equivalent(file, *options.junit, absent))
+      throw Diagnostic({}, "the report {} would overwrite a program", *options.junit);
   }
-  if (tally.passed + tally.failed == 0) throw Diagnostic({}, "found no `test` block to run");
-  print(fmt::format("{} passed, {} failed\n", tally.passed, tally.failed));
-  return tally.failed == 0 ? 0 : 1;
+
+  std::vector<TestResult> results;
+  TestRunner runner{target,
+                    options.overrides,
+                    options.filters,
+                    options.update,
+                    current_diagnostic,
+                    [&](const TestResult& result) { show(results.emplace_back(result)); }};
+  for (const std::filesystem::path& file : files) runner.run(file);
+
+  const auto failed = std::ranges::count_if(
+      results, [](const TestResult& result) { return result.failure.has_value(); });
+  if (!results.empty()) {
+    print(fmt::format("{} passed, {} failed{}{}\n", std::ssize(results) - failed, failed,
+                      runner.left_out > 0 ? fmt::format(", {} filtered out", runner.left_out) : "",
+                      runner.updated > 0
+                          ? fmt::format("; {} updated", counted(runner.updated, "snapshot"))
+                          : ""));
+  }
+  if (options.junit) replace_file(*options.junit, junit_xml(results));
+  if (results.empty() && runner.left_out > 0) {
+    throw Diagnostic({}, "`--filter` matches no test's name, of {}",
+                     counted(runner.left_out, "test"));
+  }
+  if (results.empty()) throw Diagnostic({}, "found no `test` block to run");
+  return failed == 0 ? 0 : failure_status;
 }
 
 }  // namespace
 
 Command test_command() {
   const auto options = std::make_shared<TestOptions>();
-  return {"test",
-          "Runs test blocks",
-          {{"PATH", &options->paths, "Programs, or folders of them (default: .)"},
-           options->set_flag(),
-           options->threads_flag(),
-           options->device_flag("cpu"),
-           options->timeout_flag()},
-          [options] { return test(*options); }};
+  return {
+      "test",
+      "Runs test blocks",
+      {{"PATH", &options->paths, "Programs, or folders of them (default: .)"},
+       {"-k,--filter", &options->filters, "Runs only the tests whose names contain this", "TEXT"},
+       {"--update", &options->update, "Records the snapshots that are new or have changed"},
+       {.name = "--junit",
+        .into = &options->junit,
+        .help = "Writes the results as JUnit XML",
+        .value_name = "FILE",
+        .check = refuse_a_program},
+       options->set_flag(),
+       options->threads_flag(),
+       options->device_flag("cpu"),
+       options->timeout_flag()},
+      [options] { return test(*options); }};
 }
 
 }  // namespace ppl

@@ -4,7 +4,6 @@
 
 #include "interp/eval/blocks.h"
 #include "interp/eval/builtins.h"
-#include "interp/eval/operators.h"
 #include "interp/eval/settings.h"
 #include "interp/eval/stdlib.h"
 #include "interp/syntax/parse.h"
@@ -28,53 +27,6 @@ ast::Name trimmed_name(const SourcePtr& source, size_t begin, size_t end) {
   while (begin < end && source->text[end - 1] == ' ') --end;
   const Span span{source, static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
   return {std::string(span.text()), span};
-}
-
-bool is_comparison(ast::Infix op) { return op >= ast::Infix::equal && op <= ast::Infix::in; }
-
-Diagnostic unmet(const Span& span) { return {span, "the expectation is false"}; }
-
-// Shows short values whole, and of long ones only the parts that differ.
-Diagnostic unequal(const Span& span, const Object& a, const Object& b, std::optional<double> rel) {
-  constexpr size_t line = 100;
-  Difference shown{.left = describe(a, line), .right = describe(b, line)};
-  Difference first;
-  agree(a, b, rel, &first);
-  if (std::max(shown.left.size(), shown.right.size()) > line) shown = first;
-  Diagnostic failure = unmet(span);
-  if (!first.path.empty()) failure.notes.push_back("they first differ at " + first.path);
-  return std::move(failure).note("left:  " + shown.left).note("right: " + shown.right);
-}
-
-void expect_near(Evaluator& evaluator, const ast::Call& call, const Span& span, const Env& env) {
-  Builtin near = *evaluator.globals.at("near").as<Builtin>();
-  near.body = [compare = near.body](const Call& given) {
-    if (*compare(given).as<bool>()) return true;
-    throw unequal(given.span, given[0].value, given[1].value,
-                  given[2].given() ? given[2].number() : default_rel);
-  };
-  evaluator.call(near, call, span, env);
-}
-
-void expect(Evaluator& evaluator, const ast::Expr& condition, const Env& env) {
-  if (const auto* call = std::get_if<ast::Call>(&condition.node);
-      call && std::holds_alternative<ast::Variable>(call->callee->node) &&
-      evaluator.evaluate(*call->callee, env) == evaluator.globals.at("near")) {
-    expect_near(evaluator, *call, condition.span, env);
-    return;
-  }
-  const auto* binary = std::get_if<ast::Binary>(&condition.node);
-  if (!binary || !is_comparison(binary->op)) {
-    if (evaluator.argument(condition, env, "expect").flag()) return;
-    throw unmet(condition.span);
-  }
-  const Argument left = evaluator.argument(*binary->left, env, binary->op_span.text());
-  const Argument right = evaluator.argument(*binary->right, env, left.name);
-  if (*operate(evaluator, binary->op, left, right, binary->op_span).as<bool>()) return;
-  if (binary->op == ast::Infix::equal) throw unequal(condition.span, left.value, right.value, {});
-  throw unmet(condition.span)
-      .note("left:  " + describe(left.value, 400))
-      .note("right: " + describe(right.value, 400));
 }
 
 Diagnostic no_such_let(const ast::Name& name, const std::string& file, const Env& env) {
@@ -258,18 +210,6 @@ Env Script::import(const ast::Statement& statement, Env env) {
     env = extend(env, name, value);
   }
   return env;
-}
-
-void Script::run(const Test& test) {
-  Env env = test.env;
-  for (const ast::Statement& statement : test.syntax->body) {
-    const auto budget = evaluator.fresh_budget();
-    if (const auto* expectation = std::get_if<ast::Expect>(&statement.node)) {
-      expect(evaluator, *expectation->condition, env);
-    } else {
-      env = evaluator.declare(statement, env);
-    }
-  }
 }
 
 }  // namespace ppl

@@ -31,9 +31,6 @@ class Script {
   // The program, followed by blocks that use only stdlib's names.
   Program with(std::string blocks);
 
-  // Throws a Diagnostic at the first expectation that fails.
-  void run(const Test& test);
-
   Evaluator evaluator;
   Program program;
   std::vector<Test> tests;  // Of the file itself, not of its imports.

@@ -4,6 +4,7 @@
 #include "interp/eval/builtins.h"
 #include "interp/eval/operators.h"
 #include "interp/eval/tracer.h"
+#include "runtime/error.h"
 
 namespace ppl {
 namespace {
@@ -78,13 +79,18 @@ Object near(C call) {
 Object fails(C call) {
   const std::string& wanted = call[1].text();
   call.evaluator.spend(1000, call.span);  // Throwing is slow.
-  try {
-    call.evaluator.call_with(call[0].value, {}, call.span);
-  } catch (const Diagnostic& error) {
+  const auto says_it = [&](const Diagnostic& error) {
     std::string said = error.headline;
     for (const std::string& note : error.notes) said += "\n" + note;
     if ((said + "\n" + error.advice).find(wanted) != std::string::npos) return true;
     throw Diagnostic(*call[1].span, "the error doesn't say this").note("it is: " + error.headline);
+  };
+  try {
+    call.evaluator.call_with(call[0].value, {}, call.span);
+  } catch (const Diagnostic& error) {
+    return says_it(error);
+  } catch (const RunError& error) {
+    return says_it(Diagnostic({}, "{}", error.what()));
   }
   return false;
 }
