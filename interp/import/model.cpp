@@ -1,0 +1,196 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "interp/import/blocks.h"
+#include "runtime/error.h"
+#include "runtime/files/json.h"
+
+namespace ppl::paddle {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+// The model's arguments, as they will be written.
+using Overrides = std::vector<std::pair<std::string_view, std::string>>;
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> sizes{{
+    {"num_hidden_layers", "layers"},
+    {"hidden_size", "dim"},
+    {"num_attention_heads", "heads"},
+    {"intermediate_size", "ffn"},
+    {"vocab_size", "vocab"},
+}};
+
+Json read_config(const fs::path& folder) {
+  try {
+    return read_json_file(folder / "config.json");
+  } catch (const RunError& error) {
+    throw Diagnostic({}, "{}", error.what())
+        .help("`--model` takes the folder that holds the model's config.json");
+  }
+}
+
+// The first of the keys that holds an integer. What is wrong with a config, `from_config` says.
+std::optional<int64_t> count_in(const Json& config, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) {
+    if (config.contains(key) && config[key].is_number_integer()) return config[key].get<int64_t>();
+  }
+  return std::nullopt;
+}
+
+bool mentions(std::string text, std::string_view word) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text.find(word) != std::string::npos;
+}
+
+// PaddleNLP's Llama derives from the sizes what config.json spells out for its own.
+void override_llama(const Arguments& arguments, const Json& config, Overrides& overrides) {
+  const std::optional<int64_t> heads = arguments.positive("num_attention_heads");
+  const std::optional<int64_t> own = count_in(config, {"num_key_value_heads"});
+  if (const auto kv_heads = arguments.positive("num_key_value_heads")) {
+    overrides.emplace_back("kv_heads", std::to_string(*kv_heads));
+  } else if (heads && own > 0 && own == count_in(config, {"num_attention_heads"}) &&
+             *heads % *own != 0) {
+    overrides.emplace_back("kv_heads", std::to_string(*heads));
+  }
+  if (count_in(config, {"head_dim"}) && (heads || arguments.find("hidden_size")))
+    overrides.emplace_back("head_dim", "none");
+  const std::optional<int64_t> vocab = arguments.positive("vocab_size");
+  if (vocab && count_in(config, {"pad_token_id"}) >= *vocab)
+    overrides.emplace_back("padding", "none");
+}
+
+void override_gpt(const Arguments& arguments, const Json& config, Overrides& overrides) {
+  // As PaddleNLP does, the table of positions grows to hold a sample.
+  const int64_t own = count_in(config, {"max_position_embeddings", "n_positions"}).value_or(1024);
+  const int64_t positions = std::max(arguments.count("max_position_embeddings", own),
+                                     arguments.count("max_seq_length", 1024));
+  if (positions != own) overrides.emplace_back("positions", std::to_string(positions));
+
+  if (!arguments.find("hidden_dropout_prob") && !arguments.find("attention_probs_dropout_prob"))
+    return;
+  const std::string hidden = literal(arguments.number("hidden_dropout_prob", 0.1, 1));
+  const std::string attention = literal(arguments.number("attention_probs_dropout_prob", 0.1, 1));
+  overrides.emplace_back(
+      "dropout",
+      hidden == attention
+          ? hidden
+          : fmt::format("{{embedding: {0}, attention: {1}, residual: {0}}}", hidden, attention));
+}
+
+std::string call(std::string_view function, const std::optional<std::string>& folder,
+                 const Overrides& overrides) {
+  std::vector<std::string> parts;
+  if (folder) parts.push_back(literal(*folder));
+  for (const auto& [name, value] : overrides) parts.push_back(fmt::format("{} = {}", name, value));
+  const std::string line = fmt::format("{}({})", function, fmt::join(parts, ", "));
+  if (line.size() <= 94 || parts.size() == 1) return line;
+  return fmt::format("{}(\n{})", function, fmt::join(parts, ",\n"));
+}
+
+std::vector<std::string> stand_ins(const Model& model, bool biased) {
+  const std::string start = model.gpt ? "gpt2(positions = 16, dropout = 0.1"
+                                      : fmt::format("llama(ffn = 16, qkv_bias = {}", biased);
+  std::vector<std::string> samples;
+  for (const bool flash : {true, false}) {
+    if (model.flash == !flash) continue;
+    samples.push_back(
+        fmt::format("{}, layers = 2, dim = 16, heads = 2, vocab = 16, attention = {}_attention)",
+                    start, flash ? "flash" : "plain"));
+  }
+  return samples;
+}
+
+void mention_weights(const Arguments& arguments, const Model& model, Draft& draft) {
+  if (arguments.flag("continue_training") == true) {
+    draft.warn("continue_training",
+               "under `continue_training` Paddle starts from the model's weights, and this program "
+               "from fresh ones; for a Hugging Face folder of them, call `pretrained`");
+  }
+  if (const Given* resume = arguments.find("resume_from_checkpoint"); resume && resume->is_on()) {
+    draft.warn("resume_from_checkpoint",
+               "ppl can't read the checkpoint of `resume_from_checkpoint`, and resumes only from "
+               "its own");
+  }
+  for (const std::string_view rate : {"hidden_dropout_prob", "attention_probs_dropout_prob"}) {
+    if (!model.gpt && arguments.number(rate, 0, 1) > 0)
+      draft.warn(rate, fmt::format("Paddle ignores `{}` in this model, as does ppl", rate));
+  }
+}
+
+}  // namespace
+
+Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Draft& draft) {
+  const std::string name = arguments.text("config_name", arguments.text("model_name_or_path"));
+  std::error_code absent;
+  if (!folder && !name.empty() && fs::exists(fs::path(name) / "config.json", absent)) folder = name;
+  const Json config = folder ? read_config(*folder) : Json::object();
+  if (config.contains("alibi") && config["alibi"] == true)
+    throw Diagnostic({}, "the model's config.json asks for `alibi`, which ppl lacks");
+
+  Model model{.at_hand = folder.has_value(),
+              .gpt = folder ? config.contains("model_type") && config["model_type"] == "gpt2"
+                            : mentions(arguments.text("model_type", name), "gpt"),
+              .layers = count_in(config, {"num_hidden_layers", "n_layer"}),
+              .flash = arguments.flag("use_flash_attention")};
+  Overrides overrides;
+  Draft::Names sources{"model_name_or_path", "config_name"};
+  for (const auto& [argument, parameter] : sizes) {
+    if (!arguments.find(argument)) continue;
+    overrides.emplace_back(parameter, std::to_string(arguments.count(argument, 0)));
+    sources.push_back(argument);
+  }
+  if (arguments.find("num_hidden_layers")) model.layers = arguments.count("num_hidden_layers", 0);
+  const bool complete = folder || !name.empty() || (overrides.size() == sizes.size() && !model.gpt);
+  if (model.gpt) {
+    override_gpt(arguments, config, overrides);
+    sources.insert(sources.end(), {"max_position_embeddings", "hidden_dropout_prob",
+                                   "attention_probs_dropout_prob"});
+  } else {
+    override_llama(arguments, config, overrides);
+    sources.emplace_back("num_key_value_heads");
+  }
+  if (complete && !model.flash) model.flash = false;
+  if (model.flash == false) overrides.emplace_back("attention", "plain_attention");
+  sources.emplace_back("use_flash_attention");
+
+  // The program may be saved anywhere.
+  std::optional<std::string> path;
+  if (folder) path = fs::weakly_canonical(fs::absolute(*folder)).string();
+  if (!folder && !name.empty()) path = name;
+
+  draft.paragraph();
+  mention_weights(arguments, model, draft);
+  if (complete && !arguments.find("use_flash_attention"))
+    draft.comment("PaddleNLP's attention is the plain one, unless `use_flash_attention` is set.");
+  if (path && !folder) {
+    draft.warn("model_name_or_path",
+               "`model_name_or_path` is no folder with a config.json, which has the model's shape; "
+               "import with `--model DIR`, or put such a folder in the program");
+  }
+  if (complete) {
+    draft.code("model " + call(path ? "from_config" : "llama", path, overrides), sources);
+  } else {
+    draft.warn("model_name_or_path",
+               "without `model_name_or_path` the program has no model; import with `--model DIR`, "
+               "the folder of its config.json, or add one");
+    std::string line = "# model " + call("from_config", "DIR", overrides);
+    std::ranges::replace(line, '\n', ' ');
+    draft.code(line, sources);
+  }
+
+  if (!folder) {
+    model.samples = stand_ins(model, mentions(name, "qwen"));
+    return model;
+  }
+  std::erase_if(overrides, [](const auto& entry) { return entry.first == "layers"; });
+  overrides.emplace_back("layers", "2");
+  model.samples = {call("from_config", path, overrides)};
+  return model;
+}
+
+}  // namespace ppl::paddle
