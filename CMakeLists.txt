@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(ppl VERSION 0.1.0 LANGUAGES CXX)
+project(ppl VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Plans and runs pipeline-parallel training of transformers")
 
 option(PPL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PPL_INSTALL "Add the rules that install ppl" ${PROJECT_IS_TOP_LEVEL})
 option(PPL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -18,10 +20,15 @@ endif()
 # in a fused kernel than in the ops that it replaces.
 add_library(ppl_options INTERFACE)
 target_include_directories(ppl_options INTERFACE ${PROJECT_SOURCE_DIR})
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # The other project may have chosen no build type, or flags that hide a NaN.
+  target_compile_options(ppl_options INTERFACE $<$<CONFIG:>:-O2> -fno-fast-math)
+endif()
 target_compile_options(ppl_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-semantic-interposition
   $<$<BOOL:${PPL_WERROR}>:-Werror>)
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -30,6 +37,13 @@ include(cmake/Cuda.cmake)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(interp)
+include(cmake/Library.cmake)
+
+if(PPL_INSTALL)
+  include(cmake/Install.cmake)
+elseif(NOT PROJECT_IS_TOP_LEVEL)
+  set_target_properties(ppl ppl_command PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 
 if(PPL_TESTS)
   enable_testing()

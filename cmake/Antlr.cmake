@@ -14,6 +14,8 @@ endif()
 # The static library is preferred: it starts faster, and the binary then runs without ANTLR.
 find_path(ANTLR_INCLUDE_DIR antlr4-runtime.h PATH_SUFFIXES antlr4-runtime REQUIRED)
 find_library(ANTLR_LIBRARY NAMES libantlr4-runtime.a antlr4-runtime NAMES_PER_DIR REQUIRED)
+# Distributions don't compile that one for use in a shared library.
+find_library(ANTLR_SHARED_LIBRARY antlr4-runtime REQUIRED)
 
 function(ppl_check_antlr_versions)
   execute_process(COMMAND ${antlr_tool} OUTPUT_VARIABLE banner ERROR_VARIABLE banner)
@@ -80,7 +82,9 @@ function(ppl_antlr_library target grammar namespace)
   add_library(${target} STATIC ${sources})
   add_dependencies(${target} ${target}_sources)
   target_include_directories(${target} SYSTEM PUBLIC ${directory} ${ANTLR_INCLUDE_DIR})
-  target_link_libraries(${target} PUBLIC ${ANTLR_LIBRARY} Threads::Threads)
+  set(in_shared "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>")
+  target_link_libraries(${target} PUBLIC
+    "$<IF:${in_shared},${ANTLR_SHARED_LIBRARY},${ANTLR_LIBRARY}>" Threads::Threads)
   # Tool 4.7 writes u8"" literals into std::string. Parsing spends its time in the runtime, so
   # optimizing the generated code further would only slow the build.
   target_compile_options(${target} PRIVATE -w -fno-char8_t -O1)

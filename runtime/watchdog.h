@@ -1,20 +1,24 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
+#include "runtime/supervisor.h"
+
 namespace ppl {
 
-// Ends the process, with status 1 and a message that says who waited for what, when work that it
-// watches fails or stands still. Nothing less would do: a host may be stuck inside a driver or a
-// library, where it can't be made to throw.
+// Abandons the supervised task that made it, with a message that says who waited for what, when
+// work that it watches fails or stands still. From then on it holds every thread that calls it, so
+// the work's data stays as it is for those that can't be stopped.
 class Watchdog {
  public:
   // The watchdog's own threads call these.
@@ -23,7 +27,7 @@ class Watchdog {
     std::function<std::vector<std::string>(std::string_view time)> describe;
     // A count that changes when the work advances. Throws if the work has failed. Optional.
     std::function<int64_t()> poll;
-    // The last thing before the exit, which doesn't wait long for it. Optional.
+    // Frees the devices of abandoned work. Nobody waits long for it. Optional.
     std::function<void()> abort;
   };
 
@@ -39,9 +43,28 @@ class Watchdog {
     Watchdog& watchdog_;
   };
 
-  // With peers in other processes it also answers SIGTERM, which launchers send when one has died.
-  Watchdog(double timeout_seconds, bool has_peers);
-  ~Watchdog();
+  // A launcher asks for a stop both when a run's time is up and when a rank has died. In the second
+  // case the others have moments to say what they wait for.
+  enum class OnStop : uint8_t {
+    end,           // Nothing has been trained yet.
+    end_if_still,  // The run stops by itself if it can, and has nothing to save.
+    wait,          // A slow job looks like a dead peer, so a stall is only given notice of.
+  };
+
+  // It heeds `stop` only if there are peers in other processes.
+  Watchdog(double timeout_seconds, bool has_peers, const std::atomic<bool>* stop = nullptr);
+
+  // Sets the response for as long as it lives. At other times it is `wait`.
+  class Response {
+   public:
+    Response(Watchdog& watchdog, OnStop response);
+    Response(const Response&) = delete;
+    Response& operator=(const Response&) = delete;
+    ~Response();
+
+   private:
+    Watchdog& watchdog_;
+  };
 
   // Watches an action that shows no progress, on behalf of `who`.
   template <typename Action>
@@ -54,23 +77,28 @@ class Watchdog {
   // "rank 2 waited 600 s for 5F3 from rank 1"
   static std::string waited(std::string_view who, std::string_view time, std::string_view what);
 
-  // For a failure that leaves other ranks waiting. Any thread may call it.
+  // For a failure that leaves other ranks waiting. Any thread may call it, and sleeps for good.
   [[noreturn]] void fail(std::string_view message);
 
  private:
   void set(const Work* work);
+  void respond(OnStop response);
   void probe(const std::stop_token& stop);
   void keep_time(const std::stop_token& stop);
+  bool told_to_stop() const { return has_peers_ && stop_ && *stop_; }
   std::string describe(std::string_view label, double seconds) const;
   [[noreturn]] void end(const std::string& text);
 
   double timeout_seconds_;
   bool has_peers_;
+  const std::atomic<bool>* stop_;
+  std::shared_ptr<Supervisor::Link> supervisor_ = Supervisor::current();
 
   std::mutex probing_;  // Keeps the work alive during a poll. Taken before `mutex_`.
   std::mutex mutex_;
   std::condition_variable_any stopped_;
   const Work* work_ = nullptr;
+  OnStop on_stop_ = OnStop::wait;
   int64_t count_ = 0;
   double still_seconds_ = 0;
 

@@ -8,8 +8,7 @@
 #include <cstring>
 
 #include "interp/cli/progress.h"
-#include "interp/driver/prepare.h"
-#include "runtime/error.h"
+#include "interp/driver/target.h"
 
 namespace ppl {
 
@@ -59,26 +58,7 @@ Flag Options::timeout_flag() {
 }
 
 Target target_for(const Machine& machine, const Options& options) {
-  if (options.threads && machine.device() == DeviceKind::cuda) {
-    throw Diagnostic({}, "`--threads` is for ranks on a CPU, and these are on a GPU")
-        .help("leave it out, or add `--device cpu`");
-  }
-  return {machine, options.threads, options.timeout_seconds};
-}
-
-Diagnostic current_diagnostic() {
-  try {
-    throw;
-  } catch (const Diagnostic& error) {
-    return error;
-  } catch (const RunError& error) {
-    return Diagnostic({}, "{}", error.what());
-  } catch (const std::bad_alloc&) {
-    return Diagnostic({}, "out of memory");
-  } catch (const std::exception& error) {
-    return Diagnostic({}, "internal error: {}", error.what())
-        .note("this is a fault in ppl, not in the program");
-  }
+  return make_target(machine, options.threads, options.timeout_seconds);
 }
 
 void print(std::string_view text) {
@@ -88,8 +68,17 @@ void print(std::string_view text) {
 }
 
 void report(const Diagnostic& diagnostic) {
+  report_text(render(diagnostic), render(diagnostic, true));
+}
+
+void report_text(const std::string& plain, const std::string& colored) {
   const bool color = is_terminal(STDERR_FILENO) && std::getenv("NO_COLOR") == nullptr;
-  std::fputs(render(diagnostic, color).c_str(), stderr);
+  std::fputs((color ? colored : plain).c_str(), stderr);
+}
+
+void exit_at_once() {
+  std::fflush(stdout);
+  std::_Exit(failure_status);
 }
 
 }  // namespace ppl

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "interp/cli/command.h"
+#include "interp/driver/failure.h"
 #include "runtime/machine.h"
 
 namespace ppl {
 
-struct Diagnostic;
 struct Target;
 
 // Of every command that reads a program.
@@ -35,13 +35,14 @@ struct Options {
 // Throws a Diagnostic if the options don't suit the machine.
 Target target_for(const Machine& machine, const Options& options);
 
-// The exception that is being handled, in words for the user.
-Diagnostic current_diagnostic();
-
 // To standard output, at once. Throws a Diagnostic if that fails.
 void print(std::string_view text);
 
 // To standard error, in color if that is a terminal that allows it.
 void report(const Diagnostic& diagnostic);
+void report_text(const std::string& plain, const std::string& colored);
+
+// After a run was abandoned: exit handlers might wait for its threads, or free what they use.
+[[noreturn]] void exit_at_once();
 
 }  // namespace ppl

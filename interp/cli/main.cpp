@@ -1,51 +1,31 @@
 #include <fmt/ranges.h>
-#include <pthread.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
-#include <cstdlib>
-#include <cstring>
-#include <functional>
+#include <cstdio>
 
+#include "interp/api/errors.h"
 #include "interp/cli/commands.h"
-#include "interp/cli/team.h"
-#include "interp/driver/prepare.h"
+#include "interp/eval/evaluator.h"
 #include "runtime/cuda/gpus.h"
+#include "runtime/supervisor.h"
 
 namespace ppl {
 namespace {
 
-int carry_out(const Command& command) {
-  try {
-    return command.run();
-  } catch (const Reported&) {
-    return failure_status;
-  } catch (const std::exception&) {
-    report(current_diagnostic());
-    return failure_status;
-  }
-}
-
 // The evaluator recurses deeper than a main thread's stack allows.
-int on_large_stack(std::function<int()> task) {
-  int status = failure_status;
-  std::function<void()> body = [&] { status = task(); };
-  const auto start = [](void* function) -> void* {
-    (*static_cast<std::function<void()>*>(function))();
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, Evaluator::stack_bytes);
-  pthread_t thread{};
-  if (const int error = pthread_create(&thread, &attributes, start, &body); error != 0) {
-    report(Diagnostic({}, "can't start a thread: {}", std::strerror(error)));
-  } else {
-    pthread_join(thread, nullptr);
+int carry_out(const Command& command) {
+  std::optional<Supervisor> supervisor;
+  try {
+    return supervisor.emplace(Evaluator::stack_bytes).run(command.run);
+  } catch (const std::exception&) {
+    const api::Error error = api::current_error();
+    report_text(error.message().text, error.message().colored);
+    if (error.kind() != api::Error::Kind::abandoned) return failure_status;
   }
-  pthread_attr_destroy(&attributes);
-  return status;
+  supervisor.reset();
+  exit_at_once();
 }
 
 void declare(CLI::App& app, const Flag& flag) {
@@ -109,7 +89,7 @@ int parse_and_run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_status;
   }
-  return on_large_stack([&] { return carry_out(*chosen); });
+  return carry_out(*chosen);
 }
 
 }  // namespace
@@ -119,5 +99,6 @@ int parse_and_run(int argc, char** argv) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   std::signal(SIGXFSZ, SIG_IGN);   // A limit on files' size is then a write error like any other.
   ppl::set_gpu_environment();
+  ppl::api::set_notice_handler([](const char* text) { std::fputs(text, stderr); });
   return ppl::parse_and_run(argc, argv);
 }

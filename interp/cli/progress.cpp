@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "interp/cli/commands.h"
 #include "interp/report/units.h"
@@ -36,45 +37,51 @@ bool is_terminal(int descriptor) {
 }
 
 // mpirun gives each rank a terminal, even if its own output goes to a file.
-Progress::Progress(int64_t steps, bool launched)
-    : steps_(steps), terminal_(!launched && is_terminal(STDOUT_FILENO)) {}
+Progress::Progress(int64_t steps_taken, int64_t steps, bool launched)
+    : first_(steps_taken + 1), steps_(steps), terminal_(!launched && is_terminal(STDOUT_FILENO)) {}
 
 // An error is about to be shown, and must start on a line of its own.
 Progress::~Progress() {
   if (bar_shown_) std::puts("");
 }
 
-void Progress::show(const Record& line) {
-  const auto field = [&](std::string_view name) { return line.find(name)->number(); };
-  const auto step = static_cast<int64_t>(field("step"));
-  seconds_ += field("seconds");
-  tokens_ += field("seconds") * field("tokens_per_s");
+void Progress::show(const api::Step& step) {
+  const std::string count =
+      fmt::format("{:>{}}/{}", step.step, std::to_string(steps_).size(), steps_);
+  if (step.skipped) return print(fmt::format("{}step {}  skipped\n", clear_bar(), count));
 
-  const std::string count = fmt::format("{:>{}}/{}", step, std::to_string(steps_).size(), steps_);
+  ++trained_;
+  seconds_ += step.seconds;
+  tokens_ += step.seconds * step.tokens_per_s;
   const std::string text =
-      fmt::format("step {}  loss {:.4f}  grad norm {:<6.4g}  lr {:.2e}  {:.0f} tokens/s\n", count,
-                  field("loss"), field("grad_norm"), field("lr"), field("tokens_per_s"));
-  if (!terminal_) {
-    print(text);
-    return;
-  }
+      fmt::format("step {}  loss {:.4f}  grad norm {:<6.4g}  lr {:.2e}  {:.0f} tokens/s{}\n", count,
+                  step.loss, step.grad_norm, step.lr, step.tokens_per_s,
+                  step.val_loss ? fmt::format("  val loss {:.4f}", *step.val_loss) : "");
+  if (!terminal_) return print(text);
 
-  const bool milestone = step == 1 || 10 * step / steps_ != 10 * (step - 1) / steps_;
-  const double left = seconds_ / static_cast<double>(step) * static_cast<double>(steps_ - step);
+  const auto tenth = [&](int64_t number) { return 10 * number / steps_; };
+  const bool stays =
+      step.step == first_ || step.val_loss || tenth(step.step) != tenth(step.step - 1);
+  const double left =
+      seconds_ / static_cast<double>(trained_) * static_cast<double>(steps_ - step.step);
   const std::string status =
-      fmt::format(" {}  loss {:.4f}  {} left", count, field("loss"), clock_time(left));
+      fmt::format(" {}  loss {:.4f}  {} left", count, step.loss, clock_time(left));
   const int columns = terminal_columns() - 1;
   const int width = std::clamp(columns - static_cast<int>(status.size()) - 2, 0, 40);
   const std::string bar =
-      fmt::format("[{:<{}}]{}", std::string(width * step / steps_, '#'), width, status);
-  print(fmt::format("{}{}{}", clear_line, milestone ? text : "", bar.substr(0, columns)));
+      fmt::format("[{:<{}}]{}", std::string(width * step.step / steps_, '#'), width, status);
+  print(fmt::format("{}{}{}", clear_line, stays ? text : "", bar.substr(0, columns)));
   bar_shown_ = true;
 }
 
 void Progress::finish() {
-  print(fmt::format("{}{} in {}, at {:.0f} tokens/s\n",
-                    std::exchange(bar_shown_, false) ? clear_line : "", counted(steps_, "step"),
+  if (trained_ == 0) return;
+  print(fmt::format("{}{} in {}, at {:.0f} tokens/s\n", clear_bar(), counted(trained_, "step"),
                     format_seconds(seconds_), tokens_ / seconds_));
+}
+
+std::string_view Progress::clear_bar() {
+  return std::exchange(bar_shown_, false) ? clear_line : "";
 }
 
 }  // namespace ppl

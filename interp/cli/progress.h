@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "interp/eval/object.h"
+#include "include/ppl/ppl.h"
 
 namespace ppl {
 
@@ -13,18 +13,22 @@ bool is_terminal(int descriptor);
 // under a launcher, as a line for each step.
 class Progress {
  public:
-  Progress(int64_t steps, bool launched);
+  Progress(int64_t steps_taken, int64_t steps, bool launched);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  void show(const Record& line);
+  void show(const api::Step& step);
   void finish();
 
  private:
+  std::string_view clear_bar();
+
+  int64_t first_;
   int64_t steps_;
   bool terminal_;
   bool bar_shown_ = false;
+  int64_t trained_ = 0;  // Steps of this process, which these two sum up.
   double seconds_ = 0;
   double tokens_ = 0;
 };

@@ -1,145 +1,114 @@
-#include <cerrno>
-#include <cstring>
-#include <fstream>
+// `ppl run` and `ppl check`, as clients of the public API.
 
+#include <algorithm>
+#include <thread>
+
+#include "include/ppl/ppl.h"
 #include "interp/cli/commands.h"
 #include "interp/cli/progress.h"
-#include "interp/cli/team.h"
-#include "interp/driver/session.h"
-#include "interp/driver/training.h"
-#include "interp/report/json.h"
-#include "interp/report/plan_text.h"
+#include "interp/cli/stop_signals.h"
 #include "interp/report/units.h"
-#include "runtime/processes/fingerprint.h"
-#include "runtime/processes/shared_machine.h"
+#include "interp/syntax/diagnostic.h"
+#include "runtime/processes/launcher.h"
 
 namespace ppl {
 namespace {
 
+using Kind = api::Error::Kind;
+
 struct RunOptions : Options {
   std::optional<std::string> log;
+  std::optional<std::string> tensorboard;
+  std::optional<std::string> trace;
+  std::optional<int> trace_steps;
   std::optional<std::string> rendezvous;
 };
 
-// The command's file, compiled for a machine: by default, this one.
-struct Loaded {
-  explicit Loaded(const Options& options)
-      : Loaded(options, target_for(find_machine(options.device()), options)) {
-    warn();
-  }
-
-  Loaded(const Options& options, Target target) : session(std::move(target)) {
-    session.script.load(read_source(options.file), options.overrides);
-    prepared = session.prepare();
-  }
-
-  void warn() const { std::ranges::for_each(prepared.compiled.warnings, report); }
-
-  std::string summary() const {
-    return plan_summary(prepared.compiled, prepared.settings, prepared.cluster);
-  }
-
-  Session session;
-  Prepared prepared;
+struct CheckOptions : Options {
+  bool data = false;
 };
 
-class Log {
- public:
-  explicit Log(const RunOptions& options) : path_(options.log) {
-    if (!path_) return;
-    if (std::error_code absent; std::filesystem::equivalent(*path_, options.file, absent)) {
-      throw Diagnostic({}, "the log {} would overwrite the program", *path_);
-    }
-    file_.open(*path_);
-    check();
+api::Program program_of(const Options& options) {
+  api::Program program = api::Program::from_file(options.file);
+  for (const std::string_view text : options.overrides) {
+    program.set(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
   }
-
-  void write(const Record& line) {
-    if (!path_) return;
-    file_ << to_json(line) << '\n' << std::flush;
-    check();
-  }
-
- private:
-  void check() const {
-    if (!file_) throw Diagnostic({}, "can't write the log {}: {}", *path_, std::strerror(errno));
-  }
-
-  std::optional<std::string> path_;
-  std::ofstream file_;
-};
-
-void check_runnable(const Settings& settings, const std::optional<Launcher>& launcher) {
-  if (!settings.steps) throw unset(settings, "train.steps", "100");
-  if (!launcher || launcher->processes == settings.mesh.ranks()) return;
-  throw Diagnostic(settings.span_of("mesh.pp"), "the mesh has {}, but {} started {} {}",
-                   counted(settings.mesh.ranks(), "rank"), launcher->name, launcher->processes,
-                   launcher->processes == 1 ? "process" : "processes")
-      .help("start one process for each rank, or use no launcher, and the ranks are threads");
+  return program;
 }
 
-void train(Team& team, const RunOptions& options, Loaded& loaded) {
-  Script& script = loaded.session.script;
-  const int64_t steps = *loaded.prepared.settings.steps;
-  std::optional<Training> training;
-  team.together("word that the data and weights are ready", [&] {
-    training.emplace(script.evaluator, script.program, loaded.prepared, team.processes());
-  });
-  team.compare("learning rates", [&] { return training->fingerprint_rates(); });
-  team.compare("data", [&] { return training->fingerprint_samples(); });
-  team.together("word that the ranks are connected", [&] { training->connect(); });
-
-  // Last, so that a run that can't start leaves an earlier log alone.
-  std::optional<Log> log;
-  team.together("word that the log is open", [&] {
-    if (!team.speaks()) return;
-    log.emplace(options);
-    loaded.warn();
-    print(loaded.summary() + "\n");
-  });
-
-  Progress progress(steps, team.processes().launcher().has_value());
-  for (int64_t step = 1; step <= steps; ++step) {
-    std::optional<Record> line;
-    team.alike([&] { line = training->step(); });
-    if (!team.speaks() || !line) continue;
-    team.alone([&] {
-      log->write(*line);
-      progress.show(*line);
-      if (step == steps) progress.finish();
-    });
-  }
+api::Options options_of(const Options& options) {
+  return {.device = !options.device()                      ? api::Device::automatic
+                    : options.device() == DeviceKind::cuda ? api::Device::cuda
+                                                           : api::Device::cpu,
+          .threads = options.threads,
+          .timeout_seconds = options.timeout_seconds,
+          .stop = &told_to_stop};
 }
 
+void say(const api::Message& message) { report_text(message.text, message.colored); }
+
+void introduce(const api::Run& run) {
+  std::ranges::for_each(run.plan().warnings, say);
+  std::ranges::for_each(run.warnings(), say);
+  print(run.plan().summary + "\n");
+  for (const std::string& note : run.notes()) print(note + "\n");
+}
+
+int train(const RunOptions& options, api::Team& team) {
+  api::Run run(program_of(options), team,
+               {options.log, options.tensorboard, options.trace, options.trace_steps});
+  // Until now, and with nothing to save, a signal may as well end the process.
+  if (run.saves()) catch_stop_signals();
+
+  const bool speaks = team.rank() == 0;
+  if (speaks) introduce(run);
+  Progress progress(run.steps_taken(), run.steps(), team.launched());
+  while (!run.done()) {
+    const api::Step step = run.step();
+    if (speaks) progress.show(step);
+  }
+  if (speaks) progress.finish();
+
+  const bool stopped = run.steps_taken() < run.steps();
+  const std::string how_far = fmt::format("after step {} of {}", run.steps_taken(), run.steps());
+  if (run.saves()) {
+    const auto saved = run.save();
+    if (speaks && saved) print(fmt::format("saved in {}\n", saved->string()));
+    if (speaks && stopped) print(fmt::format("stopped {}; the same command resumes\n", how_far));
+    return 0;
+  }
+  if (speaks && stopped) {
+    report(Diagnostic({}, "the run was stopped {}, and saved nothing", how_far)
+               .help("with `checkpoint { dir = ... }` it saves, and can resume"));
+  }
+  return stopped ? failure_status : 0;
+}
+
+// An error is reported while the team lives, since a launcher ends all at the first exit.
 int run(const RunOptions& options) {
-  Team team(options.rendezvous, options.timeout_seconds);
-  Processes& processes = team.processes();
-  Machine machine;
-  team.together("word that there is a device", [&] { machine = find_machine(options.device()); });
-  team.alike([&] { machine = share_machine(processes, machine); });
+  const std::optional<Launcher> launcher = find_launcher();
+  const bool has_peers = launcher && launcher->processes > 1;
+  // When a rank dies the launcher sends SIGTERM, and the others then say what they wait for.
+  if (has_peers) catch_stop_signals();
 
-  std::optional<Loaded> loaded;
-  team.together("word that the plan is compiled", [&] {
-    Target target = target_for(machine, options);
-    target.runs = true;
-    loaded.emplace(options, target);
-    check_runnable(loaded->prepared.settings, processes.launcher());
-  });
-  const Prepared& prepared = loaded->prepared;
-  team.compare("plans", [&] { return Fingerprint().add(prepared.compiled.assembly.plan).value(); });
-  team.compare("numbers of steps", [&] { return *prepared.settings.steps; });
-
-  train(team, options, *loaded);
-  processes.leave();
-  return 0;
+  std::optional<api::Team> team;
+  try {
+    return train(options, team.emplace(options_of(options), options.rendezvous));
+  } catch (const api::Error& error) {
+    if (error.kind() != Kind::elsewhere) say(error.message());
+    if (error.kind() != Kind::abandoned) return failure_status;
+  }
+  // The peers need a moment to say what they wait for.
+  if (has_peers && !told_to_stop) std::this_thread::sleep_for(std::chrono::seconds(1));
+  team.reset();
+  exit_at_once();
 }
 
-int check(const Options& options) {
-  const Loaded loaded(options);
-  require_fit(loaded.prepared);
-  find_stored_weights(loaded.prepared.stored);
+int check(const CheckOptions& options) {
+  const api::Plan plan = program_of(options).check(options_of(options), options.data);
+  std::ranges::for_each(plan.warnings, say);
   print(fmt::format("ok: the plan for {} can't deadlock, and fits in memory\n",
-                    counted(loaded.prepared.settings.mesh.ranks(), "rank")));
+                    counted(plan.dp * plan.tp * plan.pp, "rank")));
   return 0;
 }
 
@@ -155,18 +124,29 @@ Command run_command() {
            options->device_flag(),
            options->timeout_flag(),
            {"--log", &options->log, "Writes a line of JSON for each step", "FILE"},
+           {"--tensorboard", &options->tensorboard, "Writes the log's fields as TensorBoard events",
+            "DIR"},
+           {"--trace", &options->trace,
+            "Writes a Perfetto trace of the first steps, beside the predicted step", "FILE"},
+           {.name = "--trace-steps",
+            .into = &options->trace_steps,
+            .help = "How many steps the trace holds (default: up to 20)",
+            .range = {{1, 1'000'000}}},
            {"--rendezvous", &options->rendezvous,
             "A folder in which a launcher's processes meet, in place of MPI", "DIR"}},
           [options] { return run(*options); }};
 }
 
 Command check_command() {
-  const auto options = std::make_shared<Options>();
-  return {
-      "check",
-      "Compiles and verifies",
-      {options->file_flag(), options->set_flag(), options->threads_flag(), options->device_flag()},
-      [options] { return check(*options); }};
+  const auto options = std::make_shared<CheckOptions>();
+  return {"check",
+          "Compiles and verifies",
+          {options->file_flag(),
+           options->set_flag(),
+           options->threads_flag(),
+           options->device_flag(),
+           {"--data", &options->data, "Also opens the data, and tokenizes it into the cache"}},
+          [options] { return check(*options); }};
 }
 
 }  // namespace ppl

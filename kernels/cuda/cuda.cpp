@@ -1,13 +1,12 @@
 #include "kernels/cuda/cuda.h"
 
-#include <fmt/core.h>
-
 #include <mutex>
 #include <set>
 #include <string>
 
 #include "kernels/cuda/products/products.h"
 #include "kernels/cuda/routines.h"
+#include "kernels/notices.h"
 
 namespace ppl::cuda {
 namespace {
@@ -17,7 +16,7 @@ void note_once(const std::string& message) {
   static std::mutex mutex;
   static std::set<std::string> said;
   const std::scoped_lock lock(mutex);
-  if (said.insert(message).second) fmt::print(stderr, "note: {}\n", message);
+  if (said.insert(message).second) give_notice("note: " + message + "\n");
 }
 
 template <class T>

@@ -1,8 +1,8 @@
 #include "runtime/cuda/caller.h"
 
-#include <cstdio>
 #include <cstdlib>
 
+#include "kernels/notices.h"
 #include "runtime/error.h"
 
 namespace ppl::cuda {
@@ -41,6 +41,6 @@ void Caller::fail(const char* cause) const {
                  !debugging_ && is_poisoned() ? "; PPL_CUDA_DEBUG=1 finds the job at fault" : "");
 }
 
-void Caller::warn(const char* message) { std::fprintf(stderr, "warning: %s\n", message); }
+void Caller::warn(const char* message) { give_notice(fmt::format("warning: {}\n", message)); }
 
 }  // namespace ppl::cuda

@@ -38,8 +38,8 @@ class Caller {
     }
   }
 
-  // For destructors. A failure is printed, unless it is the echo of one that was thrown: after a
-  // kernel's fault, every call fails.
+  // For destructors. A failure is given notice of, unless it is the echo of one that was thrown:
+  // after a kernel's fault, every call fails.
   template <typename Calls>
   void release(const Calls& calls) const noexcept {
     const bool echo = failed_;

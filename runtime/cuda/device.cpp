@@ -1,10 +1,10 @@
 #include "runtime/cuda/device.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/loading.h"
+#include "kernels/notices.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/cuda/stream.h"
 #include "runtime/error.h"
@@ -65,7 +65,7 @@ CudaDevice::CudaDevice(int ordinal) : caller_(ordinal) {
 }
 
 CudaDevice::~CudaDevice() {
-  if (profile_) caller_.release([&] { std::fputs(profile_->table().c_str(), stderr); });
+  if (profile_) caller_.release([&] { give_notice(profile_->table()); });
   caller_.release([&] { context_.reset(); });
 }
 

@@ -1,3 +1,7 @@
+file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(mpi.cpp TARGET_DIRECTORY ppl_runtime PROPERTIES
+  COMPILE_DEFINITIONS PPL_LIB_FROM_BIN="${lib_from_bin}")
+
 set(PPL_MPI AUTO CACHE STRING "Build the MPI module: ON, OFF, or AUTO for if MPI is there")
 if(NOT PPL_MPI MATCHES "^(AUTO|ON|OFF)$")
   message(FATAL_ERROR "PPL_MPI is `${PPL_MPI}`, and must be AUTO, ON or OFF")

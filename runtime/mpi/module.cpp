@@ -20,24 +20,42 @@ MPI_Request* unwrap(MpiRequest* request) {
   return reinterpret_cast<MPI_Request*>(request);
 }
 
+// A program that embeds ppl may use MPI itself. So ppl's messages have a communicator of their own,
+// and whoever started MPI ends it.
+MPI_Comm ranks = MPI_COMM_NULL;
+bool started_here = false;
+
 const char* start(int* rank, int* size) {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (ended != 0 || ranks != MPI_COMM_NULL) return "a process can meet the others only once";
+
   int level = 0;
-  if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level) != MPI_SUCCESS) {
+  started_here = started == 0;
+  if (!started_here) {
+    MPI_Query_thread(&level);
+  } else if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level) != MPI_SUCCESS) {
     return "MPI_Init_thread failed";
   }
-  if (level != MPI_THREAD_MULTIPLE) return "this MPI lacks MPI_THREAD_MULTIPLE";
-  int status = MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-  if (status == MPI_SUCCESS) status = MPI_Comm_rank(MPI_COMM_WORLD, rank);
-  if (status == MPI_SUCCESS) status = MPI_Comm_size(MPI_COMM_WORLD, size);
+  if (level != MPI_THREAD_MULTIPLE) {
+    return started_here ? "this MPI lacks MPI_THREAD_MULTIPLE"
+                        : "the program started MPI without MPI_THREAD_MULTIPLE";
+  }
+  int status = MPI_Comm_dup(MPI_COMM_WORLD, &ranks);
+  if (status == MPI_SUCCESS) status = MPI_Comm_set_errhandler(ranks, MPI_ERRORS_RETURN);
+  if (status == MPI_SUCCESS) status = MPI_Comm_rank(ranks, rank);
+  if (status == MPI_SUCCESS) status = MPI_Comm_size(ranks, size);
   return explain(status);
 }
 
 const char* send(int peer, int tag, const std::byte* from, int bytes, MpiRequest* request) {
-  return explain(MPI_Isend(from, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, unwrap(request)));
+  return explain(MPI_Isend(from, bytes, MPI_BYTE, peer, tag, ranks, unwrap(request)));
 }
 
 const char* receive(int peer, int tag, std::byte* to, int bytes, MpiRequest* request) {
-  return explain(MPI_Irecv(to, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, unwrap(request)));
+  return explain(MPI_Irecv(to, bytes, MPI_BYTE, peer, tag, ranks, unwrap(request)));
 }
 
 const char* test(MpiRequest* request, bool* ended) {
@@ -47,7 +65,10 @@ const char* test(MpiRequest* request, bool* ended) {
   return explain(status);
 }
 
-const char* finish() { return MPI_Finalize() == MPI_SUCCESS ? nullptr : "MPI_Finalize failed"; }
+const char* finish() {
+  if (!started_here) return nullptr;
+  return MPI_Finalize() == MPI_SUCCESS ? nullptr : "MPI_Finalize failed";
+}
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #include "runtime/mpi/mpi.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -15,9 +16,18 @@ namespace fs = std::filesystem;
 
 fs::path module_path() {
   if (const char* path = std::getenv("PPL_MPI_MODULE")) return path;
+  constexpr const char* name = "libppl_mpi.so";
   std::error_code unknown;
-  return fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() /
-         "lib/libppl_mpi.so";
+  Dl_info symbol{};
+  void* object = nullptr;
+  // Only a shared library has a name in the map.
+  if (dladdr1(name, &symbol, &object, RTLD_DL_LINKMAP) != 0) {
+    const fs::path library = static_cast<const link_map*>(object)->l_name;
+    if (!library.empty()) return fs::weakly_canonical(library, unknown).parent_path() / name;
+  }
+  const fs::path bin = fs::read_symlink("/proc/self/exe", unknown).parent_path();
+  const fs::path installed = (bin / PPL_LIB_FROM_BIN / name).lexically_normal();
+  return fs::exists(installed, unknown) ? installed : bin.parent_path() / "lib" / name;
 }
 
 // It is never unloaded: MPI leaves threads and exit handlers behind.

@@ -13,7 +13,8 @@ class Mpi {
   // MPI counts in int.
   static constexpr int64_t max_bytes = int64_t{1} << 30;
 
-  // From PPL_MPI_MODULE if that is set, and otherwise from the lib/ beside the program's folder.
+  // From PPL_MPI_MODULE if that is set, and otherwise from beside libppl.so, or from the
+  // command's lib folder.
   Mpi();
 
   // Waits for the other processes. MPI must number them as the launcher does.

@@ -21,8 +21,10 @@ auto Processes::await(std::string_view what, Action action) {
 Processes::Processes(double timeout_seconds) : watchdog_(timeout_seconds, false) {}
 
 Processes::Processes(const Launcher& launcher,
-                     const std::optional<std::filesystem::path>& rendezvous, double timeout_seconds)
-    : launcher_(launcher), watchdog_(timeout_seconds, launcher.processes > 1) {
+                     const std::optional<std::filesystem::path>& rendezvous, double timeout_seconds,
+                     const std::atomic<bool>* stop)
+    : launcher_(launcher), watchdog_(timeout_seconds, launcher.processes > 1, stop) {
+  const Watchdog::Response meeting(watchdog_, Watchdog::OnStop::end);
   if (count() > 1) meet(rendezvous);
 }
 

@@ -27,7 +27,7 @@ class Processes {
   // Meets the others: in `rendezvous` if that is given, or else through MPI, or else in a private
   // folder if they are all on this node. Throws RunError if there is no way to.
   Processes(const Launcher& launcher, const std::optional<std::filesystem::path>& rendezvous,
-            double timeout_seconds);
+            double timeout_seconds, const std::atomic<bool>* stop = nullptr);
   ~Processes();
 
   const std::optional<Launcher>& launcher() const { return launcher_; }

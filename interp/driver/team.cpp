@@ -1,16 +1,17 @@
-#include "interp/cli/team.h"
+#include "interp/driver/team.h"
 
 #include <algorithm>
 #include <sstream>
 #include <thread>
 
+#include "interp/driver/failure.h"
 #include "runtime/error.h"
 
 namespace ppl {
 namespace {
 
-std::unique_ptr<Processes> meet(const std::optional<std::string>& rendezvous,
-                                double timeout_seconds) {
+std::unique_ptr<Processes> meet(const std::optional<std::filesystem::path>& rendezvous,
+                                double timeout_seconds, const std::atomic<bool>* stop) {
   const std::optional<Launcher> launcher = find_launcher();
   if (!launcher) {
     if (!rendezvous) return std::make_unique<Processes>(timeout_seconds);
@@ -18,13 +19,13 @@ std::unique_ptr<Processes> meet(const std::optional<std::string>& rendezvous,
         .help("start it with mpirun, srun or `torchrun --no-python`, or leave the option out");
   }
   try {
-    return std::make_unique<Processes>(*launcher, rendezvous, timeout_seconds);
-  } catch (const RunError&) {
+    return std::make_unique<Processes>(*launcher, rendezvous, timeout_seconds, stop);
+  } catch (const RunError& error) {
     // They can't agree on a speaker, but a node's processes all meet the same obstacle.
     if (launcher->local_rank == 0) throw;
     // The launcher would end the speaker as soon as this process exits.
     std::this_thread::sleep_for(std::chrono::seconds(1));
-    throw Reported();
+    throw FailedElsewhere(error.what());
   }
 }
 
@@ -39,8 +40,11 @@ std::optional<Diagnostic> attempt(const std::function<void()>& action) {
 
 }  // namespace
 
-Team::Team(const std::optional<std::string>& rendezvous, double timeout_seconds)
-    : processes_(meet(rendezvous, timeout_seconds)) {}
+Team::Team(double timeout_seconds) : processes_(std::make_unique<Processes>(timeout_seconds)) {}
+
+Team::Team(const std::optional<std::filesystem::path>& rendezvous, double timeout_seconds,
+           const std::atomic<bool>* stop)
+    : processes_(meet(rendezvous, timeout_seconds, stop)) {}
 
 void Team::together(std::string_view what, const std::function<void()>& action) {
   if (processes_->count() == 1) return action();
@@ -74,7 +78,7 @@ void Team::compare(std::string_view what, const std::function<uint64_t()>& finge
   });
 }
 
-// The first rank that failed speaks, and all wait until it has.
+// The first rank that failed is the one to speak.
 void Team::settle(std::string_view what, std::optional<Diagnostic> failure) {
   const std::vector letters = processes_->gather(what, failure ? "failed" : "");
   std::istringstream verdict(processes_->broadcast(
@@ -85,18 +89,14 @@ void Team::settle(std::string_view what, std::optional<Diagnostic> failure) {
   verdict >> first >> failures;
   if (failures == 0) return;
 
-  if (first == processes_->rank()) {
-    const int count = processes_->count();
-    if (failures < count) {
-      failure->notes.push_back(failures == 1
-                                   ? fmt::format("this happened on rank {} alone", first)
-                                   : fmt::format("this happened on rank {}; {} of {} ranks failed",
-                                                 first, failures, count));
-    }
-    report(*failure);
+  if (first != processes_->rank()) throw FailedElsewhere(fmt::format("rank {} failed", first));
+  if (const int count = processes_->count(); failures < count) {
+    failure->notes.push_back(failures == 1
+                                 ? fmt::format("this happened on rank {} alone", first)
+                                 : fmt::format("this happened on rank {}; {} of {} ranks failed",
+                                               first, failures, count));
   }
-  processes_->leave();
-  throw Reported();
+  throw std::move(*failure);
 }
 
 }  // namespace ppl

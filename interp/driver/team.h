@@ -1,30 +1,33 @@
 #pragma once
 
-#include <exception>
+#include <atomic>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string_view>
 
-#include "interp/cli/commands.h"
 #include "interp/syntax/diagnostic.h"
 #include "runtime/processes/processes.h"
 
 namespace ppl {
 
-// The command has failed, and this process or another has already said why.
-struct Reported : std::exception {};
+// The run has failed, and another process has the Diagnostic.
+struct FailedElsewhere : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
-// The processes that carry out one `ppl run`: one for each rank under a launcher, and otherwise
+// The processes that carry out a run: one for each rank under a launcher, and otherwise
 // only this one. They fail together, and only one of them says why.
 class Team {
  public:
-  Team(const std::optional<std::string>& rendezvous, double timeout_seconds);
+  // Alone, whatever started the process.
+  explicit Team(double timeout_seconds);
+  Team(const std::optional<std::filesystem::path>& rendezvous, double timeout_seconds,
+       const std::atomic<bool>* stop);
 
   Processes& processes() { return *processes_; }
-
-  // Whether this is the process that prints and logs.
-  bool speaks() const { return processes_->rank() == 0; }
 
   // Every process takes this step of the start, which `what` names for the watchdog.
   // If it fails in any of them, all throw.

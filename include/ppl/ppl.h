@@ -1,0 +1,261 @@
+#pragma once
+
+// ppl as a library: load a program, read its plan, and train it step by step. Needs C++17.
+//
+// Every failure is an Error. The library never ends the process, prints nothing, and handles no
+// signal. It works on threads of its own, so any thread may call it, one at a time for each object.
+//
+// Later versions only add to this header, and add a struct's new fields at its end.
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace ppl::api {
+
+// An error or a warning.
+struct Message {
+  std::string headline;  // It stands alone: "the program has no model".
+  std::string file;      // Empty if the message is about no place.
+  int line = 0;          // Both count from 1.
+  int column = 0;
+  std::string text;     // All of it, with the source lines, as the command prints it.
+  std::string colored;  // The same, for a terminal.
+};
+
+class Error : public std::exception {
+ public:
+  enum class Kind {
+    // A mistake in the program or the call, or a failure of a file or the machine.
+    failure,
+    // Another process of the team has the failure, and this one need say nothing.
+    elsewhere,
+    // Ranks stood still, or failed while others waited for them. Their threads can't be called
+    // back, so the run keeps its memory, and all later calls on it and its team throw this again.
+    abandoned,
+  };
+
+  Error(Kind kind, Message message);
+
+  Kind kind() const noexcept { return kind_; }
+  const Message& message() const noexcept { return *message_; }
+  const char* what() const noexcept override;  // message().text
+
+ private:
+  Kind kind_;
+  std::shared_ptr<const Message> message_;
+};
+
+enum class Device { automatic, cpu, cuda };
+
+// Where a program is planned and run.
+struct Options {
+  Device device = Device::automatic;  // The GPUs, if there are any.
+  std::optional<int> threads;         // For each rank on a CPU. By default they share the cores.
+  double timeout_seconds = 600;       // A run that stands still for so long is abandoned.
+  // Once this is true, in any process, a run saves its step and is done(). A signal handler may
+  // set it. It must outlive the run and its team.
+  const std::atomic<bool>* stop = nullptr;
+};
+
+// One training step, as the compiler laid it out.
+struct Plan {
+  struct Memory {  // Bytes on one device. `peak` is the sum of the others.
+    int64_t peak = 0;
+    int64_t weights = 0;
+    int64_t gradients = 0;
+    int64_t optimizer = 0;
+    int64_t activations = 0;
+    int64_t workspace = 0;
+  };
+  struct Rank {
+    std::vector<std::string> jobs;  // "0F0", "0F1"...
+    Memory memory;
+  };
+  struct Stage {
+    int rank = 0;
+    std::vector<int> layers;
+  };
+
+  int64_t parameters = 0;
+  int64_t vocabulary = 0;
+  int64_t global_batch = 0;
+  int64_t seq_len = 0;
+  int64_t microbatches = 0;  // Of each replica.
+  int dp = 1;
+  int tp = 1;
+  int pp = 1;
+  double step_seconds = 0;  // An estimate.
+  double bubble = 0;
+  bool fits = false;
+  std::vector<Stage> stages;
+  std::vector<Rank> ranks;  // One for each place in the pipeline.
+  std::vector<Message> warnings;
+  std::string summary;  // A few lines, for people.
+  std::string json;     // What `ppl plan --json` prints, which is more than these fields.
+};
+
+// A program's text, and values to set in it. It is read and compiled by plan(), check() and Run,
+// each time anew, so those are the calls that find its mistakes.
+class Program {
+ public:
+  static Program from_file(std::filesystem::path path);
+  // Errors call it `name`, and its relative paths start at that name's folder.
+  static Program from_text(std::string text, std::filesystem::path name = "program");
+
+  // Each acts as a `--set` does, on a setting such as "train.steps" or on a top-level `let`.
+  Program& set(std::string_view name, std::string_view expression);
+  template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  Program& set(std::string_view name, Number value) {
+    if constexpr (std::is_same_v<Number, bool>) {
+      return set(name, value ? "true" : "false");
+    } else if constexpr (std::is_integral_v<Number>) {
+      return set(name, std::to_string(value));
+    } else {
+      return set_real(name, static_cast<double>(value));
+    }
+  }
+  // To a string, whatever characters it has.
+  Program& set_text(std::string_view name, std::string_view text);
+
+  // Replaces `data.source`, if there is one, by the batches that Run::step() will be given.
+  Program& take_batches_from_host();
+
+  // Opens no data or weights. A plan that doesn't fit is returned too.
+  Plan plan(const Options& options = {}) const;
+
+  // Also requires that the plan fits, and that the weight files suit the model. With `data` it
+  // opens the data as well, and tokenizes what no cache holds.
+  Plan check(const Options& options = {}, bool data = false) const;
+
+ private:
+  friend class Compilation;
+
+  Program() = default;
+  Program& set_real(std::string_view name, double value);
+
+  std::filesystem::path path_;
+  std::optional<std::string> text_;
+  std::vector<std::string> overrides_;
+  bool host_batches_ = false;
+};
+
+// The processes that mpirun, srun or torchrun started, each of which is one rank; with no launcher,
+// just this one. They all make the same calls in the same order. A process makes one team at most,
+// and a team has one run at a time.
+class Team {
+ public:
+  // Meets the others: through MPI, or in a folder that they all see.
+  explicit Team(const Options& options = {},
+                const std::optional<std::filesystem::path>& rendezvous = {});
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  // Waits for the others, unless an exception is on its way. A launcher ends all processes when
+  // one exits with an error, so report an Error while the team lives.
+  ~Team();
+
+  int rank() const;
+  int size() const;
+  bool launched() const;
+
+ private:
+  friend class Run;
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+// Files that a run writes, as the flags of `ppl run` with these names do. In a team, rank 0 does.
+struct Outputs {
+  std::optional<std::filesystem::path> log;
+  std::optional<std::filesystem::path> tensorboard;
+  std::optional<std::filesystem::path> trace;
+  std::optional<int64_t> trace_steps;
+};
+
+// A whole step's samples, row after row. In a team, every process gives the same.
+struct Batch {
+  static constexpr int32_t ignored = -100;  // A target that doesn't count in the loss.
+
+  // [global_batch, seq_len + 1], in which each token is the target of the one before it.
+  // Or, with `targets`, both are [global_batch, seq_len].
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> targets;
+  // Only under `data.documents = isolated`: [global_batch, seq_len]. A new document starts
+  // wherever the number changes. If empty, each row is one document.
+  std::vector<int32_t> documents;
+};
+
+// A line of the log.
+struct Step {
+  int64_t step = 0;  // From 1.
+  double loss = 0;   // This and the norm are taken before the clipping and the update.
+  double grad_norm = 0;
+  double lr = 0;
+  double seconds = 0;
+  double tokens_per_s = 0;
+  std::optional<double> val_loss;
+  bool skipped = false;  // By `train.skip`. It then has only its number, and no line in the log.
+};
+
+struct Weight {
+  std::vector<int64_t> shape;
+  std::vector<float> values;  // In row-major order. Under bf16 these are the fp32 master weights.
+};
+
+// A program in training. Making one takes all its memory, and resumes from `checkpoint.dir`.
+class Run {
+ public:
+  // The ranks are threads of this process, even if a launcher started it.
+  explicit Run(const Program& program, const Options& options = {}, const Outputs& outputs = {});
+  // With the team's options. It can be used for as long as the team lives.
+  Run(const Program& program, Team& team, const Outputs& outputs = {});
+  // A run that was moved from can only be assigned to or destroyed.
+  Run(Run&& other) noexcept;
+  Run& operator=(Run&& other) noexcept;
+  ~Run();
+
+  const Plan& plan() const;
+
+  // What a resume has to say: its checkpoint and the settings that changed, and the damaged
+  // checkpoints that it passed over.
+  const std::vector<std::string>& notes() const;
+  const std::vector<Message>& warnings() const;
+
+  bool saves() const;  // Whether `checkpoint.dir` is set.
+
+  int64_t steps() const;        // Of the whole run.
+  int64_t steps_taken() const;  // With those before a resume.
+  bool done() const;            // It has taken them all, or was stopped.
+
+  // Takes the next step. The one after which the run is done() also saves. After a step has
+  // failed, the weights can still be read, but step() and save() throw its error again.
+  Step step();
+  // For a program that takes its batches from the host. A batch that is refused changes nothing.
+  Step step(Batch batch);
+
+  // Waits until `checkpoint.dir` holds the last step that was taken, and returns that checkpoint.
+  // There is none before the first step.
+  std::optional<std::filesystem::path> save();
+
+  // Such as "model.layers.0.mlp.up_proj.weight". A tied weight is there once.
+  const std::vector<std::string>& weight_paths() const;
+  // Whole, however the mesh splits it. Refused in a team of several, where no process has it all.
+  Weight weight(std::string_view path);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+// Remarks that belong to no call, such as a GPU kernel's slower path, go to this function, from
+// any thread, as whole lines. There is one for the process; by default they are dropped.
+void set_notice_handler(void (*handler)(const char* text));
+
+}  // namespace ppl::api

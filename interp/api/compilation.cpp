@@ -1,0 +1,109 @@
+#include "interp/api/compilation.h"
+
+#include "interp/api/errors.h"
+#include "interp/driver/data.h"
+#include "interp/driver/target.h"
+#include "interp/report/json.h"
+#include "interp/report/plan_record.h"
+#include "interp/report/plan_text.h"
+
+namespace ppl::api {
+namespace {
+
+Target target_for(const Machine& machine, const Options& options, bool runs) {
+  Target target = make_target(machine, options.threads, options.timeout_seconds);
+  target.runs = runs;
+  return target;
+}
+
+std::vector<Plan::Stage> stages_of(const Compiled& compiled) {
+  std::vector<Plan::Stage> stages;
+  int layer = 0;
+  for (const int rank : ranks_of_stages(compiled.assembly.pipeline)) {
+    std::vector<int> layers(compiled.layers[stages.size()]);
+    for (int& number : layers) number = layer++;
+    stages.push_back({rank, std::move(layers)});
+  }
+  return stages;
+}
+
+std::vector<Plan::Rank> ranks_of(const Assembly& assembly) {
+  std::vector<Plan::Rank> ranks(assembly.ranks.size());
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    for (const Job& job : assembly.pipeline.order[rank]) ranks[rank].jobs.push_back(name_of(job));
+    const Memory& memory = assembly.ranks[rank].memory;
+    ranks[rank].memory = {memory.peak(),    memory.weights,     memory.gradients,
+                          memory.optimizer, memory.activations, memory.workspace};
+  }
+  return ranks;
+}
+
+}  // namespace
+
+const Options& checked(const Options& options) {
+  const auto refuse = [](const Diagnostic& why) {
+    throw Error(Error::Kind::failure, message_of(why));
+  };
+  if (options.threads && (*options.threads < 1 || *options.threads > Target::max_threads)) {
+    refuse(Diagnostic({}, "`threads` is {}, and must be from 1 to {}", *options.threads,
+                      Target::max_threads));
+  }
+  if (!(options.timeout_seconds > 0)) {
+    refuse(Diagnostic({}, "`timeout_seconds` is {}, and must be above 0", options.timeout_seconds));
+  }
+  return options;
+}
+
+Machine machine_for(const Options& options) {
+  if (options.device == Device::automatic) return find_machine({});
+  return find_machine(options.device == Device::cuda ? DeviceKind::cuda : DeviceKind::cpu);
+}
+
+Compilation::Compilation(const Program& program, const Options& options, const Machine& machine,
+                         bool runs)
+    : session(target_for(machine, options, runs)),
+      name(program.path_.string()),
+      file(program.text_ ? std::nullopt : std::optional(program.path_)),
+      host_batches(program.host_batches_) {
+  session.script.load(
+      file ? read_source(*file) : make_source({name, *program.text_, program.path_.parent_path()}),
+      program.overrides_);
+  if (host_batches) session.script.program.settings.erase("data.source");
+  prepared = session.prepare();
+  if (host_batches && prepared.settings.epochs) {
+    throw Diagnostic(prepared.settings.span_of("train.epochs"),
+                     "batches from the host have no epochs")
+        .help("set `train.steps`, and `train.epochs` to `none`");
+  }
+}
+
+Plan Compilation::plan() const {
+  const Compiled& compiled = prepared.compiled;
+  const ppl::Plan& plan = compiled.assembly.plan;
+  return {.parameters = compiled.parameters,
+          .vocabulary = prepared.vocabulary,
+          .global_batch = plan.batch.samples(),
+          .seq_len = plan.batch.seq_len,
+          .microbatches = plan.batch.microbatches,
+          .dp = plan.mesh.dp,
+          .tp = plan.mesh.tp,
+          .pp = plan.mesh.pp,
+          .step_seconds = compiled.step.seconds,
+          .bubble = compiled.step.bubble,
+          .fits = compiled.fits(),
+          .stages = stages_of(compiled),
+          .ranks = ranks_of(compiled.assembly),
+          .warnings = messages_of(compiled.warnings),
+          .summary = plan_summary(compiled, prepared.settings, prepared.cluster),
+          .json = to_json(plan_record(compiled))};
+}
+
+void Compilation::check(bool data) {
+  require_fit(prepared);
+  find_stored_weights(prepared.stored);
+  if (!data || host_batches) return;
+  if (!prepared.settings.source) throw unset(prepared.settings, "data.source", "text(\"*.txt\")");
+  open_data(prepared.settings, prepared.vocabulary);
+}
+
+}  // namespace ppl::api
