@@ -1,5 +1,10 @@
+#include <algorithm>
+#include <deque>
+
 #include "interp/cli/commands.h"
-#include "interp/driver/session.h"
+#include "interp/cli/output.h"
+#include "interp/driver/questions.h"
+#include "interp/pictures/pictures.h"
 #include "interp/report/json.h"
 #include "interp/report/plan_record.h"
 #include "interp/report/plan_text.h"
@@ -7,21 +12,112 @@
 namespace ppl {
 namespace {
 
+std::string flag_named(std::string_view name) {
+  std::string flag = fmt::format("--{}", name);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+// A view's flag takes the argument that it requires, and each optional one is a flag of its own.
+struct ViewOptions {
+  explicit ViewOptions(const Question& question)
+      : question(question), values(question.parameters.size()) {}
+
+  bool takes_value() const { return !values.empty() && question.parameters[0].required(); }
+  bool is_wanted() const { return takes_value() ? values[0].has_value() : present; }
+
+  std::string flag_of(size_t parameter) const {
+    const Question::Parameter& own = question.parameters[parameter];
+    return flag_named(own.required() ? question.name : own.name());
+  }
+
+  void declare(std::vector<Flag>& flags) {
+    if (!takes_value())
+      flags.push_back({flag_named(question.name), &present, std::string(question.help)});
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Question::Parameter& parameter = question.parameters[i];
+      flags.push_back({flag_of(i), &values[i],
+                       std::string(parameter.required() ? question.help : parameter.help),
+                       std::string(parameter.value_name)});
+    }
+  }
+
+  View answer(Session& session) const {
+    std::vector<Span> words;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const SourcePtr source = make_source({flag_of(i), values[i].value_or("")});
+      words.push_back({source, 0, static_cast<uint32_t>(source->text.size())});
+    }
+    return ask(session, question, words);
+  }
+
+  const Question& question;
+  bool present = false;
+  std::vector<std::optional<std::string>> values;
+};
+
 struct PlanOptions : Options {
   bool json = false;
   bool csv = false;
+  std::deque<ViewOptions> views;
+  std::optional<std::string> compare;
+  std::optional<int> width;
+  std::optional<std::string> svg;
+  std::optional<std::string> html;
 };
 
+std::optional<Diagnostic> find_misuse(const PlanOptions& options) {
+  bool has_view = options.compare.has_value();
+  for (const ViewOptions& view : options.views) {
+    has_view |= view.is_wanted();
+    for (size_t i = 0; i < view.values.size(); ++i) {
+      if (view.values[i] && !view.is_wanted())
+        return Diagnostic({}, "`{}` needs `{}`", view.flag_of(i), flag_named(view.question.name));
+    }
+  }
+  if (has_view && options.csv) return Diagnostic({}, "`--csv` has only the jobs, and no view");
+  if (options.width && !has_view)
+    return Diagnostic({}, "`--width` needs a view, such as `--timeline`");
+  return std::nullopt;
+}
+
 int show_plan(const PlanOptions& options) {
+  if (const std::optional<Diagnostic> misuse = find_misuse(options)) {
+    report(*misuse);
+    return usage_status;
+  }
   Session session(target_for(find_machine(options.device()), options));
   session.script.load(read_source(options.file), options.overrides);
-  const Prepared prepared = session.prepare();
-  const Compiled& compiled = prepared.compiled;
+  const Planned planned = session.plan(session.script.program);
+  const Compiled& compiled = planned.compiled();
   std::ranges::for_each(compiled.warnings, report);
-  print(options.json  ? to_json(plan_record(compiled)) + "\n"
-        : options.csv ? plan_csv(compiled)
-                      : plan_summary(compiled, prepared.settings, prepared.cluster) + "\n" +
-                            plan_details(compiled));
+
+  OtherPlan other;
+  std::vector<View> views;
+  for (const ViewOptions& view : options.views) {
+    if (view.is_wanted()) views.push_back(view.answer(session));
+  }
+  std::vector<Pictured> pictured{{options.file, planned.prepared.get()}};
+  if (options.compare) {
+    other = plan_other(session, "--compare", *options.compare, options.overrides);
+    views.push_back(compare(planned, other.planned));
+    pictured.push_back({*options.compare, other.planned.prepared.get()});
+  }
+  if (options.svg) write_picture(*options.svg, draw_svg(pictured), options.file);
+  if (options.html) write_picture(*options.html, draw_page(pictured), options.file);
+
+  Style style = terminal_style();
+  style.width = options.width.value_or(style.width);
+  for (const View& view : views) {
+    print(options.json ? to_json(view.value()) + "\n"
+                       : (&view == views.data() ? "" : "\n") + view.text(style));
+  }
+  if (!views.empty()) return 0;
+  print(options.json ? to_json(plan_record(compiled)) + "\n"
+        : options.csv
+            ? plan_csv(compiled)
+            : plan_summary(compiled, planned.prepared->settings, planned.prepared->cluster) + "\n" +
+                  plan_details(compiled));
   return 0;
 }
 
@@ -29,17 +125,29 @@ int show_plan(const PlanOptions& options) {
 
 Command plan_command() {
   const auto options = std::make_shared<PlanOptions>();
-  return {"plan",
-          "Shows the plan, without opening data or weights",
-          {options->file_flag(),
-           options->set_flag(),
-           options->threads_flag(),
-           options->device_flag(),
-           {"--json", &options->json, "Prints it as JSON"},
-           {.name = "--csv",
-            .into = &options->csv,
-            .help = "Prints the jobs in PyTorch's schedule format",
-            .excludes = {"--json"}}},
+  std::vector<Flag> flags{
+      options->file_flag(),
+      options->set_flag(),
+      options->threads_flag(),
+      options->device_flag(),
+      {"--json", &options->json, "Prints the plan, or each view, as a line of JSON"},
+      {.name = "--csv",
+       .into = &options->csv,
+       .help = "Prints the jobs in PyTorch's schedule format",
+       .excludes = {"--json"}},
+      {"--svg", &options->svg, "Draws the timeline as a picture", "FILE"},
+      {"--html", &options->html, "Writes a page that shows the plan", "FILE"}};
+  for (const Question& question : questions()) options->views.emplace_back(question).declare(flags);
+  flags.push_back({"--compare", &options->compare,
+                   "Compares it with the plan that has these blocks too, or with a file's",
+                   "BLOCKS|FILE"});
+  flags.push_back({.name = "--width",
+                   .into = &options->width,
+                   .help = "The views' width (default: the terminal's)",
+                   .value_name = "COLUMNS",
+                   .range = std::pair(1, Style::max_width),
+                   .excludes = {"--json"}});
+  return {"plan", "Shows the plan, without opening data or weights", std::move(flags),
           [options] { return show_plan(*options); }};
 }
 

@@ -1,33 +1,91 @@
 #include "interp/driver/session.h"
 
+#include "interp/driver/questions.h"
 #include "interp/driver/training.h"
+#include "interp/eval/blocks.h"
 #include "interp/report/plan_record.h"
+#include "runtime/interrupt.h"
 
 namespace ppl {
+namespace {
 
-Session::Session(Target target)
-    : script({{"plan", {"program?"}, [this](const Call& call) { return plan(call); }},
-              {"run",
-               {"program?", "steps?", "threads?"},
-               [this](const Call& call) { return run(call); }},
-              {"device_kind", {}, [this](const Call&) { return device_kind(); }}}),
-      target_(std::move(target)) {}
+// A view's program comes first and may be left out, so `why("0F1")` is `why(job = "0F1")`.
+Arguments with_program_first(Arguments arguments) {
+  const auto gap = std::ranges::find(arguments, false, &Argument::given);
+  if (!arguments[0].value.as<Opaque<Program>>() && gap != arguments.end())
+    std::rotate(arguments.begin(), gap, gap + 1);
+  return arguments;
+}
+
+}  // namespace
+
+Session::Session(Target target) : script(builtins()), target_(std::move(target)) {}
+
+Builtins Session::builtins() {
+  Builtins builtins{
+      {"plan",
+       {"program?"},
+       [this](const Call& call) {
+         return plan_record(plan(program_for(call, call[0])).compiled());
+       }},
+      {"run", {"program?", "steps?", "threads?"}, [this](const Call& call) { return run(call); }},
+      {"compare",
+       {"a", "b?"},
+       [this](const Call& call) {
+         const bool two = call[1].given();
+         call[0].unwrap<Program>();
+         const Planned before = plan(program_for(call, call[two ? 0 : 1]));
+         return value_of(compare(before, plan(program_for(call, call[two ? 1 : 0]))), call.span);
+       }},
+      {"device_kind", {}, [this](const Call&) { return device_kind(); }}};
+  for (const Question& question : questions()) {
+    std::vector<std::string_view> parameters{"program?"};
+    for (const Question::Parameter& parameter : question.parameters)
+      parameters.push_back(parameter.declared);
+    builtins.emplace_back(question.name, parameters, [this, &question](const Call& call) {
+      const Arguments given = with_program_first(call.arguments);
+      return value_of(
+          ask(*this, question, program_for(call, given[0]), {given.begin() + 1, given.end()}),
+          call.span);
+    });
+  }
+  return builtins;
+}
 
 Prepared Session::prepare(const Program& program, const Target& target) {
   const Scoped busy(busy_, true);
   return ppl::prepare(script.evaluator, program, script.file, target);
 }
 
-Program Session::program_for(const Call& call) const {
+Planned Session::plan(const Program& program) {
+  const auto known = std::ranges::find_if(
+      plans_, [&](const Planned& planned) { return same_blocks(planned.program, program); });
+  if (known != plans_.end()) {
+    std::rotate(plans_.begin(), known, known + 1);
+  } else {
+    if (plans_.size() >= remembered_plans) plans_.pop_back();
+    plans_.push_front({program, std::make_shared<const Prepared>(prepare(program, target_))});
+  }
+  return plans_.front();
+}
+
+Program Session::program_for(const Call& call, const Argument& blocks) const {
   if (busy_)
     throw Diagnostic(call.span, "a model, a schedule or a rule can't itself plan or run a program");
   Program program = *call.evaluator.program;
-  if (call[0].given()) program.override_with(call[0].unwrap<Program>());
+  if (blocks.given()) program.override_with(blocks.unwrap<Program>());
   return program;
 }
 
-Object Session::plan(const Call& call) {
-  return plan_record(prepare(program_for(call), target_).compiled);
+Object Session::value_of(const View& view, const Span& span) const {
+  try {
+    Object value = view.value();
+    if (on_view) on_view(view, value);
+    return value;
+  } catch (Diagnostic& error) {
+    if (!error.primary.span.source) error.primary.span = span;
+    throw;
+  }
 }
 
 Object Session::device_kind() const {
@@ -35,13 +93,29 @@ Object Session::device_kind() const {
 }
 
 Object Session::run(const Call& call) {
-  const Program program = program_for(call);
+  std::map<std::string, List> columns;
+  const auto log = [&](const Record& line) {
+    for (const auto& [name, value] : line.fields) columns[name].add(value, call.span);
+    if (line.find("val_loss")) columns["val_step"].add(*line.find("step"), call.span);
+  };
+  Record weights = train(program_for(call, call[0]), call[1], call[2], log, true);
+  Record result;
+  for (const char* name :
+       {"step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s", "val_step", "val_loss"}) {
+    result.add(name, columns[name], call.span);
+  }
+  result.add("weights", std::move(weights), call.span);
+  return result;
+}
+
+Record Session::train(const Program& program, const Argument& steps, const Argument& threads,
+                      const std::function<void(const Record&)>& log, bool wants_weights) {
   Target target = target_;
   target.runs = true;
-  if (call[2].given()) {
-    target.threads = static_cast<int>(call[2].integer(1, Target::max_threads));
+  if (threads.given()) {
+    target.threads = static_cast<int>(threads.integer(1, Target::max_threads));
     if (target.machine.device() == DeviceKind::cuda) {
-      throw Diagnostic(*call[2].span, "`threads` is for ranks on a CPU, and this run is on a GPU")
+      throw Diagnostic(*threads.span, "`threads` is for ranks on a CPU, and this run is on a GPU")
           .help("for either, write `threads = if device_kind() == \"cpu\" then ... else none`");
     }
   }
@@ -49,28 +123,22 @@ Object Session::run(const Call& call) {
 
   const Scoped busy(busy_, true);
   Processes alone(target.timeout_seconds);
-  Training training(call.evaluator, program, prepared, alone);
+  Training training(script.evaluator, program, prepared, alone);
   const std::optional<int64_t> planned = training.steps();
-  if (!call[1].given() && !planned) throw unset(prepared.settings, "train.steps", "100");
-  const int64_t steps = call[1].given() ? call[1].integer(0) : *planned;
-  if (planned && steps > *planned) {
-    throw Diagnostic(*call[1].span,
+  if (!steps.given() && !planned) throw unset(prepared.settings, "train.steps", "100");
+  const int64_t count = steps.given() ? steps.integer(0) : *planned;
+  if (planned && count > *planned) {
+    throw Diagnostic(*steps.span,
                      "`run` can stop early, but can't take {} steps when `train.steps` is {}",
-                     steps, *planned);
+                     count, *planned);
   }
 
   training.connect();
-  std::map<std::string, List> columns;
-  for (int64_t step = 0; step < steps; ++step) {
-    const Record line = training.step().value_or(Record());
-    for (const auto& [name, value] : line.fields) columns[name].add(value, call.span);
+  for (int64_t step = 0; step < count; ++step) {
+    check_interrupt();
+    if (const std::optional<Record> line = training.step()) log(*line);
   }
-  Record result;
-  for (const char* name : {"step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s"}) {
-    result.add(name, columns[name], call.span);
-  }
-  result.add("weights", training.weights(), call.span);
-  return result;
+  return wants_weights ? training.weights() : Record();
 }
 
 }  // namespace ppl

@@ -42,6 +42,7 @@ int64_t Argument::integer(int64_t least, int64_t most) const {
 }
 
 std::filesystem::path Argument::directory() const {
+  if (Quoted* quoted = as<Text>().quoted) quoted->starts_path = true;
   const SourcePtr& origin = as<Text>().origin;
   return origin && !origin->in_stdlib ? origin->directory : span->source->directory;
 }

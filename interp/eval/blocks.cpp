@@ -36,16 +36,42 @@ bool mentions(const ast::Each& each, std::string_view name) {
   return std::ranges::count(each.variables, name, &ast::Name::text) > 0;
 }
 
+// `where CONDITION`
+struct Condition {
+  Evaluator* evaluator;
+  const ast::Each* each;
+  Env env;
+
+  bool operator==(const Condition&) const = default;
+
+  bool operator()(const Place& place) const {
+    if (!place.layer && mentions(*each, "layer")) return false;
+    Env inner = extend(extend(env, "layer", place.layer.value_or(0)), "stage", place.stage);
+    inner = extend(extend(inner, "rank", place.rank), "microbatch", place.microbatch);
+    return evaluator->argument(*each->condition, inner, "where").flag();
+  }
+};
+
 std::function<bool(const Place&)> read_condition(Evaluator& evaluator, const ast::Each& each,
                                                  const Env& env) {
   if (!each.condition) return {};
-  const bool needs_layer = mentions(each, "layer");
-  return [&evaluator, &each, env, needs_layer](const Place& place) {
-    if (needs_layer && !place.layer) return false;
-    Env inner = extend(extend(env, "layer", place.layer.value_or(0)), "stage", place.stage);
-    inner = extend(extend(inner, "rank", place.rank), "microbatch", place.microbatch);
-    return evaluator.argument(*each.condition, inner, "where").flag();
-  };
+  return Condition{&evaluator, &each, env};
+}
+
+bool same_place(const Span& a, const Span& b) { return a.source == b.source && a.begin == b.begin; }
+
+bool same_rule(const EachRule& a, const EachRule& b) {
+  if (!same_place(a.span, b.span) ||
+      !std::ranges::equal(a.keeps, b.keeps, {}, &KeepRule::count, &KeepRule::count)) {
+    return false;
+  }
+  const auto *first = a.condition.target<Condition>(), *second = b.condition.target<Condition>();
+  return first && second ? *first == *second : !a.condition && !b.condition;
+}
+
+bool same_split(const SplitRule& a, const SplitRule& b) {
+  return a.syntax == b.syntax && a.axis == b.axis && a.parts == b.parts &&
+         std::ranges::equal(a.globs, b.globs, {}, &Label::text, &Label::text);
 }
 
 std::vector<EachRule> read_recompute(Evaluator& evaluator, const ast::Recompute& block,
@@ -84,6 +110,37 @@ void Program::override_with(const Program& later) {
     std::erase_if(layout, [&](const SplitRule& earlier) { return earlier.syntax == rule.syntax; });
     layout.push_back(rule);
   }
+}
+
+bool same_blocks(const Program& a, const Program& b) {
+  const auto same_setting = [](const auto& x, const auto& y) {
+    const Object &first = x.second.value, &second = y.second.value;
+    return x.first == y.first && same_place(x.second.span, y.second.span) &&
+           first.boxed() == second.boxed() && (first.boxed() || first == second);
+  };
+  const std::vector<EachRule> none;
+  return a.fit == b.fit && std::ranges::equal(a.settings, b.settings, same_setting) &&
+         std::ranges::equal(a.layout, b.layout, same_split) &&
+         std::ranges::equal(a.recompute ? *a.recompute : none, b.recompute ? *b.recompute : none,
+                            same_rule);
+}
+
+std::string describe(const Program::Setting& setting) {
+  const Object& value = setting.value;
+  if (const auto* word = value.as<Text>()) return word->text;
+  return !value.boxed() || value.as<List>() ? describe(value, 1000)
+                                            : std::string(setting.span.text());
+}
+
+std::string describe(const SplitRule& rule) {
+  const Span& first = rule.syntax->globs[0]->span;
+  return fmt::format("split {}",
+                     Span{first.source, first.begin, rule.syntax->mesh_axis.span.end}.text());
+}
+
+bool is_block(const ast::Statement& statement) {
+  return !declared_name(statement) && !std::holds_alternative<ast::Import>(statement.node) &&
+         !std::holds_alternative<ast::Test>(statement.node);
 }
 
 void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& env,

@@ -13,6 +13,15 @@ void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& e
 void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
                    const ast::Expr& value, const Env& env, Program& program);
 
+// Whether they are sure to give the same plan. Equal values that were made apart may not count.
+bool same_blocks(const Program& a, const Program& b);
+
+// A plain value itself, and any other in the program's words.
+std::string describe(const Program::Setting& setting);
+std::string describe(const SplitRule& rule);
+
+bool is_block(const ast::Statement& statement);
+
 void apply_model(Evaluator& evaluator, const ast::Expr& value, const Env& env, Program& program);
 
 void read_layout(Evaluator& evaluator, const ast::Layout& layout, const Env& env,

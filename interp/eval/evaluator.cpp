@@ -5,6 +5,7 @@
 #include "interp/eval/blocks.h"
 #include "interp/eval/operators.h"
 #include "interp/eval/settings.h"
+#include "runtime/interrupt.h"
 #include "runtime/overloaded.h"
 
 namespace ppl {
@@ -37,6 +38,7 @@ Env extend(Env outer, std::string_view name, Object value) {
 }
 
 void Evaluator::spend(int64_t steps, const Span& span) {
+  check_interrupt();
   if ((steps_ += steps) <= max_steps) return;
   throw Diagnostic(span, "this takes too long to evaluate: more than {} steps", max_steps);
 }
@@ -74,15 +76,19 @@ Env Evaluator::declare(const ast::Statement& statement, const Env& env) {
 }
 
 Object Evaluator::evaluate(const ast::Literal& literal, const Span& span, const Env& /*env*/) {
-  return std::visit(Overloaded{
-                        [](std::monostate) { return Object(); },
-                        [&](const std::string& text) {
-                          spend(std::ssize(text) / 8, span);
-                          return Object(Text(text, span.source));
-                        },
-                        [](auto value) { return Object(value); },
-                    },
-                    literal.value);
+  return std::visit(
+      Overloaded{
+          [](std::monostate) { return Object(); },
+          [&](const std::string& text) {
+            spend(std::ssize(text) / 8, span);
+            if (span.source->in_stdlib) return Object(Text(text, span.source));
+            const auto entry =
+                strings.try_emplace({span.source.get(), span.begin}, Quoted{span}).first;
+            return Object(Text(text, span.source, &entry->second));
+          },
+          [](auto value) { return Object(value); },
+      },
+      literal.value);
 }
 
 Object Evaluator::evaluate(const ast::Variable& variable, const Span& span, const Env& env) {

@@ -57,6 +57,7 @@ class Evaluator {
   Names globals;                     // The builtins and stdlib.
   Tracer* tracer = nullptr;          // While a model's forward pass is traced.
   const Program* program = nullptr;  // The current one.
+  std::map<std::pair<const Source*, uint32_t>, Quoted> strings;  // The user's, by their places.
 
  private:
   Object evaluate(const ast::Literal& literal, const Span& span, const Env& env);

@@ -84,17 +84,24 @@ class Object {
   std::variant<std::monostate, bool, int64_t, double, Job, std::shared_ptr<const Boxed>> data_;
 };
 
+// A string as a program wrote it.
+struct Quoted {
+  Span span;
+  bool starts_path = false;  // Whether it has been read as a path, or as the start of one.
+};
+
 struct Text final : Boxed {
   static constexpr std::string_view name = "a string";
   std::string_view kind() const override { return name; }
 
-  explicit Text(std::string text, SourcePtr origin = {})
-      : text(std::move(text)), origin(std::move(origin)) {
+  explicit Text(std::string text, SourcePtr origin = {}, Quoted* quoted = nullptr)
+      : text(std::move(text)), origin(std::move(origin)), quoted(quoted) {
     size += std::ssize(this->text) / 8;
   }
 
   std::string text;
   SourcePtr origin;  // As a relative path, it starts at the file that wrote it.
+  Quoted* quoted;    // That it starts with, if the user wrote that. The evaluator owns it.
 };
 
 struct List final : Boxed {

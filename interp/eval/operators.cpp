@@ -107,7 +107,8 @@ Object join(Evaluator& evaluator, const Text& a, const Text& b, const Span& span
                      Boxed::max_size);
   }
   evaluator.spend((std::ssize(a.text) + std::ssize(b.text)) / 8, span);
-  return Text(a.text + b.text, a.origin && !a.text.empty() ? a.origin : b.origin);
+  const Text& first = a.origin && !a.text.empty() ? a : b;
+  return Text(a.text + b.text, first.origin, a.text.empty() ? b.quoted : a.quoted);
 }
 
 // The second's fields replace or follow the first's.

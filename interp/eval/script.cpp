@@ -87,6 +87,37 @@ void Script::load(const SourcePtr& source, const std::vector<std::string>& overr
   }
   const Scoped top(top_, &env);
   apply_overrides(overrides_.size());
+  overridden_ = {};
+  entered_.file = loaded = env->file->file;
+  env_ = std::make_shared<const Binding>(Binding{.file = &entered_});
+  for (const auto& [name, value] : exports(env)) env_ = extend(env_, name, value);
+}
+
+const ast::File& Script::enter(ast::File more) {
+  const ast::File& parsed = files_.emplace_back(std::move(more));
+  entered_.file = &parsed;
+  // An earlier entry may call what this one defines, but stdlib's names keep their meaning there.
+  for (const ast::Statement& statement : parsed.statements) {
+    const ast::Name* name = declared_name(statement);
+    if (name && !std::holds_alternative<ast::Let>(statement.node) &&
+        !evaluator.globals.contains(name->text))
+      entered_.declarations.try_emplace(name->text);
+  }
+  env_ = evaluate_statements(parsed, env_, entered_, tests);
+  return parsed;
+}
+
+Argument Script::evaluate(ast::ExprPtr expression, std::string_view name) {
+  const auto budget = evaluator.fresh_budget();
+  return evaluator.argument(*expressions_.emplace_back(std::move(expression)), env_, name);
+}
+
+void Script::restore(State state) {
+  program = std::move(state.program);
+  env_ = std::move(state.env);
+  entered_.declarations = std::move(state.declarations);
+  tests = std::move(state.tests);
+  imports_ = std::move(state.imports);
 }
 
 Program Script::with(std::string blocks) {
@@ -149,7 +180,12 @@ Env Script::evaluate_file(const SourcePtr& source, std::vector<Test>& found) {
     if (name && !std::holds_alternative<ast::Let>(statement.node))
       scope.declarations.try_emplace(name->text);
   }
-  Env env = std::make_shared<const Binding>(Binding{.file = &scope});
+  return evaluate_statements(parsed, std::make_shared<const Binding>(Binding{.file = &scope}),
+                             scope, found);
+}
+
+Env Script::evaluate_statements(const ast::File& parsed, Env env, FileScope& scope,
+                                std::vector<Test>& found) {
   const Scoped top(top_, &env);
   const auto budget = evaluator.fresh_budget();
   for (const ast::Statement& statement : parsed.statements) {
@@ -172,8 +208,9 @@ Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& 
   const auto* let = std::get_if<ast::Let>(&statement.node);
   if (!let) {
     Env extended = evaluator.declare(statement, env);
-    Object& first = scope.declarations.at(std::string(extended->name));
-    if (first.is_none()) first = extended->value;
+    const auto first = scope.declarations.find(extended->name);
+    if (first != scope.declarations.end() && first->second.is_none())
+      first->second = extended->value;
     return extended;
   }
   const ast::Expr* replacement = nullptr;

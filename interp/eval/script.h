@@ -20,6 +20,23 @@ class Script {
     Env env;
   };
 
+  // A `--set`.
+  struct Override {
+    std::optional<ast::Name> block;
+    ast::Name name;
+    ast::ExprPtr value;
+    bool used = false;  // In place of a `let`'s value.
+  };
+
+  // All that enter() changes.
+  struct State {
+    Program program;
+    Env env;
+    Names declarations;
+    std::vector<Test> tests;
+    std::map<std::filesystem::path, Env> imports;
+  };
+
   // Defines the builtins and stdlib. Those in `more` may read all of `evaluator.program`.
   explicit Script(const Builtins& more);
   Script(const Script&) = delete;
@@ -28,6 +45,19 @@ class Script {
   // Each override is `block.setting=EXPRESSION` or `name=EXPRESSION`.
   void load(const SourcePtr& source, const std::vector<std::string>& overrides = {});
 
+  // After load(): evaluates more statements, as if the file went on. Their blocks override the
+  // `--set`s. If it throws, part of them may have taken effect.
+  const ast::File& enter(ast::File more);
+
+  // After load(): with the names so far. It keeps the expression.
+  Argument evaluate(ast::ExprPtr expression, std::string_view name);
+
+  const Env& names() const { return env_; }
+  const std::vector<Override>& overrides() const { return overrides_; }
+
+  State state() const { return {program, env_, entered_.declarations, tests, imports_}; }
+  void restore(State state);
+
   // The program, followed by blocks that use only stdlib's names.
   Program with(std::string blocks);
 
@@ -35,25 +65,24 @@ class Script {
   Program program;
   std::vector<Test> tests;  // Of the file itself, not of its imports.
   Span file;                // Its start.
+  const ast::File* loaded = nullptr;
 
  private:
-  struct Override {
-    std::optional<ast::Name> block;
-    ast::Name name;
-    ast::ExprPtr value;
-    bool used = false;
-  };
-
   static Override parse_override(const std::string& text);
   void apply_overrides(size_t end);
   void prepare_read(size_t end, const Span& reader);
   Object setting(const Call& call);
   Env evaluate_file(const SourcePtr& source, std::vector<Test>& found);
+  Env evaluate_statements(const ast::File& parsed, Env env, FileScope& scope,
+                          std::vector<Test>& found);
   Env declare(const ast::Statement& statement, const Env& env, FileScope& scope);
   Env import(const ast::Statement& statement, Env env);
 
   std::deque<ast::File> files_;
   std::deque<FileScope> scopes_;
+  std::vector<ast::ExprPtr> expressions_;
+  Env env_;            // The names at the end of the file, and of what has been entered.
+  FileScope entered_;  // The entries' functions and modules.
   std::vector<Override> overrides_;
   size_t applied_ = 0;        // The overrides that have been evaluated, which are the first.
   Program overridden_;        // What those set.

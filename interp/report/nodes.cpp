@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "interp/passes/estimate_costs.h"
 #include "interp/report/timeline.h"
@@ -49,6 +50,10 @@ std::string_view phase_of(const Node& node) {
 std::string name_of(const Graph& graph, NodeId id) {
   const Node& node = graph.nodes[id];
   if (const WeightUse* use = node.weight_use()) return graph.weights[use->weight].path();
+  if (const auto* field = std::get_if<BatchField>(&node.attributes)) {
+    constexpr std::array fields{"tokens", "positions", "documents", "targets", "loss_weights"};
+    return fmt::format("batch.{}", fields.at(static_cast<size_t>(*field)));
+  }
   if (!node.name.empty()) return node.name;
   if (node.origin.forward != no_id && !graph.nodes[node.origin.forward].name.empty())
     return graph.nodes[node.origin.forward].name;

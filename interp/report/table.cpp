@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "interp/eval/object.h"
 #include "interp/syntax/unicode.h"
 
 namespace ppl {
@@ -64,7 +63,7 @@ std::string one_line(std::string_view text) {
     if (!blank || !line.ends_with(' ')) line += blank ? ' ' : c;
     plain &= blank || (c > ' ' && c <= '~');
   }
-  return plain ? line : describe(Text(line), line.size() + 2);
+  return plain ? line : unicode::printable(line);
 }
 
 std::string shortened(std::string_view text, int width) {

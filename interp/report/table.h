@@ -11,6 +11,8 @@ namespace ppl {
 
 // What the terminal allows.
 struct Style {
+  static constexpr int max_width = 10'000;
+
   int width = 100;
   bool color = false;
 

@@ -1,9 +1,30 @@
-"""The manual's examples work, and its links lead somewhere."""
+"""The manual's examples work, and its links lead somewhere.
 
+Each page's fenced blocks run from the top, in one folder, by their kind:
+
+  ppl              `ppl test` passes on it, after PRELUDE
+  KIND file=NAME   is written to that file, for a later command
+  console          each `$ command` gives the lines below it, if there are any; `...` matches
+                   anything. It exits with 0, unless it ends in `# fails`. Lines after the REPL's
+                   prompts are typed, and a block that starts with one continues the last session
+  sh               each line is a command
+  cpp              is part of a file in examples/ or include/
+  text             is no example
+
+`<!-- not run: REASON -->` above a block leaves only its flags to be checked. If there is a script
+tests/docs/PAGE.py, it first makes the files that the page takes for granted.
+"""
+
+import functools
+import os
 import re
+import shutil
+import subprocess
+import sys
 import unittest
+from dataclasses import dataclass, field
 
-from harness import ROOT, Scratch
+from harness import PPL, ROOT, Scratch, ppl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -15,31 +36,160 @@ train { steps = 3; global_batch = 2 }
 test "it compiles" { expect plan().fits }
 """
 
+FENCE = re.compile(r"^(<!-- not run: .+ -->\n)?( *)```(.*)\n((?:.*\n)*?)\2```$", re.MULTILINE)
+PROMPT = re.compile(r"(?:ppl|\.\.\.)>(?: |$)")
+# What builds ppl and runs these tests can't run inside them.
+BUILDS = ("tests/run", "cmake ", "ctest ", "ninja ", ".ci/run", "scripts/lint")
+
+
+@dataclass
+class Command:
+    line: str
+    output: list = field(default_factory=list)
+
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def read_commands(kind, text, earlier):
+    """The block's own. Lines before the first go to the last of the `earlier` ones."""
+    commands = []
+    for line in text.replace("\\\n", "").splitlines():
+        if kind == "sh":
+            commands += [Command(line)] if line.strip() and not line.startswith("#") else []
+        elif line.startswith("$ "):
+            commands.append(Command(line[2:]))
+        else:
+            (commands or earlier)[-1].output.append(line)
+    return commands
+
+
+def first_mismatch(expected, actual):
+    """The first expected line that is not where it should be, or None."""
+    places = {0}
+    for line in [*expected, None]:
+        if line is None:
+            return None if len(actual) in places else "(the end)"
+        if line.strip() == "...":
+            places = set(range(min(places), len(actual) + 1))
+            continue
+        pattern = re.compile(".*".join(map(re.escape, line.rstrip().split("..."))))
+        places = {i + 1 for i in places if i < len(actual) and pattern.fullmatch(actual[i].rstrip())}
+        if not places:
+            return line
+
+
+@functools.cache
+def flags_of(command):
+    return re.findall(r"--[\w-]+", ppl(command, "--help").stdout)
+
+
 class Manual(Scratch):
-    def test_examples_compile_and_pass_their_tests(self):
-        self.write("corpus/text.txt", "to be or not to be " * 20)
-        text = "".join(page.read_text() for page in PAGES)
-        examples = re.findall(r"```ppl\n(.*?)```", text, re.DOTALL)
-        self.assertGreater(len(examples), 4)
-        for example in examples:
-            with self.subTest(example[:60]):
-                program = self.write("example.ppl", PRELUDE + example)
-                self.succeeds("test", program, "--set", "data.seq_len=32")
+    def furnish(self, page):
+        self.write("corpus/text.txt", "to be or not to be " * 200)
+        for name in ["programs", "examples"]:
+            if (ROOT / name).exists():
+                shutil.copytree(ROOT / name, self.folder / name)
+        (self.folder / "build/bin").mkdir(parents=True)
+        for link in ["ppl", "build/bin/ppl"]:
+            (self.folder / link).symlink_to(PPL)
+        self.environment = {
+            **os.environ,
+            "PATH": f"{self.folder}/build/bin:{os.environ['PATH']}",
+            "PYTHONPATH": str(ROOT / "tests/cli"),
+            "COLUMNS": "100",
+        }
+        script = ROOT / "tests/docs" / f"{page.stem}.py"
+        if script.exists():
+            command = [sys.executable, "-B", script]
+            subprocess.run(command, check=True, cwd=self.folder, env=self.environment)
+
+    def check_command(self, command):
+        line, expected = command.line, command.output
+        status = 1 if line.endswith("# fails") else 0
+        typed = [PROMPT.sub("", one, count=1) + "\n" for one in expected if PROMPT.match(one)]
+        if typed:
+            line = line.replace("ppl repl", "ppl repl --echo")
+            status = 1 if any(one.startswith("error: ") for one in expected) else 0
+        if not expected and "train.steps" not in line:  # The sample programs train for minutes.
+            line = re.sub(r"ppl run programs/\S+", r"\g<0> --set train.steps=2", line)
+        result = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", line],
+            input="".join(typed),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            cwd=self.folder,
+            env=self.environment,
+            timeout=200,
+        )
+        self.assertEqual(result.returncode, status, result.stdout)
+        if expected:
+            missing = first_mismatch(expected, result.stdout.splitlines())
+            self.assertIsNone(missing, f"\nThe output was:\n{result.stdout}")
+
+    def check_flags(self, text):
+        for command, rest in re.findall(r"\bppl ([a-z]+) (.*)", text.replace("\\\n", "")):
+            for flag in re.findall(r" (--[\w-]+)", re.split(r" -- | [|#&]", rest)[0]):
+                self.assertIn(flag, flags_of(command))
+
+    def check_program(self, text):
+        self.succeeds("test", self.write("example.ppl", PRELUDE + text), "--set", "data.seq_len=32")
+
+    def check_excerpt(self, text):
+        files = [path for name in ["examples", "include"] for path in (ROOT / name).rglob("*.*")]
+        sources = ["".join(path.read_text().split()) for path in files]
+        self.assertTrue(any("".join(text.split()) in source for source in sources), text)
+
+    def list_steps(self, page):
+        """What to do for the page, as (title, method, arguments...)."""
+        steps, commands = [], []
+        for skipped, indent, info, text in FENCE.findall(page.read_text()):
+            text = re.sub(f"^{indent}", "", text, flags=re.MULTILINE)
+            title = text[:60]
+            if skipped:
+                steps.append((title, self.check_flags, text))
+            elif " file=" in info:
+                steps.append((title, self.write, info.split(" file=")[1], text))
+            elif info in ["console", "sh"]:
+                own = read_commands(info, text, commands)
+                commands += own
+                runs = [one for one in own if not one.line.startswith(BUILDS)]
+                steps += [(one.line, self.check_command, one) for one in runs]
+            elif info in ["ppl", "cpp"]:
+                steps.append((title, self.check_program if info == "ppl" else self.check_excerpt, text))
+            elif info != "text":
+                steps.append((title, self.fail, f"a block of the kind `{info}` can't be checked"))
+        return steps
+
+    def check_page(self, page):
+        self.furnish(page)
+        for title, method, *arguments in self.list_steps(page):
+            with self.subTest(title):
+                method(*arguments)
+
+    def test_the_tutorial_is_a_transcript_that_is_compared(self):
+        steps = self.list_steps(ROOT / "docs/tutorial.md")
+        output = [line for step in steps if step[1] == self.check_command for line in step[2].output]
+        self.assertGreater(len([line for line in output if PROMPT.match(line)]), 10)
+        self.assertIsNone(first_mismatch(["a...", "...", "d"], ["ab", "c", "c", "d"]))
+        self.assertEqual(first_mismatch(["a", "c"], ["a", "b", "c"]), "c")
+        self.assertEqual(first_mismatch(["a"], ["a", "b"]), "(the end)")
 
     def test_links(self):
         for page in PAGES:
-            for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+            prose = FENCE.sub("", page.read_text())
+            for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose):
                 with self.subTest(page=page.name, link=path, anchor=anchor):
                     target = page.parent / path if path else page
                     self.assertTrue(target.exists())
                     self.assertTrue(not anchor or anchor in anchors(target))
 
+
+for each in PAGES:
+    setattr(Manual, f"test_{each.stem}", functools.partialmethod(Manual.check_page, each))
 
 if __name__ == "__main__":
     unittest.main()

@@ -90,10 +90,10 @@ std::vector<const Piece*> deal_cells(const std::vector<Piece>& pieces, double fr
 }
 
 // The longest that there is room for: "2I0", "I0" or "I".
-std::string label_of(const Job& job, size_t room, bool may_name_stage) {
+std::string label_of(const Job& job, size_t room, size_t room_with_stage) {
   std::string letter(1, static_cast<char>(job.kind));
   if (!is_scheduled(job.kind) && job.kind != JobKind::replay) return letter;
-  if (may_name_stage && name_of(job).size() <= room) return name_of(job);
+  if (name_of(job).size() <= room_with_stage) return name_of(job);
   const std::string numbered = letter + std::to_string(job.microbatch);
   return numbered.size() <= room ? numbered : letter;
 }
@@ -113,9 +113,10 @@ std::string draw_row(const std::vector<const Piece*>& row, bool has_chunks, cons
       line += style.paint("2", std::string(cells, '.'));
       continue;
     }
-    // Without color, only a dash or a dot tells one label from the next.
-    const bool apart = style.color || line.empty() || line.back() == '-' || line.back() == '.';
-    std::string label = label_of(piece.job, cells - (style.color ? 0 : 1), has_chunks && apart);
+    // Without color, only a dash or a dot tells a stage from the microbatch before it.
+    const bool apart = line.empty() || line.back() == '-' || line.back() == '.';
+    const size_t room_with_stage = style.color ? cells : apart ? cells - 1 : 0;
+    std::string label = label_of(piece.job, cells, has_chunks ? room_with_stage : 0);
     label.resize(cells, style.color ? ' ' : '-');
     line += style.paint(codes_of(paints[piece.paint], turns[piece.paint]++), label);
   }

@@ -24,11 +24,17 @@ struct Figure {
     return is_bytes() ? Object(static_cast<int64_t>(number)) : Object(number);
   }
 
+  std::string share() const {
+    const double ratio = after / before;
+    return ratio < 10 ? fmt::format("{:+.1f}%", 100 * (ratio - 1))
+                      : fmt::format("{:.0f} times", ratio);
+  }
+
   std::string change() const {
     if (before == after) return "";
     if (format == format_share) return fmt::format("{:+.1f} points", 100 * (after - before));
     const std::string amount = (after > before ? "+" : "") + format(after - before);
-    return before == 0 ? amount : fmt::format("{} ({:+.1f}%)", amount, 100 * (after / before - 1));
+    return before == 0 ? amount : fmt::format("{} ({})", amount, share());
   }
 };
 
@@ -115,9 +121,8 @@ struct Comparison {
 // "9.06 s -> 8.71 s (-3.9%)"
 std::string describe_step(const Figure& figure, const Style& style) {
   if (figure.before == figure.after) return figure.format(figure.after) + " (unchanged)";
-  const std::string share = fmt::format("{:+.1f}%", 100 * (figure.after / figure.before - 1));
   return fmt::format("{} -> {} ({})", figure.format(figure.before), figure.format(figure.after),
-                     style.paint(figure.after < figure.before ? "32" : "31", share));
+                     style.paint(figure.after < figure.before ? "32" : "31", figure.share()));
 }
 
 }  // namespace
