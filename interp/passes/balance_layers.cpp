@@ -6,6 +6,7 @@
 
 #include "interp/passes/cut_stages.h"
 #include "interp/schedule/place_weight_jobs.h"
+#include "runtime/interrupt.h"
 
 namespace ppl {
 namespace {
@@ -68,6 +69,7 @@ LayerCounts climb(const std::vector<LayerCounts>& starts, int64_t jobs, int64_t 
   double best_seconds = std::numeric_limits<double>::infinity();
   int64_t spent = 0;
   const auto adopt = [&](const LayerCounts& counts) {
+    check_interrupt();
     spent += jobs;
     const double candidate = seconds(counts);
     if (candidate >= best_seconds * (1 - least_gain)) return false;

@@ -15,6 +15,7 @@
 #include "interp/schedule/periodic.h"
 #include "interp/schedule/placements.h"
 #include "interp/schedule/policies.h"
+#include "runtime/interrupt.h"
 
 namespace ppl {
 namespace {
@@ -28,13 +29,15 @@ constexpr int64_t pattern_steps = 20;
 
 // The shares of the effort at which the phases end. The rest anneals the winner.
 constexpr double balanced_share = 0.04;
-constexpr double drawn_share = 0.15;
-constexpr double climbed_share = 0.48;
-constexpr double periodic_share = 0.58;
-constexpr double annealed_share = 0.8;
+constexpr double drawn_share = 0.08;
+constexpr double climbed_share = 0.72;
+constexpr double periodic_share = 0.78;
+constexpr double annealed_share = 0.93;
 
-// A schedule is judged after a sweep each way, which mends its chance mistakes.
-constexpr int trial_sweeps = 2;
+// A schedule is judged after a few sweeps, which mend its chance mistakes. They seldom gain more
+// than this share, and each less than the one before, so one that is further behind gets none.
+constexpr int trial_sweeps = 3;
+constexpr double most_mended = 0.06;
 
 // The field is as wide as the effort allows, with about this many trials for each climber.
 constexpr double trials_per_climber = 120;
@@ -134,7 +137,10 @@ class Search {
   }
 
  private:
-  bool goes_on(double until) const { return spent_ < until && fastest_ > bound_ * (1 + 1e-9); }
+  bool goes_on(double until) const {
+    check_interrupt();
+    return spent_ < until && fastest_ > bound_ * (1 + 1e-9);
+  }
 
   int64_t trial_steps() const {
     return jobs_ * (list_steps + limits_.chunks + trial_sweeps * sweep_steps) + 200;
@@ -182,10 +188,17 @@ class Search {
     return starts;
   }
 
-  Candidate judge(const Sequence& sequence) {
+  // It gives up early on a sequence that won't reach `goal`.
+  Candidate judge(const Sequence& sequence, double goal = std::numeric_limits<double>::infinity()) {
     Annealer annealer(problem_, sequence);
-    for (int i = 0; i < trial_sweeps; ++i) annealer.sweep(0, random_);
-    spend(trial_steps());
+    spend(trial_steps() - jobs_ * trial_sweeps * sweep_steps);
+    for (int i = 0;
+         i < trial_sweeps && annealer.best_makespan() <= goal * (1 + most_mended / (1 + 2 * i));
+         ++i) {
+      annealer.sweep(0, random_);
+      spend(jobs_ * sweep_steps);
+    }
+    if (annealer.best_makespan() > goal) return {};
     fastest_ = std::min(fastest_, annealer.best_makespan());
     return {.sequence = annealer.best(), .makespan = annealer.best_makespan()};
   }
@@ -195,7 +208,7 @@ class Search {
     spend(swap_steps * (problem_.stages() + 10));
     if (missing_bytes(problem_, policy.rank_of) > 0) return;
     if (busiest_rank_seconds(problem_, policy.rank_of) > candidate.makespan) return;
-    Candidate rival = judge(list_schedule(problem_, policy));
+    Candidate rival = judge(list_schedule(problem_, policy), candidate.makespan);
     if (rival.makespan > candidate.makespan) return;
     candidate = std::move(rival);
     candidate.policy = std::move(policy);
@@ -243,6 +256,16 @@ class Search {
       ListPolicy policy = mutate_policy(problem_, candidate.policy.value(), random_);
       while (random_.below(3) == 0) {
         policy = mutate_policy(problem_, std::move(policy), random_);
+      }
+      // One swap mostly unsettles a balanced placement, so at times more follow to settle it anew.
+      const StageRanks& before = candidate.sequence.rank_of;
+      if (policy.rank_of != before && random_.below(4) == 0) {
+        const int64_t swaps = int64_t{2} * problem_.stages();
+        const double memory_weight = random_.between(1, 1.8);
+        policy.rank_of =
+            balance_placement(problem_, std::move(policy.rank_of), memory_weight, swaps, random_);
+        spend(swaps * swap_steps * (problem_.stages() + 10));
+        if (policy.rank_of == before) continue;
       }
       challenge(candidate, std::move(policy));
     }
