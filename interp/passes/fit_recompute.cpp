@@ -25,7 +25,7 @@ std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const LayerCounts
       if (job.kind == JobKind::weight) continue;
       const int change = job.kind == JobKind::forward ? 1 : -1;
       now[job.stage] += change;
-      if ((layers += change * counts[job.stage]) <= most) continue;
+      if ((layers += change * std::max(counts[job.stage], 1)) <= most) continue;
       most = layers;
       for (const auto& [stage, count] : now) at_peak[stage] = count;
     }
@@ -70,12 +70,24 @@ std::vector<Mix> join(const std::vector<Mix>& heads, const std::vector<Mix>& tai
   return mixes;
 }
 
-// "layer in 0..4", "layer in [1, 5]"
+// "layer in 0..4", "layer in [1, 5]", "layer in 0..4 or layer in [8, 9]"
 std::string describe_layers(const std::vector<int>& layers) {
-  if (layers.size() == 1) return fmt::format("layer == {}", layers[0]);
-  if (layers.back() - layers[0] + 1 == std::ssize(layers))
-    return fmt::format("layer in {}..{}", layers[0], layers.back() + 1);
-  return fmt::format("layer in [{}]", fmt::join(layers, ", "));
+  constexpr int shortest_range = 3;
+  std::vector<std::string> terms;
+  std::vector<int> loose;
+  for (auto first = layers.begin(); first != layers.end();) {
+    auto end = first + 1;
+    while (end != layers.end() && *end == end[-1] + 1) ++end;
+    if (end - first >= shortest_range) {
+      terms.push_back(fmt::format("layer in {}..{}", *first, end[-1] + 1));
+    } else {
+      loose.insert(loose.end(), first, end);
+    }
+    first = end;
+  }
+  if (loose.size() == 1) terms.push_back(fmt::format("layer == {}", loose[0]));
+  if (loose.size() > 1) terms.push_back(fmt::format("layer in [{}]", fmt::join(loose, ", ")));
+  return fmt::format("{}", fmt::join(terms, " or "));
 }
 
 Span span_of(std::string text) {
@@ -87,39 +99,42 @@ Span span_of(std::string text) {
 
 RuleFitter::RuleFitter(const Graph& graph, const LayerCounts& counts, const Pipeline& pipeline,
                        const Rates& rates, Probe probe)
-    : options_(list_layer_options(graph, rates)),
+    : sites_(list_sites(graph, rates)),
+      layers_(graph.layers),
       ranks_(pipeline.ranks()),
       probe_(std::move(probe)) {
   const std::vector<int> stage_of = stages_of_pieces(counts);
   const std::vector<int> rank_of = ranks_of_stages(pipeline);
   const std::vector<int64_t> of_stage = count_in_flight(pipeline, counts);
   std::vector<int64_t> in_flight;
-  for (int layer = 0; layer < graph.layers; ++layer) {
-    ranks_[rank_of[stage_of[layer + 1]]].layers.push_back(layer);
-    in_flight.push_back(of_stage[stage_of[layer + 1]]);
+  for (int site = 0; site < std::ssize(sites_); ++site) {
+    const int piece = sites_[site].piece;
+    // What ends the model is replayed at once, when its own microbatch still holds all the rest.
+    in_flight.push_back(of_stage[stage_of[piece]] - (piece > graph.layers ? 1 : 0));
+    if (in_flight.back() > 0) ranks_[rank_of[stage_of[piece]]].sites.push_back(site);
   }
-  for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.layers, in_flight);
+  for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.sites, in_flight);
   measure(std::vector<size_t>(ranks_.size()));
 }
 
-std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& layers,
+std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& sites,
                                                     const std::vector<int64_t>& in_flight) const {
-  const auto extended = [&](Mix mix, int layer, size_t index, int64_t count = 1) {
-    index = std::min(index, options_[layer].size() - 1);
+  const auto extended = [&](Mix mix, int site, size_t index, int64_t count = 1) {
+    index = std::min(index, sites_[site].options.size() - 1);
     mix.options.insert(mix.options.end(), count, static_cast<uint16_t>(index));
-    mix.held_bytes += count * in_flight[layer] * options_[layer][index].held_bytes;
-    mix.seconds += static_cast<double>(count) * options_[layer][index].seconds;
+    mix.held_bytes += count * in_flight[site] * sites_[site].options[index].held_bytes;
+    mix.seconds += static_cast<double>(count) * sites_[site].options[index].seconds;
     return mix;
   };
   // Two options serve a run of like layers as well as more would, and make rules that can be read.
-  const auto mixes_of_run = [&](int layer, int64_t count) {
+  const auto mixes_of_run = [&](int site, int64_t count) {
     std::vector<Mix> mixes;
-    for (size_t lean = 0; lean < options_[layer].size(); ++lean)
-      mixes.push_back(extended({}, layer, lean, count));
-    for (size_t rich = 1; rich < options_[layer].size(); ++rich) {
+    for (size_t lean = 0; lean < sites_[site].options.size(); ++lean)
+      mixes.push_back(extended({}, site, lean, count));
+    for (size_t rich = 1; rich < sites_[site].options.size(); ++rich) {
       for (size_t lean = 0; lean < rich; ++lean) {
         for (int64_t first = 1; first < count; first += count / 128 + 1) {
-          mixes.push_back(extended(extended({}, layer, lean, first), layer, rich, count - first));
+          mixes.push_back(extended(extended({}, site, lean, first), site, rich, count - first));
         }
       }
       thin_out(mixes);
@@ -129,21 +144,21 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& laye
 
   std::vector<Mix> mixes(1);
   size_t most_options = 0;
-  for (auto run = layers.begin(); run != layers.end();) {
-    const int layer = *run;
-    const auto end = std::find_if(run, layers.end(), [&](int other) {
-      return in_flight[other] != in_flight[layer] ||
-             !std::ranges::equal(options_[other], options_[layer], {}, &LayerOption::held_bytes,
-                                 &LayerOption::held_bytes);
+  for (auto run = sites.begin(); run != sites.end();) {
+    const int site = *run;
+    const auto end = std::find_if(run, sites.end(), [&](int other) {
+      return in_flight[other] != in_flight[site] ||
+             !std::ranges::equal(sites_[other].options, sites_[site].options, {},
+                                 &LayerOption::held_bytes, &LayerOption::held_bytes);
     });
-    most_options = std::max(most_options, options_[layer].size());
-    mixes = join(mixes, mixes_of_run(layer, end - run));
+    most_options = std::max(most_options, sites_[site].options.size());
+    mixes = join(mixes, mixes_of_run(site, end - run));
     run = end;
   }
   // Like layers share their slots and temporaries best, which the model doesn't see.
   for (size_t index = 0; index < most_options; ++index) {
     Mix mix{.uniform = true};
-    for (const int layer : layers) mix = extended(std::move(mix), layer, index);
+    for (const int site : sites) mix = extended(std::move(mix), site, index);
     std::erase_if(mixes, [&](const Mix& other) { return other.options == mix.options; });
     mixes.push_back(std::move(mix));
   }
@@ -152,30 +167,32 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& laye
 }
 
 RuleFitter::Rules RuleFitter::write_rules(const std::vector<size_t>& choice) const {
-  std::vector<const LayerOption*> chosen(options_.size());
+  std::vector<const LayerOption*> chosen(sites_.size());
   for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const auto& [layers, mixes] = ranks_[rank];
-    for (size_t i = 0; i < layers.size(); ++i)
-      chosen[layers[i]] = &options_[layers[i]][mixes[choice[rank]].options[i]];
+    const auto& [sites, mixes] = ranks_[rank];
+    for (size_t i = 0; i < sites.size(); ++i)
+      chosen[sites[i]] = &sites_[sites[i]].options[mixes[choice[rank]].options[i]];
   }
   Rules rules;
-  for (size_t first = 0; first < chosen.size(); ++first) {
+  for (int first = 0; first < std::ssize(chosen); ++first) {
     const LayerOption* option = chosen[first];
     if (!option || option->target.empty()) continue;
     std::vector<int> layers;
-    for (size_t layer = first; layer < chosen.size(); ++layer) {
+    for (int layer = first; layer < layers_; ++layer) {
       if (!chosen[layer] || chosen[layer]->target != option->target ||
           chosen[layer]->keeps != option->keeps)
         continue;
-      layers.push_back(static_cast<int>(layer));
+      layers.push_back(layer);
       chosen[layer] = nullptr;
     }
-    const Span span =
-        span_of(fmt::format("each {} where {}", option->target, describe_layers(layers)));
-    EachRule& rule = rules.emplace_back(
-        EachRule{span, {span, option->target}, [layers](const Place& place) {
-                   return place.layer && std::ranges::binary_search(layers, *place.layer);
-                 }});
+    const Span span = span_of("each " + option->target +
+                              (layers.empty() ? "" : " where " + describe_layers(layers)));
+    EachRule& rule = rules.emplace_back(EachRule{span, {span, option->target}});
+    if (!layers.empty()) {
+      rule.condition = [layers](const Place& place) {
+        return place.layer && std::ranges::binary_search(layers, *place.layer);
+      };
+    }
     for (const KeepWords& words : option->keeps)
       rule.keeps.push_back(words.rule(span_of(words.text())));
   }

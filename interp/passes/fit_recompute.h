@@ -7,7 +7,7 @@
 
 namespace ppl {
 
-// Chooses recompute rules for a cut graph: for each rank, the options of its layers that take least
+// Chooses recompute rules for a cut graph: for each rank, the options of its sites that take least
 // time and fit. A model of the held bytes proposes them, and the real plan's memory decides.
 class RuleFitter {
  public:
@@ -23,7 +23,7 @@ class RuleFitter {
   Rules fit(int64_t memory_bytes, double share);
 
  private:
-  // An option for each of a rank's layers.
+  // An option for each of a rank's sites.
   struct Mix {
     std::vector<uint16_t> options;
     int64_t held_bytes = 0;  // At the rank's peak.
@@ -33,19 +33,20 @@ class RuleFitter {
   };
 
   struct Rank {
-    std::vector<int> layers;
+    std::vector<int> sites;
     std::vector<Mix> mixes;  // From the slowest to the fastest.
 
     size_t best(int64_t limit) const;
     size_t next(int64_t limit, bool doubt) const;
   };
 
-  std::vector<Mix> list_mixes(const std::vector<int>& layers,
+  std::vector<Mix> list_mixes(const std::vector<int>& sites,
                               const std::vector<int64_t>& in_flight) const;
   Rules write_rules(const std::vector<size_t>& choice) const;
   void measure(const std::vector<size_t>& choice);
 
-  std::vector<std::vector<LayerOption>> options_;
+  std::vector<Site> sites_;
+  int layers_;  // The first sites.
   std::vector<Rank> ranks_;
   Probe probe_;
 };

@@ -225,13 +225,14 @@ class OptionSearch {
   std::vector<Unit> units_;
 };
 
-// For each piece, the type of the call that has most ops, of those that lie wholly within it.
-std::map<int32_t, std::string> find_targets(const Graph& graph) {
-  struct Extent {
-    int32_t piece = no_id;
-    int64_t ops = 0;
-    bool strays = false;
-  };
+// Where the ops of a call lie.
+struct Extent {
+  int32_t piece = no_id;
+  int64_t ops = 0;
+  bool strays = false;
+};
+
+std::vector<Extent> find_extents(const Graph& graph) {
   std::vector<Extent> extents(graph.scopes.size());
   for (const Node& node : graph.nodes) {
     if (node.name.empty()) continue;
@@ -241,6 +242,12 @@ std::map<int32_t, std::string> find_targets(const Graph& graph) {
       extent.piece = node.origin.piece;
     }
   }
+  return extents;
+}
+
+// For each piece, the type of the call that has most ops, of those that lie wholly within it.
+std::map<int32_t, std::string> find_targets(const Graph& graph,
+                                            const std::vector<Extent>& extents) {
   std::map<int32_t, int64_t> most;
   std::map<int32_t, std::string> targets;
   for (size_t s = 0; s < extents.size(); ++s) {
@@ -250,6 +257,33 @@ std::map<int32_t, std::string> find_targets(const Graph& graph) {
     targets[piece] = graph.scopes[s].type;
   }
   return targets;
+}
+
+// The outermost calls that lie wholly before or after the layers, by a word that stands for no call
+// elsewhere. The model's own call is none of them.
+std::vector<std::pair<int32_t, std::string>> find_outer_calls(const Graph& graph,
+                                                              const std::vector<Extent>& extents) {
+  using Home = std::pair<ScopeId, int32_t>;  // The caller, and the piece.
+  std::map<std::string, std::set<Home>> homes;
+  for (size_t s = 0; s < extents.size(); ++s) {
+    const Scope& scope = graph.scopes[s];
+    const Home home{scope.parent, extents[s].strays ? no_id : extents[s].piece};
+    for (const std::string& word : {scope.name, scope.type}) homes[word].insert(home);
+  }
+  std::vector<std::pair<int32_t, std::string>> calls;
+  std::vector<bool> covered(extents.size());
+  for (size_t s = 1; s < extents.size(); ++s) {
+    const Scope& scope = graph.scopes[s];
+    const auto [piece, ops, strays] = extents[s];
+    covered[s] = scope.parent != no_id && covered[scope.parent];
+    if (covered[s] || strays || ops == 0 || (piece >= 1 && piece <= graph.layers)) continue;
+    for (const std::string& word : {scope.name, scope.type}) {
+      if (covered[s] || word.empty() || homes[word].size() > 1) continue;
+      covered[s] = true;
+      if (std::ranges::count(calls, std::pair(piece, word)) == 0) calls.emplace_back(piece, word);
+    }
+  }
+  return calls;
 }
 
 }  // namespace
@@ -268,15 +302,16 @@ KeepRule KeepWords::rule(const Span& span) const {
           chain(before)};
 }
 
-std::vector<std::vector<LayerOption>> list_layer_options(const Graph& graph, const Rates& rates) {
+std::vector<Site> list_sites(const Graph& graph, const Rates& rates) {
   std::vector<Nodes> pieces(graph.layers + 2);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph.nodes[id].op->role == Role::compute)
       pieces[graph.nodes[id].origin.piece].push_back(id);
   }
-  std::map<int32_t, std::string> targets = find_targets(graph);
+  const std::vector<Extent> extents = find_extents(graph);
+  std::map<int32_t, std::string> targets = find_targets(graph, extents);
   std::map<std::string, std::vector<LayerOption>> known;
-  std::vector<std::vector<LayerOption>> options;
+  std::vector<Site> sites;
   for (int32_t piece = 1; piece <= graph.layers; ++piece) {
     std::string likeness = targets[piece];
     for (const NodeId id : pieces[piece]) {
@@ -288,9 +323,13 @@ std::vector<std::vector<LayerOption>> list_layer_options(const Graph& graph, con
     const auto [entry, fresh] = known.try_emplace(likeness);
     if (fresh)
       entry->second = OptionSearch(extract(graph, pieces[piece]), targets[piece], rates).run();
-    options.push_back(entry->second);
+    sites.push_back({piece, entry->second});
   }
-  return options;
+  for (const auto& [piece, word] : find_outer_calls(graph, extents)) {
+    std::vector options = OptionSearch(extract(graph, pieces[piece]), word, rates).run();
+    if (options.size() > 1) sites.push_back({piece, std::move(options)});
+  }
+  return sites;
 }
 
 }  // namespace ppl

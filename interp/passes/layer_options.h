@@ -1,6 +1,7 @@
 #pragma once
 
-// The ways to recompute one layer, each as rules that a user could have written.
+// The ways to recompute one layer, or one call outside the layers, each as rules that a user could
+// have written.
 
 #include <algorithm>
 #include <string>
@@ -31,9 +32,15 @@ struct LayerOption {
   double seconds = 0;      // Of the replays.
 };
 
-// For each layer of a cut graph, the options that no other beats in both memory and time, from the
-// leanest to the fastest. Like layers have equal lists.
-std::vector<std::vector<LayerOption>> list_layer_options(const Graph& graph, const Rates& rates);
+struct Site {
+  int32_t piece = 0;
+  // Those that no other beats in both memory and time, from the leanest to the fastest.
+  std::vector<LayerOption> options;
+};
+
+// The layers of a cut graph, of which like ones have equal options, and then the calls before and
+// after them that a rule can single out.
+std::vector<Site> list_sites(const Graph& graph, const Rates& rates);
 
 // Drops what another item beats in both `held_bytes` and `seconds`, and sorts by the former.
 template <typename Item>
