@@ -50,14 +50,15 @@ int find_group(const Topology& topology, MeshAxis axis, int rank) {
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device& device)
+Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device& device,
+                   const Executor* host)
     : mesh_(plan.mesh),
       rank_(rank),
       pipeline_group_(find_group(topology, mesh_.pipeline_axis(), rank)),
       plan_(plan.program_of(rank)),
       total_count_(plan.weights.size() + 3),
       upload_bytes_(plan.batch.upload_bytes()),
-      arena_(device.allocate(plan_.arena_bytes)),
+      arena_(host ? host->arena_ : device.allocate(plan_.arena_bytes)),
       staging_(device.allocate_host(std::min(piece * float_bytes, plan_.arena_bytes))),
       totals_(device.allocate_host(static_cast<int64_t>(total_count_) * float_bytes)),
       initialize_(prepare(device, plan_.initialize, {})),

@@ -21,7 +21,9 @@ class Executor {
   static constexpr int64_t piece = int64_t{1} << 18;
 
   // Takes the arena, which it leaves zeroed, and has the device load all the plan's code.
-  Executor(const Plan& plan, const Topology& topology, int rank, Device& device);
+  // With a `host`, whose state is not yet loaded, it works in that one's arena, by turns with it.
+  Executor(const Plan& plan, const Topology& topology, int rank, Device& device,
+           const Executor* host = nullptr);
 
   // Both start at the array's element `first`, and wait for the copy.
   void write(const Ref& array, int64_t first, std::span<const float> values);
@@ -72,7 +74,7 @@ class Executor {
   const RankPlan& plan_;
   size_t total_count_;
   int64_t upload_bytes_;
-  std::unique_ptr<Arena> arena_;
+  std::shared_ptr<Arena> arena_;
   std::unique_ptr<Arena> staging_;  // On the host, as are the totals.
   std::unique_ptr<Arena> totals_;
   Routines initialize_;

@@ -5,6 +5,7 @@
 // An address is an offset into a rank's arena.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -128,9 +129,9 @@ struct Plan {
   int threads = 1;  // For each rank. The workspace is sized for them.
   std::vector<PlannedWeight> weights;
   std::vector<RankPlan> ranks;  // For each place in the pipeline.
-  // Likewise, if the run evaluates: a step of forward jobs alone and without dropout, which leaves
-  // the batch's loss in `totals`. It runs in the same arenas, and changes no state.
-  std::vector<RankPlan> evaluation;
+  // If the run evaluates: a step of forward jobs alone and without dropout, which leaves the
+  // batch's loss in `totals`. It runs in this plan's arenas, and changes none of their state.
+  std::shared_ptr<const Plan> evaluation;
 
   const RankPlan& program_of(int rank) const {
     return ranks[mesh.pipeline_axis().coordinate(rank)];

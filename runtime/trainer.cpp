@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/interrupt.h"
 #include "runtime/placement.h"
 #include "runtime/stall.h"
 #include "runtime/topology.h"
@@ -36,6 +37,7 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
       ranks_(own_ranks(plan, processes)),
       devices_(ranks_.size()),
       executors_(ranks_.size()),
+      evaluators_(ranks_.size()),
       stepping_{.describe = [this](std::string_view time) { return describe_stalls(time); },
                 .poll = [this] { return poll(); },
                 .abort = [this] { std::ranges::for_each(transports_, &Transport::abort); }},
@@ -53,6 +55,7 @@ Trainer::~Trainer() {
   if (transports_.empty()) return;
   processes_.watchdog().wait_for(processes_.name(), "the ranks to disconnect", [&] {
     threads_.run([&](size_t own) {
+      evaluators_[own].reset();
       executors_[own].reset();
       transports_[own].reset();
     });
@@ -87,6 +90,10 @@ void Trainer::start_ranks(const StoredTensors& stored, const Checkpoint* checkpo
     devices_[own] = make_device(plan_, ranks_[own], machine_, processes_);
     go_on_to("its memory and its kernels to be ready");
     executors_[own] = std::make_unique<Executor>(plan_, topology_, ranks_[own], *devices_[own]);
+    if (plan_.evaluation) {
+      evaluators_[own] = std::make_unique<Executor>(*plan_.evaluation, topology_, ranks_[own],
+                                                    *devices_[own], executors_[own].get());
+    }
     go_on_to("its weights to load");
     load_state(own, stored, checkpoint, progress);
     go_on_to("its weights to be set up");
@@ -144,13 +151,16 @@ void Trainer::prefetch(const Samples& samples, int64_t first) {
   }
 }
 
+void Trainer::fail(int rank, int64_t step, const std::exception& error) {
+  catch_up();
+  processes_.watchdog().fail(fmt::format("rank {} failed in {}step {}: {}", rank,
+                                         evaluating_ ? "the evaluation of " : "", step,
+                                         error.what()));
+}
+
 void Trainer::take_step(const StepOrder& order) {
   const int64_t step = order.moment.step;
-  Watchdog& watchdog = processes_.watchdog();
-  const Watchdog::Watch watch(watchdog, stepping_);
-  const auto fail = [&](int rank, const std::exception& error) {
-    watchdog.fail(fmt::format("rank {} failed in step {}: {}", rank, step, error.what()));
-  };
+  const Watchdog::Watch watch(processes_.watchdog(), stepping_);
 
   const Batch* batch = nullptr;
   reading_ = true;
@@ -158,7 +168,7 @@ void Trainer::take_step(const StepOrder& order) {
     batch = &load_batch(*order.samples, order.first);
   } catch (const RunError& error) {
     if (processes_.count() == 1) throw;
-    fail(processes_.rank(), error);
+    fail(processes_.rank(), step, error);
   }
   const bool flag_changes = std::exchange(flag_, order.flag) != order.flag;
   const auto task = [&](size_t own) {
@@ -170,8 +180,7 @@ void Trainer::take_step(const StepOrder& order) {
       executors_[own]->step(*transports_[own], *batch, order.moment);
       transports_[own]->check();
     } catch (const std::exception& error) {
-      catch_up();
-      fail(ranks_[own], error);
+      fail(ranks_[own], step, error);
     }
   };
   const auto meanwhile = [&] {
@@ -200,6 +209,44 @@ StepResult Trainer::step(const StepOrder& order) {
   return result;
 }
 
+double Trainer::evaluate(const Samples& samples, int64_t count, int64_t step) {
+  // The other input holds the next step's batch.
+  Input& input = inputs_[(latest_input_ + 1) % batches];
+  input.samples = nullptr;
+  const auto task = [&](size_t own) {
+    try {
+      evaluators_[own]->step(*transports_[own], *input.batch, {.step = step});
+      transports_[own]->check();
+    } catch (const std::exception& error) {
+      fail(ranks_[own], step, error);
+    }
+  };
+
+  double sum = 0;
+  int64_t counted = 0;
+  for (int64_t first = 0; first < count; first += plan_.batch.samples()) {
+    check_interrupt();
+    const Watchdog::Watch watch(processes_.watchdog(), stepping_);
+    reading_ = true;
+    try {
+      input.batch->load(samples, {first, count});
+    } catch (const RunError& error) {
+      if (processes_.count() == 1) throw;
+      fail(processes_.rank(), step, error);
+    }
+    reading_ = false;
+    evaluating_ = true;
+    threads_.run(std::cref(task));
+    evaluating_ = false;
+    sum += double{evaluators_[0]->totals()[plan_.weights.size()]} *
+           static_cast<double>(input.batch->counted());
+    counted += input.batch->counted();
+  }
+  if (counted == 0)
+    throw RunError("no token of the {} validation samples counts in the loss", count);
+  return sum / static_cast<double>(counted);
+}
+
 void Trainer::on_each_rank(const std::function<void(int rank, Executor& executor)>& task) {
   threads_.run([&](size_t own) { task(ranks_[own], *executors_[own]); });
 }
@@ -220,9 +267,9 @@ std::vector<std::vector<Lap>> Trainer::laps() const {
 
 // A failure is described at once, and the last poll may be many jobs old.
 void Trainer::catch_up() {
-  for (const std::unique_ptr<Executor>& executor : executors_) {
+  for (size_t own = 0; own < ranks_.size(); ++own) {
     try {
-      executor->count_finished();
+      at_work(own).count_finished();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // Its device has failed, and the last count is all that there is to know.
     }
@@ -234,7 +281,7 @@ int64_t Trainer::poll() {
   int64_t finished = 0;
   for (size_t own = 0; own < ranks_.size(); ++own) {
     try {
-      finished += executors_[own]->count_finished();
+      finished += at_work(own).count_finished();
       transports_[own]->check();
     } catch (const std::exception& error) {
       catch_up();
@@ -247,8 +294,9 @@ int64_t Trainer::poll() {
 std::vector<std::string> Trainer::describe_stalls(std::string_view time) const {
   std::vector<std::string> lines;
   for (size_t own = 0; own < ranks_.size(); ++own) {
-    if (const std::optional<size_t> instruction = executors_[own]->position()) {
-      lines.push_back(describe_stall(plan_, ranks_[own], *instruction, time));
+    if (const std::optional<size_t> instruction = at_work(own).position()) {
+      lines.push_back(
+          describe_stall(evaluating_ ? *plan_.evaluation : plan_, ranks_[own], *instruction, time));
     }
   }
   if (lines.empty()) {

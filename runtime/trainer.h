@@ -60,6 +60,10 @@ class Trainer {
   // the process, through the watchdog.
   StepResult step(const StepOrder& order);
 
+  // The mean loss of the first `count` samples, by the plan's evaluation. All processes call it at
+  // once, after `step`, which only errors name.
+  double evaluate(const Samples& samples, int64_t count, int64_t step);
+
   // Between steps: runs the task for all the ranks of this process at once.
   void on_each_rank(const std::function<void(int rank, Executor& executor)>& task);
 
@@ -84,6 +88,8 @@ class Trainer {
                   std::atomic<int64_t>& progress);
   void prefetch(const Samples& samples, int64_t first);
   void take_step(const StepOrder& order);
+  void fail(int rank, int64_t step, const std::exception& error);
+  Executor& at_work(size_t own) const { return *(evaluating_ ? evaluators_ : executors_)[own]; }
   void catch_up();
   int64_t poll();
   std::vector<std::string> describe_stalls(std::string_view time) const;
@@ -99,10 +105,12 @@ class Trainer {
   std::vector<std::unique_ptr<Transport>> transports_;
   std::array<Input, batches> inputs_;
   std::vector<std::unique_ptr<Executor>> executors_;
+  std::vector<std::unique_ptr<Executor>> evaluators_;
 
   size_t latest_input_ = 0;
   bool flag_ = false;                  // As the devices have it.
   std::atomic<bool> reading_ = false;  // Samples, in a step.
+  std::atomic<bool> evaluating_ = false;
   Watchdog::Work stepping_;
   RankThreads threads_;
 };

@@ -213,12 +213,21 @@ std::optional<Record> Training::step(const Samples* given) {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   advance();
   flagged_ = result.flagged;
-  return Record{{"step", step},
-                {"loss", double{result.loss}},
-                {"grad_norm", double{result.grad_norm}},
-                {"lr", rate},
-                {"seconds", seconds},
-                {"tokens_per_s", static_cast<double>(plan_.batch.tokens()) / seconds}};
+  Record line{{"step", step},
+              {"loss", double{result.loss}},
+              {"grad_norm", double{result.grad_norm}},
+              {"lr", rate},
+              {"seconds", seconds},
+              {"tokens_per_s", static_cast<double>(plan_.batch.tokens()) / seconds}};
+  const bool due = step == steps() || (settings_.eval_every && step % *settings_.eval_every == 0);
+  if (data_.validation && due) line.add("val_loss", evaluate());
+  return line;
+}
+
+double Training::evaluate() {
+  return blaming(settings_.span_of("data.validation"), [&] {
+    return trainer_->evaluate(*data_.validation, data_.validation_samples, steps_taken());
+  });
 }
 
 StepResult Training::train(const StepOrder& order) {

@@ -69,6 +69,7 @@ class Training {
   void start_save();
   void wait_for_save();
   StepResult train(const StepOrder& order);
+  double evaluate();
   Diagnostic explain(const NotFinite& failure);
 
   Evaluator& evaluator_;

@@ -54,14 +54,20 @@ int Assembly::fullest_rank() const {
 
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   const Strategy& strategy, const Machine& machine) {
+  const State state = place_state(graph, ranks_of_stages(pipeline), pipeline.ranks());
+  Timeline timeline = simulate(pipeline, costs);
+  return assemble(graph, state, std::move(pipeline), std::move(timeline), strategy, machine);
+}
+
+Assembly assemble(const Graph& graph, const State& state, Pipeline pipeline, Timeline timeline,
+                  const Strategy& strategy, const Machine& machine) {
   const Handoffs handoffs(graph);
   check_size(handoffs, strategy);
-  const std::vector<int> rank_of = ranks_of_stages(pipeline);
-  const State state = place_state(graph, rank_of, pipeline.ranks());
+  const std::vector<int>& rank_of = state.rank_of_stage;
 
   Assembly assembly{
       .plan = {.mesh = graph.mesh, .batch = strategy.batch, .threads = strategy.threads},
-      .timeline = simulate(pipeline, costs),
+      .timeline = std::move(timeline),
       .handoffs = handoffs.list};
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
     const Weight& weight = graph.weights[id];

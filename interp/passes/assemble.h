@@ -35,4 +35,8 @@ struct Assembly {
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   const Strategy& strategy, const Machine& machine);
 
+// The same, around a state that has been placed, and with the messages ordered by given times.
+Assembly assemble(const Graph& graph, const State& state, Pipeline pipeline, Timeline timeline,
+                  const Strategy& strategy, const Machine& machine);
+
 }  // namespace ppl

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "interp/passes/add_evaluation.h"
 #include "interp/passes/choose_plan.h"
 #include "interp/passes/cut_stages.h"
 #include "interp/passes/differentiate.h"
@@ -110,7 +111,10 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
 
   // For each cut and set of rules that it tries: cut_stages, match_rules, form_jobs and plan_jobs.
   Compiled compiled = choose_plan(graph, strategy, rates, machine);
-  if (strategy.thoroughness == Thoroughness::report) verify(compiled.assembly);
+  if (strategy.thoroughness == Thoroughness::report) {
+    verify(compiled.assembly);
+    if (strategy.evaluates) add_evaluation(compiled.assembly, compiled.graph, strategy, machine);
+  }
 
   // The rest describes the winner.
   graph = after("cut_stages", cut_stages(std::move(graph), compiled.layers));

@@ -1,0 +1,74 @@
+// An evaluation is a training step in which no weight is trained, and which has no backward jobs.
+
+#include "interp/passes/add_evaluation.h"
+
+#include "interp/passes/verify.h"
+
+namespace ppl {
+namespace {
+
+void drop_dropout(Node& node) {
+  auto* operation = std::get_if<kernel::Operation>(&node.attributes);
+  if (!operation) return;
+  if (auto* dropout = std::get_if<kernel::Dropout>(operation)) dropout->mask.rate = 0;
+  if (auto* attention = std::get_if<kernel::Attention>(operation)) attention->by.mask.rate = 0;
+}
+
+// `nodes` are those of the training graph that remain, in their new order.
+void freeze(RankState& state, const Graph& graph, const std::vector<NodeId>& nodes) {
+  for (auto& [id, weight] : state.weights) weight.accumulators.clear();
+  std::erase_if(state.accumulators,
+                [&](const auto& entry) { return graph.accumulators[entry.first].weight != no_id; });
+  std::map<NodeId, int64_t> constants;
+  for (const auto& [id, address] : state.constants) {
+    const auto kept = std::ranges::lower_bound(nodes, id);
+    if (kept != nodes.end() && *kept == id)
+      constants[static_cast<NodeId>(kept - nodes.begin())] = address;
+  }
+  state.constants = std::move(constants);
+}
+
+}  // namespace
+
+void add_evaluation(Assembly& training, const Graph& graph, const Strategy& strategy,
+                    const Machine& machine) {
+  std::vector<NodeId> nodes;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.nodes[id].part == JobKind::forward && graph.nodes[id].variant == 0)
+      nodes.push_back(id);
+  }
+  Graph forward = graph;
+  forward.variants.clear();
+  forward.rearrange(nodes);
+  std::ranges::for_each(forward.nodes, drop_dropout);
+
+  const Pipeline& trained = training.pipeline;
+  State state = place_state(graph, ranks_of_stages(trained), trained.ranks());
+  for (RankState& own : state.ranks) freeze(own, graph, nodes);
+
+  // Ordered by the training step's times, no more messages are in flight than in that step.
+  Pipeline pipeline{Order(trained.ranks()), trained.chunks, trained.microbatches};
+  Timeline timeline{.ranks = std::vector<std::vector<Interval>>(trained.ranks())};
+  for (int rank = 0; rank < trained.ranks(); ++rank) {
+    for (size_t i = 0; i < trained.order[rank].size(); ++i) {
+      if (trained.order[rank][i].kind != JobKind::forward) continue;
+      pipeline.order[rank].push_back(trained.order[rank][i]);
+      timeline.ranks[rank].push_back(training.timeline.ranks[rank][i]);
+    }
+  }
+
+  Assembly evaluation =
+      assemble(forward, state, std::move(pipeline), std::move(timeline), strategy, machine);
+  verify(evaluation);
+  for (int rank = 0; rank < trained.ranks(); ++rank) {
+    RankPlan& own = evaluation.plan.ranks[rank];
+    own.initialize = own.setup = {};
+    int64_t& arena_bytes = training.plan.ranks[rank].arena_bytes;
+    const int64_t more_bytes = std::max<int64_t>(own.arena_bytes - arena_bytes, 0);
+    arena_bytes += more_bytes;
+    training.ranks[rank].memory.workspace += more_bytes;
+  }
+  training.plan.evaluation = std::make_shared<const Plan>(std::move(evaluation.plan));
+}
+
+}  // namespace ppl
