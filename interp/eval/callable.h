@@ -99,6 +99,10 @@ struct Instance final : Boxed {
   Object forward;
   std::vector<SplitRule> layout;
 
+  // The folder whose config.json it is built from, and the arguments that were given beside that.
+  std::optional<std::filesystem::path> config_folder;
+  std::vector<std::string> overridden;
+
   // The folder that `pretrained` reads its weights from.
   std::optional<std::filesystem::path> folder;
   Span folder_span;
