@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <type_traits>
@@ -31,6 +32,12 @@ class Fingerprint {
   template <typename T>
   Fingerprint& add(const std::optional<T>& value) {
     add(value.has_value());
+    return value ? add(*value) : *this;
+  }
+
+  template <typename T>
+  Fingerprint& add(const std::shared_ptr<T>& value) {
+    add(value != nullptr);
     return value ? add(*value) : *this;
   }
 
