@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
+#include "runtime/cache_folder.h"
 #include "runtime/cpu/device.h"
 #include "runtime/machine.h"
 #include "runtime/processes/fingerprint.h"
@@ -166,18 +166,15 @@ Speeds measure(int cores) {
 
 // Homes are often shared between machines, so the name tells processors apart.
 std::filesystem::path cache_file(const Machine& host) {
-  const char* cache = std::getenv("XDG_CACHE_HOME");
-  const char* home = std::getenv("HOME");
-  const bool has_cache = cache != nullptr && *cache != 0;
-  if (!has_cache && home == nullptr) return {};
+  const std::filesystem::path folder = cache_folder();
+  if (folder.empty()) return {};
   Fingerprint processor;
   processor.add(host.name);
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line) && !line.empty();) {
     if (line.starts_with("model") || line.starts_with("cpu family")) processor.add(line);
   }
-  return (has_cache ? std::filesystem::path(cache) : std::filesystem::path(home) / ".cache") /
-         "ppl" / fmt::format("speeds-1-{:016x}", processor.value());
+  return folder / fmt::format("speeds-1-{:016x}", processor.value());
 }
 
 std::optional<Speeds> read_speeds(const std::filesystem::path& path) {

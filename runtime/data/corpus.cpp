@@ -1,5 +1,7 @@
 #include "runtime/data/corpus.h"
 
+#include "kernels/notices.h"
+#include "runtime/data/text_file.h"
 #include "runtime/data/token_array.h"
 #include "runtime/data/token_cache.h"
 #include "runtime/data/token_files.h"
@@ -31,8 +33,14 @@ Shards open_texts(const TextSource& source, Opening& opening) {
     shards.push_back(open_cached_tokens(source, files, opening.vocabulary));
     return shards;
   }
+  bool warned = false;
   for (const fs::path& path : files) {
     InputFile file = open_sparingly(path, opening);
+    if (const std::string_view kind = warned ? "" : kind_by_mark(file); !kind.empty()) {
+      give_notice(fmt::format("warning: the bytes of `{}` are taken as they are, but it is {}\n",
+                              path.string(), kind));
+      warned = true;
+    }
     const int64_t bytes = file.size();
     auto text = std::make_unique<TokenArray>(IntegerArray{std::move(file), {1}, 0, bytes},
                                              opening.vocabulary);

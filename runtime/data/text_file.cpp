@@ -21,7 +21,9 @@ bool seems_wide(std::string_view start) {
   return start.size() >= 4 && 4 * std::max(nuls[0], nuls[1]) > start.size();
 }
 
-std::string_view other_kind(std::string_view start) {
+}  // namespace
+
+std::string_view kind_by_mark(const InputFile& file) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kinds{{
       {"\xFF\xFE\0\0"sv, "in UTF-32: convert it with `iconv -f UTF-32 -t UTF-8`"},
       {"\0\0\xFE\xFF"sv, "in UTF-32: convert it with `iconv -f UTF-32 -t UTF-8`"},
@@ -31,18 +33,18 @@ std::string_view other_kind(std::string_view start) {
       {"\x28\xB5\x2F\xFD", "compressed with zstd: unpack it first"},
       {"PAR1\x15", "in Parquet: write it out as JSON lines first"},
   }};
+  const std::string start = file.read_text(0, std::min<int64_t>(file.size(), 8));
   for (const auto& [magic, kind] : kinds) {
     if (start.starts_with(magic)) return kind;
   }
-  return seems_wide(start) ? "full of NUL bytes, as UTF-16 or a binary file is" : "";
+  return {};
 }
-
-}  // namespace
 
 TextFile::TextFile(const std::filesystem::path& path) : file_(path) {
   const std::string start = file_.read_text(0, std::min<int64_t>(file_.size(), 1024));
-  if (const std::string_view kind = other_kind(start); !kind.empty())
-    throw RunError("`{}` is not UTF-8 text, but {}", path.string(), kind);
+  std::string_view kind = kind_by_mark(file_);
+  if (kind.empty() && seems_wide(start)) kind = "full of NUL bytes, as UTF-16 or a binary file is";
+  if (!kind.empty()) throw RunError("`{}` is not UTF-8 text, but {}", path.string(), kind);
   if (start.starts_with(byte_order_mark)) offset_ = std::ssize(byte_order_mark);
 }
 

@@ -16,6 +16,8 @@
 #include <random>
 #include <thread>
 
+#include "kernels/notices.h"
+#include "runtime/cache_folder.h"
 #include "runtime/data/glob.h"
 #include "runtime/data/tokenize.h"
 #include "runtime/error.h"
@@ -92,14 +94,9 @@ uint64_t seal_of(const InputFile& file, const Trailer& trailer) {
       .value();
 }
 
-fs::path cache_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return fs::path(value ? value : "");
-  };
-  if (fs::path own = variable("PPL_CACHE_DIR"); !own.empty()) return own;
-  if (const fs::path all = variable("XDG_CACHE_HOME"); all.is_absolute()) return all / "ppl";
-  if (const fs::path home = variable("HOME"); !home.empty()) return home / ".cache/ppl";
+fs::path folder_of_tokens() {
+  if (const char* own = std::getenv("PPL_CACHE_DIR"); own != nullptr && *own != 0) return own;
+  if (fs::path usual = cache_folder(); !usual.empty()) return usual;
   throw RunError("there is no folder for the cache of tokens: set PPL_CACHE_DIR or HOME");
 }
 
@@ -263,6 +260,7 @@ class Entry {
     if (alone) {
       for (const fs::path& left : match_glob(folder_, stem_ + ".*.part")) fs::remove(left, ignored);
     }
+    announce();
     const fs::path part = path(fmt::format(".{:016x}.part", random_word()));
     try {
       write_entry(part, source_, files_, inputs_);
@@ -281,6 +279,15 @@ class Entry {
  private:
   fs::path path(const std::string& suffix) const { return folder_ / (stem_ + suffix); }
 
+  // If it will take more than a few seconds.
+  void announce() const {
+    int64_t bytes = 0;
+    for (const fs::path& file : files_) bytes += InputFile(file).size();
+    if (bytes < 64 << 20) return;
+    give_notice(fmt::format("note: tokenizing {} MiB of text into `{}`\n", bytes >> 20,
+                            path(".tokens").string()));
+  }
+
   uint64_t hash_inputs() const {
     const uint64_t tokenizer = source_.tokenizer ? hash_files(source_.tokenizer->all()) : 0;
     return Hash()
@@ -290,7 +297,7 @@ class Entry {
 
   const TextSource& source_;
   const std::vector<fs::path>& files_;
-  fs::path folder_ = cache_folder();
+  fs::path folder_ = folder_of_tokens();
   std::string stem_;
   uint64_t salt_ = 0;  // Makes an entry that can't be trusted later match no later one.
   uint64_t inputs_ = 0;

@@ -148,7 +148,7 @@ class Opener {
   std::unique_ptr<TokenArray> open_bare(InputFile file) const {
     const std::string path = file.path();
     for (const char* other :
-         {".txt", ".json", ".jsonl", ".gz", ".zst", ".npz", ".parquet", ".arrow"}) {
+         {".txt", ".json", ".jsonl", ".gz", ".zst", ".npz", ".parquet", ".arrow", ".csv", ".pkl"}) {
       if (path.ends_with(other))
         throw RunError("`{}` is no token file; text goes to `text` or `jsonl`", path);
     }

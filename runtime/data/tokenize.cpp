@@ -196,9 +196,9 @@ class Tokenizing {
     try {
       task.line = parse_json(raw, files_[task.result.file].string(), task.result.line);
     } catch (const RunError& error) {
-      const bool opens_only = raw.find_first_not_of("[{ \r") == std::string::npos;
-      if (!opens_only) throw;
-      throw RunError("{}; `jsonl` takes one whole object on each line", error.what());
+      const bool has_returns = raw.find('\r') < raw.size() - 1;
+      throw RunError("{}; `jsonl` takes one whole object on each line{}", error.what(),
+                     has_returns ? ", and a CR alone ends none" : "");
     }
     if (!source_.format) task.pieces = default_pieces(task.line, place_of(task));
   }

@@ -1,6 +1,7 @@
 #include "runtime/tokenizer/bpe.h"
 
 #include <algorithm>
+#include <bit>
 #include <queue>
 #include <utility>
 
@@ -8,6 +9,8 @@
 
 namespace ppl::tokenizer {
 namespace {
+
+constexpr uint64_t no_pair = ~uint64_t{0};
 
 uint64_t pair_of(int32_t left, int32_t right) {
   return uint64_t{static_cast<uint32_t>(left)} << 32 | static_cast<uint32_t>(right);
@@ -61,8 +64,10 @@ Bpe::Bpe(const Field& model) {
 }
 
 void Bpe::read_merges(const Field& list) {
+  const std::vector<Field> items = list.items();
+  merges_.assign(std::bit_ceil(2 * items.size() + 1), {no_pair});
   int32_t rank = 0;
-  for (const Field& merge : list.items()) {
+  for (const Field& merge : items) {
     if (merge.is_text() && merge.text().starts_with("#version")) continue;
     const auto known = [&](const std::string& token) {
       if (const std::optional<int32_t> id = id_of(token)) return *id;
@@ -71,8 +76,16 @@ void Bpe::read_merges(const Field& list) {
     const auto [left, right] = halves_of(merge);
     const int32_t first = known(left);
     const uint64_t pair = pair_of(first, known(right));
-    merges_[pair] = {rank++, known(left + right)};
+    merges_[slot_of(pair)] = {pair, rank++, known(left + right)};
   }
+}
+
+size_t Bpe::slot_of(uint64_t pair) const {
+  constexpr uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+  const size_t mask = merges_.size() - 1;
+  size_t slot = (pair * golden_ratio >> 40) & mask;
+  while (merges_[slot].pair != pair && merges_[slot].pair != no_pair) slot = (slot + 1) & mask;
+  return slot;
 }
 
 std::optional<int32_t> Bpe::id_of(const std::string& token) const {
@@ -123,8 +136,8 @@ void Bpe::encode(const std::string& word, std::vector<int32_t>& ids) const {
   std::vector<Link> links(count);
   const auto merge_at = [&](int64_t left) -> const Merge* {
     if (left < 0 || links[left].next == count) return nullptr;
-    const auto found = merges_.find(pair_of(tokens[left], tokens[links[left].next]));
-    return found == merges_.end() ? nullptr : &found->second;
+    const Merge& merge = merges_[slot_of(pair_of(tokens[left], tokens[links[left].next]))];
+    return merge.pair == no_pair ? nullptr : &merge;
   };
 
   using Candidate = std::pair<int32_t, int64_t>;  // Its rank, and its left token.

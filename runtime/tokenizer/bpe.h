@@ -22,15 +22,19 @@ class Bpe {
 
  private:
   struct Merge {
+    uint64_t pair;  // Of ids. All its bits are set in an empty slot.
     int32_t rank;
     int32_t id;
   };
 
   void read_merges(const Field& list);
+  size_t slot_of(uint64_t pair) const;
   std::vector<int32_t> characters_of(std::string_view word) const;
 
   std::unordered_map<std::string, int32_t> vocabulary_;
-  std::unordered_map<uint64_t, Merge> merges_;  // By the pair of ids.
+  // A hash table, probed linearly: most of the time goes to looking pairs up, and
+  // std::unordered_map misses the cache twice more for each.
+  std::vector<Merge> merges_;
   std::array<std::optional<int32_t>, 256> fallbacks_;
   std::optional<int32_t> unknown_;
   bool fuses_unknown_ = false;

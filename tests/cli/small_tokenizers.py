@@ -1,6 +1,6 @@
 """Small tokenizers in the styles of published ones, and texts to try them on.
 
-small_tokenizers.json has their two vocabularies, and the ids that Hugging Face's `tokenizers` gives.
+small_tokenizers.json has their vocabularies, and the ids that Hugging Face's `tokenizers` gives.
 `tests/long/tokenizers --record` writes it.
 """
 
@@ -11,7 +11,7 @@ RECORD = Path(__file__).with_suffix(".json")
 
 TEXTS = [
     "The quick brown fox doesn't jump; it's tired, and THEY'LL say we've 1234567 reasons (3.14%).",
-    "今天天气很好。我们去公园吧\uff0c好吗\uff1f\n第二行\uff1a二〇二四年",
+    "今天天气很好。我们去公园吧\uff0c好吗\uff1f\n第二行\uff1a二\u3007二四年",
     "👩‍👩‍👧 family, 🇯🇵 flag, 👍🏽 and ❤️!",
     "def f(x):\n\tif x >= 10:\r\n        return {'a': [1, 2]}  # done\n\n\n",
     "  two  spaces \t\n \n\u00a0no-break\u2003em\u3000wide\u0085next\u001csep\u200bzero\u2028   ",

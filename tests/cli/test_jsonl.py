@@ -1,6 +1,7 @@
 """`jsonl`, its formats, its loss mask, and the cache of tokens."""
 
 import fcntl
+import json
 import os
 import subprocess
 import unittest
@@ -9,7 +10,8 @@ import small_tokenizers
 from data_harness import IGNORED, PROGRAM, WithData, lines
 from harness import PPL
 from launching import wait_until
-from test_pretrained import GPT2, LLAMA, TOLERANCE, Folder
+from test_pretrained import GPT2, LLAMA, TOLERANCE, safetensors, weights
+from test_pretrained import PROGRAM as PRETRAINED
 
 SOURCE = 'jsonl("d.jsonl")'
 
@@ -78,6 +80,7 @@ class Lines(WithData):
             ('{"text": "a"} {"text": "b"}', "d.jsonl:3:15: not JSON"),
             ('{"text": "\\ud800"}', "d.jsonl:3:"),
             ("{", "one whole object on each line"),
+            ('{"text": "a"}\r{"text": "b"}', "a CR alone ends none"),
             ('["a"]', "d.jsonl:3: the line is a JSON array"),
             ('{"text": 5}', "d.jsonl:3: `text` is a JSON number"),
             ('{"prompt": "a"}', "d.jsonl:3: the line needs `text`, or both"),
@@ -129,6 +132,12 @@ class Cache(WithData):
         made = self.stamp()
         self.curve(f"part({SOURCE}, 0, 0.5)", "data.seq_len=2", "vocab=300")
         self.assertEqual(self.stamp(), made)
+
+    def test_only_a_check_that_asks_for_it_opens_the_data(self):
+        self.succeeds("check", *self.arguments('jsonl("none")'))
+        self.assertIn("no file", self.fails("check", "--data", *self.arguments('jsonl("none")')))
+        self.succeeds("check", "--data", *self.arguments(SOURCE))
+        self.entry()
 
     def test_a_plan_opens_no_data(self):
         self.plan(*self.arguments('jsonl("none")', "train.steps=none", "train.epochs=2"))
@@ -218,9 +227,10 @@ FROM_TRANSFORMERS = {
 }
 
 
-class Mathematics(Folder, WithData):
+class Mathematics(WithData):
     def prepare(self, name):
-        self.save(CONFIGS[name])
+        self.write("m/config.json", json.dumps(CONFIGS[name]))
+        self.write("m/model.safetensors", safetensors(weights(CONFIGS[name])))
         self.write("d.jsonl", lines(*({"prompt": p, "completion": c} for p, c in PAIRS)))
 
     def test_the_mean_is_over_the_whole_batch_however_it_is_split(self):
@@ -233,9 +243,10 @@ class Mathematics(Folder, WithData):
                 ("plain_attention", "mesh.dp=4"),
             ]:
                 with self.subTest(name, documents=documents, attention=attention, split=split):
-                    self.use(f'pretrained("m", attention = {attention})')
+                    model = f'pretrained("m", attention = {attention})'
+                    self.write("p.ppl", PRETRAINED.format(model=model))
                     more = [f"data.documents={documents}", "train.global_batch=4", *split]
-                    first, _, third = WithData.curve(self, SOURCE, *more)
+                    first, _, third = self.curve(SOURCE, *more)
                     for found, wanted in zip(first + third, expected, strict=True):
                         self.assertAlmostEqual(found / wanted, 1, delta=TOLERANCE)
 

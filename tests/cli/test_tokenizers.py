@@ -102,6 +102,11 @@ class Tokenizers(WithData):
             self.write("a.txt", content)
             self.assert_refused(source, words)
 
+    def test_bytes_of_utf_16_are_taken_with_a_warning(self):
+        self.write("a.txt", "some text".encode("utf-16"))
+        warning = self.fails("run", *self.arguments('text("a.txt")'), status=0)
+        self.assertIn("the bytes of `a.txt` are taken as they are, but it is in UTF-16", warning)
+
     def test_a_token_outside_the_vocabulary_is_placed(self):
         self.write("a.txt", "a<|pad|>bcdefgh")
         pad = tokenizer("gpt2")["added_tokens"][1]["id"]

@@ -62,7 +62,7 @@ class Cases : public CaseBuilder {
     attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, mask});
     attention(dtype, {2, 70, 4, 12}, 2, {-0.3F, true, mask, true});
     attention(dtype, {2, 128, 1, 16}, 1, {0.25F, false, {}, true});
-    attention(dtype, {1, 643, 1, 6}, 1, {0.4F, true, {}, true});
+    attention(dtype, {1, 770, 1, 6}, 1, {0.4F, true, {}, true});
     attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, {}, true});
     const Shape shape{1, 70, 1, 8};
     add("not finite", Attention{}, attention_bf16,
