@@ -7,6 +7,22 @@
 namespace ppl {
 namespace {
 
+// The forward pass of one variant, and the nodes of the backward pass that add up the loss.
+std::vector<NodeId> find_needed(const Graph& graph) {
+  std::vector<bool> read(graph.size());
+  std::vector<NodeId> needed;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    const bool is_loss =
+        node.accumulator != no_id && graph.accumulators[node.accumulator].weight == no_id;
+    if (node.variant > 0 || !(node.part == JobKind::forward || is_loss || read[id])) continue;
+    for (const Value& input : node.inputs) read[input.node] = true;
+    needed.push_back(id);
+  }
+  std::ranges::reverse(needed);
+  return needed;
+}
+
 void drop_dropout(Node& node) {
   auto* operation = std::get_if<kernel::Operation>(&node.attributes);
   if (!operation) return;
@@ -32,15 +48,14 @@ void freeze(RankState& state, const Graph& graph, const std::vector<NodeId>& nod
 
 void add_evaluation(Assembly& training, const Graph& graph, const Strategy& strategy,
                     const Machine& machine) {
-  std::vector<NodeId> nodes;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph.nodes[id].part == JobKind::forward && graph.nodes[id].variant == 0)
-      nodes.push_back(id);
-  }
+  const std::vector<NodeId> nodes = find_needed(graph);
   Graph forward = graph;
   forward.variants.clear();
   forward.rearrange(nodes);
-  std::ranges::for_each(forward.nodes, drop_dropout);
+  for (Node& node : forward.nodes) {
+    node.part = JobKind::forward;
+    drop_dropout(node);
+  }
 
   const Pipeline& trained = training.pipeline;
   State state = place_state(graph, ranks_of_stages(trained), trained.ranks());
