@@ -155,6 +155,9 @@ std::vector<fs::path> TokenizerFiles::all() const {
 
 Tokenizer::Tokenizer(const TokenizerFiles& files) {
   const fs::path path = files.json();
+  if (!is_there(files.path))
+    throw RunError("there is no `{}`: `tokenizer` takes a folder, and downloads nothing",
+                   files.path.string());
   for (const char* older : {"tokenizer.model", "vocab.json"}) {
     if (is_there(path) || !is_there(path.parent_path() / older)) continue;
     throw RunError(

@@ -65,7 +65,7 @@ class Tokenizers(WithData):
             with self.subTest(words):
                 self.use(plain | change)
                 self.assert_refused(LINES, "t/tokenizer.json", words)
-        self.assert_refused('text("p.ppl", tokenizer("none"))', "none/tokenizer.json", "No such")
+        self.assert_refused('text("p.ppl", tokenizer("none"))', "there is no `none`")
         self.write("old/tokenizer.model", "")
         self.assert_refused('text("p.ppl", tokenizer("old"))', "doesn't read tokenizer.model")
 
