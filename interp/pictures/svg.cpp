@@ -75,6 +75,7 @@ class Drawing {
     for (const RankTimeline& rank : timeline.ranks) jobs += rank.jobs.size();
     merges_ = jobs > most_jobs_apart;
     lane_height_ = timeline.ranks.size() <= 8 ? 26 : 16;
+    has_chunks_ |= compiled.assembly.pipeline.chunks > 1;
     const Palette palette(compiled.assembly.pipeline);
     for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
       add_lane(rank, timeline.ranks[rank], timeline.seconds, palette);
@@ -86,9 +87,9 @@ class Drawing {
     const double top = y_ - 8;
     put(R"(<path d="M{} {}h{}" {}/>)", plot_left, top, plot_width, rule);
     const double tick = tick_seconds(seconds_);
-    const auto [scale, unit] = tick >= 0.1    ? std::pair(1.0, "s")
-                               : tick >= 1e-4 ? std::pair(1e3, "ms")
-                                              : std::pair(1e6, "us");
+    const auto [scale, unit] = seconds_ >= 1      ? std::pair(1.0, "s")
+                               : seconds_ >= 1e-3 ? std::pair(1e3, "ms")
+                                                  : std::pair(1e6, "us");
     for (int i = 0; i * tick <= seconds_; ++i) {
       const double x = x_of(i * tick);
       put(R"(<path d="M{:.1f} {}v4" {}/>)", x, top, rule);
@@ -100,7 +101,7 @@ class Drawing {
   }
 
   void add_legend() {
-    double x = plot_left;
+    double x = margin;
     y_ += 14;
     for (const Hue& hue : hues) {
       const auto used = legend_.find(hue.kind);
@@ -108,8 +109,11 @@ class Drawing {
       put(R"(<rect x="{:.1f}" y="{}" width="11" height="11" rx="2" fill="{}"/>)", x, y_ - 10,
           used->second);
       text(x + 16, y_, faint, hue.meaning);
-      x += 30 + 0.92 * letter_width * static_cast<double>(hue.meaning.size());
+      x += 28 + 0.9 * letter_width * static_cast<double>(hue.meaning.size());
     }
+    if (has_chunks_)
+      text(width - margin, y_, fmt::format(R"({} text-anchor="end")", faint),
+           "darker: a later chunk");
   }
 
   std::string finish(std::string_view title) const {
@@ -139,7 +143,7 @@ class Drawing {
 
   void add_lane(size_t rank, const RankTimeline& lane, double seconds, const Palette& palette) {
     text(margin, y_ + lane_height_ / 2 + 4, faint, fmt::format("rank {}", rank));
-    put(R"(<rect class="lane" x="{}" y="{}" width="{:.1f}" height="{}" rx="2" fill="#eef1f6"/>)",
+    put(R"(<rect class="lane" x="{}" y="{}" width="{:.1f}" height="{}" rx="2" fill="#ebeef4"/>)",
         plot_left, y_, x_of(seconds) - plot_left, lane_height_);
     bool has_link = false;
     drawn_until_ = 0;
@@ -182,6 +186,7 @@ class Drawing {
   std::string body_;
   double y_ = margin;
   std::map<JobKind, std::string> legend_;
+  bool has_chunks_ = false;
 
   // Of the plan and the lane in hand.
   double lane_height_ = 0;

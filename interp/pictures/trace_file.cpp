@@ -83,16 +83,16 @@ void TraceFile::counter(int group, std::string_view name, double time, int64_t b
                   json_string(name), group, group, microseconds(time), bytes));
 }
 
-// Each end belongs to the slice that its time is inside of.
-void TraceFile::arrow(Track from, double sent, Track to, double used) {
+// Perfetto gives each end to the slice that began last before it, so both lie just inside a start.
+void TraceFile::arrow(Track from, double from_start, Track to, double to_start) {
   constexpr double inset = 0.001;
   const int64_t id = events_;
   const auto add_end = [&](std::string_view phase, Track track, double time) {
     add(fmt::format(R"({{{},"name":"input","cat":"input","id":{},"pid":{},"tid":{},"ts":{:.3f}}})",
-                    phase, id, track.group, track.id, time));
+                    phase, id, track.group, track.id, microseconds(time) + inset));
   };
-  add_end(R"("ph":"s")", from, microseconds(sent) - inset);
-  add_end(R"("ph":"f","bp":"e")", to, microseconds(used) + inset);
+  add_end(R"("ph":"s")", from, from_start);
+  add_end(R"("ph":"f","bp":"e")", to, to_start);
 }
 
 // One write replaces the old ending with the new events and a new one.

@@ -31,8 +31,8 @@ class TraceFile {
   void slice(Track track, std::string_view name, std::string_view category, double start,
              double end, std::string_view args = {});
   void counter(int group, std::string_view name, double time, int64_t bytes);
-  // From a slice that ends at `sent` to one that starts at `used`.
-  void arrow(Track from, double sent, Track to, double used);
+  // Between the slices that start at these times.
+  void arrow(Track from, double from_start, Track to, double to_start);
 
   // Writes what has been added. The file is then whole JSON, whatever becomes of this process, and
   // it stays so if the write fails. Only a pipe, which can't be rewound, gets its end at the last.

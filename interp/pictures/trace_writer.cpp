@@ -149,14 +149,18 @@ void TraceWriter::add_arrows(std::span<const Laps> laps) {
       runs[{rank, predictions_.at(key_of(rank, run->job))}] = &lap;
     }
   }
-  for (const auto& [reader, lap] : runs) {
-    const auto& [rank, timed] = reader;
-    if (!timed->input) continue;
-    const int source = plan_.mesh.rank_at(timed->input->rank, rank);
-    const double sent = runs.at({source, &timeline_[*timed->input]})->end;
-    // A stage may need nothing of the job that it is scheduled after, and clocks may differ.
-    if (source == rank || sent >= lap->start) continue;
-    file_.arrow(jobs_track(source), sent, jobs_track(rank), lap->start);
+  for (const int reader : ranks_) {
+    const auto transfers = std::ranges::equal_range(
+        timeline_.transfers, plan_.mesh.pipeline_axis().coordinate(reader), {},
+        [](const TimedTransfer& transfer) { return int64_t{transfer.to.rank}; });
+    for (const TimedTransfer& transfer : transfers) {
+      const int writer = plan_.mesh.rank_at(transfer.from.rank, reader);
+      const Lap& from = *runs.at({writer, &timeline_[transfer.from]});
+      const Lap& to = *runs.at({reader, &timeline_[transfer.to]});
+      // Two ranks' clocks may differ a little, and no arrow may point back in time.
+      if (from.start >= to.start) continue;
+      file_.arrow(jobs_track(writer), from.start, jobs_track(reader), to.start);
+    }
   }
 }
 

@@ -1,5 +1,5 @@
 // Draws the axis, the timeline and the memory. They are canvases, and only what is in view is drawn,
-// so a step of a million jobs zooms as readily as one of ten.
+// so the time to draw hardly grows with the number of jobs.
 
 // In pixels.
 const gutter = { left: 62, right: 72 };
@@ -7,7 +7,14 @@ const linkHeight = 5;
 const tallestChart = 8000;  // Browsers refuse canvases not much taller.
 const font = "11px system-ui, Helvetica, Arial, sans-serif";
 
-const themeColor = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+// The colors of page.css.
+const theme = {};
+function readTheme() {
+  const style = getComputedStyle(document.documentElement);
+  for (const name of ["lane", "rule", "ink", "faint", "accent", "alarm", "resident", "activations"]) {
+    theme[name] = style.getPropertyValue(`--${name}`);
+  }
+}
 
 // The map between times and pixels, which all three charts share.
 function timeScale() {
@@ -54,7 +61,7 @@ function write(pen, text, x, y, align, color) {
 
 // Labels each rank on both sides, and then runs `draw` inside the plot.
 function drawRows(pen, scale, { pitch, height }, note, draw) {
-  const [lane, faint, ink, alarm] = ["lane", "faint", "ink", "alarm"].map(themeColor);
+  const { lane, faint, ink, alarm } = theme;
   const { ranks, seconds } = view.plan;
   ranks.forEach((rank, index) => {
     const top = index * pitch;
@@ -77,7 +84,7 @@ function drawRows(pen, scale, { pitch, height }, note, draw) {
 
 function drawAxis(scale) {
   const pen = clearCanvas("axis", 28);
-  const [rule, faint] = ["rule", "faint"].map(themeColor);
+  const { rule, faint } = theme;
   const least = 90 / scale.perSecond;
   const power = 10 ** Math.floor(Math.log10(least));
   const tick = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
@@ -94,22 +101,26 @@ function drawAxis(scale) {
   pen.fillRect(gutter.left, 24, scale.width, 2);
   const share = (view.end - view.start) / longestStep;
   if (share > 0.999) return;
-  pen.fillStyle = themeColor("accent");
+  pen.fillStyle = theme.accent;
   pen.fillRect(gutter.left + (scale.width * view.start) / longestStep, 23,
                Math.max(scale.width * share, 3), 4);
 }
 
-function drawBar(pen, scale, from, to, top, height, color, labels) {
+function drawBar(pen, scale, from, to, top, height, fill, labels) {
   const left = Math.max(scale.x(from), gutter.left - 4);
   const room = Math.min(scale.x(to), gutter.left + scale.width + 4) - left;
   if (room < 0) return;
-  pen.fillStyle = color;
-  if (room < 4) return pen.fillRect(left, top, Math.max(room, 1), height);
+  pen.fillStyle = fill;
+  if (room < 4) {
+    const [first, last] = [left, left + room].map((x) => Math.round(x * devicePixelRatio));
+    return pen.fillRect(first / devicePixelRatio, top, Math.max(last - first, 1) / devicePixelRatio, height);
+  }
   pen.beginPath();
   pen.roundRect(left, top, room - 1, height, 2);
   pen.fill();
   const label = height >= 12 && room > 8 && labels.find((text) => pen.measureText(text).width + 3 < room);
-  if (label) write(pen, label, left + (room - 1) / 2, top + height / 2 + 0.5, "center", "#10151f");
+  const color = pen.globalAlpha < 1 ? theme.ink : "#10151f";
+  if (label) write(pen, label, left + (room - 1) / 2, top + height / 2 + 0.5, "center", color);
 }
 
 function bandOf(job, { pitch, height }) {
@@ -139,7 +150,12 @@ function drawJobs(pen, scale, rows, jobs) {
 function drawArrow(pen, scale, rows, from, to) {
   if (from.rank === to.rank || to.end < view.start || from.end > view.end) return;
   const [x0, x1] = [scale.x(from.end), scale.x(to.replayEnd)];
-  const [y0, y1] = [from, to].map((job) => bandOf(job, rows)).map(([top, height]) => top + height / 2);
+  // Its ends lean towards each other, clear of the labels.
+  const level = (job, other) => {
+    const [top, height] = bandOf(job, rows);
+    return top + height * (other.rank > job.rank ? 0.8 : 0.2);
+  };
+  const [y0, y1] = [level(from, to), level(to, from)];
   pen.beginPath();
   pen.moveTo(x0, y0);
   pen.lineTo(x1, y1);
@@ -156,7 +172,7 @@ function drawTimeline(scale) {
   const idle = (rank) => ({ text: `${Math.round((100 * rank.idle) / plan.seconds)}% idle` });
   drawRows(pen, scale, rows, idle, () => {
     const stressed = view.critical ? plan.criticalPath : view.kin;
-    pen.globalAlpha = stressed.length > 0 ? 0.38 : 1;
+    pen.globalAlpha = stressed.length > 0 ? 0.42 : 1;
     for (const rank of plan.ranks) {
       drawJobs(pen, scale, rows, rank.jobs);
       for (const job of rank.beside) drawJob(pen, scale, rows, job);
@@ -165,7 +181,7 @@ function drawTimeline(scale) {
     for (const job of stressed) drawJob(pen, scale, rows, job);
     if (chosen) drawJob(pen, scale, rows, chosen);
 
-    pen.strokeStyle = pen.fillStyle = themeColor(view.critical ? "alarm" : "ink");
+    pen.strokeStyle = pen.fillStyle = view.critical ? theme.alarm : theme.ink;
     for (const job of stressed) {
       const cause = view.critical ? job.waitsFor : job.input;
       if (cause) drawArrow(pen, scale, rows, cause, job);
@@ -173,7 +189,7 @@ function drawTimeline(scale) {
     if (!chosen) return;
     const [top, height] = bandOf(chosen, rows);
     const [left, right] = [chosen.start, chosen.end].map((time) => clamp(scale.x(time), 0, 1e5));
-    pen.strokeStyle = themeColor("ink");
+    pen.strokeStyle = theme.ink;
     pen.lineWidth = 2;
     pen.strokeRect(left, top + 1, Math.max(right - left - 1, 2), height - 2);
   });
@@ -209,7 +225,7 @@ function drawMemory(scale) {
   const height = Math.max(pitch - 4, pitch / 2);
   const pen = clearCanvas("memory", plan.ranks.length * pitch);
   const most = 1.04 * largest(plans, (p) => Math.max(p.peak, showsLimit(p) ? p.memoryLimit : 0));
-  const [activations, resident, alarm] = ["activations", "resident", "alarm"].map(themeColor);
+  const { activations, resident, alarm } = theme;
   const peak = (rank) => ({ text: formatBytes(rank.peak), alarming: rank.peak > plan.memoryLimit });
   drawRows(pen, scale, { pitch, height }, peak, () => {
     const width = clamp(scale.x(plan.seconds) - gutter.left, 0, scale.width);
@@ -233,7 +249,7 @@ function drawMemory(scale) {
       pen.fill(outline);
       pen.restore();
     });
-    pen.fillStyle = themeColor("ink");
+    pen.fillStyle = theme.ink;
     if (view.pointer !== null) pen.fillRect(scale.x(view.pointer), 0, 1, plan.ranks.length * pitch);
     if (!chosen) return;
     pen.globalAlpha = 0.25;

@@ -82,6 +82,7 @@ function toggleCriticalPath() {
 function setDark(dark) {
   document.documentElement.classList.toggle("dark", dark);
   byId("theme").setAttribute("aria-pressed", dark);
+  readTheme();
   redraw();
 }
 

@@ -41,15 +41,18 @@ function describe(job) {
   return `${meaning} of stage ${job.stage} (${holds})${microbatch}, on rank ${job.rank}`;
 }
 
+// A line may break between two tensors, but not inside one.
+const unbroken = (shapes) => shapes.replace(/\w+ \[.*?\]/g, (tensor) => tensor.replaceAll(" ", "\u00a0"));
+
 function opList(job) {
   const { texts } = view.plan;
   const longest = largest(job.ops, ([, , seconds]) => seconds);
   const replays = job.ops.filter(([, , , replay]) => replay).length;
   const item = ([name, shapes, seconds, replay]) => {
     const node = element("li", {},
-      element("span", {}, texts[name]),
+      element("span", {}, texts[name].split(/(?<=:)/).flatMap((part) => [part, element("wbr", {})])),
       element("span", {}, formatSeconds(seconds)),
-      element("span", { className: "faint" }, replay ? "recomputed: " : "", texts[shapes]));
+      element("span", { className: "faint" }, replay ? "recomputed: " : "", unbroken(texts[shapes])));
     node.style.setProperty("--share", formatShare(longest > 0 ? seconds / longest : 0));
     return node;
   };
@@ -60,7 +63,8 @@ function opList(job) {
 }
 
 function jobDetails(job) {
-  const { transfer } = job;
+  const message = ({ from, bytes, seconds }) =>
+    element("div", {}, `${formatBytes(bytes)} from `, jobLink(from), `, in ${formatSeconds(seconds)}`);
   const readers = view.kin.filter((other) => other.input === job);
   return [
     element("div", {},
@@ -75,7 +79,7 @@ function jobDetails(job) {
       ["idle before", job.idle > 0 && formatSeconds(job.idle)],
       ["waits for", job.waitsFor && placedLink(job.waitsFor)],
       ["input from", job.input && placedLink(job.input)],
-      ["message", transfer && `${formatBytes(transfer.bytes)} in ${formatSeconds(transfer.seconds)}`],
+      ["receives", job.messages.length > 0 && job.messages.map(message)],
       ["needed by", readers.length > 0 && readers.map((other) => element("div", {}, placedLink(other)))],
       ["memory", job.bytes > 0 && `up to ${formatBytes(job.bytes)} in use`],
       ["critical path", job.critical ? "on it" : "not on it"],
@@ -119,7 +123,8 @@ function showLegends(plan) {
   byId("memory-legend").replaceChildren(
     legendEntry("var(--resident)", "weights, their state and workspace"),
     legendEntry("var(--activations)", "activations"),
-    showsLimit(plan) ? legendEntry("var(--alarm)", `the limit, ${formatBytes(plan.memoryLimit)}`) : "");
+    showsLimit(plan) ? legendEntry("var(--alarm)", `the limit, ${formatBytes(plan.memoryLimit)}`) : "",
+    "right: the peak");
 }
 
 function showRanks(plan) {

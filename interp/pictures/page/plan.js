@@ -37,7 +37,7 @@ function readPlan(plan) {
       beside: plan.kinds[kind].beside,
       scheduled: "FBIW".includes(kind),
       critical: false,
-      transfer: null,
+      messages: [],
     }));
   // A rank's `jobs` follow each other, as do those `beside` them, on its links.
   const ranks = plan.ranks.map((rank) => ({ ...rank, peakJob: jobs[rank.peakJob], jobs: [], beside: [] }));
@@ -47,7 +47,7 @@ function readPlan(plan) {
     ranks[job.rank][job.beside ? "beside" : "jobs"].push(job);
   }
   for (const [from, to, seconds, bytes] of plan.transfers) {
-    if (jobs[to].input === jobs[from]) jobs[to].transfer = { seconds, bytes };
+    jobs[to].messages.push({ from: jobs[from], seconds, bytes });
   }
   const criticalPath = plan.criticalPath.map((id) => jobs[id]);
   for (const job of criticalPath) job.critical = true;

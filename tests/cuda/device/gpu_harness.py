@@ -5,6 +5,7 @@ import os
 from unittest import mock
 
 from harness import PPL, Scratch, ppl
+from traces import Trace
 
 ON_STAND_IN = os.path.basename(PPL) == "ppl_emulated"
 
@@ -50,6 +51,16 @@ class OnGpus(Scratch):
         """Each step's loss and gradient norm."""
         lines = (self.folder / "log.jsonl").read_text().splitlines()
         return [json.loads(line)[field] for line in lines for field in ("loss", "grad_norm")]
+
+    def traced(self, microbatches):
+        """The trace in t.json, in which rank 0 must have run all its jobs as predicted."""
+        trace = Trace((self.folder / "t.json").read_text())
+        self.assertEqual(trace.steps(), [1, 2, 3, 4])
+        predicted = trace.jobs(0, 1, "predicted")
+        self.assertEqual(len(predicted), 2 * microbatches)
+        for step in trace.steps():
+            self.assertEqual(trace.jobs(0, step), predicted)
+        return trace
 
     def said(self, *arguments, device="cuda"):
         """Standard error, of a run that succeeds."""

@@ -130,6 +130,10 @@ class OnTwoGpus(Processes):
     def test_every_call_of_the_transport(self):
         self.assert_transport_works(2)
 
+    def test_processes_write_one_trace(self):
+        self.finish(self.start_training(2, "--trace", "t.json"))
+        self.assertEqual(self.traced(4).jobs(1, 4)[:2], ["1F0", "1B0"])
+
     def test_two_processes_on_one_gpu_are_refused(self):
         with one_gpu():
             self.assertIn("would share a GPU", self.finish(self.start_training(2), status=1))

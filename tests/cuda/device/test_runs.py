@@ -1,9 +1,10 @@
 """What `ppl run` computes on GPUs. These tests run on the stand-in and on real GPUs alike."""
 
+import contextlib
 import re
 import unittest
 
-from gpu_harness import OnGpus, environment, mesh, settings
+from gpu_harness import OnGpus, environment, mesh, one_gpu, settings
 
 
 class Runs(OnGpus):
@@ -55,6 +56,13 @@ class Runs(OnGpus):
         self.assertEqual(launches(r"Attention fp32\[1,9,4,4\]"), [8, 8])
         self.assertEqual(launches("CrossEntropy "), [4])
         self.assertEqual(len(launches(r"1F\n")), 1)
+
+    def test_a_trace_has_each_job_and_changes_no_bit(self):
+        for gpus in (contextlib.nullcontext(), one_gpu()):
+            with gpus:
+                ranks = mesh(pp=2, dp=2, zero=1)
+                self.assertEqual(self.curve(*ranks, "--trace", "t.json"), self.curve(*ranks))
+                self.assertIn("all_gather", {s.name for s in self.traced(2).links("rank 3: dp")})
 
 
 if __name__ == "__main__":

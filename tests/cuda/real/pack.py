@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[3]
 SOURCES = [
     "programs/*.ppl",
     "tests/cli/harness.py",
+    "tests/cli/traces.py",
     "tests/cuda/device/*.ppl",
     "tests/cuda/device/*.py",
     "tests/cuda/real/torch_baseline.py",

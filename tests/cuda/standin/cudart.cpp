@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -19,6 +20,7 @@ struct CUevent_st {
   bool timed = false;
   Point point;
   Clock clock;
+  std::shared_ptr<std::chrono::steady_clock::time_point> stamp;  // Of a timed event's last record.
 };
 
 namespace {
@@ -265,9 +267,16 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   const Machine::Lock machine;
-  const Stream& stream = machine->stream(handle, "cudaEventRecord");
+  Stream& stream = machine->stream(handle, "cudaEventRecord");
   if (event->gpu != stream.gpu) {
     violation(fmt::format("an event of GPU {} is recorded on GPU {}", event->gpu, stream.gpu));
+  }
+  if (event->timed) {
+    using Time = std::chrono::steady_clock;
+    const auto stamp = event->stamp = std::make_shared<Time::time_point>(Time::now());
+    if (!stream.queue.empty()) {
+      machine->enqueue(stream, {"cudaEventRecord", [stamp] { *stamp = Time::now(); }}, {});
+    }
   }
   event->point = stream.end();
   event->clock = stream.clock;
@@ -281,12 +290,12 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return status == cudaSuccess && !reached ? cudaErrorNotReady : status;
 }
 
-// Each piece of work takes a millisecond.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   const Machine::Lock machine;
   if (!start->timed || !end->timed) violation("an event is timed that was made without timing");
+  if (!start->stamp || !end->stamp) violation("an event is timed that was never recorded");
   if (!machine->known_to_hosts(end->point)) violation("an event is timed before it is reached");
-  *milliseconds = static_cast<float>(end->point.count - start->point.count);
+  *milliseconds = std::chrono::duration<float, std::milli>(*end->stamp - *start->stamp).count();
   return answer(machine);
 }
 
