@@ -106,7 +106,10 @@ SavedSettings describe_settings(const Program& program, const Settings& settings
   }
   const Instance& model = *settings.model.as<Instance>();
   saved["model"] = model.type_name();
-  if (model.folder) saved["model"] += ", from " + on_one_line(model.folder_span);
+  if (std::error_code ignored; model.folder) {
+    saved["model"] +=
+        ", from " + std::filesystem::weakly_canonical(*model.folder, ignored).string();
+  }
   for (const Argument& argument : model.arguments) {
     add_argument(fmt::format("model.{}", argument.name), argument.value, saved);
   }

@@ -107,8 +107,8 @@ FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
   const auto deadline = std::chrono::steady_clock::now() + lock_patience;
   poll_until(100ms, [&] { return try_to_lock() || std::chrono::steady_clock::now() > deadline; });
   if (descriptor_ < 0) {
-    throw RunError("the folder `{}` is in use: another run, {}, has locked it for its checkpoints",
-                   folder_.string(), read_lock(folder_)[1]);
+    throw RunError("the folder `{}` is in use: another run, {}, has locked it", folder_.string(),
+                   read_lock(folder_)[1]);
   }
 
   // First, since they may be what fills the disk. One that stays does no other harm.

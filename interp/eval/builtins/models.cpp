@@ -35,15 +35,21 @@ Instance from_config(const Call& call) {
   if (!model)
     throw Diagnostic(*call[1].span, "`architecture` must return a module, but returned {}",
                      built.kind());
-  if (call.arguments.size() == 2) return *model;
 
   Arguments arguments = model->arguments;
+  std::vector<std::string> overridden = model->overridden;
   for (size_t i = 2; i < call.arguments.size(); ++i) {
     std::erase_if(arguments,
                   [&](const Argument& argument) { return argument.name == call[i].name; });
     arguments.push_back(call[i]);
+    overridden.emplace_back(call[i].name);
   }
-  return evaluator.instantiate(model->type, arguments, call.span);
+  Instance result = call.arguments.size() == 2
+                        ? *model
+                        : evaluator.instantiate(model->type, arguments, call.span);
+  result.config_folder = path.parent_path();
+  result.overridden = std::move(overridden);
+  return result;
 }
 
 Object pretrained(const Call& call) {

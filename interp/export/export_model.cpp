@@ -1,0 +1,204 @@
+#include "interp/export/export_model.h"
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "interp/driver/checkpoints.h"
+#include "interp/driver/prepare.h"
+#include "interp/driver/saved_settings.h"
+#include "interp/eval/from_json.h"
+#include "interp/export/tokenizer_files.h"
+#include "interp/export/weight_files.h"
+#include "interp/report/json.h"
+#include "runtime/checkpoint/folder.h"
+#include "runtime/files/json.h"
+#include "runtime/files/output_file.h"
+#include "runtime/processes/processes.h"
+
+namespace ppl {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+// The names of an export's files, one on each line, so that the next knows what it may replace.
+constexpr std::string_view listing_name = ".ppl-export";
+constexpr const char* config_name = "config.json";
+
+// What the model's `exported_config` makes of the config that it was built from; else that config.
+std::optional<Json> config_of(Evaluator& evaluator, const Instance& model, const Span& span) {
+  std::optional<Json> original;
+  if (model.config_folder) original = read_json_file(*model.config_folder / config_name);
+  if (const Object* describe_self = model.members.find("exported_config")) {
+    const auto budget = evaluator.fresh_budget();
+    const Object config = evaluator.call_with(
+        *describe_self, {from_json(original.value_or(Json::object()), span)}, span);
+    if (!config.as<Record>()) {
+      throw Diagnostic(span, "`exported_config` must return a record, but returned {}",
+                       config.kind());
+    }
+    try {
+      return parse_json(to_json(config), "what `exported_config` returns");
+    } catch (const InternalError&) {
+      throw Diagnostic(span, "`exported_config` returned a value that JSON can't hold: {}",
+                       describe(config));
+    }
+  }
+  for (const Argument& argument : model.arguments) {
+    // A function, such as another form of attention, is no part of a config.
+    if (is_function(argument.value) || std::ranges::count(model.overridden, argument.name) == 0)
+      continue;
+    throw Diagnostic(span, "`{}` overrides config.json, which then no longer describes the model",
+                     argument.name)
+        .help(fmt::format("give `{}` a `fn exported_config(original) = original + {{...}}`",
+                          model.type_name()));
+  }
+  return original;
+}
+
+std::vector<std::string> earlier_export(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::ifstream listing(folder / listing_name);
+  for (std::string name; std::getline(listing, name);) {
+    if (!name.empty() && name.find('/') == std::string::npos) names.push_back(name);
+  }
+  return names;
+}
+
+void require_room(const fs::path& folder, std::vector<std::string> names) {
+  // transformers would prefer the first to shards, and the second would mislead other readers.
+  names.insert(names.end(), {"model.safetensors", "model.safetensors.index.json"});
+  const std::vector<std::string> replaceable = earlier_export(folder);
+  for (const std::string& name : names) {
+    std::error_code ignored;
+    if (!fs::exists(fs::symlink_status(folder / name, ignored))) continue;
+    if (std::ranges::count(replaceable, name) > 0) continue;
+    throw Diagnostic({}, "`{}` is already there, and no export wrote it", (folder / name).string())
+        .help("export to another folder");
+  }
+}
+
+void require_other_than_sources(const fs::path& folder, const Naming& naming) {
+  for (const Naming::NamedModule& module : naming.modules) {
+    const std::optional<fs::path>& source = module.instance->config_folder;
+    if (std::error_code absent; !source || !fs::equivalent(*source, folder, absent)) continue;
+    throw Diagnostic({}, "the export would overwrite `{}`, which the program's model is read from",
+                     folder.string())
+        .help("export to another folder");
+  }
+}
+
+// config.json leaves first and comes last, so a folder that has one is whole.
+void move_into_place(const fs::path& draft, const fs::path& folder,
+                     std::vector<std::string> names) {
+  std::ranges::stable_partition(names, [](const std::string& name) { return name != config_name; });
+  std::string listing;
+  for (const std::string& name : names) listing += name + "\n";
+  write_file(draft / listing_name, listing);
+
+  std::vector<std::string> earlier = earlier_export(folder);
+  std::ranges::reverse(earlier);
+  std::error_code ignored;
+  for (const std::string& name : earlier) fs::remove(folder / name, ignored);
+  rename_path(draft / listing_name, folder / listing_name);
+  for (const std::string& name : names) rename_path(draft / name, folder / name);
+  sync_folder(folder);
+}
+
+void write_folder(const fs::path& folder, const std::map<std::string, std::string>& texts,
+                  const WeightFiles& weights, const std::vector<std::string>& names) {
+  const FolderLock lock(folder);
+  const fs::path draft = draft_path(folder, lock.word(), 0);
+  std::error_code ignored;
+  try {
+    make_folder(draft);
+    weights.write(draft);
+    for (const auto& [name, text] : texts) write_file(draft / name, text);
+    move_into_place(draft, folder, names);
+  } catch (const std::exception&) {
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+  fs::remove(draft, ignored);
+}
+
+}  // namespace
+
+Exported export_model(Script& script, const ExportOptions& options) {
+  const Scoped current(script.evaluator.program, &script.program);
+  Settings settings(script.program, script.file);
+  if (options.checkpoint) settings.checkpoint = {.from = options.checkpoint};
+  if (settings.model.is_none()) throw Diagnostic(script.file, "the program has no model");
+  if (!settings.checkpoint.dir && !settings.checkpoint.from) {
+    throw unset(settings, "checkpoint.dir", "\"checkpoints\"")
+        .note("an export is made from a checkpoint, so the run must save one");
+  }
+  const Instance& model = *settings.model.as<Instance>();
+  const Span& span = settings.span_of("model");
+  const Naming naming(model, span);
+  require_other_than_sources(options.folder, naming);
+
+  std::optional<Json> config = config_of(script.evaluator, model, span);
+  TokenizerExport tokenizer = export_tokenizer(settings, model.config_folder, options.tokenizer);
+
+  std::map<std::string, Shape> shapes;
+  std::vector<std::string> paths;
+  for (const Naming::NamedWeight& weight : naming.weights) {
+    paths.push_back(weight.paths.front());
+    shapes[paths.back()] = weight.param->shape;
+  }
+  Processes alone(std::numeric_limits<double>::infinity());
+  Resumption newest = find_resumption(settings, shapes, alone);
+  if (!newest.checkpoint) {
+    throw Diagnostic(settings.span_of("checkpoint.dir"), "there is no checkpoint in `{}`",
+                     settings.checkpoint.dir->string())
+        .help("`ppl run` saves one");
+  }
+  Exported exported{.checkpoint = newest.checkpoint->folder(),
+                    .step = newest.checkpoint->manifest().progression.step,
+                    .warnings = std::move(newest.warnings)};
+  const auto warn = [&](Diagnostic warning) {
+    warning.is_warning = true;
+    exported.warnings.push_back(std::move(warning));
+  };
+
+  for (const std::string& change : describe_changes(newest.checkpoint->manifest().settings,
+                                                    describe_settings(script.program, settings))) {
+    if (!change.starts_with("model.")) continue;
+    warn(Diagnostic(
+        span,
+        "the export describes the program's model, which has changed since the checkpoint: {}",
+        change));
+  }
+
+  std::map<std::string, std::string> texts = std::move(tokenizer.files);
+  if (!texts.contains("tokenizer.json")) {
+    warn(Diagnostic(settings.span_of("data.source"),
+                    "the export has no tokenizer: the data names none")
+             .help("`--tokenizer DIR` adds the one that made the tokens"));
+  }
+  if (config) {
+    for (const auto& [key, id] : tokenizer.token_ids) (*config)[key] = id ? Json(*id) : Json();
+    // Older versions of transformers read the second.
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      (*config)[key] = options.precision == DType::bf16 ? "bfloat16" : "float32";
+    }
+    texts[config_name] = config->dump(2) + "\n";
+  } else {
+    warn(
+        Diagnostic(span, "the export has no config.json, which transformers needs")
+            .help(fmt::format(
+                "build the model with `from_config`, or give `{}` a `fn exported_config(original)`",
+                model.type_name())));
+  }
+
+  const WeightFiles weights(*newest.checkpoint, paths, options.precision, options.shard_bytes);
+  exported.files = weights.names();
+  for (const auto& text : texts) exported.files.push_back(text.first);
+  require_room(options.folder, exported.files);
+  write_folder(options.folder, texts, weights, exported.files);
+  return exported;
+}
+
+}  // namespace ppl

@@ -1,0 +1,230 @@
+"""Saving, resuming, branching and retaining."""
+
+import json
+import shutil
+import unittest
+
+from harness import ROOT
+from saving import PROGRAM, RUN, Saving, read_state, read_tensors, sets
+
+FORMAT_1 = ROOT / "tests/checkpoints/format-1"
+
+
+class Resuming(Saving):
+    def test_five_steps_and_five_more_are_ten(self):
+        for precision in ("train.precision=fp32", "train.precision=bf16"):
+            shutil.rmtree(self.saved, ignore_errors=True)
+            self.go(precision, "train.steps=5", "mesh.pp=4")
+            self.go(precision, "mesh.pp=2", "pipeline.chunks=2", "pipeline.split_backward=true")
+            self.assertEqual(self.steps_saved(), [5, 10])
+            self.assert_same_bits(10, precision)
+
+    def test_sharded_state_resumes_to_the_bit(self):
+        for zero in (1, 3):
+            mesh = ["mesh.dp=3", "mesh.tp=2", f"mesh.zero={zero}", "train.precision=bf16"]
+            shutil.rmtree(self.saved, ignore_errors=True)
+            self.go(*mesh, "train.steps=2", "mesh.pp=2")
+            self.go(*mesh, "train.steps=4")
+            self.assert_same_bits(4, *mesh)
+
+    def test_any_mesh_resumes_any_other(self):
+        meshes = [
+            ["mesh.pp=4"],
+            ["mesh.pp=2", "mesh.tp=2"],
+            ["mesh.dp=3", "mesh.zero=1"],
+            ["mesh.dp=2", "mesh.tp=2", "mesh.zero=3", "train.micro_batch=3"],
+            ["mesh.dp=4", "mesh.zero=2", "mesh.pp=2"],
+            [],
+        ]
+        for count, mesh in enumerate(meshes, 1):
+            self.go(*mesh, f"train.steps={2 * count}")
+        self.assert_same_to_rounding(2 * len(meshes))
+
+    def test_state_passes_through_any_mesh_unchanged(self):
+        self.go("train.steps=2")
+        state = read_state(self.checkpoint(2))
+        meshes = [["mesh.dp=12", "mesh.tp=2", "mesh.zero=3"], ["mesh.pp=3", "mesh.tp=2"], []]
+        for step, mesh in enumerate(meshes, 3):
+            self.go(*mesh, f"train.steps={step}", f"train.skip=[{step}]")
+            self.assertTrue(read_state(self.checkpoint(step)) == state, mesh)
+
+    def test_another_batch_size_repeats_and_skips_no_sample(self):
+        still = ["train.optimizer=adamw(lr = 0)", "model=llama(2, 8, 2, ffn = 8, vocab = 127)"]
+        self.go(*still, "train.steps=1", "train.global_batch=24")
+        self.go(*still, "train.steps=3", "mesh.dp=2")
+        log, _ = self.unbroken(4, *still)
+        for own, other in zip(self.logged()[1:], log[2:], strict=True):
+            self.assertAlmostEqual(own[2], other[2], places=5)
+
+    def test_another_length_goes_on_from_the_same_token(self):
+        self.go("train.steps=2")
+        self.go("train.steps=3", "data.seq_len=5")
+        manifest = json.loads((self.checkpoint(3) / "manifest.json").read_text())
+        self.assertEqual(manifest["samples"], 44 + 12)  # 24 of 9 tokens reach into the 44th of 5.
+
+    def test_it_prints_what_changed_and_nothing_else(self):
+        self.go("train.steps=2", "mesh.pp=2")
+        self.write(
+            "p.ppl", PROGRAM.replace(", ", ",  ") + "mesh { tp = 1 }\nrecompute { each mlp }"
+        )
+        self.write("text.txt", "other words " * 20)
+        output = self.go("train.steps=3", "train.optimizer=adamw(lr = 0.5, eps = 1e-3)")
+        self.assertIn("resuming after step 2, from saved/step-00000002\n", output)
+        changes = dict(
+            line.removeprefix("  changed ").split(": ", 1)
+            for line in output.splitlines()
+            if line.startswith("  changed ")
+        )
+        self.assertRegex(changes.pop("data"), r"^\d+ samples that start as \w+ -> 26 samples")
+        self.assertRegex(changes.pop("train.optimizer"), r"^adamw\(lr = cosine.* -> unset$")
+        expected = {
+            "mesh.pp": "2 -> 1",
+            "recompute": "unset -> each mlp",
+            "train.optimizer.lr": "0.01 at step 2 -> 0.5",
+            "train.steps": "2 -> 3",
+        }
+        self.assertEqual(changes, expected)
+
+    def test_a_finished_run_has_nothing_to_do(self):
+        self.go("train.steps=3")
+        log = self.logged()
+        for steps in (3, 2):
+            self.assertIn("nothing to do", self.go(f"train.steps={steps}"))
+            self.assertEqual((self.logged(), self.steps_saved()), (log, [3]))
+
+    def test_weights_may_freeze_and_thaw(self):
+        wte = "transformer.wte.weight"
+        self.go("train.steps=1")
+        self.go("train.steps=2", 'train.freeze="*.wte"')
+        self.go("train.steps=3")
+        first, frozen, thawed = (read_state(self.checkpoint(step)) for step in (1, 2, 3))
+        self.assertEqual(frozen[wte], first[wte])
+        self.assertNotIn(f"{wte}:mean", frozen)
+        self.assertNotEqual(thawed[wte], first[wte])
+
+    def test_run_in_the_language_touches_no_checkpoint(self):
+        self.write("t.ppl", PROGRAM + 'test "fresh" { expect run(steps = 2).step == [1, 2] }')
+        self.succeeds("test", "t.ppl")
+        self.assertFalse(self.saved.exists())
+        self.go("train.steps=1")
+        self.succeeds("test", "t.ppl")
+        self.assertEqual(self.steps_saved(), [1])
+
+
+class Files(Saving):
+    def test_whole_weights_keep_their_names_and_shapes_and_are_written_once(self):
+        self.go("train.steps=1", "mesh.pp=2", "mesh.dp=2")
+        files = sorted(self.checkpoint(1).glob("weights-*.safetensors"))
+        self.assertEqual(len(files), 4)
+        tensors = [(name, t["shape"]) for file in files for name, t in read_tensors(file).items()]
+        self.assertEqual(len(tensors), 4 + 4 * 12)
+        self.assertEqual(dict(tensors)["transformer.wte.weight"], [127, 12])
+
+    def test_format_1_is_read_for_good(self):
+        shutil.copytree(FORMAT_1, self.folder, dirs_exist_ok=True)
+        self.go("train.steps=4", "train.skip=[2, 4]")
+        self.assertTrue(read_state(self.checkpoint(4)) == read_state(self.checkpoint(3)))
+        shutil.rmtree(self.checkpoint(4))
+        (self.folder / "log.jsonl").unlink()
+        self.go()
+        expected = json.loads((FORMAT_1 / "expected.json").read_text())
+        for line, other in zip(self.logged(), expected, strict=True):
+            for value, wanted in zip(line, other, strict=True):
+                self.assertAlmostEqual(value / wanted, 1, delta=2e-5)
+
+    def test_a_later_format_is_refused_and_left_alone(self):
+        self.go("train.steps=2", "checkpoint.every=1")
+        manifest = self.checkpoint(2) / "manifest.json"
+        manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
+        self.assertIn("is of format 2, and this ppl reads up to format 1", self.refused())
+        self.assertEqual(self.steps_saved(), [1, 2])
+
+    def test_another_model_is_refused(self):
+        self.go("train.steps=1")
+        for old, new, cause in [
+            ("dim = 12", "dim = 16", "has shape [36], and the program's has [48]"),
+            ("layers = 4", "layers = 5", "it lacks the weight `transformer.h.4."),
+            ("layers = 4", "layers = 3", "the program's has no weight `transformer.h.3."),
+            ("heads = 2", "heads = 3", "its `heads` is 2, and the program's is 3"),
+        ]:
+            self.write("p.ppl", PROGRAM.replace(old, new))
+            error = self.refused()
+            self.assertIn("`saved/step-00000001` is of another model", error)
+            self.assertIn(cause, error)
+        self.write("p.ppl", PROGRAM.replace("dropout = 0.1", "attention = plain_attention"))
+        self.assertIn("changed model.attention: unset -> plain_attention", self.go())
+
+    def test_a_dir_that_is_a_file(self):
+        self.assertIn("can't make the folder `text.txt`", self.refused('checkpoint.dir="text.txt"'))
+
+
+class Retaining(Saving):
+    def test_all_stay_by_default_and_the_last_step_is_saved(self):
+        self.go("checkpoint.every=4")
+        self.assertEqual(self.steps_saved(), [4, 8, 10])
+
+    def test_the_newest_and_the_milestones_stay(self):
+        self.go("checkpoint.every=2", "checkpoint.retain=2", "checkpoint.retain_every=3")
+        self.assertEqual(self.steps_saved(), [3, 6, 9, 10])
+        self.assertEqual(len(list(self.saved.iterdir())), 4)
+
+    def test_only_ppls_own_files_go(self):
+        self.go("train.steps=4", "checkpoint.every=1")
+        shutil.copytree(self.checkpoint(1), self.saved / "step-1")
+        shutil.move(self.checkpoint(3), self.folder / "elsewhere")
+        self.checkpoint(3).symlink_to(self.folder / "elsewhere")
+        others = [
+            "saved/notes.txt",
+            "saved/checkpoint-1/model.safetensors",
+            "saved/step-00000002/notes.txt",
+            "saved/step-00000005/notes.txt",
+            "saved/step-00000099/notes.txt",
+        ]
+        for name in others:
+            self.write(name, "mine")
+        self.go("checkpoint.every=2", "checkpoint.retain=1")
+        self.assertEqual([(self.folder / name).read_text() for name in others], ["mine"] * 5)
+        self.assertEqual([path.name for path in self.checkpoint(2).iterdir()], ["notes.txt"])
+        self.assertEqual(self.steps_saved(), [1, 2, 3, 5, 10, 99])
+        self.assertTrue(read_state(self.saved / "step-1") and read_state(self.checkpoint(3)))
+
+    def test_a_folder_in_the_way_is_kept(self):
+        self.write("saved/step-00000010/notes.txt", "mine")
+        self.go()
+        self.assertEqual((self.saved / "other-step-00000010/notes.txt").read_text(), "mine")
+
+
+class Branching(Saving):
+    def setUp(self):
+        super().setUp()
+        self.go("train.steps=6", "checkpoint.every=3", 'checkpoint.dir="trunk"')
+
+    def test_a_branch_goes_on_and_then_resumes_from_its_own(self):
+        branch = ['checkpoint.from="trunk/step-00000003"', "checkpoint.retain=1"]
+        self.assertIn("branching after step 3", self.go(*branch, "train.steps=7", "mesh.pp=2"))
+        self.assertIn("resuming after step 7", self.go(*branch))
+        self.assertTrue(read_state(self.checkpoint(10)) == self.unbroken(10)[1])
+        self.assertEqual(len(list((self.folder / "trunk").iterdir())), 2)
+        output = self.go('checkpoint.from="trunk"', "train.steps=11")
+        self.assertIn("(not read, since `checkpoint.dir` has a checkpoint)", output)
+
+    def test_a_runs_folder_means_its_newest_and_needs_no_dir(self):
+        output = self.go('checkpoint.from="trunk"', "checkpoint.dir=none")
+        self.assertIn("branching after step 6", output)
+        self.assertEqual(self.logged()[-4:], self.unbroken(10)[0][-4:])
+        self.assertFalse(self.saved.exists())
+
+    def test_mistakes(self):
+        self.assertIn(
+            "there is no checkpoint in `absent`", self.refused('checkpoint.from="absent"')
+        )
+        trunk = 'checkpoint.from="trunk"'
+        self.assertIn("a branch goes on counting", self.refused(trunk, "train.steps=6"))
+        self.assertIn("another model", self.refused(trunk, "model=gpt2(1, 4, 1, 127, 9)"))
+        (self.checkpoint(3, "trunk") / "manifest.json").write_text("{")
+        error = self.fails(*RUN, *sets('checkpoint.from="trunk/step-00000003"'))
+        self.assertIn("`trunk/step-00000003` is damaged", error)
+
+
+if __name__ == "__main__":
+    unittest.main()

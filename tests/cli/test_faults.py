@@ -1,0 +1,146 @@
+"""A run that is stopped or killed, or whose disk, checkpoint or batch goes wrong, loses nothing."""
+
+import resource
+import shutil
+import signal
+import subprocess
+import unittest
+
+from harness import PPL, ppl
+from saving import PROGRAM, RUN, TEXT, Saving, draw_mesh, draw_pipeline, read_state, sets
+
+ENDLESS = "train.steps=1000000"
+
+
+class Stops(Saving):
+    def test_sigterm_and_ctrl_c_save_and_stop(self):
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            run = self.start(PPL, *RUN, *sets(ENDLESS, "mesh.pp=2"))
+            self.wait_for_steps(len(self.logged()) + 2)
+            run.send_signal(stop)
+            self.finish(run)
+            self.assertEqual(self.steps_saved()[-1], len(self.logged()))
+        steps = len(self.logged()) + 2
+        self.go(f"train.steps={steps}")
+        self.assert_same_bits(steps)
+
+    def test_kills_under_other_pipelines_change_no_bit(self):
+        self.assert_same_bits(self.kill_often(8, draw_pipeline, seed=1)[0])
+
+    def test_kills_under_other_meshes_change_only_rounding(self):
+        self.assert_same_to_rounding(self.kill_often(4, draw_mesh, seed=2)[0])
+
+    def test_a_second_run_is_kept_out(self):
+        first = self.start(PPL, *RUN, *sets(ENDLESS))
+        self.wait_for_steps(1)
+        first.send_signal(signal.SIGSTOP)
+        log = self.logged()
+        error = self.refused()
+        first.kill()
+        self.finish(first, status=-signal.SIGKILL)
+        self.assertIn(f"the folder `saved` is in use: another run, process {first.pid} on", error)
+        self.assertEqual(self.logged()[: len(log)], log)
+        self.go()
+
+
+def edit(change):
+    return lambda path: path.write_bytes(change(path.read_bytes()))
+
+
+class Damage(Saving):
+    def test_the_damaged_is_named_and_the_one_before_is_used(self):
+        self.go("train.steps=4", "checkpoint.every=2", "mesh.pp=2")
+        shutil.copytree(self.saved, self.folder / "sound")
+        state = self.unbroken(5)[1]
+        flip = edit(lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:])
+        for name, damage, cause in [
+            ("weights-00001.safetensors", edit(lambda data: data[:-1]), "is cut short"),
+            ("weights-00000.safetensors", edit(lambda data: data + b"\0"), "has grown"),
+            ("optimizer-00001.safetensors", flip, "doesn't match its checksum"),
+            ("optimizer-00000.safetensors", lambda path: path.unlink(), "No such file"),
+            ("manifest.json", lambda path: path.unlink(), "No such file"),
+            ("manifest.json", edit(lambda data: data[:300]), "not JSON"),
+            ("manifest.json", edit(lambda data: data.replace(b": 48,", b": 49,")), "its checksum"),
+        ]:
+            shutil.rmtree(self.saved)
+            shutil.copytree(self.folder / "sound", self.saved)
+            damage(self.checkpoint(4) / name)
+            result = ppl(*RUN, *sets("train.steps=5", "checkpoint.retain=2"), cwd=self.folder)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertRegex(result.stderr, f"`saved/step-00000004` is damaged: .*{name}.*{cause}")
+            self.assertIn("resuming after step 2", result.stdout)
+            self.assertTrue(read_state(self.checkpoint(5)) == state)
+            self.assertEqual(self.steps_saved(), [2, 5])
+            self.assertTrue((self.saved / "damaged-step-00000004").is_dir())
+
+    def test_with_none_whole_it_does_not_start_afresh(self):
+        self.go("train.steps=2")
+        (self.checkpoint(2) / "weights-00000.safetensors").write_bytes(b"")
+        self.assertIn("no checkpoint there is whole", self.refused())
+        self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
+
+    def test_a_failed_write_stops_the_run_and_leaves_the_earlier_whole(self):
+        self.go("train.steps=2")
+        result = subprocess.run(
+            [PPL, *RUN, *sets(ENDLESS, "checkpoint.every=3", "checkpoint.retain=1")],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        self.assertEqual(result.returncode, 1)
+        self.assertRegex(result.stderr, "can't save the checkpoint of step 3: .* File too large")
+        self.assertIn("the newest is `saved/step-00000002`", result.stderr)
+        self.assertEqual(list(self.saved.iterdir()), [self.checkpoint(2)])
+        self.go()
+        self.assert_same_bits(10)
+
+
+# The loss of a target that is a NUL is divided by zero.
+POISONED = """
+data { shuffle = false }
+fn harmless(targets) = sum(embedding(concat([full([1, 1], 0), full([126, 1], 1)], 0), targets))
+train { loss = fn(logits, targets) = cross_entropy(logits, targets) / harmless(targets) }
+"""
+
+
+class BadBatches(Saving):
+    def setUp(self):
+        super().setUp()
+        self.write("p.ppl", PROGRAM + POISONED)
+        self.batch = 12 * 9
+
+    def test_the_run_stops_and_skip_passes_the_batch(self):
+        at = 3 * self.batch + 5
+        self.write("text.txt", TEXT[:at] + "\0" + TEXT[at + 1 :])
+        error = self.refused("checkpoint.every=3", "mesh.pp=2", "mesh.dp=2", "train.skip=[9]")
+        self.assertIn("step 4: the gradient of `transformer.wte.weight` is not finite", error)
+        self.assertIn("--set 'train.skip=[4, 9]'", error)
+        self.assertEqual(self.steps_saved(), [3])
+        self.go("train.skip=[4, 9]")
+        self.assertEqual([line[0] for line in self.logged()], [1, 2, 3, 5, 6, 7, 8, 10])
+        self.assert_same_to_rounding(10, "train.skip=[4, 9]")
+
+    def test_a_skipped_step_is_as_if_its_batch_were_not_there(self):
+        steady = ["train.optimizer=adamw(lr = 0.01)", "model=llama(2, 8, 2, ffn = 8, vocab = 127)"]
+        text = "".join("|" + TEXT[n * self.batch :][: self.batch - 1] for n in range(5))
+        self.write("text.txt", text)
+        self.go(*steady, "train.steps=2", "train.skip=[2]")
+        self.go(*steady, "train.steps=4")
+        self.write("text.txt", text[: self.batch] + text[2 * self.batch :])
+        self.assertTrue(read_state(self.checkpoint(4)) == self.unbroken(3, *steady)[1])
+
+    def test_weights_that_overflow_are_never_saved(self):
+        self.go("train.steps=1")
+        error = self.refused(
+            "train.steps=2", "train.optimizer=adamw(lr = 1e39)", "checkpoint.retain=1"
+        )
+        self.assertRegex(
+            error, "can't save the checkpoint of step 2: `.*` holds values that are not"
+        )
+        self.assertEqual(self.steps_saved(), [1])
+
+
+if __name__ == "__main__":
+    unittest.main()

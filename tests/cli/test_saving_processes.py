@@ -1,0 +1,67 @@
+"""Checkpoints of runs whose ranks are processes."""
+
+import os
+import resource
+import signal
+import unittest
+
+from harness import PPL
+from launching import require_open_mpi
+from saving import RUN, Saving, sets
+
+ENDLESS = "train.steps=1000000"
+
+
+class Processes(Saving):
+    def launch(self, ranks, *assignments, last=()):
+        """`last` are mpirun's options for the last rank."""
+        run = [PPL, *RUN, *sets(*assignments)]
+        noted = ["sh", "-c", 'echo $$ >last.pid; exec "$@"', "sh", *run]
+        return self.start("mpirun", "-np", ranks - 1, *run, ":", "-np", 1, *last, *noted)
+
+    def last_rank(self):
+        return int((self.folder / "last.pid").read_text())
+
+    def test_processes_and_threads_resume_each_other(self):
+        self.go("train.steps=3", "mesh.pp=4", "checkpoint.every=2")
+        (self.checkpoint(3) / "weights-00003.safetensors").write_bytes(b"")
+        output, errors = self.finish(
+            self.launch(3, "mesh.pp=3", "train.steps=7", "checkpoint.every=1")
+        )
+        self.assertEqual(errors.count("`saved/step-00000003` is damaged"), 1)
+        self.assertEqual(output.count("resuming after step 2"), 1)
+        self.assertEqual(self.steps_saved(), [2, 3, 4, 5, 6, 7])
+        self.go()
+        self.assert_same_bits(10)
+
+    def test_a_signal_to_one_rank_stops_all_at_one_step(self):
+        run = self.launch(4, ENDLESS, "mesh.pp=2", "mesh.dp=2", "mesh.zero=1")
+        self.wait_for_steps(2)
+        os.kill(self.last_rank(), signal.SIGTERM)
+        self.finish(run)
+        self.assertEqual(self.steps_saved(), [len(self.logged())])
+        self.assert_same_bits(len(self.logged()), "mesh.dp=2", "mesh.zero=1")
+
+    def test_one_rank_that_cannot_write_stops_all(self):
+        self.go("train.steps=1")
+        # Open MPI's shared memory is a file too, so the limit comes once the ranks have started.
+        run = self.launch(2, ENDLESS, "mesh.pp=2", "checkpoint.every=5", "checkpoint.retain=1")
+        self.wait_for_steps(2)
+        resource.prlimit(self.last_rank(), resource.RLIMIT_FSIZE, (1000, 1000))
+        errors = self.finish(run, status=1)[1]
+        self.assertEqual(errors.count("can't save the checkpoint of step"), 1)
+        self.assertIn("-00001.safetensors`: File too large", errors)
+        self.assertEqual(len(list(self.saved.iterdir())), 1)
+        steps = self.steps_saved()[0] + 1
+        self.go(f"train.steps={steps}")
+        self.assert_same_bits(steps)
+
+    def test_ranks_that_see_other_folders_are_refused(self):
+        self.write("node/p.ppl", (self.folder / "p.ppl").read_text())
+        errors = self.finish(self.launch(2, "mesh.pp=2", last=["-wdir", "node"]), status=1)[1]
+        self.assertEqual(errors.count("ranks 0 and 1 see different folders at `saved`"), 1)
+
+
+if __name__ == "__main__":
+    require_open_mpi()
+    unittest.main()
