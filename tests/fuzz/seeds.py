@@ -1,0 +1,156 @@
+"""Usage: seeds.py FUZZER FOLDER. Writes valid inputs for a fuzzer to start from."""
+
+import io
+import json
+import math
+import re
+import struct
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def join(*parts):
+    """As take_part() in fuzz.h splits them."""
+    parts = [json.dumps(part, ensure_ascii=False) if isinstance(part, dict) else part for part in parts]
+    return b"~|~|".join(part.encode() if isinstance(part, str) else part for part in parts)
+
+
+def pack(kind, values):
+    return struct.pack(f"<{len(values)}{kind}", *values)
+
+
+def program():
+    for folder in ("stdlib", "programs", "tests/programs"):
+        for path in sorted((ROOT / folder).glob("*.ppl")):
+            for paragraph in re.split(r"\n\n(?=\S)", path.read_text()):
+                if len(paragraph) < 800:
+                    yield paragraph.encode()
+
+
+def csv():
+    for ranks, chunks, count, backward in ((1, 1, 2, "B"), (2, 2, 2, "IW"), (4, 1, 3, "B")):
+        rows = []
+        for rank in range(ranks):
+            stages = range(rank, ranks * chunks, ranks)
+            row = [f"{s}F{m}" for s in stages for m in range(count)]
+            row += [f"{s}{k}{m}" for s in stages[::-1] for m in range(count) for k in backward]
+            rows.append(row)
+        counts = bytes([4 + chunks - 1, count - 1])
+        yield counts + "\n".join(",".join(row) for row in rows).encode()
+        quoted = "\r\n".join(";;".join(f'"{job}"' for job in row) for row in rows)
+        yield counts + quoted.encode("utf-8-sig")
+
+
+def tensor_file(tensors):
+    sizes = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "BOOL": 1, "I64": 8}
+    header: dict = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name, (dtype, shape) in tensors.items():
+        start, end = end, end + sizes[dtype] * math.prod(shape)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + bytes(i % 61 for i in range(end))
+
+
+def safetensors():
+    first = tensor_file({"a": ("F32", [2, 3]), "b": ("BF16", [4]), "c": ("BOOL", [0, 2])})
+    second = tensor_file({"d": ("F16", [3]), "e": ("F64", []), "f": ("I64", [1])})
+    yield from (first, second)
+    shards = {name: "a.safetensors" if name < "d" else "b.safetensors" for name in "abcdef"}
+    yield join("", {"metadata": {"total_size": 54}, "weight_map": shards}, first, second)
+
+
+def manifest():
+    whole = {"shape": [2, 3], "trained": False, "row": 6, "run": 6, "piece": 6, "ranks": [0]}
+    columns = {"shape": [2, 3], "trained": True, "row": 3, "run": 2, "piece": 4, "ranks": [0, 1]}
+    shards = {"shape": [7], "trained": True, "row": 7, "run": 7, "piece": 4, "ranks": [1, 0]}
+    piece = ("F32", [4])
+    parts = [tensor_file({"a": ("F32", [2, 3]), "b": piece}), tensor_file({"b": piece})]
+    parts += [tensor_file({"b:mean": piece, "b:variance": piece})] * 2
+    names = [f"{kind}-0000{rank}.safetensors" for kind in ("weights", "optimizer") for rank in "01"]
+    files = {n: {"bytes": len(p), "xxh64": "0" * 16} for n, p in zip(names, parts, strict=True)}
+    for weights in ({"a": whole}, {"a": whole, "b": columns}, {"b": shards}):
+        top = {"format": 1, "step": 5, "skipped": 1, "samples": 20, "seq_len": 8}
+        text = json.dumps(top | {"settings": {"mesh.pp": "2"}, "files": files, "weights": weights})
+        yield join(text[:-1] + ", ", *parts)
+
+
+def tokenizer():
+    text = "It's  the théme\t12345 世界 🙂<end> \n\n the"
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": True}
+
+    def split(pattern, behavior):
+        return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": False}
+
+    def files(symbols, space, pairs, model, **stages):
+        merges = [("t", "h"), ("th", "e"), (space, "the")]
+        tokens = dict.fromkeys(["<end>", *symbols, "t", "h", "e", space, *map("".join, merges)])
+        model |= {"type": "BPE", "vocab": {token: i for i, token in enumerate(tokens)}}
+        model["merges"] = merges if pairs else list(map(" ".join, merges))
+        added = [{"id": 0, "content": "<end>", "special": True} | flags]
+        top = {"version": "1.0", "added_tokens": added, "model": model} | stages
+        return join(text, top, {"eos_token": "<end>"}, {"eos_token_id": 0})
+
+    letters = list("Is'm12345Ã©Ċĉ")
+    yield files(letters, "Ġ", False, {}, pre_tokenizer=byte_level, post_processor=byte_level)
+    steps = [
+        split({"Regex": r"(?i:'s)|\p{L}+|\p{N}{1,3}|\s+(?!\S)|\s+"}, "Isolated"),
+        split({"String": "m"}, "MergedWithNext"),
+        {"type": "Digits", "individual_digits": True},
+        byte_level | {"use_regex": False},
+    ]
+    stages = {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+    yield files(letters, "Ġ", True, {"ignore_merges": True}, normalizer={"type": "NFC"}, **stages)
+
+    fallback = {"byte_fallback": True, "fuse_unk": True, "unk_token": "<end>"}
+    codes = [f"<0x{byte:02X}>" for byte in "é世\n".encode()]
+    template = {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "<end>"}}, {"Sequence": {"id": "A"}}],
+        "special_tokens": {"<end>": {"id": "<end>", "ids": [0], "tokens": ["<end>"]}},
+    }
+    yield files(codes, "▁", True, fallback, pre_tokenizer=metaspace, post_processor=template)
+    steps = [
+        {"type": "Prepend", "prepend": "▁"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+    ]
+    yield files(codes, "▁", False, fallback, normalizer={"type": "Sequence", "normalizers": steps})
+
+
+def npy(descr, kind, values):
+    header = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': ({len(values)},), }}\n"
+    return b"\x93NUMPY\1\0" + pack("H", [len(header)]) + header.encode() + pack(kind, values)
+
+
+def tokens():
+    """The parts are .bin, .idx, .lsm, _ids.npy and _idx.npz."""
+    ids = list(range(3, 27))
+    lengths, starts, documents = [10, 6, 8], [0, 10, 16, 24], [0, 2, 3]
+    yield pack("H", ids)
+    for magic, version, kind in ((20240520, 1, "H"), (20240801, 7, "I")):
+        yield pack("i", [magic, version, len(ids)] + [0] * 253) + pack(kind, ids)
+    for code, kind in ((1, "B"), (4, "i"), (5, "q"), (8, "H")):
+        size = struct.calcsize(kind)
+        index = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, 3, 3) + pack("i", lengths)
+        index += pack("q", [start * size for start in starts[:-1]] + documents)
+        yield join(pack(kind, ids), index)
+        yield join(pack(kind, ids), index, bytes(token % 2 for token in ids))
+        lazy = b"TNTIDX\0\0" + pack("q", [1, code, size, 3, 3, 3, 0, 1, 2, 3, *starts])
+        yield join(pack(kind, ids), lazy + pack("i", lengths) + pack("q", documents))
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
+        members.writestr(zipfile.ZipInfo("lens.npy"), npy("<i4", "i", lengths))
+        members.writestr(zipfile.ZipInfo("docs.npy"), npy("<i8", "q", documents))
+    yield join("", "", "", npy("<u2", "H", ids), archive.getvalue())
+
+
+if __name__ == "__main__":
+    name, folder = sys.argv[1], Path(sys.argv[2])
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(globals()[name]()):
+        (folder / f"seed-{number}").write_bytes(seed)
