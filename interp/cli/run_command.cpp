@@ -9,6 +9,7 @@
 #include "interp/cli/stop_signals.h"
 #include "interp/report/units.h"
 #include "interp/syntax/diagnostic.h"
+#include "interp/syntax/unicode.h"
 #include "runtime/processes/launcher.h"
 
 namespace ppl {
@@ -51,7 +52,7 @@ void introduce(const api::Run& run) {
   std::ranges::for_each(run.plan().warnings, say);
   std::ranges::for_each(run.warnings(), say);
   print(run.plan().summary + "\n");
-  for (const std::string& note : run.notes()) print(note + "\n");
+  for (const std::string& note : run.notes()) print(unicode::printable(note) + "\n");
 }
 
 int train(const RunOptions& options, api::Team& team) {
@@ -73,7 +74,7 @@ int train(const RunOptions& options, api::Team& team) {
   const std::string how_far = fmt::format("after step {} of {}", run.steps_taken(), run.steps());
   if (run.saves()) {
     const auto saved = run.save();
-    if (speaks && saved) print(fmt::format("saved in {}\n", saved->string()));
+    if (speaks && saved) print(fmt::format("saved in {}\n", unicode::printable(saved->string())));
     if (speaks && stopped) print(fmt::format("stopped {}; the same command resumes\n", how_far));
     return 0;
   }
