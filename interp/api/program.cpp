@@ -1,5 +1,3 @@
-#include <limits>
-
 #include "interp/api/compilation.h"
 #include "interp/api/supervised.h"
 
@@ -29,7 +27,8 @@ Program& Program::set_real(std::string_view name, double value) {
 }
 
 Program& Program::set_text(std::string_view name, std::string_view text) {
-  return set(name, describe(Text(std::string(text)), std::numeric_limits<size_t>::max()));
+  constexpr size_t longest_escape = 6;
+  return set(name, describe(Text(std::string(text)), longest_escape * text.size() + 2));
 }
 
 Program& Program::take_batches_from_host() {

@@ -87,6 +87,10 @@ int train(const RunOptions& options, api::Team& team) {
 
 // An error is reported while the team lives, since a launcher ends all at the first exit.
 int run(const RunOptions& options) {
+  if (options.trace_steps && !options.trace) {
+    report(Diagnostic({}, "`--trace-steps` needs `--trace`"));
+    return usage_status;
+  }
   const std::optional<Launcher> launcher = find_launcher();
   const bool has_peers = launcher && launcher->processes > 1;
   // When a rank dies the launcher sends SIGTERM, and the others then say what they wait for.
