@@ -2,6 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
+add_dependencies(ppl ppl_library) # What ./ppl has built can then be installed.
 install(TARGETS ppl)
 install(TARGETS ppl_library EXPORT ppl)
 if(TARGET ppl_mpi)

@@ -29,7 +29,9 @@ class Embedding(Launching):
         self.assertEqual((len(output.splitlines()), errors), (5, ""))
 
     def test_the_library_exports_only_the_api(self):
-        listed = subprocess.check_output(["nm", "-DC", "--defined-only", LIB / "libppl.so"], text=True)
+        listed = subprocess.check_output(
+            ["nm", "-DC", "--defined-only", LIB / "libppl.so"], text=True
+        )
         self.assertIn("ppl::api::Run::step()", listed)
         self.assertEqual([line for line in listed.splitlines() if "ppl::api::" not in line], [])
 

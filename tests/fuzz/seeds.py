@@ -1,25 +1,33 @@
-"""Usage: seeds.py FUZZER FOLDER. Writes valid inputs for a fuzzer to start from."""
+"""Usage: seeds.py FUZZER FOLDER. Writes valid inputs for a fuzzer to start from.
 
-import io
+tests/cli must be in PYTHONPATH.
+"""
+
 import json
 import math
 import re
 import struct
 import sys
-import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness import ROOT
+from test_token_files import (
+    BOUNDS,
+    SENTENCES,
+    TOKENS,
+    lazy_index,
+    llm_c,
+    mapped_index,
+    npy,
+    npz,
+    pack,
+)
 
 
 def join(*parts):
     """As take_part() in fuzz.h splits them."""
-    parts = [json.dumps(part, ensure_ascii=False) if isinstance(part, dict) else part for part in parts]
-    return b"~|~|".join(part.encode() if isinstance(part, str) else part for part in parts)
-
-
-def pack(kind, values):
-    return struct.pack(f"<{len(values)}{kind}", *values)
+    texts = [json.dumps(p, ensure_ascii=False) if isinstance(p, dict) else p for p in parts]
+    return b"~|~|".join(text.encode() if isinstance(text, str) else text for text in texts)
 
 
 def program():
@@ -122,31 +130,16 @@ def tokenizer():
     yield files(codes, "▁", False, fallback, normalizer={"type": "Sequence", "normalizers": steps})
 
 
-def npy(descr, kind, values):
-    header = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': ({len(values)},), }}\n"
-    return b"\x93NUMPY\1\0" + pack("H", [len(header)]) + header.encode() + pack(kind, values)
-
-
 def tokens():
     """The parts are .bin, .idx, .lsm, _ids.npy and _idx.npz."""
-    ids = list(range(3, 27))
-    lengths, starts, documents = [10, 6, 8], [0, 10, 16, 24], [0, 2, 3]
-    yield pack("H", ids)
-    for magic, version, kind in ((20240520, 1, "H"), (20240801, 7, "I")):
-        yield pack("i", [magic, version, len(ids)] + [0] * 253) + pack(kind, ids)
-    for code, kind in ((1, "B"), (4, "i"), (5, "q"), (8, "H")):
-        size = struct.calcsize(kind)
-        index = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, 3, 3) + pack("i", lengths)
-        index += pack("q", [start * size for start in starts[:-1]] + documents)
-        yield join(pack(kind, ids), index)
-        yield join(pack(kind, ids), index, bytes(token % 2 for token in ids))
-        lazy = b"TNTIDX\0\0" + pack("q", [1, code, size, 3, 3, 3, 0, 1, 2, 3, *starts])
-        yield join(pack(kind, ids), lazy + pack("i", lengths) + pack("q", documents))
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as members:
-        members.writestr(zipfile.ZipInfo("lens.npy"), npy("<i4", "i", lengths))
-        members.writestr(zipfile.ZipInfo("docs.npy"), npy("<i8", "q", documents))
-    yield join("", "", "", npy("<u2", "H", ids), archive.getvalue())
+    yield pack("H", TOKENS)
+    yield from (llm_c(code, TOKENS) for code in "HI")
+    for code in "BiqH":
+        yield join(pack(code, TOKENS), mapped_index(code))
+        yield join(pack(code, TOKENS), mapped_index(code), bytes(token % 2 for token in TOKENS))
+        yield join(pack(code, TOKENS), lazy_index(code))
+    index = npz(lens=npy("i", list(map(len, SENTENCES))), docs=npy("q", BOUNDS))
+    yield join("", "", "", npy("H", TOKENS), index)
 
 
 if __name__ == "__main__":
