@@ -42,6 +42,11 @@ std::optional<double> number_of(const yaml::Value& value) {
   return whole && std::isfinite(number) ? std::optional(number) : std::nullopt;
 }
 
+// As `--bf16` is, with no value.
+bool stands_alone(const yaml::Value& value) {
+  return value.text.empty() && value.span.text().starts_with("--");
+}
+
 // Where a part of a scalar's text stands, or if the scalar has escapes, the whole of it.
 Span part_of(const yaml::Value& scalar, size_t begin, size_t end) {
   const size_t start = scalar.span.text().find(scalar.text);
@@ -91,8 +96,7 @@ const std::string& Given::text() const {
 }
 
 bool Given::flag() const {
-  // A flag may stand alone.
-  if (value.kind == Kind::scalar && value.span.text().starts_with("--")) return true;
+  if (stands_alone(value)) return true;
   if (const std::optional<bool> truth = truth_of(normalized(value.text))) return *truth;
   throw mismatch("true or false, or 1 or 0");
 }
@@ -139,7 +143,7 @@ std::vector<Given> Given::items() const {
 
 bool Given::is_on() const {
   if (value.kind != Kind::scalar) return !value.items.empty();
-  if (value.span.text().starts_with("--")) return true;
+  if (stands_alone(value)) return true;
   const std::string word = normalized(value.text);
   return truth_of(word).value_or(!is_among(word, {"", "-1", "none", "dummy"}));
 }

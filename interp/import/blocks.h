@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of an imported program, in its order. Each is written by a file of its own.
+// The parts of an imported program, in its order.
 
 #include <filesystem>
 #include <optional>
@@ -48,8 +48,5 @@ void write_training(const Arguments& arguments, const Shape& shape, Draft& draft
 std::optional<std::string_view> forbids_compiling(const Arguments& arguments);
 // For a feature of that mode that was asked for without it.
 void mention_compiling(const Arguments& arguments, std::string_view feature, Draft& draft);
-
-// Throws a Diagnostic unless the program plans.
-void check_program(const std::string& program);
 
 }  // namespace ppl::paddle

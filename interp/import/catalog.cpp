@@ -14,7 +14,6 @@ namespace {
 using enum Group::Fate;
 
 constexpr std::array all_groups{
-    // Those that the program can make use of.
     Group{listed, "At their defaults, or unused with these settings",
           "model_name_or_path config_name model_type num_hidden_layers hidden_size "
           "intermediate_size num_attention_heads num_key_value_heads vocab_size "
@@ -53,7 +52,7 @@ constexpr std::array all_groups{
           "dataloader_num_workers dataloader_drop_last dataloader_shuffle distributed_dataloader "
           "lazy_data_processing remove_unused_columns label_names ignore_data_skip past_index "
           "pad_token_id from_aistudio from_hf_hub download_hub"},
-    Group{listed, "Other runs than training",
+    Group{listed, "Evaluation, prediction and the choice of what to run",
           "do_train do_predict do_export per_device_eval_batch_size eval_accumulation_steps "
           "eval_iters test_iters max_evaluate_steps minimum_eval_times prediction_loss_only "
           "load_best_model_at_end metric_for_best_model greater_is_better "

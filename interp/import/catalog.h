@@ -22,6 +22,7 @@ struct Group {
   std::string_view names;  // Between spaces. One that ends in `*` is the start of names.
 };
 
+// The first is of the arguments that a program can make use of.
 std::span<const Group> groups();
 
 // Null for a name that PaddleNLP doesn't have.

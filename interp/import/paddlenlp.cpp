@@ -5,6 +5,16 @@
 #include "interp/report/units.h"
 
 namespace ppl::paddle {
+namespace {
+
+// Throws a Diagnostic unless it plans.
+void check_program(const std::string& program) {
+  Session session({.machine = test_machine(DeviceKind::cpu), .thoroughness = Thoroughness::guess});
+  session.script.load(make_source({"the imported program", program}));
+  session.prepare();
+}
+
+}  // namespace
 
 std::optional<std::string_view> forbids_compiling(const Arguments& arguments) {
   for (const std::string_view name : {"enable_auto_parallel", "to_static"}) {
@@ -18,12 +28,6 @@ void mention_compiling(const Arguments& arguments, std::string_view feature, Dra
   draft.comment(fmt::format(
       "Paddle ignores `{}` without `enable_auto_parallel` and `to_static`; here it applies.",
       feature));
-}
-
-void check_program(const std::string& program) {
-  Session session({.machine = test_machine(DeviceKind::cpu), .thoroughness = Thoroughness::guess});
-  session.script.load(make_source({"the imported program", program}));
-  session.prepare();
 }
 
 Imported import_arguments(const Arguments& arguments, int ranks,

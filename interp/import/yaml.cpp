@@ -23,6 +23,19 @@ bool looks_like_json(std::string_view text) {
   return first != std::string_view::npos && (text[first] == '{' || text[first] == '[');
 }
 
+// What pasting and editing often leave in the text before a mistake.
+std::string advice_on(std::string_view text, bool at_tab) {
+  if (at_tab) return "indent with spaces, not tabs";
+  for (const auto& [sign, advice] : {
+           std::pair{"\xC2\xA0", "the text has a no-break space, where a plain one may be meant"},
+           std::pair{"```", "drop the lines of ```"},
+           std::pair{"// ", "`//` starts no comment here; `#` does"},
+       }) {
+    if (text.find(sign) != std::string_view::npos) return advice;
+  }
+  return {};
+}
+
 // The code of a `\uXXXX` at the start of the text, or 0.
 uint32_t escaped_unit(std::string_view text) {
   uint32_t code = 0;
@@ -115,6 +128,10 @@ class Reader {
     }
     Diagnostic error(between(at, at + 1), "this is not {}: {}",
                      looks_like_json(input_.text) ? "JSON" : "YAML", parser_.problem);
+    const std::string_view place = error.primary.span.text();
+    const std::string_view all = span_.text();
+    const size_t line_end = all.find('\n', error.primary.span.begin - span_.begin);
+    error.advice = advice_on(all.substr(0, line_end), place == "\t");
     const size_t context = parser_.context_mark.index;
     if (!parser_.context || context == at) throw std::move(error);
     throw std::move(error).also(between(context, context + 1), parser_.context);
