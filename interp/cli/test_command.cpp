@@ -40,11 +40,7 @@ int test(const TestOptions& options) {
   }
 
   std::vector<TestResult> results;
-  TestRunner runner{target,
-                    options.overrides,
-                    options.filters,
-                    options.update,
-                    current_diagnostic,
+  TestRunner runner{target, options.overrides, options.filters, options.update,
                     [&](const TestResult& result) { show(results.emplace_back(result)); }};
   for (const std::filesystem::path& file : files) runner.run(file);
 

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <chrono>
 
+#include "interp/driver/failure.h"
 #include "interp/driver/session.h"
 #include "interp/testing/expect.h"
 #include "interp/testing/snapshots.h"
@@ -28,7 +29,7 @@ void TestRunner::run(const std::filesystem::path& file) {
     try {
       action();
     } catch (const std::exception&) {
-      result.failure = explain();
+      result.failure = current_diagnostic();
     }
     result.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -25,7 +25,6 @@ struct TestRunner {
   std::vector<std::string> overrides;
   std::vector<std::string> filters;  // A test runs if its name has one of these, in any case.
   bool update = false;
-  std::function<Diagnostic()> explain;  // The exception that is being handled.
   std::function<void(const TestResult&)> finished;
 
   int left_out = 0;  // By the filters.
