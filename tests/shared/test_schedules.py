@@ -8,7 +8,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from harness import Scratch
+from harness import ROOT, Scratch
 
 SHARED = Path(os.environ["PPL_SHARED"])
 SAMPLES = SHARED / "schedules/pytorch"
@@ -16,6 +16,23 @@ SAMPLES = SHARED / "schedules/pytorch"
 PROGRAM = """
 model llama(layers = 12, dim = 256, heads = 4, kv_heads = 2, ffn = 768, vocab = 256)
 data { seq_len = 256 }
+"""
+
+TRAINING = f"""
+import {json.dumps(str(ROOT / "tests/programs/common/tiny.ppl"))}
+model tiny_gpt2(layers = 12)
+
+# It is refused until the program allows that. It then has the bits of one rank whose backward jobs
+# descend too, and but for rounding the losses of the usual order.
+fn adds_in_its_own_order(program) {{
+  fn descending(rank, ranks, chunks, count) =
+    [F(0, m) for m in 0..count] + [B(0, m) for m in reverse(0..count)]
+  let free = program + with {{ train {{ deterministic = false }} }}
+  let trained = outcome(free)
+  fails(plan(program), "deterministic") and
+    trained == outcome(free + one_rank + with {{ pipeline {{ schedule = descending }} }}) and
+    near(trained.loss, outcome(program + one_rank).loss)
+}}
 """
 
 
@@ -64,6 +81,25 @@ class Schedules(Scratch):
         self.assertGreater(len(samples), 10)
         for sample in samples:
             self.assert_order(sample.stem, f"from_csv({json.dumps(str(sample))})")
+
+    def test_every_sample_trains_to_the_bits_of_one_rank(self):
+        tests = []
+        for sample in sorted(SAMPLES.glob("*.csv")):
+            ranks, chunks, microbatches = re.findall(r"-[pvm](\d+)", sample.stem)
+            # Its backward jobs descend, so its gradients add up in another order.
+            descends = sample.stem.startswith("LoopedBFS")
+            tests.append(f"""
+                test "{sample.stem}" {{
+                  let program = with {{
+                    mesh {{ pp = {ranks} }}
+                    pipeline {{ schedule = from_csv({json.dumps(str(sample))}); chunks = {chunks} }}
+                    train {{ global_batch = {microbatches} }}
+                  }}
+                  expect {"adds_in_its_own_order" if descends else "same_bits"}(program)
+                }}""")
+        output = self.succeeds("test", self.write("t.ppl", TRAINING + "".join(tests)))
+        self.assertIn(f"{len(tests)} passed", output)
+        self.assertIn("LoopedBFS", output)
 
     def test_splitting_fills_the_gaps_of_megatrons_order(self):
         self.assertEqual(self.makespan(), 45)
