@@ -169,10 +169,10 @@ class Printer {
       if (closes(token)) return margin;
       return gaps_[node.opener + 1].breaks ? margin + step : places_[node.opener + 1].column;
     }
-    if (node.kind == Kind::conditional && &owner(token) == &node)
+    if (node.kind == Kind::conditional && (text(token) == "then" || text(token) == "else"))
       return places_[head_of(node).first].column;
     if (node.kind == Kind::binary) return indent_of_operand(node);
-    return places_[token - 1].margin + step;
+    return places_[node.kind == Kind::conditional ? token - 1 : node.first].margin + step;
   }
 
   // The first `if` of a chain of `else if`.

@@ -58,7 +58,8 @@ def flattened(rules):
 
 def scopes_of_line(line, stack):
     """The innermost scope of each character. The stack holds the rules that are open."""
-    scopes, at = [], 0
+    scopes: list[str] = []
+    at = 0
     while True:
         inside = stack[-1]
         rules = [{"match": inside["end"], "ends": True}] if "end" in inside else []
@@ -84,7 +85,7 @@ def scopes_of_line(line, stack):
 def scopes(text):
     """For each line, the scope of each character."""
     stack = [{"patterns": GRAMMAR["patterns"]}]
-    return [scopes_of_line(line, stack) for line in text.split("\n")]
+    return [scopes_of_line(line + "\n", stack)[:-1] for line in text.split("\n")]
 
 
 def words(text, *kinds):
