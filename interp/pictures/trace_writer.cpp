@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "interp/passes/compile.h"
 
@@ -70,27 +69,30 @@ TraceWriter::Track TraceWriter::links_track(int rank, std::string_view link) {
 }
 
 void TraceWriter::add_step(int64_t step, std::vector<Laps> laps) {
-  double start = std::numeric_limits<double>::infinity();
-  double end = -start;
+  const auto start_of = [&](int rank) {
+    return std::ranges::min(laps[rank], {}, &Lap::start).start;
+  };
+  const auto earliest = [&] { return start_of(std::ranges::min(ranks_, {}, start_of)); };
+  if (!origin_) origin_ = earliest();
+
+  double end = 0;
   for (const int rank : ranks_) {
-    for (const Lap& lap : laps[rank]) {
-      start = std::min(start, lap.start);
-      end = std::max(end, lap.end);
-    }
-  }
-  const double origin = origin_.emplace(origin_.value_or(start));
-  file_.slice(file_.track(measured_, "steps"), fmt::format("step {}", step), "step", start - origin,
-              end - origin, fmt::format(R"("predicted_us":{:.3f})", 1e6 * timeline_.seconds));
-  for (const int rank : ranks_) {
+    // Steps follow each other, even if a rank's clock is a little off.
+    const double origin = std::min(*origin_, start_of(rank) - next_start_);
     for (Lap& lap : laps[rank]) {
       lap.start -= origin;
       lap.end -= origin;
+      end = std::max(end, lap.end);
       add_lap(step, rank, lap);
     }
   }
+  next_start_ = end + 1e-6;  // Far above the rounding of a clock's large readings.
+  const double start = earliest();
+  file_.slice(file_.track(measured_, "steps"), fmt::format("step {}", step), "step", start, end,
+              fmt::format(R"("predicted_us":{:.3f})", 1e6 * timeline_.seconds));
   add_arrows(laps);
   // A prediction that is longer than the real step would run into the next.
-  if (start - origin >= predicted_until_) add_prediction(step, start - origin);
+  if (start >= predicted_until_) add_prediction(step, start);
   file_.flush();
 }
 

@@ -23,7 +23,7 @@ class TraceWriter {
   TraceWriter(const std::string& path, std::string_view title, const Compiled& compiled,
               std::vector<int> ranks);
 
-  // `laps` are by rank, and all on one clock.
+  // `laps` are by rank, and all on nearly one clock.
   void add_step(int64_t step, std::vector<Laps> laps);
 
  private:
@@ -50,6 +50,7 @@ class TraceWriter {
   int predicted_;
   int links_;
   std::optional<double> origin_;  // The first step's start.
+  double next_start_ = 0;         // The earliest for the next step.
   double predicted_until_ = 0;
 };
 

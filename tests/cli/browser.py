@@ -136,8 +136,9 @@ class Browser:
     def mouse(self, kind, x, y, **parameters):
         self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, **parameters)
 
-    def drag(self, x, y, right=0):
+    def drag(self, point, right=0):
         """A click, if it goes nowhere."""
+        x, y = point
         self.mouse("mousePressed", x, y, button="left", clickCount=1)
         self.mouse("mouseMoved", x + right, y, button="left")
         self.mouse("mouseReleased", x + right, y, button="left", clickCount=1)

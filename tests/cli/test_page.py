@@ -105,9 +105,8 @@ class Page(Scratch):
         self.browser.press("/", *"2i0", "Enter")
         self.assertEqual(self.chosen(), "2I0")
         facts = self.facts()
-        self.assertEqual(facts["input from"], "3I0 on rank 1")
         self.assertIn("1I0 on rank 1", facts["needed by"])
-        self.assertRegex(facts["receives"], r"^4\.00 MiB from 3I0, in ")
+        self.assertRegex(facts["receives"], r"^4\.00 MiB from 3I0 on rank 1, in ")
         self.assertIn("3I0", self.browser.text(".why"))
         ops = self.browser.evaluate(all_of(".ops li"))
         self.assertTrue([op for op in ops if "mlp.up_proj:matmul" in op and "recomputed" in op])
@@ -122,7 +121,7 @@ class Page(Scratch):
 
     def test_the_pointer_chooses_zooms_and_pans(self):
         self.open()
-        self.browser.drag(*self.place("timeline", 0.005, 0.25))
+        self.browser.drag(self.place("timeline", 0.005, 0.25))
         self.assertEqual(self.chosen(), "0F0")
         self.assertRegex(self.tooltip("timeline", 0.005, 0.75), r"^idle\nrank 1 at ")
 
@@ -132,7 +131,7 @@ class Page(Scratch):
         self.assertEqual(self.tooltip("timeline", 0.5, 0.25).split()[0], at_middle)
         self.assertNotRegex(self.tooltip("timeline", 0.005, 0.25), "^0F0")
 
-        self.browser.drag(*self.place("timeline", 0.1, 0.25), 600)
+        self.browser.drag(self.place("timeline", 0.1, 0.25), right=600)
         self.assertRegex(self.tooltip("timeline", 0.005, 0.25), "^0F0")
         self.browser.press("+", "+", "-")
         self.assertEqual(self.browser.text("#zoom"), "4\xd7")

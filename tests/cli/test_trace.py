@@ -5,13 +5,19 @@ import resource
 import shutil
 import subprocess
 import unittest
+from pathlib import Path
 
-from harness import PPL
-from launching import RUN, Launching, wait_until
+from harness import PPL, ROOT
+from launching import PATIENCE_SECONDS, RUN, Launching, wait_until
 from traces import Trace
 
 TRACED = [*RUN[2:], "--trace", "t.json"]
 TINY = ["--set", "data.seq_len=4", "--set", "train.global_batch=2", "--threads", "1"]
+
+needs_mpi = unittest.skipUnless(
+    shutil.which("ompi_info") and list(Path(PPL).parents[1].glob("lib*/**/libppl_mpi.so")),
+    "it needs the MPI module and Open MPI",
+)
 
 
 def settings(*assignments):
@@ -156,11 +162,27 @@ class Traces(Launching):
         self.assertIn("--trace", self.fails(*RUN[1:], "--trace-steps", 2, status=2))
         self.assertIn("--trace-steps", self.fails("run", *TRACED, "--trace-steps", 0, status=2))
 
-    @unittest.skipUnless(shutil.which("mpirun"), "it needs mpirun")
+    @needs_mpi
     def test_processes_write_one_trace(self):
         self.finish(self.start("mpirun", "-n", 3, PPL, "run", *TRACED, "--log", "traced.jsonl"))
         self.assert_follows_the_plan(self.read())
         self.assert_bits_of_threads("traced.jsonl")
+
+    @needs_mpi
+    def test_the_clocks_of_two_nodes_are_aligned(self):
+        # Rank 2 is alone on the second node, whose clock is a day ahead.
+        shifted = 'unshare --time --monotonic $((OMPI_COMM_WORLD_RANK / 2 * 86400)) --fork "$@"'
+        if subprocess.run(["sh", "-c", shifted, "sh", "true"], capture_output=True).returncode != 0:
+            self.skipTest("it needs time namespaces")
+        rank = ["sh", "-c", shifted, "sh", PPL, "run", *TRACED]
+        run = self.start(ROOT / "tests/cli/two_nodes", "-n", 3, *rank)
+        output, errors = run.communicate(timeout=PATIENCE_SECONDS)
+        if run.returncode == 77:
+            self.skipTest(output.strip())
+        self.assertEqual(run.returncode, 0, output + errors)
+        trace = self.read()
+        self.assertEqual(len(trace.jobs(2, 4)), 8)
+        self.assertLess(trace.tracks["measured", "steps"][-1].end, 1e9 * PATIENCE_SECONDS)
 
 
 if __name__ == "__main__":

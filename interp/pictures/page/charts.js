@@ -33,7 +33,7 @@ function rowPitch(total, least, most) {
   const ranks = view.plan.ranks.length;
   return Math.min(clamp(Math.floor(total / ranks), least, most), tallestChart / ranks);
 }
-const memoryPitch = () => rowPitch(480, 24, 110);
+const memoryPitch = () => rowPitch(360, 24, 110);
 function timelineRows() {
   const links = view.plan.hasLinks ? linkHeight : 0;
   const pitch = rowPitch(540, 16 + links, 48);
@@ -252,6 +252,7 @@ function drawMemory(scale) {
     pen.fillStyle = theme.ink;
     if (view.pointer !== null) pen.fillRect(scale.x(view.pointer), 0, 1, plan.ranks.length * pitch);
     if (!chosen) return;
+    pen.fillStyle = theme.accent;
     pen.globalAlpha = 0.25;
     pen.fillRect(scale.x(chosen.start), chosen.rank * pitch,
                  Math.max((chosen.end - chosen.start) * scale.perSecond, 2), height);

@@ -64,7 +64,8 @@ function opList(job) {
 
 function jobDetails(job) {
   const message = ({ from, bytes, seconds }) =>
-    element("div", {}, `${formatBytes(bytes)} from `, jobLink(from), `, in ${formatSeconds(seconds)}`);
+    element("div", {}, `${formatBytes(bytes)} from `, placedLink(from), `, in ${formatSeconds(seconds)}`);
+  const isSent = (input) => job.messages.some(({ from }) => from === input);
   const readers = view.kin.filter((other) => other.input === job);
   return [
     element("div", {},
@@ -78,7 +79,7 @@ function jobDetails(job) {
         `for ${formatSeconds(job.replayEnd - job.start)}, before its gradient is needed`],
       ["idle before", job.idle > 0 && formatSeconds(job.idle)],
       ["waits for", job.waitsFor && placedLink(job.waitsFor)],
-      ["input from", job.input && placedLink(job.input)],
+      ["input from", job.input && !isSent(job.input) && placedLink(job.input)],
       ["receives", job.messages.length > 0 && job.messages.map(message)],
       ["needed by", readers.length > 0 && readers.map((other) => element("div", {}, placedLink(other)))],
       ["memory", job.bytes > 0 && `up to ${formatBytes(job.bytes)} in use`],
