@@ -191,7 +191,8 @@ function drawTimeline(scale) {
     const [left, right] = [chosen.start, chosen.end].map((time) => clamp(scale.x(time), 0, 1e5));
     pen.strokeStyle = theme.ink;
     pen.lineWidth = 2;
-    pen.strokeRect(left, top + 1, Math.max(right - left - 1, 2), height - 2);
+    const out = right - left < 12 ? 5 : 0;  // A narrow job's frame stands off, so that it is seen.
+    pen.strokeRect(left - out, top + 1 - out, right - left - 1 + 2 * out, height - 2 + 2 * out);
   });
 }
 
