@@ -76,6 +76,8 @@ std::optional<Diagnostic> find_misuse(const PlanOptions& options) {
     }
   }
   if (has_view && options.csv) return Diagnostic({}, "`--csv` has only the jobs, and no view");
+  if (options.svg && options.svg == options.html)
+    return Diagnostic({}, "`--svg` and `--html` name the same file");
   if (options.width && !has_view)
     return Diagnostic({}, "`--width` needs a view, such as `--timeline`");
   return std::nullopt;

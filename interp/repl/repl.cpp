@@ -136,6 +136,12 @@ std::string lay_out(const Object& value, int width) {
   return text + (value.as<Record>() ? "}\n" : "]\n");
 }
 
+bool is_let_of(const ast::File& file, const std::string& name) {
+  return std::ranges::any_of(file.statements, [&](const ast::Statement& statement) {
+    return std::holds_alternative<ast::Let>(statement.node) && declared_name(statement)->text == name;
+  });
+}
+
 void show_step(const Record& line) {
   const auto field = [&](std::string_view name) { return line.find(name)->number(); };
   print(fmt::format(
@@ -282,7 +288,14 @@ void Repl::enter(const SourcePtr& source, size_t last_statement) {
 }
 
 void Repl::enter(ast::File statements) {
-  print(workspace_.enter(std::move(statements), style()));
+  std::string hint;
+  for (const ast::Statement& statement : statements.statements) {
+    const auto* let = std::get_if<ast::Let>(&statement.node);
+    if (for_person_ && let && is_let_of(*workspace_.versions()[0].entry, let->name.text)) {
+      hint = fmt::format("The file still uses its own `{0}`; `--set {0}=...` replaces that.\n", let->name.text);
+    }
+  }
+  print(workspace_.enter(std::move(statements), style()) + hint);
   warn();
 }
 

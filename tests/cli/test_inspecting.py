@@ -44,6 +44,9 @@ pipeline { schedule = gpipe; layers = even }
 data { source = random_tokens(); seq_len = seq_len }
 train { steps = 1; global_batch = 4; micro_batch = 2 }
 """
+# The binary and its libraries take the same in a run of next to nothing, but for oneDNN's code for
+# larger products. That was up to 2.5 MiB, in runs of 70 to 150 MiB.
+ALLOWANCE = 4 << 20
 TINY = {"dim": 16, "ffn": 8, "seq_len": 4}
 
 
@@ -85,17 +88,14 @@ class Inspecting(Scratch):
         measures = not re.search(r"/[at]san/", PPL)  # A sanitizer's shadow memory is in no plan.
         variants = [{}, {"train.precision": "bf16"}, {"attention": "plain_attention"}]
         variants += [{"ffn": 1536}, {"gated": "false"}, {"kv_heads": 1}]
-        totals = set()
+        totals = []
         for changes in variants:
             with self.subTest(changes):
                 excess, plan = self.unplanned_bytes(changes)
-                total = sum(rank["memory"]["peak"] for rank in plan["ranks"])
-                totals.add(total)
-                # The binary and its libraries take the same in a run of next to nothing, but for
-                # the code that oneDNN makes for each shape of product.
+                totals.append(sum(rank["memory"]["peak"] for rank in plan["ranks"]))
                 if measures:
                     base, _ = self.unplanned_bytes({**changes, **TINY})
-                    self.assertAlmostEqual(excess, base, delta=0.03 * total)
+                    self.assertAlmostEqual(excess, base, delta=ALLOWANCE)
 
                 keys, ffn = 16 * changes.get("kv_heads", 8), changes.get("ffn", 1024)
                 layer = 128 * (2 * 128 + 2 * keys + (2 if "gated" in changes else 3) * ffn)
@@ -106,7 +106,7 @@ class Inspecting(Scratch):
                     self.assertEqual(state, [size * weights for size in sizes])
                 products = 4 * (layer + 2 * 256 * 128) + 128 * 64  # For each token.
                 self.assertEqual(plan["model_flops"], 6 * products * 4 * 256)
-        self.assertEqual(len(totals), len(variants))
+        self.assertGreater(min(abs(total - totals[0]) for total in totals[1:]), ALLOWANCE)
 
     def test_each_step_prints_its_true_loss_whichever_rank_computes_it(self):
         changes = {**TINY, "train.steps": 3, "cluster.device": "a100"}

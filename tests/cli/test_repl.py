@@ -255,7 +255,7 @@ class Views(Session):
         self.assertAlmostEqual(100 * cells.count(".") / len(cells), float(idle[:-1]), delta=2)
 
     def test_a_flag_takes_effect_or_is_refused(self):
-        for flags in ["--by line", "--to 1ms", "--csv --kept", "--width 50", "--timeline --width 0"]:
+        for flags in ["--by line", "--to 1ms", "--csv --kept", "--width 50", "--timeline --width 0", "--svg a --html a"]:
             self.fails("plan", "p.ppl", *flags.split(), status=2)
         self.assertIn("no job named `9F0`", self.fails("plan", "p.ppl", "--why", "9F0"))
         self.assertIn("would overwrite", self.fails("plan", "p.ppl", "--html", "p.ppl"))
@@ -339,6 +339,7 @@ class InTerminal(Session):
                 self.assertEqual(terminal.ask(state), before)
         self.assertIn("step 1  loss", terminal.ask("run 1"))
         self.assertIn("error", terminal.ask("a.b"))
+        self.assertIn("`--set layers=...`", terminal.ask("let layers = 2"))
         terminal.type("quit\r")
         self.assertEqual(terminal.wait(), 0)
 
