@@ -61,9 +61,47 @@ LayerCounts level_stages(const std::vector<StageCost>& pieces, int stages) {
   return pack(high).value();
 }
 
+// A lower bound of the makespan: each rank waits for its first activation, does all its work, and
+// unless W jobs can fill that time, its last gradient then goes back to the first stage.
+class BusiestRank {
+ public:
+  BusiestRank(const Pipeline& pipeline, bool splits)
+      : pipeline_(pipeline), rank_of_(ranks_of_stages(pipeline)), splits_(splits) {
+    for (const std::vector<Job>& jobs : pipeline.order)
+      drains_ &= !splits && std::ranges::count(jobs, JobKind::input, &Job::kind) == 0;
+  }
+
+  double seconds(const Costs& costs) const {
+    std::vector<double> ends(pipeline_.ranks());
+    double fill = 0;
+    double drain = 0;
+    for (int stage = 0; stage < pipeline_.stages(); ++stage) {
+      const StageCost& cost = costs.stages[stage];
+      const double whole = cost.seconds(JobKind::backward);
+      const double split = cost.input_seconds + cost.weight_seconds;
+      const std::vector<Job>& jobs = pipeline_.order[rank_of_[stage]];
+      double& end = ends[rank_of_[stage]];
+      end += pipeline_.microbatches *
+             (cost.forward_seconds + (splits_ ? split : std::min(whole, split)));
+      if (jobs.front().stage == stage) end += fill;
+      if (jobs.back().stage == stage && drains_) end += drain;
+      fill += cost.forward_seconds;
+      drain += whole;
+    }
+    return std::ranges::max(ends) * (1 - 1e-9);  // Rounding must not lift it above the makespan.
+  }
+
+ private:
+  const Pipeline& pipeline_;
+  std::vector<int> rank_of_;
+  bool splits_;
+  bool drains_ = true;
+};
+
 // Climbs from the fastest of `starts`, of which the earlier win ties. `seconds` simulates `jobs`.
 template <typename Seconds>
-LayerCounts climb(const std::vector<LayerCounts>& starts, int64_t jobs, int64_t effort,
+LayerCounts climb(const std::vector<StageCost>& pieces, const BusiestRank& bound,
+                  const std::vector<LayerCounts>& starts, int64_t jobs, int64_t effort,
                   Seconds seconds) {
   LayerCounts best;
   double best_seconds = std::numeric_limits<double>::infinity();
@@ -71,8 +109,11 @@ LayerCounts climb(const std::vector<LayerCounts>& starts, int64_t jobs, int64_t 
   const auto adopt = [&](const LayerCounts& counts) {
     check_interrupt();
     spent += jobs;
-    const double candidate = seconds(counts);
-    if (candidate >= best_seconds * (1 - least_gain)) return false;
+    const Costs costs = price(pieces, counts);
+    const double goal = best_seconds * (1 - least_gain);
+    if (bound.seconds(costs) >= goal) return false;
+    const double candidate = seconds(costs);
+    if (candidate >= goal) return false;
     best = counts;
     best_seconds = candidate;
     return true;
@@ -110,21 +151,22 @@ std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
   const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
   const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
   const LayerCounts level = level_stages(pieces, stages);
-  LayerCounts as_listed = climb({even, level}, jobs, effort, [&](const LayerCounts& counts) {
-    const Costs costs = price(pieces, counts);
+  const auto simulate_listed = [&](const Costs& costs) {
     Clock clock(pipeline, costs);
     clock.run(pipeline.order, [](int, const Job&) {});
     return clock.makespan();
-  });
+  };
+  const LayerCounts as_listed =
+      climb(pieces, {pipeline, false}, {even, level}, jobs, effort, simulate_listed);
   std::vector cuts{as_listed, even};
   if (split_backward) {
     // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
     constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
-    cuts.insert(cuts.begin(), climb({even, level, as_listed}, placing_effort * jobs, effort,
-                                    [&](const LayerCounts& counts) {
-                                      return estimate_split_makespan(pipeline,
-                                                                     price(pieces, counts));
-                                    }));
+    const auto simulate_split = [&](const Costs& costs) {
+      return estimate_split_makespan(pipeline, costs);
+    };
+    cuts.insert(cuts.begin(), climb(pieces, {pipeline, true}, {even, level, as_listed},
+                                    placing_effort * jobs, effort, simulate_split));
   }
   cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
   cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
