@@ -76,7 +76,11 @@ std::optional<Diagnostic> find_misuse(const PlanOptions& options) {
     }
   }
   if (has_view && options.csv) return Diagnostic({}, "`--csv` has only the jobs, and no view");
-  if (options.svg && options.svg == options.html)
+  const auto resolved = [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  };
+  if (options.svg && options.html && resolved(*options.svg) == resolved(*options.html))
     return Diagnostic({}, "`--svg` and `--html` name the same file");
   if (options.width && !has_view)
     return Diagnostic({}, "`--width` needs a view, such as `--timeline`");

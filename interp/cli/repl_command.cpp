@@ -14,7 +14,6 @@ struct ReplOptions : Options {
 // Says what went wrong, and returns whether nothing did.
 template <typename Action>
 bool attempt(Action action) {
-  interrupt_requested = false;
   try {
     action();
     return true;

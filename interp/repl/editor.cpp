@@ -44,6 +44,16 @@ void handle(int number) {
   sigaction(number, &action, nullptr);
 }
 
+// Also one that another thread has yet to handle, so that no key after Ctrl-C is dropped with it.
+bool takes_interrupt() {
+  sigset_t interrupt;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGINT);
+  const timespec no_wait{};
+  if (sigtimedwait(&interrupt, nullptr, &no_wait) == SIGINT) interrupt_requested = true;
+  return interrupt_requested;
+}
+
 class PipedInput : public Input {
  public:
   // A program at the other end of a pipe may interrupt an entry. A file's entries just end.
@@ -61,6 +71,7 @@ class PipedInput : public Input {
       if (line.size() > max_source_bytes)
         throw Diagnostic({}, "a line of the input is longer than {} MiB", max_source_bytes >> 20);
     }
+    interrupt_requested = false;
     if (byte == EOF && line.empty()) return std::nullopt;
     if (line.starts_with(unicode::byte_order_mark)) line.erase(0, unicode::byte_order_mark.size());
     if (line.ends_with('\r')) line.pop_back();
@@ -171,6 +182,7 @@ class Editor : public Input {
     while (!interrupt_requested) {
       std::array<pollfd, 2> waits{{{signal_pipe[0], POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
       if (poll(waits.data(), waits.size(), -1) < 0) continue;
+      if (takes_interrupt()) break;
       char byte = 0;
       if (read(signal_pipe[0], &byte, 1) == 1) {
         if (byte == SIGWINCH) el_resize(line_.get());

@@ -20,6 +20,7 @@ class Input {
   virtual ~Input() = default;
 
   // Without its newline, or nothing at the end of the input. Throws Interrupted for Ctrl-C.
+  // An earlier request to interrupt is forgotten.
   virtual std::optional<std::string> read_line(const std::string& prompt) = 0;
   virtual void remember(const std::string& /*entry*/) {}
 };

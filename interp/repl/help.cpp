@@ -116,6 +116,8 @@ std::string help_on(const Span& topic, const std::vector<Repl::Command>& command
   if (command != commands.end() && !command->help.empty()) text += help_on_command(*command);
   if (const Object* value = find_name(script, name, true)) text += help_on_value(name, *value);
   if (!text.empty()) return text;
+  if (is_keyword(name))
+    return fmt::format("`{}` starts a statement: see docs/language.md.\n", name);
   std::vector<std::string> known;
   for (const Repl::Command& other : commands) known.emplace_back(other.name);
   for (const auto& entry : script.evaluator.globals) known.push_back(entry.first);

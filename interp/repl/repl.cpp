@@ -15,7 +15,6 @@
 #include "interp/report/units.h"
 #include "interp/syntax/parse.h"
 #include "interp/syntax/unicode.h"
-#include "interp/testing/expect.h"
 
 namespace ppl {
 namespace {
@@ -66,6 +65,12 @@ Span join_words(const Span& span) {
                        : part(span.source, words[0].begin, words.back().end);
 }
 
+bool is_choice(const Question::Parameter& parameter, std::string_view word) {
+  return parameter.value_name.find('|') != std::string_view::npos &&
+         fmt::format("|{}|", parameter.value_name).find(fmt::format("|{}|", word)) !=
+             std::string::npos;
+}
+
 // A word for each parameter. They come in order, unless a parameter's name stands before one.
 std::vector<Span> match_words(const Question& question, const Span& arguments) {
   const std::vector<Question::Parameter>& parameters = question.parameters;
@@ -78,6 +83,8 @@ std::vector<Span> match_words(const Question& question, const Span& arguments) {
     if (named != parameters.end() && i + 1 < words.size()) {
       next = named - parameters.begin();
       ++i;
+    } else if (is_choice(parameters.back(), words[i].text())) {
+      next = parameters.size() - 1;
     }
     if (next >= matched.size() || !matched[next].text().empty())
       throw Diagnostic(words[i], "`{}` has no use for this word", question.name)
@@ -138,7 +145,8 @@ std::string lay_out(const Object& value, int width) {
 
 bool is_let_of(const ast::File& file, const std::string& name) {
   return std::ranges::any_of(file.statements, [&](const ast::Statement& statement) {
-    return std::holds_alternative<ast::Let>(statement.node) && declared_name(statement)->text == name;
+    return std::holds_alternative<ast::Let>(statement.node) &&
+           declared_name(statement)->text == name;
   });
 }
 
@@ -273,11 +281,13 @@ void Repl::enter(const SourcePtr& source, size_t last_statement) {
     try {
       expression = parse_expression(source, static_cast<uint32_t>(last_statement));
     } catch (const Diagnostic& as_expression) {
-      const bool is_value = as_statements.primary.span.begin <= Head(source->text).begin &&
-                            !is_keyword(Head(source->text).word);
-      throw is_value || as_expression.primary.span.begin > as_statements.primary.span.begin
-          ? as_expression
-          : as_statements;
+      const Span& stop = as_expression.primary.span;
+      const Head head(source->text);
+      const bool is_value =
+          as_statements.primary.span.begin <= head.begin && !is_keyword(head.word);
+      const bool is_further = stop.begin > as_statements.primary.span.begin;
+      const bool assigns = stop.text() == "=" && source->text.find_first_of("([{") > stop.begin;
+      throw(is_value || is_further) && !assigns ? as_expression : as_statements;
     }
     if (last_statement > 0)
       statements =
@@ -292,7 +302,8 @@ void Repl::enter(ast::File statements) {
   for (const ast::Statement& statement : statements.statements) {
     const auto* let = std::get_if<ast::Let>(&statement.node);
     if (for_person_ && let && is_let_of(*workspace_.versions()[0].entry, let->name.text)) {
-      hint = fmt::format("The file still uses its own `{0}`; `--set {0}=...` replaces that.\n", let->name.text);
+      hint = fmt::format("The file still uses its own `{0}`; `--set {0}=...` replaces that.\n",
+                         let->name.text);
     }
   }
   print(workspace_.enter(std::move(statements), style()) + hint);
@@ -319,7 +330,7 @@ void Repl::expect(const SourcePtr& source, uint32_t begin) {
   ast::Test& test = expectations_.emplace_back();
   test.body.push_back(
       {part(source, 0, source->text.size()), ast::Expect{parse_expression(source, begin)}});
-  run_test(session_.script, {&test, session_.script.names()});
+  workspace_.run({&test, session_.script.names()});
   print("ok\n");
 }
 
@@ -381,13 +392,13 @@ void Repl::run(const Span& arguments) {
 }
 
 void Repl::test() {
-  Script& script = session_.script;
+  const Script& script = session_.script;
   if (script.tests.empty()) throw Diagnostic({}, "the program has no `test` block");
   int failed = 0;
   for (const Script::Test& test : script.tests) {
     const std::string title = one_line(describe(Text(test.syntax->name)));
     try {
-      run_test(script, test);
+      workspace_.run(test);
       print("ok    " + title + "\n");
     } catch (const Diagnostic& error) {
       print("FAIL  " + title + "\n");

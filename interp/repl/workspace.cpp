@@ -5,6 +5,7 @@
 #include "interp/eval/blocks.h"
 #include "interp/report/views.h"
 #include "interp/testing/expect.h"
+#include "interp/testing/snapshots.h"
 
 namespace ppl {
 
@@ -59,7 +60,7 @@ std::string Workspace::enter(ast::File entry, const Style& style) {
       }
     }
     for (size_t i = before.tests.size(); i < script.tests.size(); ++i) {
-      run_test(script, script.tests[i]);
+      run(script.tests[i]);
       answer += "ok    " + one_line(describe(Text(script.tests[i].syntax->name))) + "\n";
     }
     add_version(entered, std::move(planned));
@@ -68,6 +69,13 @@ std::string Workspace::enter(ast::File entry, const Style& style) {
     script.restore(versions_.back().state);
     throw;
   }
+}
+
+void Workspace::run(const Script::Test& test) {
+  Snapshots snapshots(versions_[0].entry->source->name, false);
+  snapshots.enter(test.syntax->name);
+  const Scoped lent(session.script.evaluator.globals["snapshot"], snapshots.builtin());
+  run_test(session.script, test);
 }
 
 std::string Workspace::undo(const Style& style) {

@@ -30,6 +30,9 @@ class Workspace {
   // A program that has a plan refuses blocks that would leave it without one.
   std::string enter(ast::File entry, const Style& style);
 
+  // As `ppl test` would. Snapshots are compared, and never recorded.
+  void run(const Script::Test& test);
+
   // Takes back the last entry, and says what that did to the plan.
   std::string undo(const Style& style);
 

@@ -64,7 +64,7 @@ class Terminal:
 
     def wait(self):
         """The exit status."""
-        pid, self.pid = self.pid, None
+        pid, self.pid = self.pid, 0
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
     def close(self):

@@ -76,7 +76,9 @@ def first_mismatch(expected, actual):
             places = set(range(min(places), len(actual) + 1))
             continue
         pattern = re.compile(".*".join(map(re.escape, line.rstrip().split("..."))))
-        places = {i + 1 for i in places if i < len(actual) and pattern.fullmatch(actual[i].rstrip())}
+        places = {
+            i + 1 for i in places if i < len(actual) and pattern.fullmatch(actual[i].rstrip())
+        }
         if not places:
             return line
 
@@ -89,9 +91,10 @@ def flags_of(command):
 class Manual(Scratch):
     def furnish(self, page):
         self.write("corpus/text.txt", "to be or not to be " * 200)
-        for name in ["programs", "examples"]:
-            if (ROOT / name).exists():
-                shutil.copytree(ROOT / name, self.folder / name)
+        # The sample programs train on the project's own text.
+        for name in ["programs", "examples", "docs", "stdlib", "interp", "runtime"]:
+            shutil.copytree(ROOT / name, self.folder / name)
+        shutil.copy(ROOT / "README.md", self.folder)
         (self.folder / "build/bin").mkdir(parents=True)
         for link in ["ppl", "build/bin/ppl"]:
             (self.folder / link).symlink_to(PPL)
@@ -103,7 +106,7 @@ class Manual(Scratch):
         }
         script = ROOT / "tests/docs" / f"{page.stem}.py"
         if script.exists():
-            command = [sys.executable, "-B", script]
+            command = [sys.executable, "-B", str(script)]
             subprocess.run(command, check=True, cwd=self.folder, env=self.environment)
 
     def check_command(self, command):
@@ -145,7 +148,8 @@ class Manual(Scratch):
 
     def list_steps(self, page):
         """What to do for the page, as (title, method, arguments...)."""
-        steps, commands = [], []
+        steps: list[tuple] = []
+        commands: list[Command] = []
         for skipped, indent, info, text in FENCE.findall(page.read_text()):
             text = re.sub(f"^{indent}", "", text, flags=re.MULTILINE)
             title = text[:60]
@@ -159,7 +163,9 @@ class Manual(Scratch):
                 runs = [one for one in own if not one.line.startswith(BUILDS)]
                 steps += [(one.line, self.check_command, one) for one in runs]
             elif info in ["ppl", "cpp"]:
-                steps.append((title, self.check_program if info == "ppl" else self.check_excerpt, text))
+                steps.append(
+                    (title, self.check_program if info == "ppl" else self.check_excerpt, text)
+                )
             elif info != "text":
                 steps.append((title, self.fail, f"a block of the kind `{info}` can't be checked"))
         return steps
@@ -172,7 +178,9 @@ class Manual(Scratch):
 
     def test_the_tutorial_is_a_transcript_that_is_compared(self):
         steps = self.list_steps(ROOT / "docs/tutorial.md")
-        output = [line for step in steps if step[1] == self.check_command for line in step[2].output]
+        output = [
+            line for step in steps if step[1] == self.check_command for line in step[2].output
+        ]
         self.assertGreater(len([line for line in output if PROMPT.match(line)]), 10)
         self.assertIsNone(first_mismatch(["a...", "...", "d"], ["ab", "c", "c", "d"]))
         self.assertEqual(first_mismatch(["a", "c"], ["a", "b", "c"]), "c")

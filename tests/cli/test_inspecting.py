@@ -22,7 +22,8 @@ module ungated(dim, ffn) {
 module block() {
   let self_attn = llama_attention({
     dim: dim, heads: 8, kv_heads: kv_heads, head_dim: dim // 8, attention: attention
-    frequencies: rope_frequencies(dim // 8), qkv_bias: false, o_bias: false, std: 0.02, attention_dropout: 0
+    frequencies: rope_frequencies(dim // 8), qkv_bias: false, o_bias: false
+    std: 0.02, attention_dropout: 0
   })
   let mlp = if gated then mlp(dim, ffn) else ungated(dim, ffn)
   forward(x, positions) {
@@ -86,7 +87,7 @@ class Inspecting(Scratch):
 
     def test_bytes_agree_with_a_run_and_flops_with_a_hand_count(self):
         measures = not re.search(r"/[at]san/", PPL)  # A sanitizer's shadow memory is in no plan.
-        variants = [{}, {"train.precision": "bf16"}, {"attention": "plain_attention"}]
+        variants: list[dict] = [{}, {"train.precision": "bf16"}, {"attention": "plain_attention"}]
         variants += [{"ffn": 1536}, {"gated": "false"}, {"kv_heads": 1}]
         totals = []
         for changes in variants:
@@ -111,13 +112,19 @@ class Inspecting(Scratch):
     def test_each_step_prints_its_true_loss_whichever_rank_computes_it(self):
         changes = {**TINY, "train.steps": 3, "cluster.device": "a100"}
         expected = [line["loss"] for line in self.train("p.ppl", *sets({**changes, "mesh.pp": 1}))]
-        for pipeline, rank in [({"mesh.pp": 4}, 3), ({"pipeline.schedule": "zb_v", "pipeline.chunks": 2}, 0)]:
+        pipelines: list[tuple[dict, int]] = [
+            ({"mesh.pp": 4}, 3),
+            ({"pipeline.schedule": "zb_v", "pipeline.chunks": 2}, 0),
+        ]
+        for pipeline, rank in pipelines:
             arguments = ["p.ppl", *sets(changes | pipeline)]
             self.assertEqual(self.plan(*arguments)["stages"][-1]["rank"], rank)
             printed = self.succeeds("run", "--log", "log.jsonl", *arguments)
             logged = (self.folder / "log.jsonl").read_text().splitlines()
             self.assertEqual([json.loads(line)["loss"] for line in logged], expected)
-            self.assertEqual(re.findall(r"loss (\S+)", printed), [f"{loss:.4f}" for loss in expected])
+            self.assertEqual(
+                re.findall(r"loss (\S+)", printed), [f"{loss:.4f}" for loss in expected]
+            )
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Piped(Session):
             self.assertIn("The step starts with it", lines[-1])
 
     def test_no_mistake_changes_anything(self):
-        self.write("half.ppl", 'mesh { pp = 1 }\nlet a = 0\nerror_here { x = 1 }\n')
+        self.write("half.ppl", "mesh { pp = 1 }\nlet a = 0\nerror_here { x = 1 }\n")
         mistakes = {
             "mesh { pp = 1; tq = 2 }": "no setting named `tq`",
             "let a = 2; mesh { pp = 1 }; recompute { each nothing }": "the program is as it was",
@@ -78,6 +78,8 @@ class Piped(Session):
             'import "./half.ppl"': "half.ppl:3:1",
             'import "half.ppl"': "half.ppl:3:1",
             'let a = 2; test "t" { expect false }': "the expectation is false",
+            "mesh.pp = 1": "write `mesh { pp = ... }`",
+            "a = 2": "names are bound with `let`",
             "let a = )": "<entry 3>:1:9",
             "1 +* 2": "<entry 3>:1:4",
             'let a = "open': "never closed",
@@ -154,16 +156,23 @@ class Piped(Session):
         self.assertIn("linear(inputs, outputs, bias = false", output)
         self.assertRegex(output, r"schedule +\(default\) +gpipe, ")
         self.assertRegex(output, r"mesh.pp +2 +p.ppl:4:13\n(.*\n)*ok    \"two ranks\"")
+        self.write("s.ppl", PROGRAM + 'test "same" { expect snapshot(plan(), "plan") }')
+        self.succeeds("test", "s.ppl", "--update")
+        self.assertEqual(self.repl("test\ntest", "s.ppl"), 2 * 'ok    "same"\n')
         output, errors = self.repl("mesh { pp = 1 }\nhistory\ntest", "p.ppl", status=1)
         self.assertRegex(output, r"\n0 .* p.ppl\n1 .* mesh \{ pp = 1 \}\nFAIL")
         self.assertIn("1 of 1 test failed", errors)
 
     def test_users_text_cant_drive_the_terminal(self):
         name = "e\x1b[31m.ppl"
-        self.write(name, PROGRAM + "module m() {\n let w = param([256, 256], init = ones)\n"
-                   " forward(batch) = embedding(w, batch.tokens)  # \x1b[2J\n}\n"
-                   "model m(); mesh { pp = 1 }")
-        text = 'width 200\nmemory by line\nhistory\nsettings\nhelp m\n{"\\u{1b}": "\\u{9b}"}\nsave \x1b.ppl'
+        self.write(
+            name,
+            PROGRAM + "module m() {\n let w = param([256, 256], init = ones)\n"
+            " forward(batch) = embedding(w, batch.tokens)  # \x1b[2J\n}\n"
+            "model m(); mesh { pp = 1 }",
+        )
+        text = "width 200\nmemory by line\nhistory\nsettings\nhelp m\n"
+        text += '{"\\u{1b}": "\\u{9b}"}\nsave \x1b.ppl'
         output = self.repl(text, name)
         self.assertIn("\\u{1b}[2J", output)
         self.assertNotRegex(output, "[\x1b\x9b]")
@@ -171,9 +180,12 @@ class Piped(Session):
 
 class Saving(Session):
     def test_a_saved_program_gives_the_plan_and_the_data_from_any_folder(self):
-        self.write('a "b/base.ppl', 'import "./lib.ppl"\n' + PROGRAM + "# A comment.\n"
-                   'pipeline { schedule = gpipe }\nlet folder = "te" + "xts"\n'
-                   'data { source = text(folder + "/*.txt") }')
+        self.write(
+            'a "b/base.ppl',
+            'import "./lib.ppl"\n' + PROGRAM + "# A comment.\n"
+            'pipeline { schedule = gpipe }\nlet folder = "te" + "xts"\n'
+            'data { source = text(folder + "/*.txt") }',
+        )
         self.write('a "b/lib.ppl', "let three = 3")
         self.write('a "b/texts/t.txt', "to be or not to be " * 20)
         self.write("order.csv", self.succeeds("plan", "p.ppl", "--csv"))
@@ -181,7 +193,7 @@ class Saving(Session):
         self.write("out/deep/.keep", "")
         text = (
             "mesh { pp = 1 }\nundo\nmesh { tq = 1 }\n"
-            'fn gpipe(rank, ranks, chunks, microbatches) = from_csv("order.csv")(rank, ranks, chunks, microbatches)\n'
+            'fn gpipe(rank, ranks, chunks, m) = from_csv("order.csv")(rank, ranks, chunks, m)\n'
             "pipeline { schedule = gpipe }\nrecompute { each mlp where layer < three }; 1 + 1\n"
             "[plan().step_seconds, run(steps = 2).loss]\nsave out/deep/s.ppl\nsave s.ppl\n"
         )
@@ -221,6 +233,7 @@ class Views(Session):
             ("timeline 0F1 to 1B1", "--timeline --from 0F1 --to 1B1", 'timeline("0F1", "1B1")'),
             ("memory", "--memory", "memory()"),
             ("memory 1 by line", "--memory --rank 1 --by line", 'memory(1, by = "line")'),
+            ("memory module", "--memory --by module", 'memory(by = "module")'),
             ("ops 1B0", "--ops 1B0", "ops(B(1, 0))"),
             ("kept", "--kept", "kept()"),
             ("why 0B0", "--why 0B0", 'why("0B0")'),
@@ -241,7 +254,9 @@ class Views(Session):
         for ranks in [2, 32]:
             asked = "".join(f"width {width}\ntimeline\n0\n" for width in widths)
             sets = ["--set", f"mesh.pp={ranks}", "--set", "layers=32"]
-            for width, chart in zip(widths, self.repl(asked, "p.ppl", *sets).split("\n0\n"), strict=False):
+            for width, chart in zip(
+                widths, self.repl(asked, "p.ppl", *sets).split("\n0\n"), strict=False
+            ):
                 lengths = [len(line) for line in chart.splitlines()]
                 self.assertEqual(lengths[1 : ranks + 1], [width] * ranks)
                 self.assertEqual(max(lengths), width)
@@ -251,15 +266,26 @@ class Views(Session):
         for rank, row in zip(self.plan("p.ppl")["ranks"], chart[1:], strict=False):
             self.assertEqual(re.findall(r"[FB]\d", row), [job[1:] for job in rank["jobs"]])
         crowded = ["--set", "train.global_batch=256", "--set", "pipeline.layers=[1, 3]"]
-        _, _, cells, idle = self.succeeds("plan", "p.ppl", "--timeline", *crowded).splitlines()[1].split()
+        _, _, cells, idle = (
+            self.succeeds("plan", "p.ppl", "--timeline", *crowded).splitlines()[1].split()
+        )
         self.assertAlmostEqual(100 * cells.count(".") / len(cells), float(idle[:-1]), delta=2)
 
     def test_a_flag_takes_effect_or_is_refused(self):
-        for flags in ["--by line", "--to 1ms", "--csv --kept", "--width 50", "--timeline --width 0", "--svg a --html a"]:
+        for flags in [
+            "--by line",
+            "--to 1ms",
+            "--csv --kept",
+            "--width 50",
+            "--timeline --width 0",
+            "--svg a --html ./a",
+        ]:
             self.fails("plan", "p.ppl", *flags.split(), status=2)
         self.assertIn("no job named `9F0`", self.fails("plan", "p.ppl", "--why", "9F0"))
         self.assertIn("would overwrite", self.fails("plan", "p.ppl", "--html", "p.ppl"))
-        self.assertEqual(len(self.succeeds("plan", "p.ppl", "--json", "--kept", "--waits").splitlines()), 2)
+        self.assertEqual(
+            len(self.succeeds("plan", "p.ppl", "--json", "--kept", "--waits").splitlines()), 2
+        )
 
     def test_the_repl_draws_what_the_flags_draw(self):
         self.succeeds("plan", "p.ppl", "--svg", "a.svg", "--html", "a.html")
@@ -324,9 +350,9 @@ class InTerminal(Session):
         for entry in [
             "run 1000000",
             "let a = run().loss",
-            "mesh { pp = 1 }; let a = fails([0 for i in 0..9999 for j in 0..9999 if i < 0], \"\")",
+            'mesh { pp = 1 }; let a = fails([0 for i in 0..9999 for j in 0..9999 if i < 0], "")',
             f"let a = {endless}",
-            "mesh { pp = 4 }; train { global_batch = 512 }; pipeline { schedule = auto; chunks = 2 }",
+            "mesh { pp = 4 }; train { global_batch = 512 }; pipeline { schedule = auto }",
         ]:
             with self.subTest(entry):
                 terminal.type(entry + "\r")

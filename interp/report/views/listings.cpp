@@ -261,7 +261,10 @@ View graph_view(const Graph& graph, std::string_view pass, const Argument& match
 View kept_view(const Compiled& compiled) {
   Kept kept{compiled};
   for (const Node& node : compiled.graph.nodes) {
-    if (phase_of(node) == "forward") kept.by_name.emplace(node.name, &node);
+    // The gathers of `zero = 3` come after the rules, and may repeat a name.
+    const bool is_late =
+        node.collective() && node.collective()->over == compiled.graph.mesh.data_axis();
+    if (phase_of(node) == "forward" && !is_late) kept.by_name.emplace(node.name, &node);
   }
   return View::of(std::move(kept));
 }
