@@ -52,6 +52,11 @@ set_source_files_properties(cli/main.cpp PROPERTIES
 
 add_executable(ppl)
 target_link_libraries(ppl PRIVATE ppl_command ppl_gpu)
+# Planning is mostly small allocations, and takes half the time with it. Sanitizers have their own.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)
+  target_link_libraries(ppl PRIVATE ${MIMALLOC_LIBRARY})
+endif()
 if(TARGET ppl_mpi)
   add_dependencies(ppl ppl_mpi)
 endif()
