@@ -3,6 +3,7 @@
 #include "interp/driver/blaming.h"
 #include "interp/driver/prepare.h"
 #include "interp/driver/saved_settings.h"
+#include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/saver.h"
 
 namespace ppl {
@@ -46,6 +47,17 @@ void require_same_model(const Settings& settings, const std::map<std::string, Sh
           "these weights");
 }
 
+// The run would otherwise start afresh, inside the checkpoint that it was meant to resume.
+void require_run_folder(const std::filesystem::path& dir, Processes& processes) {
+  all_or_none(processes, "word that the checkpoints' folder can be read", [&] {
+    if (processes.rank() != 0 || !looks_like_checkpoint(dir)) return;
+    throw RunError(
+        "`{}` is one checkpoint: `dir` takes the folder above it, and `from` a checkpoint to "
+        "branch from",
+        dir.string());
+  });
+}
+
 }  // namespace
 
 Resumption find_resumption(const Settings& settings, const std::map<std::string, Shape>& weights,
@@ -78,6 +90,7 @@ Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {
   const Plan& plan = prepared.compiled.assembly.plan;
   if (wanted.dir) {
     saver_ = blaming(settings.span_of("checkpoint.dir"), [&] {
+      require_run_folder(*wanted.dir, processes);
       return std::make_unique<Saver>(*wanted.dir, Retention{wanted.retain, wanted.retain_every},
                                      plan, processes);
     });

@@ -76,10 +76,17 @@ fs::path checkpoint_path(const fs::path& folder, int64_t step) {
 
 bool looks_like_checkpoint(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_directory(path, ignored) &&
-         std::ranges::any_of(names_in(path), [](const std::string& name) {
-           return name == manifest_name || is_part_name(name);
-         });
+  if (!fs::is_directory(path, ignored)) return false;
+  if (std::ranges::any_of(names_in(path), is_part_name)) return true;
+  // Other tools write files of the manifest's name too.
+  try {
+    const Checkpoint readable(path);
+    return true;
+  } catch (const NewerFormat&) {
+    return true;
+  } catch (const RunError&) {
+    return false;
+  }
 }
 
 std::vector<int64_t> list_checkpoints(const fs::path& folder) {
@@ -124,6 +131,7 @@ FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
   if (ftruncate(descriptor_, 0) != 0 ||
       write(descriptor_, text.data(), text.size()) != std::ssize(text) || fsync(descriptor_) != 0) {
     const int cause = errno;
+    unlink((folder_ / lock_name).c_str());
     close(descriptor_);
     throw unlockable(folder_, cause);
   }

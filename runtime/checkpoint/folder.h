@@ -12,7 +12,7 @@ namespace ppl {
 // "FOLDER/step-00000100"
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t step);
 
-// Whether it holds any file that a checkpoint would. It may be damaged.
+// Whether it holds a manifest of ppl's, or any file that one would list. It may be damaged.
 bool looks_like_checkpoint(const std::filesystem::path& path);
 
 // The steps of all that look so, newest first. None if there is no such folder.

@@ -30,6 +30,9 @@ RUN = ["run", "p.ppl", "--device", "cpu", "--log", "log.jsonl"]
 
 # Sums in another order differ by about 1e-7, and a few steps of training multiply that.
 ROUNDING = 2e-5
+# For runs of hundreds of steps. At the program's own rate, two unbroken runs on different meshes
+# drift 1e-4 apart in 200.
+GENTLE = "train.optimizer=adamw(lr = cosine(peak = 1e-3, warmup = 2, steps = 900), eps = 1e-3)"
 
 
 def sets(*assignments):
@@ -92,6 +95,7 @@ def draw_mesh(draw):
         f"mesh.dp={draw.choice([1, 2, 3])}",
         f"mesh.tp={draw.choice([1, 2])}",
         f"mesh.zero={draw.randrange(4)}",
+        GENTLE,
     )
 
 
@@ -133,7 +137,7 @@ class Saving(Launching):
         self.assertEqual(self.logged(), log)
         self.assertTrue(read_state(self.checkpoint(steps)) == state)
 
-    def assert_same_to_rounding(self, steps, *assignments, tolerance=ROUNDING):
+    def assert_same_to_rounding(self, steps, *assignments):
         """Returns the largest relative differences, in the log and in the state."""
         log, state = self.unbroken(steps, *assignments)
         self.assertEqual([line[::3] for line in self.logged()], [line[::3] for line in log])
@@ -146,8 +150,8 @@ class Saving(Launching):
             values = list(zip(floats(own[name]), floats(state[name]), strict=True))
             largest = max(abs(b) for _, b in values)
             in_state = max(in_state, max(abs(a - b) for a, b in values) / largest)
-        self.assertLess(in_log, tolerance)
-        self.assertLess(in_state, 10 * tolerance)  # Each element counts here, and not their sum.
+        self.assertLess(in_log, ROUNDING)
+        self.assertLess(in_state, 10 * ROUNDING)  # Each element counts here, and not their sum.
         return in_log, in_state
 
     def kill_often(self, kills, draw_plan, seed):

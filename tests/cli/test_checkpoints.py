@@ -154,7 +154,9 @@ class Files(Saving):
         self.write("p.ppl", PROGRAM.replace("dropout = 0.1", "attention = plain_attention"))
         self.assertIn("changed model.attention: unset -> plain_attention", self.go())
 
-    def test_a_dir_that_is_a_file(self):
+    def test_a_dir_that_is_a_file_or_a_checkpoint(self):
+        self.go("train.steps=1")
+        self.assertIn("is one checkpoint", self.refused('checkpoint.dir="saved/step-00000001"'))
         self.assertIn("can't make the folder `text.txt`", self.refused('checkpoint.dir="text.txt"'))
 
 
@@ -174,11 +176,11 @@ class Retaining(Saving):
         shutil.move(self.checkpoint(3), self.folder / "elsewhere")
         self.checkpoint(3).symlink_to(self.folder / "elsewhere")
         others = [
-            "saved/notes.txt",
+            "saved/manifest.json",
             "saved/checkpoint-1/model.safetensors",
             "saved/step-00000002/notes.txt",
             "saved/step-00000005/notes.txt",
-            "saved/step-00000099/notes.txt",
+            "saved/step-00000099/manifest.json",
         ]
         for name in others:
             self.write(name, "mine")

@@ -7,7 +7,7 @@ import subprocess
 import unittest
 
 from harness import PPL, ppl
-from saving import PROGRAM, RUN, TEXT, Saving, draw_mesh, draw_pipeline, read_state, sets
+from saving import GENTLE, PROGRAM, RUN, TEXT, Saving, draw_mesh, draw_pipeline, read_state, sets
 
 ENDLESS = "train.steps=1000000"
 
@@ -28,7 +28,7 @@ class Stops(Saving):
         self.assert_same_bits(self.kill_often(8, draw_pipeline, seed=1)[0])
 
     def test_kills_under_other_meshes_change_only_rounding(self):
-        self.assert_same_to_rounding(self.kill_often(4, draw_mesh, seed=2)[0])
+        self.assert_same_to_rounding(self.kill_often(4, draw_mesh, seed=2)[0], GENTLE)
 
     def test_a_second_run_is_kept_out(self):
         first = self.start(PPL, *RUN, *sets(ENDLESS))
