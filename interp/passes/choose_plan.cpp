@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "interp/passes/balance_layers.h"
 #include "interp/passes/cut_stages.h"
@@ -13,6 +15,8 @@ namespace {
 
 // It keeps the search to a fraction of a second.
 constexpr int64_t balancing_effort = 4'000'000;
+// Likewise for refining what `fit` has found. It counts the nodes and jobs of the plans assembled.
+constexpr int64_t refining_effort = 250'000;
 
 // The cuts to try, best first.
 std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strategy,
@@ -50,90 +54,200 @@ Compiled plan_rules(Graph cut, const std::vector<EachRule>& rules, const Strateg
   return plan_jobs(form_jobs(std::move(cut), variants), strategy, rates, machine);
 }
 
-// Memory that the rules leave may serve waiting W jobs better, and a searched order may hold fewer
-// microbatches than the listed one. So rules are fitted to a few budgets, and the steps compared.
-std::vector<EachRule> fit_rules(const Graph& cut, const LayerCounts& layers,
-                                const Strategy& strategy, const Rates& rates,
-                                const Machine& machine) {
-  // With splitting, W jobs wait only where there is room, so what must fit is the whole jobs'
-  // order.
-  Pipeline pipeline = strategy.pipeline;
-  if (strategy.split_backward) {
-    for (std::vector<Job>& jobs : pipeline.order) drop_weight_jobs(jobs, JobKind::backward);
+// The first cut that suits the rules and fits, or else the one that takes least memory.
+Compiled choose_cut(const Graph& graph, const Strategy& strategy, const Rates& rates,
+                    const Machine& machine) {
+  const std::vector<LayerCounts> cuts = choose_layers(graph, strategy, rates);
+  std::optional<Compiled> best;
+  for (const LayerCounts& layers : cuts) {
+    try {
+      // After the cut, since a segment ends where its stage does.
+      Compiled compiled =
+          plan_rules(cut_stages(graph, layers), strategy.recompute, strategy, rates, machine);
+      compiled.layers = layers;
+      if (!best || compiled.score() < best->score()) best = std::move(compiled);
+      if (best->fits()) break;
+    } catch (const Diagnostic&) {
+      // A rule that names a stage may match nothing in one cut. The last reports any mistake.
+      if (&layers == &cuts.back()) throw;
+    }
   }
-  const auto probe = [&](const std::vector<EachRule>& rules) {
-    const Graph graph = form_jobs(cut, match_variants(cut, rules, strategy.pipeline));
-    const Costs costs = estimate_costs(graph, rates, strategy.pipeline.stages());
+  return std::move(best).value();
+}
+
+// Chooses the cut and the rules together.
+class Fitting {
+ public:
+  Fitting(const Graph& graph, const Strategy& strategy, const Rates& rates, const Machine& machine)
+      : graph_(graph),
+        strategy_(strategy),
+        rates_(rates),
+        machine_(machine),
+        whole_(strategy.pipeline) {
+    // With splitting, W jobs wait only where there is room, so what must fit is the whole jobs'
+    // order.
+    if (!strategy.split_backward) return;
+    for (std::vector<Job>& jobs : whole_.order) drop_weight_jobs(jobs, JobKind::backward);
+  }
+
+  Compiled choose() && {
+    for (const LayerCounts& layers : choose_layers(graph_, strategy_, rates_)) {
+      try_cut(layers);
+      if (unhindered_) return std::move(best_);
+    }
+    // Those cuts were priced without replays.
+    Strategy priced = strategy_;
+    priced.recompute = *best_.fitted;
+    try_cut(choose_layers(graph_, priced, rates_).front());
+    if (strategy_.thoroughness == Thoroughness::report && !searches_order()) refine();
+    return std::move(best_);
+  }
+
+ private:
+  using Rules = RuleFitter::Rules;
+  using Model = RuleFitter::Model;
+
+  bool searches_order() const { return !strategy_.patterns.empty(); }
+
+  void try_cut(const LayerCounts& layers) {
+    if (tried_.insert(layers).second) fit(layers, Model::at_peak, false);
+  }
+
+  // Looks harder at the best cut, and then moves single layers, between near stages first.
+  void refine() {
+    spent_ = 0;
+    const bool may_move = strategy_.layers == decltype(strategy_.layers)(LayerRule::balanced) &&
+                          strategy_.pipeline.ranks() > 1;
+    const int stages = may_move ? strategy_.pipeline.stages() : 0;
+    for (LayerCounts centre; centre != best_.layers;) {
+      centre = best_.layers;
+      for (const Model model : {Model::at_peak, Model::last_layers, Model::stagewise}) {
+        if (can_afford_a_fit()) fit(centre, model, true);
+      }
+      for (int distance = 1; distance < stages && can_afford_a_fit(); ++distance) {
+        for (int near = 0; near + distance < stages; ++near) {
+          for (const auto& [from, to] :
+               {std::pair(near, near + distance), {near + distance, near}}) {
+            LayerCounts layers = centre;
+            ++layers[to];
+            if (layers[from]-- > 0 && can_afford_a_fit()) try_cut(layers);
+          }
+        }
+      }
+    }
+  }
+
+  int64_t plan_effort() const {
+    return graph_.size() + int64_t{4} * whole_.stages() * whole_.microbatches;
+  }
+  bool can_afford_a_fit() const {
+    constexpr int64_t plans_of_a_fit = 16;
+    return spent_ + plans_of_a_fit * plan_effort() <= refining_effort;
+  }
+
+  std::vector<int64_t> probe(const Graph& cut, const Rules& rules) {
+    spent_ += plan_effort();
+    const Graph graph = form_jobs(cut, match_variants(cut, rules, strategy_.pipeline));
+    const Costs costs = estimate_costs(graph, rates_, whole_.stages());
     std::vector<int64_t> peaks;
-    for (const RankUsage& rank : assemble(graph, pipeline, costs, strategy, machine).ranks) {
+    for (const RankUsage& rank : assemble(graph, whole_, costs, strategy_, machine_).ranks) {
       peaks.push_back(rank.memory.peak());
     }
     return peaks;
-  };
-  if (std::ranges::max(probe({})) <= strategy.memory_bytes) return {};
-  RuleFitter fitter(cut, layers, strategy.pipeline, rates, probe);
-  const std::vector<double> shares = !strategy.patterns.empty() ? std::vector{1.0, 0.75, 1.4}
-                                     : strategy.split_backward  ? std::vector{1.0, 0.85, 0.6}
-                                                                : std::vector{1.0};
-  if (shares.size() == 1) return fitter.fit(strategy.memory_bytes, 1);
-
-  Strategy hasty = strategy;
-  hasty.search_effort /= 8;
-  std::vector<EachRule> best;
-  Score best_score;
-  for (const double share : shares) {
-    std::vector<EachRule> rules = fitter.fit(strategy.memory_bytes, share);
-    const Compiled tried = plan_rules(cut, rules, hasty, rates, machine);
-    const Score score = tried.score();
-    if (best_score <= score) continue;
-    best_score = score;
-    best = std::move(rules);
   }
-  return best;
-}
 
-Compiled plan_cut(const Graph& graph, const LayerCounts& layers, const Strategy& strategy,
-                  const Rates& rates, const Machine& machine) {
-  Graph cut = cut_stages(graph, layers);
-  // After the cut, since a segment ends where its stage does.
-  const std::vector<EachRule> rules =
-      strategy.fit ? fit_rules(cut, layers, strategy, rates, machine) : strategy.recompute;
-  Compiled compiled = plan_rules(std::move(cut), rules, strategy, rates, machine);
-  compiled.layers = layers;
-  if (strategy.fit) compiled.fitted = rules;
-  return compiled;
-}
+  void fit(const LayerCounts& layers, Model model, bool hard) {
+    const Graph cut = cut_stages(graph_, layers);
+    const bool uses_room = strategy_.split_backward || searches_order();
+    if (std::ranges::max(probe(cut, {})) <= strategy_.memory_bytes) {
+      const Score plain = consider(cut, layers, {});
+      if (!uses_room || plain <= score_with_room(cut)) {
+        unhindered_ = tried_.size() == 1;
+        return;
+      }
+    }
+    if (!sites_) sites_ = list_sites(cut, rates_);
+    RuleFitter fitter(*sites_, layers, strategy_.pipeline, model,
+                      [&](const Rules& rules) { return probe(cut, rules); });
+    const auto fitted = [&](double share, int long_shots = 0) {
+      return fitter.fit(strategy_.memory_bytes, std::vector(whole_.ranks(), share), long_shots);
+    };
+
+    // Memory that the rules leave may serve waiting W jobs better, and a searched order may hold
+    // fewer microbatches than the listed one. So rules are fitted to a few budgets, and the steps
+    // compared.
+    if (searches_order()) {
+      const std::vector candidates{fitted(1), fitted(0.75), fitted(1.4)};
+      std::vector<Score> scores;
+      for (const Rules& rules : candidates) scores.push_back(score_hastily(cut, rules, strategy_));
+      consider(cut, layers, candidates[std::ranges::min_element(scores) - scores.begin()]);
+      return;
+    }
+    constexpr int long_shots = 8;
+    const Score fullest = consider(cut, layers, fitted(1, hard ? long_shots : 0));
+    if (!uses_room) return;
+    if (hard) return share_rank_by_rank(cut, layers, fitter, fullest);
+    for (const double share : {0.85, 0.6}) consider(cut, layers, fitted(share));
+  }
+
+  // The early ranks have time to spare for replays, and most need of room for W jobs.
+  void share_rank_by_rank(const Graph& cut, const LayerCounts& layers, RuleFitter& fitter,
+                          Score best) {
+    std::vector<double> shares(whole_.ranks(), 1);
+    for (double& own : shares) {
+      for (const double share : {0.9, 0.75, 0.5, 0.25, 0.0}) {
+        if (!can_afford_a_fit()) return;
+        const double before = std::exchange(own, share);
+        const Score score = consider(cut, layers, fitter.fit(strategy_.memory_bytes, shares));
+        if (score >= best) own = before;
+        best = std::min(best, score);
+      }
+    }
+  }
+
+  Score score_hastily(const Graph& cut, const Rules& rules, Strategy strategy) const {
+    strategy.search_effort /= 8;
+    return plan_rules(cut, rules, strategy, rates_, machine_).score();
+  }
+
+  // With no recompute, if memory were no object.
+  Score score_with_room(const Graph& cut) const {
+    Strategy roomy = strategy_;
+    roomy.memory_bytes = int64_t{1} << 61;
+    return score_hastily(cut, {}, std::move(roomy));
+  }
+
+  // Of two that are equally fast, the earlier stays, which recomputes less.
+  Score consider(const Graph& cut, const LayerCounts& layers, const Rules& rules) {
+    spent_ += (strategy_.split_backward ? 4 : 1) * plan_effort();
+    Compiled compiled = plan_rules(cut, rules, strategy_, rates_, machine_);
+    const Score score = compiled.score();
+    if (!best_.fitted || score < best_.score()) {
+      best_ = std::move(compiled);
+      best_.layers = layers;
+      best_.fitted = rules;
+    }
+    return score;
+  }
+
+  const Graph& graph_;
+  const Strategy& strategy_;
+  const Rates& rates_;
+  const Machine& machine_;
+  Pipeline whole_;
+  std::optional<std::vector<Site>> sites_;  // The same in every cut.
+  std::set<LayerCounts> tried_;
+  int64_t spent_ = 0;
+  bool unhindered_ = false;  // Memory costs the first cut no time.
+  Compiled best_;            // None yet, unless it has `fitted` rules.
+};
 
 }  // namespace
 
-// The first that suits the rules and fits, or else the one that takes least memory. A cut's price
-// leaves out the replays that `fit` adds to it, so then all are tried, and one more
-// that is balanced with the best one's rules.
 Compiled choose_plan(const Graph& graph, const Strategy& strategy, const Rates& rates,
                      const Machine& machine) {
-  const std::vector<LayerCounts> cuts = choose_layers(graph, strategy, rates);
-  std::optional<Compiled> least;
-  const auto consider = [&](Compiled compiled) {
-    if (!least || compiled.score() < least->score()) least = std::move(compiled);
-    return least->fits() && (!strategy.fit || least->fitted->empty());
-  };
-  for (size_t i = 0; i + 1 < cuts.size(); ++i) {
-    try {
-      if (consider(plan_cut(graph, cuts[i], strategy, rates, machine))) return std::move(*least);
-    } catch (const Diagnostic&) {  // NOLINT(bugprone-empty-catch)
-      // A rule that names a stage may match nothing in this cut. The last one reports any mistake.
-    }
-  }
-  if (!strategy.fit) {
-    consider(plan_cut(graph, cuts.back(), strategy, rates, machine));
-  } else if (!consider(plan_cut(graph, cuts.back(), strategy, rates, machine))) {
-    Strategy priced = strategy;
-    priced.recompute = *least->fitted;
-    const LayerCounts again = choose_layers(graph, priced, rates).front();
-    if (std::ranges::count(cuts, again) == 0)
-      consider(plan_cut(graph, again, strategy, rates, machine));
-  }
-  return std::move(*least);
+  return strategy.fit ? Fitting(graph, strategy, rates, machine).choose()
+                      : choose_cut(graph, strategy, rates, machine);
 }
 
 }  // namespace ppl

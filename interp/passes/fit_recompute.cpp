@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <numeric>
 
 #include "interp/passes/cut_stages.h"
 
@@ -15,7 +16,8 @@ constexpr size_t max_mixes = 400;
 constexpr int max_probes = 10;
 
 // Each stage's microbatches between F and their backward job, when the rank holds most layers.
-std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const LayerCounts& counts) {
+std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const LayerCounts& counts,
+                                     bool stagewise) {
   std::vector<int64_t> at_peak(counts.size());
   for (const std::vector<Job>& jobs : pipeline.order) {
     std::map<int32_t, int64_t> now;
@@ -25,7 +27,8 @@ std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const LayerCounts
       if (job.kind == JobKind::weight) continue;
       const int change = job.kind == JobKind::forward ? 1 : -1;
       now[job.stage] += change;
-      if ((layers += change * std::max(counts[job.stage], 1)) <= most) continue;
+      if (stagewise) at_peak[job.stage] = std::max(at_peak[job.stage], now[job.stage]);
+      if (stagewise || (layers += change * std::max(counts[job.stage], 1)) <= most) continue;
       most = layers;
       for (const auto& [stage, count] : now) at_peak[stage] = count;
     }
@@ -97,21 +100,23 @@ Span span_of(std::string text) {
 
 }  // namespace
 
-RuleFitter::RuleFitter(const Graph& graph, const LayerCounts& counts, const Pipeline& pipeline,
-                       const Rates& rates, Probe probe)
-    : sites_(list_sites(graph, rates)),
-      layers_(graph.layers),
+RuleFitter::RuleFitter(const std::vector<Site>& sites, const LayerCounts& counts,
+                       const Pipeline& pipeline, Model model, Probe probe)
+    : sites_(sites),
+      model_(model),
+      layers_(std::reduce(counts.begin(), counts.end())),
       ranks_(pipeline.ranks()),
       probe_(std::move(probe)) {
   const std::vector<int> stage_of = stages_of_pieces(counts);
   const std::vector<int> rank_of = ranks_of_stages(pipeline);
-  const std::vector<int64_t> of_stage = count_in_flight(pipeline, counts);
+  const std::vector<int64_t> of_stage =
+      count_in_flight(pipeline, counts, model == Model::stagewise);
   std::vector<int64_t> in_flight;
   for (int site = 0; site < std::ssize(sites_); ++site) {
     const int piece = sites_[site].piece;
     // What ends the model is replayed at once, when its own microbatch still holds all the rest.
-    in_flight.push_back(of_stage[stage_of[piece]] - (piece > graph.layers ? 1 : 0));
-    if (in_flight.back() > 0) ranks_[rank_of[stage_of[piece]]].sites.push_back(site);
+    in_flight.push_back(of_stage[stage_of[piece]] - (piece > layers_ ? 1 : 0));
+    ranks_[rank_of[stage_of[piece]]].sites.push_back(site);
   }
   for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.sites, in_flight);
   measure(std::vector<size_t>(ranks_.size()));
@@ -135,6 +140,7 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& site
       for (size_t lean = 0; lean < rich; ++lean) {
         for (int64_t first = 1; first < count; first += count / 128 + 1) {
           mixes.push_back(extended(extended({}, site, lean, first), site, rich, count - first));
+          if (model_ == Model::last_layers) std::ranges::reverse(mixes.back().options);
         }
       }
       thin_out(mixes);
@@ -156,11 +162,17 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& site
     run = end;
   }
   // Like layers share their slots and temporaries best, which the model doesn't see.
-  for (size_t index = 0; index < most_options; ++index) {
+  const auto add_uniform = [&](size_t index, int spared) {
     Mix mix{.uniform = true};
-    for (const int site : sites) mix = extended(std::move(mix), site, index);
+    for (const int site : sites)
+      mix = extended(std::move(mix), site, site == spared ? most_options : index);
     std::erase_if(mixes, [&](const Mix& other) { return other.options == mix.options; });
     mixes.push_back(std::move(mix));
+  };
+  for (size_t index = 0; index < most_options; ++index) add_uniform(index, no_id);
+  // Nor does it see that a replay outside the layers may take more memory than it saves.
+  for (const int site : sites) {
+    if (site >= layers_) add_uniform(0, site);
   }
   std::ranges::stable_sort(mixes, std::greater{}, &Mix::seconds);
   return mixes;
@@ -215,26 +227,34 @@ size_t RuleFitter::Rank::best(int64_t limit) const {
   return best;
 }
 
+// The probed mix that is nearest in held bytes says how much the rest of the plan takes.
+int64_t RuleFitter::Rank::guess_peak_bytes(const Mix& mix) const {
+  const Mix& near = *std::ranges::min_element(mixes, {}, [&](const Mix& other) {
+    return std::pair(!other.peak_bytes, std::abs(other.held_bytes - mix.held_bytes));
+  });
+  return *near.peak_bytes + mix.held_bytes - near.held_bytes;
+}
+
+// Of the mixes that are faster than the best and not yet probed, the one that seems leanest.
+size_t RuleFitter::Rank::long_shot(int64_t limit) const {
+  const size_t known = best(limit);
+  std::pair<int64_t, size_t> shot{std::numeric_limits<int64_t>::max(), known};
+  for (size_t i = known + 1; i < mixes.size(); ++i) {
+    if (!mixes[i].peak_bytes) shot = std::min(shot, {guess_peak_bytes(mixes[i]), i});
+  }
+  return shot.second;
+}
+
 // The fastest mix that seems to fit. With `doubt`, a uniform one that seems not quite to goes
 // first.
 size_t RuleFitter::Rank::next(int64_t limit, bool doubt) const {
-  std::vector<const Mix*> probed;
-  for (const Mix& mix : mixes) {
-    if (mix.peak_bytes) probed.push_back(&mix);
-  }
-  // The probed mix that is nearest in held bytes says how much the rest of the plan takes.
-  const auto guess = [&](const Mix& mix) {
-    const Mix* near = std::ranges::min(
-        probed, {}, [&](const Mix* other) { return std::abs(other->held_bytes - mix.held_bytes); });
-    return *near->peak_bytes + mix.held_bytes - near->held_bytes;
-  };
   const int64_t leanest = *mixes[0].peak_bytes;
   const int64_t margin =
       doubt ? std::max<int64_t>(limit - leanest, 0) / 4 + (leanest - mixes[0].held_bytes) / 8 : 0;
   size_t next = best(limit);
   for (size_t i = next + 1; i < mixes.size(); ++i) {
     if (mixes[i].peak_bytes) continue;
-    const int64_t bytes = guess(mixes[i]);
+    const int64_t bytes = guess_peak_bytes(mixes[i]);
     if (bytes <= limit) next = i;
     if (bytes > limit && mixes[i].uniform && bytes <= limit + margin) return i;
   }
@@ -242,21 +262,38 @@ size_t RuleFitter::Rank::next(int64_t limit, bool doubt) const {
 }
 
 // A rank's memory depends on its own layers alone, so one probe tries a mix on every rank.
-RuleFitter::Rules RuleFitter::fit(int64_t memory_bytes, double share) {
-  for (int probes = 0;; ++probes) {
-    const bool doubt = probes % 2 == 1;
-    std::vector<size_t> best;
-    std::vector<size_t> next;
+RuleFitter::Rules RuleFitter::fit(int64_t memory_bytes, const std::vector<double>& shares,
+                                  int long_shots) {
+  const auto for_each_rank = [&](auto choose) {
+    std::vector<size_t> choice;
     for (const Rank& rank : ranks_) {
-      const int64_t room = std::max<int64_t>(memory_bytes - *rank.mixes[0].peak_bytes, 0);
-      const int64_t limit =
-          memory_bytes + static_cast<int64_t>((share - 1) * static_cast<double>(room));
-      best.push_back(rank.best(limit));
-      next.push_back(rank.next(limit, doubt));
+      const double share = shares[choice.size()];
+      const int64_t leanest = std::min(*rank.mixes[0].peak_bytes, memory_bytes);
+      // Room that not even the fastest rules would take is none to share.
+      const int64_t most =
+          share < 1 ? std::clamp(rank.guess_peak_bytes(rank.mixes.back()), leanest, memory_bytes)
+                    : memory_bytes;
+      choice.push_back(choose(
+          rank, most + static_cast<int64_t>((share - 1) * static_cast<double>(most - leanest))));
     }
-    if (probes == max_probes || (next == best && doubt)) return write_rules(best);
-    if (next != best) measure(next);
+    return choice;
+  };
+  const auto best = [&] { return for_each_rank(std::mem_fn(&Rank::best)); };
+  for (int probes = 0; probes < max_probes; ++probes) {
+    const bool doubt = probes % 2 == 1;
+    const std::vector<size_t> next =
+        for_each_rank([&](const Rank& rank, int64_t limit) { return rank.next(limit, doubt); });
+    if (next != best()) {
+      measure(next);
+    } else if (doubt) {
+      break;
+    }
   }
+  for (; long_shots > 0; --long_shots) {
+    const std::vector<size_t> shot = for_each_rank(std::mem_fn(&Rank::long_shot));
+    if (shot != best()) measure(shot);
+  }
+  return write_rules(best());
 }
 
 }  // namespace ppl

@@ -15,12 +15,21 @@ class RuleFitter {
   // Gives each rank's peak bytes under the rules.
   using Probe = std::function<std::vector<int64_t>(const Rules&)>;
 
-  RuleFitter(const Graph& graph, const LayerCounts& counts, const Pipeline& pipeline,
-             const Rates& rates, Probe probe);
+  // What the model of held bytes assumes. The first is mostly best.
+  enum class Model : uint8_t {
+    at_peak,     // Each stage holds the microbatches that it does when its rank holds most.
+    stagewise,   // Each holds its own most.
+    last_layers  // As at_peak, but a stage's last layers recompute most: a bubble may hide that.
+  };
 
-  // The rules use `share` of the room that the leanest rules leave in `memory_bytes`. A rank on
-  // which nothing fits gets its leanest.
-  Rules fit(int64_t memory_bytes, double share);
+  // The sites must outlive it.
+  RuleFitter(const std::vector<Site>& sites, const LayerCounts& counts, const Pipeline& pipeline,
+             Model model, Probe probe);
+
+  // Each rank's rules use its share of the room that the leanest rules leave in `memory_bytes`. A
+  // rank on which nothing fits gets its leanest. It also probes a few `long_shots`: faster rules
+  // that seem not quite to fit.
+  Rules fit(int64_t memory_bytes, const std::vector<double>& shares, int long_shots = 0);
 
  private:
   // An option for each of a rank's sites.
@@ -38,6 +47,8 @@ class RuleFitter {
 
     size_t best(int64_t limit) const;
     size_t next(int64_t limit, bool doubt) const;
+    size_t long_shot(int64_t limit) const;
+    int64_t guess_peak_bytes(const Mix& mix) const;
   };
 
   std::vector<Mix> list_mixes(const std::vector<int>& sites,
@@ -45,7 +56,8 @@ class RuleFitter {
   Rules write_rules(const std::vector<size_t>& choice) const;
   void measure(const std::vector<size_t>& choice);
 
-  std::vector<Site> sites_;
+  const std::vector<Site>& sites_;
+  Model model_;
   int layers_;  // The first sites.
   std::vector<Rank> ranks_;
   Probe probe_;
