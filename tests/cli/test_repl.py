@@ -352,7 +352,8 @@ class InTerminal(Session):
             "let a = run().loss",
             'mesh { pp = 1 }; let a = fails([0 for i in 0..9999 for j in 0..9999 if i < 0], "")',
             f"let a = {endless}",
-            "mesh { pp = 4 }; train { global_batch = 512 }; pipeline { schedule = auto }",
+            "mesh { pp = 4 }; train { global_batch = 2048 }; "
+            "pipeline { schedule = auto; chunks = 3 }",
         ]:
             with self.subTest(entry):
                 terminal.type(entry + "\r")
