@@ -108,7 +108,7 @@ void prepare_search(Evaluator& evaluator, const Settings& settings, Strategy& st
   }
   // A small step needs far less than a large one can use.
   constexpr int64_t effort_of_a_job = 300'000;
-  strategy.search_effort = std::min(default_search_effort * 2 / 5,
+  strategy.search_effort = std::min(default_search_effort * 2 / 7,
                                     effort_of_a_job * strategy.pipeline.stages() * microbatches);
 }
 

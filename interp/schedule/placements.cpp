@@ -60,6 +60,17 @@ double busiest_rank_seconds(const Problem& problem, const StageRanks& rank_of) {
   return std::ranges::max(rank_seconds(problem, rank_of));
 }
 
+bool are_alike(const Problem& problem, const StageRanks& first, const StageRanks& second) {
+  const std::vector<int64_t>& memory = problem.limits.memory_bytes;
+  std::vector<int> renamed(memory.size(), -1);
+  for (size_t stage = 0; stage < first.size(); ++stage) {
+    int& rank = renamed[first[stage]];
+    if (rank < 0) rank = second[stage];
+    if (rank != second[stage] || memory[rank] != memory[first[stage]]) return false;
+  }
+  return true;
+}
+
 std::vector<StageRanks> regular_placements(int ranks, int chunks) {
   std::vector<StageRanks> placements;
   // The model passes over the ranks several times, and leaves a few stages on each as it goes.

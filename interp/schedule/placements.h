@@ -16,6 +16,9 @@ int64_t missing_bytes(const Problem& problem, const StageRanks& rank_of);
 // work.
 double busiest_rank_seconds(const Problem& problem, const StageRanks& rank_of);
 
+// Whether they differ only in which of equal ranks is which.
+bool are_alike(const Problem& problem, const StageRanks& first, const StageRanks& second);
+
 // V-shaped, looped, mixed and merged placements, without repeats.
 std::vector<StageRanks> regular_placements(int ranks, int chunks);
 

@@ -1,5 +1,6 @@
 // The search narrows a field of candidates. It draws list-scheduling policies for many placements,
-// climbs from the best of them, adds periodic schedules and the caller's, and anneals the orders.
+// climbs from the best of them, breeds those, adds periodic schedules and the caller's, and anneals
+// the orders.
 // A phase goes in rounds, after each of which the slower half drops out.
 
 #include "interp/schedule/search.h"
@@ -30,7 +31,8 @@ constexpr int64_t pattern_steps = 20;
 // The shares of the effort at which the phases end. The rest anneals the winner.
 constexpr double balanced_share = 0.04;
 constexpr double drawn_share = 0.08;
-constexpr double climbed_share = 0.72;
+constexpr double climbed_share = 0.2;
+constexpr double bred_share = 0.72;
 constexpr double periodic_share = 0.78;
 constexpr double annealed_share = 0.93;
 
@@ -125,6 +127,7 @@ class Search {
     std::vector<Candidate> field = draw(placements, climbers);
     narrow(field, std::max<size_t>(climbers / 3, 2), climbed_share,
            [&](Candidate& candidate, double until) { climb(candidate, until); });
+    breed(field, std::max<size_t>(climbers / 2, 2));
 
     // These two kinds gain more from annealing, so their best go on even if they are slower.
     std::ranges::move(draw_patterns(placements.front(), field.front().sequence.rank_of),
@@ -218,7 +221,7 @@ class Search {
   std::vector<Candidate> draw(const std::vector<StageRanks>& placements, size_t climbers) {
     std::vector<Candidate> field;
     for (const StageRanks& rank_of : placements) {
-      if (!field.empty() && !goes_on(climbed_share * effort_)) break;
+      if (!field.empty() && !goes_on(bred_share * effort_)) break;
       if (!field.empty() && busiest_rank_seconds(problem_, rank_of) > fastest_) continue;
       challenge(field.emplace_back(), plain_policy(problem_, rank_of));
     }
@@ -251,23 +254,49 @@ class Search {
     return field;
   }
 
+  ListPolicy vary(ListPolicy policy) {
+    const StageRanks before = policy.rank_of;
+    do {
+      policy = mutate_policy(problem_, std::move(policy), random_);
+    } while (random_.below(3) == 0);
+    // One swap mostly unsettles a balanced placement, so at times more follow to settle it anew.
+    if (policy.rank_of != before && random_.below(4) == 0) {
+      const int64_t swaps = int64_t{2} * problem_.stages();
+      const double memory_weight = random_.between(1, 1.8);
+      policy.rank_of =
+          balance_placement(problem_, std::move(policy.rank_of), memory_weight, swaps, random_);
+      spend(swaps * swap_steps * (problem_.stages() + 10));
+    }
+    return policy;
+  }
+
   void climb(Candidate& candidate, double until) {
-    while (goes_on(until)) {
-      ListPolicy policy = mutate_policy(problem_, candidate.policy.value(), random_);
-      while (random_.below(3) == 0) {
-        policy = mutate_policy(problem_, std::move(policy), random_);
+    while (goes_on(until)) challenge(candidate, vary(candidate.policy.value()));
+  }
+
+  // The faster a candidate, the more children it has, some with another's caps and priorities. A
+  // child competes with those of its own placement, or else with the slowest, so the field stays
+  // varied.
+  void breed(std::vector<Candidate>& field, size_t most) {
+    while (goes_on(bred_share * effort_)) {
+      const auto size = static_cast<int>(field.size());
+      int parent = size - 1;
+      for (int draw = 0; draw < 4; ++draw) parent = random_.below(parent + 1);
+      ListPolicy child = field[random_.below(5) == 0 ? random_.below(size) : parent].policy.value();
+      child.rank_of = field[parent].sequence.rank_of;
+      child = vary(std::move(child));
+
+      const auto is_kin = [&](const Candidate& other) {
+        return are_alike(problem_, other.sequence.rank_of, child.rank_of);
+      };
+      auto rival =
+          is_kin(field[parent]) ? field.begin() + parent : std::ranges::find_if(field, is_kin);
+      if (rival == field.end()) {
+        if (field.size() < most) field.push_back(field.back());
+        rival = field.end() - 1;
       }
-      // One swap mostly unsettles a balanced placement, so at times more follow to settle it anew.
-      const StageRanks& before = candidate.sequence.rank_of;
-      if (policy.rank_of != before && random_.below(4) == 0) {
-        const int64_t swaps = int64_t{2} * problem_.stages();
-        const double memory_weight = random_.between(1, 1.8);
-        policy.rank_of =
-            balance_placement(problem_, std::move(policy.rank_of), memory_weight, swaps, random_);
-        spend(swaps * swap_steps * (problem_.stages() + 10));
-        if (policy.rank_of == before) continue;
-      }
-      challenge(candidate, std::move(policy));
+      challenge(*rival, std::move(child));
+      keep_fastest(field, field.size());
     }
   }
 

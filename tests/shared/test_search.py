@@ -43,8 +43,7 @@ class Search(Scratch):
         mean = statistics.geometric_mean(gains)
         rest = statistics.geometric_mean(sorted(gains)[:-2])
         print(f"geometric mean {mean:.4f}, and {rest:.4f} without the two greatest")
-        # A guard against getting worse. The search reaches 1.0898, which misses the goal of 1.09.
-        self.assertGreaterEqual(mean, 1.089)
+        self.assertGreaterEqual(mean, 1.09)
 
 
 if __name__ == "__main__":
