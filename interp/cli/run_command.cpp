@@ -63,6 +63,7 @@ int train(const RunOptions& options, api::Team& team) {
 
   const bool speaks = team.rank() == 0;
   if (speaks) introduce(run);
+  if (run.done()) return 0;
   Progress progress(run.steps_taken(), run.steps(), team.launched());
   while (!run.done()) {
     const api::Step step = run.step();
