@@ -1,7 +1,6 @@
 #include "interp/cli/progress.h"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,17 +10,13 @@
 #include <utility>
 
 #include "interp/cli/commands.h"
+#include "interp/cli/output.h"
 #include "interp/report/units.h"
 
 namespace ppl {
 namespace {
 
 constexpr std::string_view clear_line = "\r\x1b[K";
-
-int terminal_columns() {
-  winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 std::string clock_time(double seconds) {
   const auto whole = static_cast<int64_t>(std::round(seconds));
@@ -66,7 +61,7 @@ void Progress::show(const api::Step& step) {
       seconds_ / static_cast<double>(trained_) * static_cast<double>(steps_ - step.step);
   const std::string status =
       fmt::format(" {}  loss {:.4f}  {} left", count, step.loss, clock_time(left));
-  const int columns = terminal_columns() - 1;
+  const int columns = terminal_style().width - 1;
   const int width = std::clamp(columns - static_cast<int>(status.size()) - 2, 0, 40);
   const std::string bar =
       fmt::format("[{:<{}}]{}", std::string(width * step.step / steps_, '#'), width, status);

@@ -183,9 +183,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
 void require_fit(const Prepared& prepared) {
   const Assembly& assembly = prepared.compiled.assembly;
   if (assembly.fits(prepared.compiled.memory_bytes)) return;
-  const auto fullest = std::ranges::max_element(
-      assembly.ranks, {}, [](const RankUsage& rank) { return rank.memory.peak(); });
-  throw too_large(prepared, fullest - assembly.ranks.begin());
+  throw too_large(prepared, assembly.fullest_rank());
 }
 
 double learning_rate(Evaluator& evaluator, const Settings& settings, int64_t step) {

@@ -20,7 +20,7 @@
 namespace ppl {
 namespace {
 
-// How many plans of each kind are made of a model of 80 layers, which then takes about ten
+// How many plans of each kind are made of a model of 80 layers, which then takes about fifteen
 // seconds. A smaller one gets more.
 constexpr int guesses = 32;
 constexpr int fits_with_a_pipeline = 3;

@@ -86,18 +86,16 @@ Object invoke_builtin(Evaluator& evaluator, const Builtin& builtin, Arguments ar
   return builtin.body(call);
 }
 
-bool in_stdlib(const Span& span) { return !span.source || span.source->in_stdlib; }
-
 // An error inside stdlib moves to the user's call. One inside the user's own code gains the
 // nearest call, since the mistake may as well be there.
 void blame(Diagnostic& error, const Span& call) {
   const Span& at = error.primary.span;
-  if (in_stdlib(call)) return;
-  if (in_stdlib(at)) {
+  if (!call.is_users()) return;
+  if (!at.is_users()) {
     if (at.source) error.notes.push_back("found at " + describe(at));
     error.primary = {call, {}};
     error.fix.reset();
-    std::erase_if(error.related, [](const Label& label) { return in_stdlib(label.span); });
+    std::erase_if(error.related, [](const Label& label) { return !label.span.is_users(); });
   } else if (error.related.empty() &&
              (at.source != call.source || at.begin >= call.end || at.end <= call.begin)) {
     error.related.push_back({call, "called from here"});
@@ -113,7 +111,7 @@ Object Evaluator::call(const Object& callee, Arguments arguments, const Span& sp
   try {
     return invoke(callee, std::move(arguments), span);
   } catch (Diagnostic& error) {
-    if (!callee.as<Builtin>() || in_stdlib(error.primary.span)) blame(error, span);
+    if (!callee.as<Builtin>() || !error.primary.span.is_users()) blame(error, span);
     throw;
   }
 }

@@ -72,7 +72,7 @@ struct Node {
   bool replay = false;
   bool transient = false;       // The backward pass makes it again, unless a rule keeps it.
   int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
-  std::vector<Layout> layouts;  // Of its outputs, for reports. Empty if each rank has them whole.
+  std::vector<Layout> layouts;  // Of its first outputs, where they are known. For reports.
 
   template <typename Operation>
   const Operation& operation() const {

@@ -52,10 +52,7 @@ std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int cou
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (node.op->role != Role::compute) continue;
-    const double seconds =
-        node.collective() ? rates.collective_seconds(*node.collective(),
-                                                     static_cast<double>(collective_bytes(node)))
-                          : rates.kernel_seconds(node);
+    const double seconds = rates.seconds_of(node);
     auto& [forward, input, weight, backward, has_replayed, replay_seconds] = clocks[key(node)];
     if (!replay_seconds && reads_later_stage(graph, node))
       replay_seconds = has_replayed ? backward.now() : 0;
@@ -160,10 +157,6 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
 std::vector<StageCost> estimate_pieces(const Graph& graph, const Rates& rates) {
   return time_jobs(graph, rates, graph.layers + 2,
                    [](const Node& node) { return node.origin.piece; });
-}
-
-int64_t collective_bytes(const Node& node) {
-  return std::max(node.inputs[0].tensor.bytes(), node.outputs[0].bytes());
 }
 
 double count_model_flops(const Graph& graph) {

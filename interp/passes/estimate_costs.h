@@ -13,9 +13,6 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages);
 // Only the times, for each of the model's pieces (see Origin::piece).
 std::vector<StageCost> estimate_pieces(const Graph& graph, const Rates& rates);
 
-// The whole tensor of a collective's node: what it gathers, scatters or sums.
-int64_t collective_bytes(const Node& node);
-
 // What MFU counts of one microbatch of a traced graph: its products and those of their gradients,
 // with attention's masked half, and with nothing recomputed.
 double count_model_flops(const Graph& graph);

@@ -39,11 +39,7 @@ class Pricer {
  public:
   Pricer(const Graph& layer, const Rates& rates) : layer_(layer) {
     for (const Node& node : layer.nodes) {
-      seconds_.push_back(node.name.empty() ? 0
-                         : node.collective()
-                             ? rates.collective_seconds(*node.collective(),
-                                                        static_cast<double>(collective_bytes(node)))
-                             : rates.kernel_seconds(node));
+      seconds_.push_back(node.name.empty() ? 0 : rates.seconds_of(node));
     }
   }
 

@@ -10,17 +10,15 @@
 namespace ppl {
 namespace {
 
-bool is_users(const Span& span) { return span.source && !span.source->in_stdlib; }
-
 Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather,
                            const Span& otherwise) {
   const Node& reader = graph.nodes[gather.reader];
   const Weight& weight = graph.weights[*gather.cut.origin];
   const Span& op = reader.origin.span;
   Diagnostic warning =
-      Diagnostic(is_users(weight.rule) ? weight.rule
-                 : is_users(op)        ? op
-                                       : otherwise,
+      Diagnostic(weight.rule.is_users() ? weight.rule
+                 : op.is_users()        ? op
+                                        : otherwise,
                  "`{}:{}` needs a tensor of shape {} whole, so every rank gathers it",
                  graph.path_of(reader.origin), reader.op->name, describe(gather.value.shape()))
           .note(fmt::format("it is split along axis {}, into slices of shape {}, since `{}` of "
@@ -32,7 +30,7 @@ Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather
     warning.advice =
         "a rule's parts are equal; give unequal pieces a weight each, or group them by head";
   }
-  if (is_users(weight.rule) && is_users(op))
+  if (weight.rule.is_users() && op.is_users())
     return std::move(warning).also(op, "needed whole here");
   return std::move(warning).note(
       fmt::format("the rule is at {}, and the op at {}", describe(weight.rule), describe(op)));

@@ -51,6 +51,16 @@ Rates Rates::with_free_links() const {
   return rates;
 }
 
+int64_t collective_bytes(const Node& node) {
+  return std::max(node.inputs[0].tensor.bytes(), node.outputs[0].bytes());
+}
+
+double Rates::seconds_of(const Node& node) const {
+  const Collective* collective = node.collective();
+  return collective ? collective_seconds(*collective, static_cast<double>(collective_bytes(node)))
+                    : kernel_seconds(node);
+}
+
 double Rates::kernel_seconds(const Node& node) const {
   const double flops = node.op->flops ? node.op->flops(node) : 0;
   return speeds_.launch_seconds + moved_bytes(node) / speeds_.bytes_per_s +

@@ -5,6 +5,9 @@
 
 namespace ppl {
 
+// The whole tensor of a collective's node: what it gathers, scatters or sums.
+int64_t collective_bytes(const Node& node);
+
 // How long one rank takes over its kernels and messages, while no other competes for its cores.
 class Rates {
  public:
@@ -14,7 +17,8 @@ class Rates {
   // The same rank, if communication took no time.
   Rates with_free_links() const;
 
-  double kernel_seconds(const Node& node) const;
+  // Of its kernel, or its collective.
+  double seconds_of(const Node& node) const;
   double state_seconds(
       double bytes) const;  // Of a kernel that goes through the optimizer's arrays.
   // `bytes` are those of the whole: the gathered, the unscattered or the summed tensor.
@@ -29,6 +33,8 @@ class Rates {
   double peak_flops_of_all() const;
 
  private:
+  double kernel_seconds(const Node& node) const;
+
   Mesh mesh_;
   Speeds speeds_;  // Of all the rank's threads.
   Speeds::Flops flops_;

@@ -131,12 +131,6 @@ std::vector<NodeId> nodes_of(const Compiled& compiled, const Job& job) {
   return nodes;
 }
 
-double seconds_of(const Node& node, const Rates& rates) {
-  return node.collective() ? rates.collective_seconds(*node.collective(),
-                                                      static_cast<double>(collective_bytes(node)))
-                           : rates.kernel_seconds(node);
-}
-
 std::vector<JobOp> ops_of(const Compiled& compiled, const Job& job) {
   std::vector<JobOp> ops;
   for (const NodeId id : nodes_of(compiled, job)) {
@@ -148,7 +142,7 @@ std::vector<JobOp> ops_of(const Compiled& compiled, const Job& job) {
     if (phase_of(node) == "backward") name += fmt::format(" (backward: {})", node.op->name);
     ops.push_back({std::move(name),
                    fmt::format("{} -> {}", fmt::join(inputs, ", "), fmt::join(outputs, ", ")),
-                   seconds_of(node, *compiled.rates), node.replay});
+                   compiled.rates->seconds_of(node), node.replay});
   }
   return ops;
 }

@@ -44,7 +44,4 @@ class SourceLines {
 // The kernels and collectives of a scheduled job, in order.
 std::vector<NodeId> nodes_of(const Compiled& compiled, const Job& job);
 
-// Of a kernel or a collective, on its own.
-double seconds_of(const Node& node, const Rates& rates);
-
 }  // namespace ppl

@@ -25,6 +25,7 @@ struct Span {
   uint32_t end = 0;
 
   std::string_view text() const;
+  bool is_users() const { return source && !source->in_stdlib; }
 };
 
 // Both count from 1, and columns count code points.

@@ -21,20 +21,6 @@ float* floats(const Launch& launch, size_t operand) {
   return reinterpret_cast<float*>(launch.operands[operand]);
 }
 
-AdamWFactors factors_of(const kernel::AdamW& op, const Moment& moment, double norm) {
-  const auto step = static_cast<double>(moment.updates());
-  return {
-      .clip = static_cast<float>(std::min(1.0, op.clip_norm / (norm + 1e-6))),
-      .decay = static_cast<float>(1 - moment.learning_rate * op.weight_decay),
-      .mean_rate = static_cast<float>(1 - op.beta1),
-      .beta2 = static_cast<float>(op.beta2),
-      .variance_rate = static_cast<float>(1 - op.beta2),
-      .step_size = static_cast<float>(moment.learning_rate / (1 - std::pow(op.beta1, step))),
-      .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(op.beta2, step))),
-      .eps = static_cast<float>(op.eps),
-  };
-}
-
 }  // namespace
 
 Routine routine(const kernel::SumSquares& /*op*/, const Operands& operands) {
@@ -66,7 +52,8 @@ Routine routine(const kernel::AdamW& op, const Operands& operands) {
   return [op, n = operands[1].elements(), copies = operands.size() == 6,
           &loops = element_loops()](const Launch& launch) {
     const float norm = *floats(launch, 0);
-    const AdamWFactors factors = factors_of(op, launch.moment, norm);
+    const AdamWFactors factors = factors_of(op, launch.moment);
+    const auto clip = static_cast<float>(std::min(1.0, op.clip_norm / (double{norm} + 1e-6)));
     for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
       float* gradient = floats(launch, 1) + begin;
       if (!std::isfinite(norm)) {
@@ -74,7 +61,7 @@ Routine routine(const kernel::AdamW& op, const Operands& operands) {
         return;
       }
       const Pointer copy = copies ? Pointer(launch.operands[5], DType::bf16) + begin : Pointer();
-      loops.adamw(factors, gradient, floats(launch, 2) + begin, floats(launch, 3) + begin,
+      loops.adamw(factors, clip, gradient, floats(launch, 2) + begin, floats(launch, 3) + begin,
                   floats(launch, 4) + begin, copy, end - begin);
     });
   };

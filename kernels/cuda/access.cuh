@@ -246,4 +246,16 @@ __device__ int pack_count(int64_t first, int64_t length) {
   return length - first < n ? static_cast<int>(length - first) : n;
 }
 
+// `count` runs of `length` elements. A thread takes one pack of one run, which may be past the
+// last.
+struct Runs {
+  int64_t count;
+  int64_t length;
+
+  __host__ __device__ int64_t packs() const { return divide_up(length, pack_size); }
+  Grid grid() const { return grid_for(count * packs()); }
+  __device__ int64_t own_run() const { return thread_index() / packs(); }
+  __device__ int64_t own_column() const { return thread_index() % packs() * pack_size; }
+};
+
 }  // namespace ppl::cuda

@@ -12,24 +12,15 @@
 namespace ppl::cuda {
 namespace {
 
-// Of `tokens` rows of `d` elements. A thread takes one pack of one token.
-struct Lookup {
-  int64_t tokens;
-  int64_t d;
-
-  __host__ __device__ int64_t row_packs() const { return divide_up(d, pack_size); }
-  Grid grid() const { return grid_for(tokens * row_packs()); }
-};
-
 __global__ void __launch_bounds__(block_size)
-    gather_rows(Lookup lookup, Floats table, Ids ids, Floats y) {
-  const int64_t token = thread_index() / lookup.row_packs();
-  const int64_t column = thread_index() % lookup.row_packs() * pack_size;
-  if (token >= lookup.tokens) return;
-  const int count = pack_count(column, lookup.d);
+    gather_rows(Runs tokens, Floats table, Ids ids, Floats y) {
+  const int64_t token = tokens.own_run();
+  const int64_t column = tokens.own_column();
+  if (token >= tokens.count) return;
+  const int count = pack_count(column, tokens.length);
   const int64_t id = ids[token];
-  y.store(token * lookup.d + column,
-          id == Ids::outside ? Pack<>{} : table.load(id * lookup.d + column, count), count);
+  y.store(token * tokens.length + column,
+          id == Ids::outside ? Pack<>{} : table.load(id * tokens.length + column, count), count);
 }
 
 // Ids::outside has every bit set, so its tokens sort last.
@@ -76,28 +67,28 @@ __global__ void merge_runs(const TokenKey* from, int64_t tokens, int64_t run, To
 // a common id has thousands, so many are loaded at once.
 template <class P>
 __global__ void __launch_bounds__(block_size)
-    add_rows(Lookup lookup, P dy, const TokenKey* keys, Floats table) {
-  const int64_t first = thread_index() / lookup.row_packs();
-  const int64_t column = thread_index() % lookup.row_packs() * pack_size;
-  if (first >= lookup.tokens) return;
+    add_rows(Runs tokens, P dy, const TokenKey* keys, Floats table) {
+  const int64_t first = tokens.own_run();
+  const int64_t column = tokens.own_column();
+  if (first >= tokens.count) return;
   const int64_t id = id_of(keys[first]);
   if (id == Ids::outside || (first > 0 && id_of(keys[first - 1]) == id)) return;
 
   constexpr int batch = 2 * P::loads_in_flight;
-  const int count = pack_count(column, lookup.d);
-  Pack<> sums = table.load(id * lookup.d + column, count);
+  const int count = pack_count(column, tokens.length);
+  Pack<> sums = table.load(id * tokens.length + column, count);
   bool found[batch];
   int64_t next = first;
   do {
     TokenKey ahead[batch];
 #pragma unroll
     for (int j = 0; j < batch; ++j)
-      ahead[j] = next + j < lookup.tokens ? keys[next + j] : ~TokenKey{0};
+      ahead[j] = next + j < tokens.count ? keys[next + j] : ~TokenKey{0};
     decltype(dy.load(0)) rows[batch]{};
 #pragma unroll
     for (int j = 0; j < batch; ++j) {
       found[j] = id_of(ahead[j]) == id;
-      if (found[j]) rows[j] = dy.load(token_of(ahead[j]) * lookup.d + column, count);
+      if (found[j]) rows[j] = dy.load(token_of(ahead[j]) * tokens.length + column, count);
     }
 #pragma unroll
     for (int j = 0; j < batch; ++j) {
@@ -105,7 +96,7 @@ __global__ void __launch_bounds__(block_size)
     }
     next += batch;
   } while (found[batch - 1]);
-  table.store(id * lookup.d + column, sums, count);
+  table.store(id * tokens.length + column, sums, count);
 }
 
 // The workspace has room for the keys twice.
@@ -123,27 +114,27 @@ const TokenKey* sort_tokens(Ids ids, int64_t tokens, const Launch& call) {
 }  // namespace
 
 Routine routine(const kernel::Embedding& op, const Operands& operands, Alignments alignments) {
-  const Lookup lookup{operands[1].elements(), operands[0].shape[1]};
-  return [op, lookup, rows = operands[0].shape[0],
+  const Runs tokens{operands[1].elements(), operands[0].shape[1]};
+  return [op, tokens, rows = operands[0].shape[0],
           at = Pointers(operands, alignments)](const Launch& call) {
-    launch<gather_rows>(lookup.grid(), call.stream, lookup, at(call, 0),
+    launch<gather_rows>(tokens.grid(), call.stream, tokens, at(call, 0),
                         Ids(call, 1, op.part, rows), at(call, 2));
   };
 }
 
 Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands, Alignments alignments) {
-  const Lookup lookup{operands[1].elements(), operands[2].shape[1]};
-  if (lookup.tokens > int64_t{1} << 32) {
+  const Runs tokens{operands[1].elements(), operands[2].shape[1]};
+  if (tokens.count > int64_t{1} << 32) {
     throw std::length_error("on a GPU, an embedding's gradient takes at most 2^32 tokens at once");
   }
   const Routine clear = routine(kernel::Fill{0}, {operands[2]}, alignments.last(1));
-  return [op, lookup, clear, rows = operands[2].shape[0],
+  return [op, tokens, clear, rows = operands[2].shape[0],
           at = Pointers(operands, alignments)](const Launch& call) {
     if (!op.accumulate) clear({call.operands.last(1), nullptr, call.stream});
-    const TokenKey* keys = sort_tokens(Ids(call, 1, op.part, rows), lookup.tokens, call);
-    launch_either<add_rows<PackedBf16>, add_rows<Floats>>(at.packed(0) && lookup.d % pack_size == 0,
-                                                          lookup.grid(), call.stream, lookup,
-                                                          at(call, 0), keys, at(call, 2));
+    const TokenKey* keys = sort_tokens(Ids(call, 1, op.part, rows), tokens.count, call);
+    launch_either<add_rows<PackedBf16>, add_rows<Floats>>(
+        at.packed(0) && tokens.length % pack_size == 0, tokens.grid(), call.stream, tokens,
+        at(call, 0), keys, at(call, 2));
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/adamw.h"
 #include "kernels/cuda/access.cuh"
 
 namespace ppl::cuda {
@@ -10,36 +11,10 @@ namespace {
 // 16 bytes of fp32, so that a warp's loads and stores have no gaps.
 constexpr int quad = 4;
 
-// What is the same for every element of a step, worked out in fp64.
-struct Factors {
-  float clip_norm;
-  float decay;
-  float mean_rate;
-  float beta2;
-  float variance_rate;
-  float step_size;
-  float root_correction;
-  float eps;
-};
-
-Factors factors_of(const kernel::AdamW& op, const Moment& moment) {
-  const auto step = static_cast<double>(moment.updates());
-  return {
-      .clip_norm = static_cast<float>(op.clip_norm),
-      .decay = static_cast<float>(1 - moment.learning_rate * op.weight_decay),
-      .mean_rate = static_cast<float>(1 - op.beta1),
-      .beta2 = static_cast<float>(op.beta2),
-      .variance_rate = static_cast<float>(1 - op.beta2),
-      .step_size = static_cast<float>(moment.learning_rate / (1 - std::pow(op.beta1, step))),
-      .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(op.beta2, step))),
-      .eps = static_cast<float>(op.eps),
-  };
-}
-
 // `copy` may be null.
 __global__ void __launch_bounds__(block_size)
-    adamw(Factors by, int64_t n, const float* norm, std::byte* gradient, std::byte* weight,
-          std::byte* mean, std::byte* variance, std::byte* copy) {
+    adamw(AdamWFactors by, float clip_norm, int64_t n, const float* norm, std::byte* gradient,
+          std::byte* weight, std::byte* mean, std::byte* variance, std::byte* copy) {
   const int64_t i = thread_index() * quad;
   if (i >= n) return;
   const int count = pack_count<quad>(i, n);
@@ -51,7 +26,7 @@ __global__ void __launch_bounds__(block_size)
   Floats{gradient}.store(i, Pack<quad>{}, count);
   if (!(fabsf(length) < INFINITY)) return;
 
-  const float clip = fminf(1, by.clip_norm / (length + 1e-6F));
+  const float clip = fminf(1, clip_norm / (length + 1e-6F));
 #pragma unroll
   for (int k = 0; k < quad; ++k) {
     const float clipped = g[k] * clip;
@@ -70,9 +45,10 @@ __global__ void __launch_bounds__(block_size)
 
 Routine routine(const kernel::AdamW& op, const Operands& operands, Alignments /*alignments*/) {
   return [op, n = operands[1].elements(), copies = operands.size() == 6](const Launch& call) {
-    launch<adamw>(grid_for(divide_up(n, quad)), call.stream, factors_of(op, call.moment), n,
-                  operand<float>(call, 0), call.operands[1], call.operands[2], call.operands[3],
-                  call.operands[4], copies ? call.operands[5] : nullptr);
+    launch<adamw>(grid_for(divide_up(n, quad)), call.stream, factors_of(op, call.moment),
+                  static_cast<float>(op.clip_norm), n, operand<float>(call, 0), call.operands[1],
+                  call.operands[2], call.operands[3], call.operands[4],
+                  copies ? call.operands[5] : nullptr);
   };
 }
 

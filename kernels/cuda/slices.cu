@@ -7,15 +7,6 @@
 namespace ppl::cuda {
 namespace {
 
-// A thread takes one pack of one run.
-struct Runs {
-  int64_t count;
-  int64_t length;
-
-  __host__ __device__ int64_t packs() const { return divide_up(length, pack_size); }
-  Grid grid() const { return grid_for(count * packs()); }
-};
-
 // The columns [first, last) of y come from x, in whose rows of `length` they lie `shift` later.
 struct Window {
   int64_t first, last;
@@ -25,8 +16,8 @@ struct Window {
 template <class P>
 __global__ void __launch_bounds__(block_size)
     reslice(Runs runs, Window held, float fill, P x, P y) {
-  const int64_t row = thread_index() / runs.packs();
-  const int64_t column = thread_index() % runs.packs() * pack_size;
+  const int64_t row = runs.own_run();
+  const int64_t column = runs.own_column();
   if (row >= runs.count) return;
   const int count = pack_count(column, runs.length);
   const int64_t from = row * held.length + held.shift + column;
@@ -43,8 +34,8 @@ __global__ void __launch_bounds__(block_size)
 template <class P>
 __global__ void __launch_bounds__(block_size)
     drop_runs(Runs runs, int64_t whole, DropoutFactors factors, P x, P y) {
-  const int64_t row = thread_index() / runs.packs();
-  const int64_t column = thread_index() % runs.packs() * pack_size;
+  const int64_t row = runs.own_run();
+  const int64_t column = runs.own_column();
   if (row >= runs.count) return;
   const int count = pack_count(column, runs.length);
   const int64_t i = row * runs.length + column;

@@ -115,7 +115,7 @@ struct JobOps : Listing {
     Record record = job_record(timeline, job);
     record.add("ops", list_of(nodes, [&](NodeId id) {
                  Record op = record_of(id, lines);
-                 op.add("seconds", seconds_of(graph.nodes[id], *compiled.rates));
+                 op.add("seconds", compiled.rates->seconds_of(graph.nodes[id]));
                  return op;
                }));
     return record;
@@ -140,7 +140,7 @@ struct JobOps : Listing {
       for (size_t output = 0; output < node.outputs.size(); ++output) {
         listed.emplace(id, output);
         Row& row = rows.emplace_back(row_of(id, output, output == 0 ? call_of(id) : ""));
-        row.push_back(output == 0 ? format_seconds(seconds_of(node, *compiled.rates)) : "");
+        row.push_back(output == 0 ? format_seconds(compiled.rates->seconds_of(node)) : "");
         row.push_back(fate[{id, output}]);
       }
     }

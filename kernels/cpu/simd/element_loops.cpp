@@ -212,10 +212,10 @@ class Loops final : public ElementLoops {
     }
   }
 
-  void adamw(const AdamWFactors& factors, float* gradient, float* weight, float* mean,
+  void adamw(const AdamWFactors& factors, float clip, float* gradient, float* weight, float* mean,
              float* variance, Pointer copy, int64_t n) const override {
     for_vectors(n, [=, f = factors](auto at) {
-      const Vector g = at.load(gradient) * all(f.clip);
+      const Vector g = at.load(gradient) * all(clip);
       const Vector m = hn::MulAdd(g - at.load(mean), all(f.mean_rate), at.load(mean));
       const Vector v = hn::MulAdd(g * all(f.variance_rate), g, at.load(variance) * all(f.beta2));
       const Vector root = hn::MulAdd(hn::Sqrt(v), all(f.root_correction), all(f.eps));

@@ -7,22 +7,11 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/adamw.h"
 #include "kernels/cpu/pointer.h"
 #include "kernels/kernel.h"
 
 namespace ppl::cpu {
-
-// AdamW's settings at one step, as the factors that its loop applies.
-struct AdamWFactors {
-  float clip;
-  float decay;      // 1 - lr * weight_decay
-  float mean_rate;  // 1 - beta1
-  float beta2;
-  float variance_rate;    // 1 - beta2
-  float step_size;        // lr / (1 - beta1^step)
-  float root_correction;  // 1 / sqrt(1 - beta2^step)
-  float eps;
-};
 
 // Loops in which each result depends on one element of each input.
 class ElementLoops {
@@ -42,8 +31,8 @@ class ElementLoops {
                                float* factors, int64_t n) const = 0;
 
   // `copy` may be null.
-  virtual void adamw(const AdamWFactors& factors, float* gradient, float* weight, float* mean,
-                     float* variance, Pointer copy, int64_t n) const = 0;
+  virtual void adamw(const AdamWFactors& factors, float clip, float* gradient, float* weight,
+                     float* mean, float* variance, Pointer copy, int64_t n) const = 0;
 
  protected:
   ~ElementLoops() = default;

@@ -13,6 +13,15 @@ class Runs(OnGpus):
         for gpu, cpu in zip(self.curve(*arguments), on_cpu, strict=True):
             self.assertLess(abs(gpu / cpu - 1), tolerance, arguments)
 
+    def test_checkpoints_resume_to_the_bit_and_on_the_other_device(self):
+        saving = settings("mesh.pp=2", 'checkpoint.dir="saved"')
+        expected = self.curve()
+        self.said(*saving, *settings("train.steps=1"))
+        self.assertEqual(self.curve(*saving, *settings("mesh.pp=1", "train.steps=2")), expected[:4])
+        self.said(*saving, *settings("train.steps=3"), device="cpu")
+        for own, other in zip(self.curve(*saving), expected, strict=True):
+            self.assertLess(abs(own / other - 1), 2e-5)
+
     def test_the_gpu_agrees_with_the_cpu(self):
         rate = "train.optimizer=adamw(lr = 1e-3, weight_decay = 0.1)"
         for model in ("llama_", "gpt2_"):
