@@ -8,7 +8,7 @@ int main() try {
     model llama(layers = 2, dim = 32, heads = 2, ffn = 64, vocab = 50)
     data { seq_len = 16 }
     train { steps = 60; global_batch = 4; optimizer = adamw(lr = 1e-2) })");
-  program.set("mesh.pp", 2).set("pipeline.schedule", "zb_h1").take_batches_from_host();
+  program.set("mesh.pp", 2).set_expression("pipeline.schedule", "zb_h1").take_batches_from_host();
 
   ppl::api::Run run(program);
   const ppl::api::Plan& plan = run.plan();

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -43,6 +44,9 @@ class Error : public std::exception {
   };
 
   Error(Kind kind, Message message);
+  // A move copies too, so no error is ever without its message.
+  Error(const Error&) = default;
+  Error& operator=(const Error&) = default;
 
   Kind kind() const noexcept { return kind_; }
   const Message& message() const noexcept { return *message_; }
@@ -100,30 +104,40 @@ struct Plan {
   std::vector<Message> warnings;
   std::string summary;  // A few lines, for people.
   std::string json;     // What `ppl plan --json` prints, which is more than these fields.
+  std::string csv;      // What `ppl plan --csv` prints: the jobs, in PyTorch's schedule format.
 };
 
 // A program's text, and values to set in it. It is read and compiled by plan(), check() and Run,
 // each time anew, so those are the calls that find its mistakes.
 class Program {
  public:
+  // A relative path starts at the working directory of this call. Errors show it as it is given.
   static Program from_file(std::filesystem::path path);
   // Errors call it `name`, and its relative paths start at that name's folder.
   static Program from_text(std::string text, std::filesystem::path name = "program");
 
-  // Each acts as a `--set` does, on a setting such as "train.steps" or on a top-level `let`.
-  Program& set(std::string_view name, std::string_view expression);
-  template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  Program& set(std::string_view name, Number value) {
-    if constexpr (std::is_same_v<Number, bool>) {
-      return set(name, value ? "true" : "false");
-    } else if constexpr (std::is_integral_v<Number>) {
-      return set(name, std::to_string(value));
-    } else {
+  // Gives a value to a setting such as "train.steps", or to a top-level `let`. Text is a string,
+  // whatever characters it has, and is never read as code.
+  Program& set(std::string_view name, std::string_view text);
+  // A boolean, an integer, a float or a path.
+  template <typename Value,
+            typename = std::enable_if_t<std::is_arithmetic_v<Value> ||
+                                        std::is_same_v<Value, std::filesystem::path>>>
+  Program& set(std::string_view name, const Value& value) {
+    if constexpr (std::is_same_v<Value, bool>) {
+      return set_expression(name, value ? "true" : "false");
+    } else if constexpr (std::is_integral_v<Value>) {
+      return set_expression(name, std::to_string(value));
+    } else if constexpr (std::is_floating_point_v<Value>) {
       return set_real(name, static_cast<double>(value));
+    } else {
+      return set(name, value.string());
     }
   }
-  // To a string, whatever characters it has.
-  Program& set_text(std::string_view name, std::string_view text);
+  Program& set(std::string_view name, char value) = delete;  // It could mean text or a number.
+
+  // The same with code, as `--set` takes it: "zb_h1", "80GiB" or "adamw(lr = 1e-3)".
+  Program& set_expression(std::string_view name, std::string_view expression);
 
   // Replaces `data.source`, if there is one, by the batches that Run::step() will be given.
   Program& take_batches_from_host();
@@ -131,9 +145,10 @@ class Program {
   // Opens no data or weights. A plan that doesn't fit is returned too.
   Plan plan(const Options& options = {}) const;
 
-  // Also requires that the plan fits, and that the weight files suit the model. With `data` it
-  // opens the data as well, and tokenizes what no cache holds.
-  Plan check(const Options& options = {}, bool data = false) const;
+  // Also requires that the plan fits, and that the weight files suit the model.
+  Plan check(const Options& options = {}) const;
+  // Also opens the data, and tokenizes what no cache holds.
+  Plan check_data(const Options& options = {}) const;
 
  private:
   friend class Compilation;
@@ -142,6 +157,7 @@ class Program {
   Program& set_real(std::string_view name, double value);
 
   std::filesystem::path path_;
+  std::filesystem::path start_;  // Of that path, if it is relative.
   std::optional<std::string> text_;
   std::vector<std::string> overrides_;
   bool host_batches_ = false;
@@ -254,8 +270,9 @@ class Run {
   std::unique_ptr<State> state_;
 };
 
-// Remarks that belong to no call, such as a GPU kernel's slower path, go to this function, from
-// any thread, as whole lines. There is one for the process; by default they are dropped.
-void set_notice_handler(void (*handler)(const char* text));
+// Remarks that belong to no call, such as a GPU kernel's slower path, go to this function as whole
+// lines. Any thread may call it, but one at a time, and it must not throw. There is one for the
+// process. An empty one, which is the default, drops them.
+void set_notice_handler(std::function<void(std::string_view text)> handler);
 
 }  // namespace ppl::api

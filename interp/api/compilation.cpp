@@ -38,6 +38,13 @@ std::vector<Plan::Rank> ranks_of(const Assembly& assembly) {
   return ranks;
 }
 
+// Messages name a program's files by way of this, so it stays as given unless the host has moved.
+std::filesystem::path way_to(const std::filesystem::path& path,
+                             const std::filesystem::path& start) {
+  std::error_code removed;
+  return std::filesystem::current_path(removed) == start ? path : start / path;
+}
+
 }  // namespace
 
 const Options& checked(const Options& options) {
@@ -63,11 +70,12 @@ Compilation::Compilation(const Program& program, const Options& options, const M
                          bool runs)
     : session(target_for(machine, options, runs)),
       name(program.path_.string()),
-      file(program.text_ ? std::nullopt : std::optional(program.path_)),
       host_batches(program.host_batches_) {
-  session.script.load(
-      file ? read_source(*file) : make_source({name, *program.text_, program.path_.parent_path()}),
-      program.overrides_);
+  const std::filesystem::path path = way_to(program.path_, program.start_);
+  if (!program.text_) file = path;
+  Source source = file ? *read_source(path) : Source{name, *program.text_, path.parent_path()};
+  source.name = name;
+  session.script.load(make_source(std::move(source)), program.overrides_);
   if (host_batches) session.script.program.settings.erase("data.source");
   prepared = session.prepare();
   if (host_batches && prepared.settings.epochs) {
@@ -95,13 +103,17 @@ Plan Compilation::plan() const {
           .ranks = ranks_of(compiled.assembly),
           .warnings = messages_of(compiled.warnings),
           .summary = plan_summary(compiled, prepared.settings, prepared.cluster),
-          .json = to_json(plan_record(compiled))};
+          .json = to_json(plan_record(compiled)),
+          .csv = plan_csv(compiled)};
 }
 
-void Compilation::check(bool data) {
+void Compilation::check() {
   require_fit(prepared);
   find_stored_weights(prepared.stored);
-  if (!data || host_batches) return;
+}
+
+void Compilation::check_data() {
+  if (host_batches) return;
   if (!prepared.settings.source) throw unset(prepared.settings, "data.source", "text(\"*.txt\")");
   open_data(prepared.settings, prepared.vocabulary);
 }

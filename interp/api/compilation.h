@@ -20,7 +20,8 @@ class Compilation {
       : Compilation(program, options, machine_for(options), false) {}
 
   Plan plan() const;
-  void check(bool data);
+  void check();
+  void check_data();
 
   Session session;
   Prepared prepared;

@@ -1,6 +1,7 @@
 #include "interp/api/errors.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "interp/driver/failure.h"
 #include "interp/driver/team.h"
@@ -8,6 +9,28 @@
 #include "runtime/supervisor.h"
 
 namespace ppl::api {
+namespace {
+
+using Handler = std::function<void(std::string_view)>;
+
+struct Notices {
+  std::recursive_mutex mutex;  // A handler may replace itself.
+  std::shared_ptr<const Handler> handler;
+};
+
+// Never destroyed, since an abandoned run's threads outlive the statics.
+Notices& notices() {
+  static auto* const one = new Notices;
+  return *one;
+}
+
+void pass_on(const char* text) {
+  const std::lock_guard lock(notices().mutex);
+  const std::shared_ptr<const Handler> handler = notices().handler;
+  if (*handler) (*handler)(text);
+}
+
+}  // namespace
 
 Error::Error(Kind kind, Message message)
     : kind_(kind), message_(std::make_shared<const Message>(std::move(message))) {}
@@ -50,6 +73,10 @@ Error current_error() {
   }
 }
 
-void set_notice_handler(void (*handler)(const char* text)) { notice_handler = handler; }
+void set_notice_handler(Handler handler) {
+  const std::lock_guard lock(notices().mutex);
+  notices().handler = std::make_shared<const Handler>(std::move(handler));
+  notice_handler = pass_on;
+}
 
 }  // namespace ppl::api

@@ -1,19 +1,11 @@
 #include "interp/api/writers.h"
 
+#include "runtime/files/paths.h"
+
 namespace ppl::api {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Neither need exist yet.
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code error;
-  if (fs::exists(a, error)) return fs::is_regular_file(a, error) && fs::equivalent(a, b, error);
-  const auto place = [&](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(path, error), error);
-  };
-  return place(a) == place(b) && !error;
-}
 
 void check_outputs(const Outputs& outputs, const std::optional<fs::path>& program) {
   const auto keep_apart = [](std::string_view name, const std::optional<fs::path>& output,

@@ -31,6 +31,10 @@ int import_arguments(const ImportOptions& options) {
   const paddle::Imported imported =
       paddle::import_arguments(arguments, options.ranks, options.model);
   std::ranges::for_each(imported.warnings, report);
+  if (imported.failure) {
+    report(*imported.failure);
+    return failure_status;
+  }
   print(imported.program);
   return 0;
 }

@@ -99,6 +99,7 @@ int parse_and_run(int argc, char** argv) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   std::signal(SIGXFSZ, SIG_IGN);   // A limit on files' size is then a write error like any other.
   ppl::set_gpu_environment();
-  ppl::api::set_notice_handler([](const char* text) { std::fputs(text, stderr); });
+  ppl::api::set_notice_handler(
+      [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); });
   return ppl::parse_and_run(argc, argv);
 }

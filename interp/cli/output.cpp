@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "interp/cli/commands.h"
 #include "interp/cli/progress.h"
 #include "interp/syntax/diagnostic.h"
+#include "runtime/files/paths.h"
 #include "runtime/files/replace_file.h"
 
 namespace ppl {
@@ -24,9 +26,14 @@ Style terminal_style() {
 }
 
 void write_picture(const std::filesystem::path& path, std::string_view picture,
-                   const std::filesystem::path& program) {
+                   const std::vector<std::string>& programs) {
+  if (path == "-") {
+    print(picture);
+    return;
+  }
   std::error_code absent;
-  if (std::filesystem::equivalent(path, program, absent) ||
+  if (std::ranges::any_of(programs,
+                          [&](const std::string& program) { return same_file(path, program); }) ||
       (path.extension() == ".ppl" && std::filesystem::exists(path, absent))) {
     throw Diagnostic({}, "the picture would overwrite the program {}", path.string());
   }

@@ -8,6 +8,7 @@
 #include "interp/report/json.h"
 #include "interp/report/plan_record.h"
 #include "interp/report/plan_text.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -16,6 +17,14 @@ std::string flag_named(std::string_view name) {
   std::string flag = fmt::format("--{}", name);
   std::ranges::replace(flag, '_', '-');
   return flag;
+}
+
+// What is wrong with a word whatever the plan, or "".
+std::string check_word(const Question::Parameter& parameter, const std::string& word) {
+  if (parameter.has_choices() && !parameter.offers(word))
+    return fmt::format("expected {}", parameter.value_name);
+  const bool is_number = !word.empty() && word.find_first_not_of("0123456789") == std::string::npos;
+  return parameter.value_name == "RANK" && !is_number ? "expected a rank's number" : "";
 }
 
 // A view's flag takes the argument that it requires, and each optional one is a flag of its own.
@@ -39,6 +48,9 @@ struct ViewOptions {
       flags.push_back({flag_of(i), &values[i],
                        std::string(parameter.required() ? question.help : parameter.help),
                        std::string(parameter.value_name)});
+      flags.back().check = [&parameter](const std::string& word) {
+        return check_word(parameter, word);
+      };
     }
   }
 
@@ -64,10 +76,12 @@ struct PlanOptions : Options {
   std::optional<int> width;
   std::optional<std::string> svg;
   std::optional<std::string> html;
+
+  bool prints_picture() const { return svg == "-" || html == "-"; }
 };
 
 std::optional<Diagnostic> find_misuse(const PlanOptions& options) {
-  bool has_view = options.compare.has_value();
+  bool has_view = false;
   for (const ViewOptions& view : options.views) {
     has_view |= view.is_wanted();
     for (size_t i = 0; i < view.values.size(); ++i) {
@@ -75,12 +89,11 @@ std::optional<Diagnostic> find_misuse(const PlanOptions& options) {
         return Diagnostic({}, "`{}` needs `{}`", view.flag_of(i), flag_named(view.question.name));
     }
   }
+  if (options.prints_picture() && (has_view || options.json || options.csv || options.width))
+    return Diagnostic({}, "a picture on standard output leaves no room for a view, JSON or CSV");
+  has_view |= options.compare.has_value();
   if (has_view && options.csv) return Diagnostic({}, "`--csv` has only the jobs, and no view");
-  const auto resolved = [](const std::string& path) {
-    std::error_code ignored;
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
-  };
-  if (options.svg && options.html && resolved(*options.svg) == resolved(*options.html))
+  if (options.svg && options.html && same_file(*options.svg, *options.html))
     return Diagnostic({}, "`--svg` and `--html` name the same file");
   if (options.width && !has_view)
     return Diagnostic({}, "`--width` needs a view, such as `--timeline`");
@@ -104,13 +117,16 @@ int show_plan(const PlanOptions& options) {
     if (view.is_wanted()) views.push_back(view.answer(session));
   }
   std::vector<Pictured> pictured{{options.file, planned.prepared.get()}};
+  std::vector<std::string> programs{options.file};
   if (options.compare) {
-    other = plan_other(session, "--compare", *options.compare, options.overrides);
+    other = plan_other(session, "--compare", *options.compare);
+    if (other.session) programs.push_back(*options.compare);
     views.push_back(compare(planned, other.planned));
     pictured.push_back({*options.compare, other.planned.prepared.get()});
   }
-  if (options.svg) write_picture(*options.svg, draw_svg(pictured), options.file);
-  if (options.html) write_picture(*options.html, draw_page(pictured), options.file);
+  if (options.svg) write_picture(*options.svg, draw_svg(pictured), programs);
+  if (options.html) write_picture(*options.html, draw_page(pictured), programs);
+  if (options.prints_picture()) return 0;
 
   Style style = terminal_style();
   style.width = options.width.value_or(style.width);

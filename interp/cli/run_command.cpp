@@ -32,7 +32,7 @@ struct CheckOptions : Options {
 api::Program program_of(const Options& options) {
   api::Program program = api::Program::from_file(options.file);
   for (const std::string_view text : options.overrides) {
-    program.set(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
+    program.set_expression(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
   }
   return program;
 }
@@ -111,7 +111,9 @@ int run(const RunOptions& options) {
 }
 
 int check(const CheckOptions& options) {
-  const api::Plan plan = program_of(options).check(options_of(options), options.data);
+  const api::Program program = program_of(options);
+  const api::Plan plan =
+      options.data ? program.check_data(options_of(options)) : program.check(options_of(options));
   std::ranges::for_each(plan.warnings, say);
   print(fmt::format("ok: the plan for {} can't deadlock, and fits in memory\n",
                     counted(plan.dp * plan.tp * plan.pp, "rank")));

@@ -6,6 +6,8 @@
 #include "interp/report/units.h"
 #include "interp/syntax/unicode.h"
 #include "interp/testing/junit.h"
+#include "interp/testing/snapshots.h"
+#include "runtime/files/paths.h"
 #include "runtime/files/replace_file.h"
 
 namespace ppl {
@@ -25,7 +27,8 @@ void show(const TestResult& result) {
   if (result.failure) report(*result.failure);
 }
 
-std::string refuse_a_program(const std::string& path) {
+std::string check_report(const std::string& path) {
+  if (path.ends_with(".snap.json")) return "the report would overwrite snapshots";
   return path.ends_with(".ppl") ? "the report would overwrite a program" : "";
 }
 
@@ -35,13 +38,17 @@ int test(const TestOptions& options) {
   const std::vector<std::filesystem::path> files =
       find_programs(options.paths.empty() ? std::vector<std::string>{"."} : options.paths);
   for (const std::filesystem::path& file : files) {
-    if (std::error_code absent; options.junit && equivalent(file, *options.junit, absent))
+    if (!options.junit) break;
+    if (same_file(*options.junit, file))
       throw Diagnostic({}, "the report {} would overwrite a program", *options.junit);
+    if (same_file(*options.junit, snapshots_of(file)))
+      throw Diagnostic({}, "the report {} would overwrite snapshots", *options.junit);
   }
 
   std::vector<TestResult> results;
   TestRunner runner{target, options.overrides, options.filters, options.update,
                     [&](const TestResult& result) { show(results.emplace_back(result)); }};
+  runner.check_overrides(files);
   for (const std::filesystem::path& file : files) runner.run(file);
 
   const auto failed = std::ranges::count_if(
@@ -76,7 +83,7 @@ Command test_command() {
         .into = &options->junit,
         .help = "Writes the results as JUnit XML",
         .value_name = "FILE",
-        .check = refuse_a_program},
+        .check = check_report},
        options->set_flag(),
        options->threads_flag(),
        options->device_flag("cpu"),

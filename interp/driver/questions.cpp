@@ -77,6 +77,16 @@ View graph_of(Session& session, const Program& program, A arguments) {
   return holding(graph_view(*graph, pass, arguments[1]), graph);
 }
 
+// "2I0" for "I(2, 0)". Any other word stays as it is.
+std::string job_name(std::string_view word) {
+  std::string call(word);
+  std::erase(call, ' ');
+  const size_t comma = call.find(',');
+  if (call.find('(') != 1 || comma == std::string::npos || !call.ends_with(')'))
+    return std::string(word);
+  return call.substr(2, comma - 2) + call[0] + call.substr(comma + 1, call.size() - comma - 2);
+}
+
 Object read_word(std::string_view word) {
   if (word.empty()) return {};
   const auto reads_as = [&](auto& number) {
@@ -85,7 +95,7 @@ Object read_word(std::string_view word) {
   };
   if (int64_t integer = 0; reads_as(integer)) return integer;
   if (double real = 0; reads_as(real) && std::isfinite(real)) return real;
-  return Text(std::string(word));
+  return Text(job_name(word));
 }
 
 Side side_of(const Planned& planned) {
@@ -100,12 +110,8 @@ Side side_of(const Planned& planned) {
   for (const SplitRule& rule : planned.program.layout) splits.push_back(describe(rule));
   side.settings["layout"] = fmt::format("{}", fmt::join(splits, "; "));
   side.settings["layers of each stage"] = fmt::format("{}", fmt::join(side.compiled.layers, " "));
+  side.settings["parameters"] = std::to_string(side.compiled.parameters);
   return side;
-}
-
-bool names_a_file(const std::string& text) {
-  std::error_code absent;
-  return text.ends_with(".ppl") || std::filesystem::is_regular_file(text, absent);
 }
 
 // Blocks are read as if they stood in `with { }`.
@@ -129,6 +135,11 @@ ast::ExprPtr parse_program(const SourcePtr& source) {
 }
 
 }  // namespace
+
+bool Question::Parameter::offers(std::string_view word) const {
+  return has_choices() && word.find('|') == std::string_view::npos &&
+         fmt::format("|{}|", value_name).find(fmt::format("|{}|", word)) != std::string::npos;
+}
 
 const std::vector<Question>& questions() {
   static const std::vector<Question> all{
@@ -188,10 +199,17 @@ View compare(const Planned& before, const Planned& after) {
                  after.prepared);
 }
 
-OtherPlan plan_other(Session& session, const std::string& source_name, const std::string& text,
-                     const std::vector<std::string>& overrides) {
+bool names_a_file(const std::string& text) {
+  std::error_code absent;
+  return text.ends_with(".ppl") || std::filesystem::is_regular_file(text, absent);
+}
+
+OtherPlan plan_other(Session& session, const std::string& source_name, const std::string& text) {
   OtherPlan other;
   if (names_a_file(text)) {
+    std::vector<std::string> overrides;
+    for (const Script::Override& change : session.script.overrides())
+      overrides.push_back(change.name.span.source->text);
     other.session = std::make_unique<Session>(session.target());
     other.session->script.load(read_source(text), overrides);
     other.planned = other.session->plan(other.session->script.program);

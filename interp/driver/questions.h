@@ -21,6 +21,8 @@ struct Question {
 
     std::string_view name() const { return declared.substr(0, declared.size() - 1); }
     bool required() const { return help.empty(); }
+    bool has_choices() const { return value_name.find('|') != std::string_view::npos; }
+    bool offers(std::string_view word) const;  // Among its choices.
   };
 
   std::string_view name;
@@ -57,9 +59,11 @@ struct OtherPlan {
   Planned planned;
 };
 
-// The text names a program's file, which gets the overrides too; or it is blocks to add to the
-// session's program, or an expression that gives some.
-OtherPlan plan_other(Session& session, const std::string& source_name, const std::string& text,
-                     const std::vector<std::string>& overrides = {});
+// Whether a text to compare with is taken for a program's file.
+bool names_a_file(const std::string& text);
+
+// The text names a program's file, which gets the session's `--set`s too; or it is blocks to add to
+// the session's program, or an expression that gives some.
+OtherPlan plan_other(Session& session, const std::string& source_name, const std::string& text);
 
 }  // namespace ppl

@@ -15,13 +15,6 @@ using Kind = yaml::Value::Kind;
 
 constexpr std::string_view spaces = " \t\r\n";
 
-std::string normalized(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
-  std::string word(text.substr(0, text.find_last_not_of(spaces) + 1));
-  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return word;
-}
-
 bool is_among(const std::string& word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
 }
@@ -81,6 +74,13 @@ yaml::Value embedded(const Given& given) {
 }
 
 }  // namespace
+
+std::string normalized(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+  std::string word(text.substr(0, text.find_last_not_of(spaces) + 1));
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return word;
+}
 
 Diagnostic Given::mismatch(std::string_view wanted) const {
   const std::string found = value.kind == Kind::list  ? "a list"

@@ -10,6 +10,9 @@
 
 namespace ppl::paddle {
 
+// In lower case, and without the blanks around it.
+std::string normalized(std::string_view text);
+
 // A value, and the name under which a complaint about it goes. Each conversion takes every spelling
 // that PaddleNLP's parser does, and otherwise throws "`max_steps` takes an integer".
 struct Given {

@@ -35,7 +35,7 @@ Model write_model(const Arguments& arguments, std::optional<std::filesystem::pat
                   Draft& draft);
 
 // `mesh` and `pipeline`.
-Shape write_parallelism(const Arguments& arguments, int ranks, Draft& draft);
+Shape write_parallelism(const Arguments& arguments, const Model& model, int ranks, Draft& draft);
 
 void write_recompute(const Arguments& arguments, const Model& model, const Shape& shape,
                      Draft& draft);
@@ -46,7 +46,8 @@ void write_training(const Arguments& arguments, const Shape& shape, Draft& draft
 // Split backward and patterns exist only in Paddle's compiled mode. This is the argument that rules
 // that mode out, if one does; a fragment that is silent about the mode is taken at its word.
 std::optional<std::string_view> forbids_compiling(const Arguments& arguments);
-// For a feature of that mode that was asked for without it.
-void mention_compiling(const Arguments& arguments, std::string_view feature, Draft& draft);
+// Warns of an argument's feature that belongs to that mode, and was asked for without it.
+void mention_compiling(const Arguments& arguments, std::string_view argument,
+                       std::string_view feature, Draft& draft);
 
 }  // namespace ppl::paddle

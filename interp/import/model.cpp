@@ -42,9 +42,8 @@ std::optional<int64_t> count_in(const Json& config, std::initializer_list<const 
   return std::nullopt;
 }
 
-bool mentions(std::string text, std::string_view word) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text.find(word) != std::string::npos;
+bool mentions(std::string_view text, std::string_view word) {
+  return normalized(text).find(word) != std::string::npos;
 }
 
 // PaddleNLP's Llama derives from the sizes what config.json spells out for its own.

@@ -1,17 +1,65 @@
 #include "interp/import/paddlenlp.h"
 
+#include <algorithm>
+#include <sstream>
+
 #include "interp/driver/session.h"
 #include "interp/import/blocks.h"
+#include "interp/report/table.h"
 #include "interp/report/units.h"
 
 namespace ppl::paddle {
 namespace {
 
-// Throws a Diagnostic unless it plans.
-void check_program(const std::string& program) {
-  Session session({.machine = test_machine(DeviceKind::cpu), .thoroughness = Thoroughness::guess});
-  session.script.load(make_source({"the imported program", program}));
-  session.prepare();
+// The lines that a span touches, and the one above them if that is a comment.
+std::string lines_around(const Span& span) {
+  const std::string& text = span.source->text;
+  const auto line_start = [&](size_t at) { return at == 0 ? 0 : text.rfind('\n', at - 1) + 1; };
+  size_t begin = line_start(span.begin);
+  if (const size_t above = line_start(begin == 0 ? 0 : begin - 1);
+      text[text.find_first_not_of(' ', above)] == '#')
+    begin = above;
+  return text.substr(begin, text.find('\n', span.end) - begin);
+}
+
+// The user never sees a program that fails, so the error moves to the arguments that the comments
+// at its place name.
+Diagnostic at_arguments(Diagnostic error, const SourcePtr& program, const Arguments& arguments) {
+  std::vector<Label> places{error.primary};
+  places.insert(places.end(), error.related.begin(), error.related.end());
+  if (places[0].span.source != program) return error;
+  std::vector<std::string> names;
+  for (const Label& place : places) {
+    if (place.span.source != program) continue;
+    std::istringstream words(lines_around(place.span));
+    for (std::string word; words >> word;) {
+      if (word.ends_with(',')) word.pop_back();
+      if (arguments.find(word) && std::ranges::count(names, word) == 0) names.push_back(word);
+    }
+  }
+  Diagnostic moved(names.empty() ? Span() : arguments.span(names[0]), "{}", error.headline);
+  for (const std::string& name : names) {
+    Label label{arguments.span(name), fmt::format("`{}` is set here", name)};
+    (&name == names.data() ? moved.primary : moved.related.emplace_back()) = std::move(label);
+  }
+  const std::string_view code = places[0].span.text();
+  if (!code.empty()) moved.notes.push_back("the program would have " + one_line(code));
+  moved.notes.insert(moved.notes.end(), error.notes.begin(), error.notes.end());
+  moved.advice = error.advice;
+  return moved;
+}
+
+std::optional<Diagnostic> find_failure(const std::string& program, const Arguments& arguments) {
+  const SourcePtr source = make_source({"the imported program", program});
+  try {
+    Session session(
+        {.machine = test_machine(DeviceKind::cpu), .thoroughness = Thoroughness::guess});
+    session.script.load(source);
+    session.prepare();
+  } catch (const Diagnostic& error) {
+    return at_arguments(error, source, arguments);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -23,11 +71,14 @@ std::optional<std::string_view> forbids_compiling(const Arguments& arguments) {
   return std::nullopt;
 }
 
-void mention_compiling(const Arguments& arguments, std::string_view feature, Draft& draft) {
+void mention_compiling(const Arguments& arguments, std::string_view argument,
+                       std::string_view feature, Draft& draft) {
   if (arguments.find("enable_auto_parallel") && arguments.find("to_static")) return;
-  draft.comment(fmt::format(
-      "Paddle ignores `{}` without `enable_auto_parallel` and `to_static`; here it applies.",
-      feature));
+  draft.warn(
+      argument,
+      fmt::format(
+          "Paddle ignores `{}` without `enable_auto_parallel` and `to_static`; here it applies",
+          feature));
 }
 
 Imported import_arguments(const Arguments& arguments, int ranks,
@@ -42,12 +93,12 @@ Imported import_arguments(const Arguments& arguments, int ranks,
   draft.comment("To plan for GPUs that this machine lacks, name them:");
   draft.comment("cluster { device = a100 }");
 
-  const Shape shape = write_parallelism(arguments, ranks, draft);
+  const Shape shape = write_parallelism(arguments, model, ranks, draft);
   write_recompute(arguments, model, shape, draft);
   write_training(arguments, shape, draft);
-  std::string program = draft.finish();
-  if (model.at_hand) check_program(program);
-  return {std::move(program), std::move(draft.warnings)};
+  Imported imported{draft.finish(), std::move(draft.warnings)};
+  if (model.at_hand) imported.failure = find_failure(imported.program, arguments);
+  return imported;
 }
 
 }  // namespace ppl::paddle

@@ -11,12 +11,13 @@ namespace ppl::paddle {
 
 struct Imported {
   std::string program;
-  std::vector<Diagnostic> warnings;  // Each is a comment in the program too.
+  std::vector<Diagnostic> warnings;   // Each is a comment in the program too.
+  std::optional<Diagnostic> failure;  // Why the program doesn't plan.
 };
 
 // The program that trains as PaddleNLP would on this many ranks. The arguments must have no
 // refusals. If the model's config.json is at hand, in `model` or where the arguments say, the
-// program is known to plan. Throws a Diagnostic for a value that is wrong, or has no counterpart.
+// program is planned. Throws a Diagnostic for a value that is wrong, or has no counterpart.
 Imported import_arguments(const Arguments& arguments, int ranks,
                           const std::optional<std::filesystem::path>& model);
 

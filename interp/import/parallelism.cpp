@@ -104,6 +104,11 @@ void write_zero(const Arguments& arguments, const Shape& shape, Draft& draft) {
                              "{}, which takes less memory and computes the same",
                              degree_name, degree, shape.dp));
     }
+    if (sharding.stage > 1 && shape.pp > 1 && arguments.flag("enable_auto_parallel") != true) {
+      draft.warn("sharding",
+                 "Paddle refuses a `sharding` above stage1 in a pipeline without "
+                 "`enable_auto_parallel`; here it applies");
+    }
     draft.code(fmt::format("zero = {}", sharding.stage), {"sharding", degree_name});
   }
 }
@@ -210,7 +215,32 @@ std::string settle_mode(const Arguments& arguments, Shape& shape, Draft& draft) 
                fmt::format("Paddle ignores `virtual_pp_degree` {}, so a rank has one chunk",
                            idle.empty() ? "unless `pipeline_schedule_mode` is VPP" : idle));
   }
+  const int64_t least = schedules.at(mode) == "eager_1f1b" ? 2 * shape.pp - 1 : shape.pp;
+  if (idle.empty() && (automatic || mode == "VPP") && mode != "FThenB" &&
+      shape.microbatches < least) {
+    draft.warn(
+        "gradient_accumulation_steps",
+        fmt::format(
+            "Paddle's {} refuses a `gradient_accumulation_steps` below {} on {}, which ppl allows",
+            mode, least, counted(shape.pp, "pipeline rank")));
+  }
   return mode;
+}
+
+void write_layers(const Model& model, const Shape& shape, Draft& draft) {
+  const int64_t stages = shape.pp * shape.chunks;
+  if (!model.layers || *model.layers % stages == 0) {
+    draft.code("layers = even", {}, "as Paddle cuts; `balanced` goes by cost");
+    return;
+  }
+  const std::string_view degree =
+      shape.chunks > 1 ? "virtual_pp_degree" : "pipeline_parallel_degree";
+  draft.warn(degree, fmt::format("`{}` makes {} stages, which don't divide {}: {}", degree, stages,
+                                 counted(*model.layers, "layer"),
+                                 *model.layers < stages
+                                     ? "Paddle refuses that, and here some stages have no layer"
+                                     : "Paddle may refuse that, or cut elsewhere"));
+  draft.code("layers = even", {}, "`balanced` goes by cost");
 }
 
 // Whether Paddle would split, with a warning if it wouldn't.
@@ -232,7 +262,7 @@ bool splits(const Arguments& arguments, const Span& asked, const std::string& mo
   return false;
 }
 
-void write_pipeline(const Arguments& arguments, Shape& shape, Draft& draft) {
+void write_pipeline(const Arguments& arguments, const Model& model, Shape& shape, Draft& draft) {
   const Config config = read_config(arguments);
   if (shape.pp > 1) draft.open("pipeline");
   const std::string mode = settle_mode(arguments, shape, draft);
@@ -255,18 +285,18 @@ void write_pipeline(const Arguments& arguments, Shape& shape, Draft& draft) {
   draft.code(fmt::format("schedule = {}", lacks_v ? "vpp" : schedules.at(mode)), {mode_name},
              "Paddle's choice");
   if (shape.chunks > 1) draft.code(fmt::format("chunks = {}", shape.chunks), {"virtual_pp_degree"});
-  if (split) mention_compiling(arguments, "enable_split_backward", draft);
+  if (split) mention_compiling(arguments, config_name, "enable_split_backward", draft);
   if (split || lacks_v) draft.code("split_backward = true", {split ? config_name : mode_name});
-  draft.code("layers = even", {}, "as Paddle cuts; `balanced` goes by cost");
+  write_layers(model, shape, draft);
   draft.close();
 }
 
 }  // namespace
 
-Shape write_parallelism(const Arguments& arguments, int ranks, Draft& draft) {
+Shape write_parallelism(const Arguments& arguments, const Model& model, int ranks, Draft& draft) {
   Shape shape = read_shape(arguments, ranks);
   write_mesh(arguments, shape, draft);
-  write_pipeline(arguments, shape, draft);
+  write_pipeline(arguments, model, shape, draft);
   return shape;
 }
 

@@ -124,12 +124,17 @@ Words without_casts(Words words) {
   return words;
 }
 
-void write_rule(const Arguments& arguments, const Model& model, const Pattern& pattern,
-                Keep& keep) {
+void write_rule(const Arguments& arguments, const Model& model, const Shape& shape,
+                const Pattern& pattern, Keep& keep) {
   const bool whole_norm = model.gpt || arguments.flag("use_fused_rms_norm") == true;
-  const Words before = translate(pattern.before, whole_norm, keep);
+  Words before = translate(pattern.before, whole_norm, keep);
   const Words main = translate(pattern.main, whole_norm, keep);
-  const Words after = translate(pattern.after, whole_norm, keep);
+  Words after = translate(pattern.after, whole_norm, keep);
+  // A norm's steps are one op here, even where only some of them are to be kept.
+  if (!whole_norm && main.front() == "rms_norm" && !before.empty() && before.back() == "rms_norm")
+    before.pop_back();
+  if (!whole_norm && main.back() == "rms_norm" && !after.empty() && after.front() == "rms_norm")
+    after.erase(after.begin());
 
   keep.rule = pattern.count < 0 ? "keep" : fmt::format("keep {}", pattern.count);
   const auto add = [&](std::string_view word, const Words& chain) {
@@ -144,20 +149,35 @@ void write_rule(const Arguments& arguments, const Model& model, const Pattern& p
   const auto on = [&](std::string_view name) { return arguments.flag(name) == true; };
   if (pattern.count > 0 && std::ranges::count(chain, "matmul") > 0 &&
       (on("fuse_attention_qkv") || on("fuse_attention_ffn"))) {
-    keep.remark =
+    keep.remarks.emplace_back(
         "may count other ops than in Paddle, where the products that `fuse_attention_qkv` and "
-        "`fuse_attention_ffn` merge count as one";
-  } else if ((on("bf16") || on("fp16")) &&
-             !std::ranges::search(chain, Words{"softmax", "matmul"}).empty()) {
-    keep.remark =
+        "`fuse_attention_ffn` merge count as one");
+  }
+  const auto has = [&](const Words& part) { return !std::ranges::search(chain, part).empty(); };
+  if ((on("bf16") || on("fp16")) && has({"softmax", "matmul"})) {
+    keep.remarks.emplace_back(
         "may match nothing in Paddle, which in 16 bits casts after the softmax; ppl looks through "
-        "casts, and keeps what it matches";
+        "casts, and keeps what it matches");
+  }
+  if (on("sequence_parallel") && shape.tp > 1 && has({"matmul", "add"})) {
+    keep.remarks.emplace_back(
+        "may match nothing in Paddle, where `sequence_parallel` puts a reshard between a product "
+        "and the residual's add; ppl looks through that, and keeps what it matches");
+  }
+  const auto only_casts = [](const Words& part) {
+    return !part.empty() && without_casts(part).empty();
+  };
+  if (only_casts(before) || only_casts(after)) {
+    keep.remarks.emplace_back(
+        "may keep more than in Paddle: ppl has other casts, so its rule leaves out the `cast` that "
+        "narrows the pattern");
   }
 }
 
 }  // namespace
 
-std::vector<Keep> read_patterns(const Arguments& arguments, const Model& model) {
+std::vector<Keep> read_patterns(const Arguments& arguments, const Model& model,
+                                const Shape& shape) {
   const Given* given = arguments.find(patterns_name);
   if (!given) return {};
   const std::vector<Given> items = given->items();
@@ -167,7 +187,7 @@ std::vector<Keep> read_patterns(const Arguments& arguments, const Model& model) 
   for (const Given& item : items) {
     Keep keep{patterns_name, item.value.span,
               fmt::format("pattern {} of `{}`", keeps.size() + 1, patterns_name)};
-    write_rule(arguments, model, read_pattern(item, keep.title), keep);
+    write_rule(arguments, model, shape, read_pattern(item, keep.title), keep);
     keeps.push_back(std::move(keep));
   }
   return keeps;

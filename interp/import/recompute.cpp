@@ -7,6 +7,7 @@
 #include "interp/driver/session.h"
 #include "interp/import/patterns.h"
 #include "interp/passes/balance_layers.h"
+#include "interp/report/units.h"
 
 namespace ppl::paddle {
 namespace {
@@ -64,7 +65,7 @@ void try_rules(const Model& model, const std::string& segment, std::vector<Keep>
         rules += keeps[i].rule + "\n";
         matched[i] = true;
       } catch (const Diagnostic& error) {
-        const bool is_chain = error.headline.starts_with("this `keep`") && !error.notes.empty();
+        const bool is_chain = error.primary.span.text() == keeps[i].rule && !error.notes.empty();
         problems[i] = is_chain ? error.notes[0] : error.headline;
       }
     }
@@ -128,8 +129,8 @@ void write_keeps(const std::vector<Keep>& keeps, const Tier& tier, bool warns, D
   for (const Keep& keep : keeps) {
     if (keep.problem.empty()) {
       if (keep.reach && (!tier.reach || *keep.reach < *tier.reach)) continue;
-      if (warns && !keep.remark.empty())
-        draft.warn(keep.argument, keep.span, keep.title + " " + keep.remark);
+      for (size_t i = 0; warns && i < keep.remarks.size(); ++i)
+        draft.warn(keep.argument, keep.span, keep.title + " " + keep.remarks[i]);
       draft.code(keep.rule, {keep.argument});
     } else if (warns) {
       const bool repeats = &keep != keeps.data() && (&keep - 1)->title == keep.title &&
@@ -176,7 +177,7 @@ void write_recompute(const Arguments& arguments, const Model& model, const Shape
                      Draft& draft) {
   const std::string segment = read_segment(arguments, model);
   const std::set<int64_t> spared = read_spared(arguments);
-  std::vector<Keep> keeps = read_patterns(arguments, model);
+  std::vector<Keep> keeps = read_patterns(arguments, model, shape);
   std::vector<Keep> refined = read_refined_recompute(arguments, model, shape);
 
   draft.paragraph();
@@ -191,7 +192,12 @@ void write_recompute(const Arguments& arguments, const Model& model, const Shape
     ignore(keeps, fmt::format("without `{}`", *forbidding), draft);
   if (arguments.flag("enable_auto_parallel") == true)
     ignore(refined, "under `enable_auto_parallel`", draft);
-  if (!keeps.empty()) mention_compiling(arguments, keeps[0].argument, draft);
+  if (!keeps.empty()) mention_compiling(arguments, keeps[0].argument, keeps[0].argument, draft);
+  if (!keeps.empty() && !refined.empty()) {
+    draft.warn(refined[0].argument,
+               "Paddle heeds `refined_ops_patterns` under `enable_auto_parallel`, and otherwise "
+               "`refined_recompute`; here both apply");
+  }
   keeps.insert(keeps.end(), refined.begin(), refined.end());
   try_rules(model, segment, keeps);
 
@@ -199,6 +205,19 @@ void write_recompute(const Arguments& arguments, const Model& model, const Shape
   if (tiers.empty()) {
     draft.warn(spared_name, "`no_recompute_layers` lists every layer, so nothing is recomputed");
     return;
+  }
+  if (!spared.empty() && model.layers && *spared.rbegin() >= *model.layers) {
+    draft.warn(
+        spared_name,
+        fmt::format(
+            "`no_recompute_layers` lists layer {}, but it counts from 0, and the model has {}",
+            *spared.rbegin(), counted(*model.layers, "layer")));
+  }
+  if (!spared.empty() && shape.pp > 1 && segment == "decoder_layer" &&
+      arguments.flag("enable_auto_parallel") != true) {
+    draft.warn(spared_name,
+               "Paddle refuses `no_recompute_layers` for whole layers in a pipeline without "
+               "`enable_auto_parallel`; here it applies");
   }
   draft.open("recompute");
   for (const Tier& tier : tiers) {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "interp/import/blocks.h"
+#include "runtime/files/paths.h"
 
 namespace ppl::paddle {
 namespace {
@@ -13,13 +13,16 @@ namespace {
 namespace fs = std::filesystem;
 
 // A relative path starts at the working directory for Paddle, and at the program for ppl.
-std::string path_literal(std::string path) {
-  const char* home = std::getenv("HOME");
-  if (home && path.starts_with("~/")) path.replace(0, 1, home);
+std::string absolute_literal(std::string_view path) {
+  return literal(fs::absolute(expand_home(path)).lexically_normal().string());
+}
+
+// Data that isn't here will be wherever the program is taken.
+std::string path_literal(std::string_view given) {
+  const std::string path = expand_home(given);
   std::error_code absent;
-  if (fs::exists(path, absent) || fs::exists(path + ".idx", absent))
-    path = fs::absolute(path).lexically_normal().string();
-  return literal(path);
+  const bool is_here = fs::exists(path, absent) || fs::exists(path + ".idx", absent);
+  return is_here ? absolute_literal(path) : literal(path);
 }
 
 // A folder of token files, or weights and prefixes in turn.
@@ -260,7 +263,7 @@ void write_checkpoint(const Arguments& arguments, Draft& draft) {
   const std::string folder = arguments.text("output_dir");
   if (folder.empty() || is_benchmark(arguments)) return;
   draft.open("checkpoint");
-  draft.code("dir = " + path_literal(folder), {"output_dir"});
+  draft.code("dir = " + absolute_literal(folder), {"output_dir"});
   const std::string strategy = read_strategy(arguments, "save_strategy", "steps");
   if (strategy == "epoch") {
     draft.warn("save_strategy", "ppl saves by steps, so under this `save_strategy` only the last");

@@ -15,6 +15,7 @@
 #include "interp/report/units.h"
 #include "interp/syntax/parse.h"
 #include "interp/syntax/unicode.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -43,15 +44,16 @@ Span part(const SourcePtr& source, size_t begin, size_t end) {
   return {source, static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
 }
 
-// Between blanks, or in quotes, and up to a comment.
+// Between blanks, or in quotes, and up to a comment. A job such as `F(0, 1)` is one word.
 std::vector<Span> split_words(const Span& span) {
   const std::string_view text = span.source->text;
   std::vector<Span> words;
   for (size_t at = span.begin;
        (at = text.find_first_not_of(blanks, at)) < span.end && text[at] != '#';) {
     const size_t quote = text[at] == '"' ? 1 : 0;
-    const size_t end =
-        std::min(text.find_first_of(quote > 0 ? "\"" : blanks, at + quote), text.size());
+    const bool is_job = quote == 0 && text.substr(at + 1).starts_with('(');
+    const size_t from = is_job ? text.find(')', at) : at + quote;
+    const size_t end = std::min(text.find_first_of(quote > 0 ? "\"" : blanks, from), text.size());
     words.push_back(part(span.source, at + quote, end));
     at = end + quote;
   }
@@ -63,12 +65,6 @@ Span join_words(const Span& span) {
   const std::vector<Span> words = split_words(span);
   return words.empty() ? part(span.source, span.begin, span.begin)
                        : part(span.source, words[0].begin, words.back().end);
-}
-
-bool is_choice(const Question::Parameter& parameter, std::string_view word) {
-  return parameter.value_name.find('|') != std::string_view::npos &&
-         fmt::format("|{}|", parameter.value_name).find(fmt::format("|{}|", word)) !=
-             std::string::npos;
 }
 
 // A word for each parameter. They come in order, unless a parameter's name stands before one.
@@ -83,7 +79,7 @@ std::vector<Span> match_words(const Question& question, const Span& arguments) {
     if (named != parameters.end() && i + 1 < words.size()) {
       next = named - parameters.begin();
       ++i;
-    } else if (is_choice(parameters.back(), words[i].text())) {
+    } else if (parameters.back().offers(words[i].text())) {
       next = parameters.size() - 1;
     }
     if (next >= matched.size() || !matched[next].text().empty())
@@ -111,10 +107,13 @@ std::optional<int> read_count(const Span& word, std::string_view what, int most)
 std::filesystem::path read_path(const Span& arguments) {
   const Span word = join_words(arguments);
   if (word.text().empty()) throw Diagnostic(word, "expected a file's name");
-  const char* home = std::getenv("HOME");
-  if (home && word.text().starts_with("~/"))
-    return std::filesystem::path(home) / word.text().substr(2);
-  return word.text();
+  const std::vector<Span> words = split_words(arguments);
+  for (size_t i = 1; i < words.size(); ++i) {
+    if (!std::filesystem::path(words[i - 1].text()).has_extension()) continue;
+    throw Diagnostic(words[i], "expected only a file's name")
+        .help("if this is part of the name, put all of it in quotes");
+  }
+  return expand_home(word.text());
 }
 
 // A record's fields, or a list's records, get a line each if one line is too short.
@@ -374,10 +373,9 @@ void Repl::compare(const Span& arguments) {
     print(ppl::compare(session_.plan(earlier->state.program), current).text(style()));
     return;
   }
-  const bool is_file = words.text().ends_with(".ppl");
-  const OtherPlan other =
-      plan_other(session_, arguments.source->name,
-                 is_file ? read_path(arguments).string() : std::string(arguments.text()));
+  const std::string path = expand_home(words.text());
+  const OtherPlan other = plan_other(session_, arguments.source->name,
+                                     names_a_file(path) ? path : std::string(arguments.text()));
   print(ppl::compare(current, other.planned).text(style()));
 }
 
@@ -442,9 +440,9 @@ void Repl::list_versions() {
 
 void Repl::save(const Span& arguments) {
   const std::filesystem::path path = read_path(arguments);
-  const std::optional<Diagnostic> warning = save_program(workspace_, path);
+  const std::vector<Diagnostic> warnings = save_program(workspace_, path);
   print(fmt::format("saved {}\n", one_line(path.string())));
-  if (warning) report(*warning);
+  std::ranges::for_each(warnings, report);
 }
 
 void Repl::draw(const Span& arguments, bool as_page) {
@@ -453,8 +451,8 @@ void Repl::draw(const Span& arguments, bool as_page) {
   const std::string& file = workspace_.versions()[0].entry->source->name;
   const Pictured plan{workspace_.versions().size() > 1 ? file + ", changed" : file,
                       planned.prepared.get()};
-  write_picture(path, as_page ? draw_page({&plan, 1}) : draw_svg({&plan, 1}), file);
-  print(fmt::format("wrote {}\n", one_line(path.string())));
+  write_picture(path, as_page ? draw_page({&plan, 1}) : draw_svg({&plan, 1}), {file});
+  if (path != "-") print(fmt::format("wrote {}\n", one_line(path.string())));
 }
 
 void Repl::set_width(const Span& arguments) {

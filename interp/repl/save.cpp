@@ -1,20 +1,21 @@
 #include "interp/repl/save.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 
 #include "interp/report/plan_record.h"
+#include "interp/syntax/literals.h"
+#include "interp/syntax/outline.h"
+#include "runtime/data/source.h"
+#include "runtime/files/paths.h"
 #include "runtime/files/replace_file.h"
 
 namespace ppl {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path resolved(const fs::path& path) {
-  std::error_code ignored;  // The part that doesn't exist stays as it is.
-  return fs::weakly_canonical(fs::current_path(ignored) / path, ignored);
-}
 
 class Writer {
  public:
@@ -33,6 +34,7 @@ class Writer {
       edits.erase(edits.lower_bound(value.begin), edits.lower_bound(value.end));
       edits[value.begin] = {value.end, text_of(change)};
     }
+    find_doubts(file, edits);
     add(edited(whole(file), edits));
 
     std::string blocks;
@@ -60,10 +62,14 @@ class Writer {
       edits[span.begin] = {span.begin, fmt::format("let {} = {{ ", name)};
       edits[span.end] = {span.end, fmt::format("; {} }}", name)};
     }
+    find_doubts(entry, edits);
     add(edited(whole(entry), edits));
   }
 
   std::string finish() { return std::move(text_); }
+
+  // Strings that were left as they are, and that code which hasn't run may read as relative paths.
+  const std::vector<Span>& doubts() const { return doubts_; }
 
  private:
   struct Edit {
@@ -128,25 +134,106 @@ class Writer {
     return edits;
   }
 
+  void find_doubts(const ast::File& file, const Edits& edits) {
+    const Source& source = *file.source;
+    if (resolved(source.directory) == folder_) return;
+    const std::vector<Outline::Token> tokens = parse_outline(file.source).tokens;
+    for (size_t i = 1; i < tokens.size(); ++i) {
+      const std::string_view token = tokens[i].text;
+      if (token[0] != '"' || token[1] == '"' || token[1] == '/' || tokens[i - 1].text == "test")
+        continue;
+      const auto begin = static_cast<uint32_t>(token.data() - source.text.data());
+      const auto edit = edits.upper_bound(begin + 1);
+      if (edit != edits.begin() && std::prev(edit)->second.end > begin) continue;
+      const Span span{file.source, begin, begin + static_cast<uint32_t>(token.size())};
+      std::error_code absent;
+      if (fs::is_regular_file(source.directory / syntax::string_value(span), absent)) {
+        doubts_.insert(doubts_.begin() + likely_++, span);
+      } else if (!script_.evaluator.strings.contains({&source, begin})) {
+        doubts_.push_back(span);
+      }
+    }
+  }
+
   static constexpr size_t max_path_bytes = 1 << 16;
 
   const Script& script_;
   fs::path folder_;
   std::string text_;
+  std::vector<Span> doubts_;
+  ptrdiff_t likely_ = 0;  // The first doubts, which name files.
 };
 
 void check_target(const Script::State& state, const fs::path& path) {
   std::error_code absent;
-  if (state.imports.contains(fs::weakly_canonical(path, absent)))
+  if (state.imports.contains(resolved(path)))
     throw Diagnostic({}, "the program imports {}, so it can't be saved there", path.string());
   if (path.extension() != ".ppl" && fs::is_regular_file(path, absent) &&
       fs::file_size(path, absent) > 0)
     throw Diagnostic({}, "{} exists, and is not a .ppl file", path.string());
 }
 
+// What a run reads and writes, by the setting that names it.
+std::map<std::string, std::vector<std::string>> paths_of(const Prepared& prepared) {
+  std::map<std::string, std::vector<std::string>> paths;
+  const auto add = [&](const char* key, const fs::path& path) {
+    paths[key].push_back(resolved(path).string());
+  };
+  const auto add_source = [&](const char* key, const std::shared_ptr<const DataSource>& source) {
+    if (!source) return;
+    for (const Ingredient& ingredient : source->ingredients) {
+      const auto* text = std::get_if<TextSource>(&ingredient.kind);
+      const auto* tokens = std::get_if<TokenFiles>(&ingredient.kind);
+      if (!text && !tokens) continue;
+      for (const Glob& glob : text ? text->globs : tokens->globs)
+        add(key, glob.directory / glob.pattern);
+      if (text && text->tokenizer) add(key, text->tokenizer->path);
+    }
+  };
+  const Settings& settings = prepared.settings;
+  add_source("data.source", settings.source);
+  add_source("data.validation", settings.validation);
+  for (const StoredModel& model : prepared.stored) add("model", model.folder);
+  if (settings.checkpoint.dir) add("checkpoint.dir", *settings.checkpoint.dir);
+  if (settings.checkpoint.from) add("checkpoint.from", *settings.checkpoint.from);
+  return paths;
+}
+
+void compare_saved(const Prepared& own, const Prepared& saved, const fs::path& path,
+                   std::vector<Diagnostic>& warnings) {
+  if (!agree(plan_record(saved.compiled), plan_record(own.compiled))) {
+    warnings.push_back(Diagnostic({}, "{} gives another plan than this one", path.string())
+                           .note("a `--set` can't be saved if an imported file has its `let`, or "
+                                 "if the file reads the setting"));
+  }
+  auto saved_paths = paths_of(saved);
+  for (const auto& [key, paths] : paths_of(own)) {
+    if (saved_paths[key] == paths) continue;
+    warnings.push_back(Diagnostic(saved.settings.span_of(key), "in {}, `{}` leads to another place",
+                                  path.string(), key)
+                           .note(fmt::format("it led to {}", fmt::join(paths, ", ")))
+                           .note(fmt::format("it leads to {}", fmt::join(saved_paths[key], ", ")))
+                           .help("mend that path, or save the program in its own folder"));
+  }
+}
+
+Diagnostic doubt(const std::vector<Span>& strings, const fs::path& path) {
+  constexpr size_t shown = 4;
+  Diagnostic warning(strings[0],
+                     "{} is in another folder, and code that hasn't run may read a path",
+                     path.string());
+  for (size_t i = 1; i < std::min(strings.size(), shown); ++i)
+    warning.related.push_back({strings[i], "nor was this"});
+  if (strings.size() > shown)
+    warning.notes.push_back(fmt::format("nor were {} more", strings.size() - shown));
+  return std::move(warning)
+      .label("this string was not rewritten")
+      .help("check the paths in the saved file; for those in tests, run `test` before `save`");
+}
+
 }  // namespace
 
-std::optional<Diagnostic> save_program(Workspace& workspace, const fs::path& path) {
+std::vector<Diagnostic> save_program(Workspace& workspace, const fs::path& path) {
   const std::vector<Workspace::Version>& versions = workspace.versions();
   check_target(versions.back().state, path);
   Writer writer(workspace.session.script, path.parent_path());
@@ -154,24 +241,20 @@ std::optional<Diagnostic> save_program(Workspace& workspace, const fs::path& pat
   for (size_t i = 1; i < versions.size(); ++i) writer.add_entry(*versions[i].entry);
   const SourcePtr source = make_source({path.string(), writer.finish(), path.parent_path()});
 
-  std::optional<Diagnostic> warning;
+  std::vector<Diagnostic> warnings;
   try {
     Session fresh(workspace.session.target());
     fresh.script.load(source);
-    if (versions.back().has_plan &&
-        !agree(plan_record(fresh.prepare().compiled), plan_record(workspace.plan().compiled()))) {
-      warning = Diagnostic({}, "{} gives another plan than this one", path.string())
-                    .note(
-                        "a `--set` can't be saved if an imported file has its `let`, or if the "
-                        "file reads the setting");
-    }
+    if (versions.back().has_plan)
+      compare_saved(*workspace.plan().prepared, fresh.prepare(), path, warnings);
   } catch (Diagnostic& error) {
-    warning = std::move(error).note(
-        fmt::format("{} needs this mended before it can be used", path.string()));
+    warnings.push_back(std::move(error).note(
+        fmt::format("{} needs this mended before it can be used", path.string())));
   }
-  if (warning) warning->is_warning = true;
+  if (!writer.doubts().empty()) warnings.push_back(doubt(writer.doubts(), path));
+  for (Diagnostic& warning : warnings) warning.is_warning = true;
   replace_file(path, source->text);
-  return warning;
+  return warnings;
 }
 
 }  // namespace ppl

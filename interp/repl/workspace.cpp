@@ -73,7 +73,7 @@ std::string Workspace::enter(ast::File entry, const Style& style) {
 
 void Workspace::run(const Script::Test& test) {
   Snapshots snapshots(versions_[0].entry->source->name, false);
-  snapshots.enter(test.syntax->name);
+  snapshots.enter(session.script, *test.syntax);
   const Scoped lent(session.script.evaluator.globals["snapshot"], snapshots.builtin());
   run_test(session.script, test);
 }

@@ -2,31 +2,20 @@
 
 #include <algorithm>
 
-#include "interp/syntax/unicode.h"
+#include "interp/pictures/escape.h"
 
 namespace ppl {
 namespace {
 
-// XML has no way to write most controls, and a reader turns an attribute's newline into a space.
+// Keeps tabs and ends of lines, which a reader would turn into spaces in an attribute.
 std::string escaped(std::string_view text, bool in_attribute = true) {
   std::string xml;
-  while (!text.empty()) {
-    const auto [code, bytes, valid] = unicode::decode(text);
-    switch (valid ? code : 0xFFFF) {
-      case '<': xml += "&lt;"; break;
-      case '>': xml += "&gt;"; break;
-      case '&': xml += "&amp;"; break;
-      case '"': xml += "&quot;"; break;
-      case '\t': xml += "&#9;"; break;
-      case '\r': xml += "&#13;"; break;
-      case '\n': xml += in_attribute ? "&#10;" : "\n"; break;
-      case 0xFFFE:
-      case 0xFFFF: xml += unicode::replacement_character; break;
-      default: xml += unicode::printable(text.substr(0, bytes));
-    }
-    text.remove_prefix(bytes);
+  for (size_t at = 0; (at = text.find_first_of("\t\r\n")) != std::string_view::npos;) {
+    xml += xml_text(text.substr(0, at));
+    xml += text[at] == '\n' && !in_attribute ? "\n" : fmt::format("&#{};", int{text[at]});
+    text.remove_prefix(at + 1);
   }
-  return xml;
+  return xml + xml_text(text);
 }
 
 std::string totals(std::span<const TestResult> results) {

@@ -22,13 +22,16 @@ struct TestResult {
 
 struct TestRunner {
   const Target& target;
-  std::vector<std::string> overrides;
-  std::vector<std::string> filters;  // A test runs if its name has one of these, in any case.
+  std::vector<std::string> overrides;  // One of a `let` is for the files that have it.
+  std::vector<std::string> filters;    // A test runs if its name has one of these, in any case.
   bool update = false;
   std::function<void(const TestResult&)> finished;
 
   int left_out = 0;  // By the filters.
   int updated = 0;   // Snapshots.
+
+  // Throws a Diagnostic for an override of a `let` that none of the files has.
+  void check_overrides(const std::vector<std::filesystem::path>& files) const;
 
   // Runs a file's tests, each whatever became of the others.
   void run(const std::filesystem::path& file);

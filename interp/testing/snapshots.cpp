@@ -144,16 +144,40 @@ const Json* find_snapshot(const Json& file, const std::string& test, const std::
   return of_test ? find(*of_test, name) : nullptr;
 }
 
+// Numbers are for the snapshots that have no name, so a name that looks like one gets quotes.
+std::string key_of(const std::string& name) {
+  const bool is_number = !name.empty() && name.find_first_not_of("0123456789") == std::string::npos;
+  return is_number || name.starts_with('"') ? '"' + name + '"' : name;
+}
+
 }  // namespace
 
+std::filesystem::path snapshots_of(std::filesystem::path program) {
+  return program.replace_extension(".snap.json");
+}
+
 Snapshots::Snapshots(std::filesystem::path program, bool update)
-    : path_(std::move(program.replace_extension(".snap.json"))), update_(update) {}
+    : path_(snapshots_of(std::move(program))), update_(update) {}
 
 Builtin Snapshots::builtin() {
   return {"snapshot", {"value?", "name?"}, [this](const Call& call) { return take(call); }};
 }
 
-void Snapshots::enter(const std::string& test) { test_ = test; }
+void Snapshots::enter(const Script& script, const ast::Test& test) {
+  const auto is_a_name = [&](const std::string& key) {
+    return std::ranges::any_of(script.tests,
+                               [&](const Script::Test& one) { return one.syntax->name == key; });
+  };
+  test_ = test.name;
+  int number = 1;
+  for (const Script::Test& earlier : script.tests) {
+    if (earlier.syntax == &test) break;
+    if (earlier.syntax->name != test.name) continue;
+    do {
+      test_ = fmt::format("{} ({})", test.name, ++number);
+    } while (is_a_name(*test_));
+  }
+}
 
 const Json& Snapshots::stored(const Span& span) {
   if (stored_) return *stored_;
@@ -176,9 +200,11 @@ Object Snapshots::take(const Call& call) {
   const Json& file = stored(call.span);
 
   Json& taken = taken_[*test_];
-  const std::string name = call[1].given() ? call[1].text() : std::to_string(taken.size() + 1);
+  const std::string name =
+      call[1].given() ? key_of(call[1].text()) : std::to_string(taken.size() + 1);
   if (taken.contains(name))
-    throw Diagnostic(call.span, "this test has already taken a snapshot named \"{}\"", name);
+    throw Diagnostic(call.span, "this test has already taken a snapshot named \"{}\"",
+                     call[1].text());
   const Json* old = find_snapshot(file, *test_, name);
   const std::vector<std::string> changes =
       old ? changes_between(*old, value) : std::vector<std::string>{};

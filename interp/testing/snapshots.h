@@ -6,9 +6,11 @@
 #include <optional>
 #include <string>
 
-#include "interp/eval/callable.h"
+#include "interp/eval/script.h"
 
 namespace ppl {
+
+std::filesystem::path snapshots_of(std::filesystem::path program);
 
 // The values that one program's tests have recorded. Those of x.ppl are in x.snap.json, by the name
 // of the test and then of the snapshot.
@@ -20,8 +22,9 @@ class Snapshots {
   // `snapshot(value, name)`. This must outlive its calls.
   Builtin builtin();
 
-  // The snapshots that follow belong to this test.
-  void enter(const std::string& test);
+  // The snapshots that follow belong to this test, which is filed as "name (2)" if it is the
+  // script's second of that name.
+  void enter(const Script& script, const ast::Test& test);
 
   // Writes the file if anything has changed, and returns the number of snapshots that did. If every
   // test ran to its end, which `complete` says, those that none took are dropped.

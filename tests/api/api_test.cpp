@@ -70,7 +70,7 @@ Message failure(const std::function<void()>& action) {
 }
 
 TEST_CASE("the plan follows the values that are set") {
-  const Plan plan = tiny().set("mesh.pp", 2).set("pipeline.schedule", "gpipe").plan();
+  const Plan plan = tiny().set("mesh.pp", 2).set_expression("pipeline.schedule", "gpipe").plan();
   CHECK(plan.parameters == 2 * 256 * 16 + 2 * (7 * 16 * 16 + 2 * 16) + 16);
   CHECK(std::tuple(plan.pp, plan.microbatches, plan.vocabulary) == std::tuple(2, 4, 256));
   CHECK(plan.stages.at(1).rank == 1);
@@ -80,24 +80,32 @@ TEST_CASE("the plan follows the values that are set") {
   CHECK(memory.peak == memory.weights + memory.gradients + memory.optimizer + memory.activations +
                            memory.workspace);
   CHECK_THAT(plan.json, contains(R"("peak":)" + std::to_string(memory.peak)));
+  CHECK_THAT(plan.csv, contains("\n1F0,1F1,1F2,1F3,"));
   CHECK(tiny().set("width", 32).plan().parameters > 2 * plan.parameters);
 
-  const Program tight = tiny().set("cluster.memory", "1KiB");
+  const Program tight = tiny().set_expression("cluster.memory", "1KiB");
   CHECK_FALSE(tight.plan().fits);
   CHECK_THAT(failure([&] { tight.check(); }).headline, contains("doesn't fit"));
 }
+
+template <typename Value>
+constexpr bool can_be_set = requires(Program program, Value value) {
+  program.set("v", value);
+};
+static_assert(can_be_set<int8_t> && !can_be_set<char>);
 
 TEST_CASE("a value arrives as it was given") {
   const Program program = tiny(
       "let v = none\nlet wanted = none\n"
       "let _ = if v == wanted then 0 else error(\"differs\")");
   const auto arrives = [](Program given, const char* wanted) {
-    return failure([&] { given.set("wanted", wanted).plan(); }).headline == "no error";
+    return failure([&] { given.set_expression("wanted", wanted).plan(); }).headline == "no error";
   };
   CHECK(arrives(Program(program).set("v", 0.1 + 0.2), "0.1 + 0.2"));
   CHECK(arrives(Program(program).set("v", -1e-30), "-1e-30"));
   CHECK(arrives(Program(program).set("v", true), "true"));
-  CHECK(arrives(Program(program).set_text("v", "a\"\\\n\r#é"), R"("a\"\\\n\r#é")"));
+  CHECK(arrives(Program(program).set("v", "a\"\\\n\r#é"), R"("a\"\\\n\r#é")"));
+  CHECK(arrives(Program(program).set("v", std::string("1 + 1")), R"("1 + 1")"));
   CHECK_FALSE(arrives(Program(program).set("v", 0.3), "0.1 + 0.2"));
 }
 
@@ -113,12 +121,44 @@ TEST_CASE("a mistake is an error with its place") {
   CHECK_THAT(failure([] { Run(tiny()).weight("lm_head.weigh"); }).text, contains("lm_head.weight"));
 }
 
+TEST_CASE("an error that was moved from keeps its message") {
+  Error error(Error::Kind::failure, {.text = "kept"});
+  const Error other = std::move(error);         // NOLINT(performance-move-const-arg)
+  CHECK(error.what() == other.message().text);  // NOLINT(bugprone-use-after-move)
+}
+
+TEST_CASE("a program's files stay where they were when the host changes its directory") {
+  const test::Scratch scratch;
+  scratch.write("a.ppl", "import \"./b.ppl\"\nerror_here { x = one }");
+  scratch.write("b.ppl", "let one = 1");
+  const std::filesystem::path own = std::filesystem::current_path();
+  std::filesystem::current_path(scratch.path());
+  const Program program = Program::from_file("a.ppl");
+  std::filesystem::current_path(own);
+  const Message message = failure([&] { program.plan(); });
+  CHECK(std::tuple(message.file, message.line) == std::tuple("a.ppl", 2));
+}
+
+TEST_CASE("only check_data opens the data") {
+  const Program program = tiny("data { source = text(\"absent.txt\") }");
+  CHECK(program.check().fits);
+  CHECK_THAT(failure([&] { program.check_data(); }).headline, contains("absent.txt"));
+}
+
+TEST_CASE("a notice handler is held until it is replaced") {
+  const auto text = std::make_shared<std::string>();
+  set_notice_handler([text](std::string_view notice) { *text += notice; });
+  CHECK(text.use_count() == 2);
+  set_notice_handler({});
+  CHECK(text.use_count() == 1);
+}
+
 TEST_CASE("the host's batches train as a file's do, on any pipeline") {
   const test::Scratch scratch;
   std::string text;
   for (int i = 0; i < 200; ++i) text += static_cast<char>(33 + i % 90);
   scratch.write("a.txt", text);
-  Run file(tiny().set("data.source", "text(" + quoted(scratch.path() / "a.txt") + ")"));
+  Run file(tiny().set_expression("data.source", "text(" + quoted(scratch.path() / "a.txt") + ")"));
   Run host(tiny().set("mesh.pp", 2).take_batches_from_host());
   CHECK(host.step(counting(1)).loss == file.step().loss);
   CHECK(host.step(with_targets(counting(2))).grad_norm == file.step().grad_norm);
@@ -178,7 +218,7 @@ TEST_CASE("a batch that is refused changes nothing") {
 
 TEST_CASE("a stopped run saves, and resumes on the same bits") {
   const test::Scratch scratch;
-  const Program program = tiny().set_text("checkpoint.dir", (scratch.path() / "saved").string());
+  const Program program = tiny().set("checkpoint.dir", scratch.path() / "saved");
   std::atomic<bool> stop = false;
   std::vector<double> seen;
   {

@@ -74,6 +74,8 @@ class Importing(Scratch):
 
 class Forms(Importing):
     YAML = """\
+enable_auto_parallel: 1
+to_static: 1
 recompute: 1
 refined_ops_patterns:
   - {main_ops: [flash_attn], num: -1, pre_ops: [], suf_ops: []}
@@ -93,7 +95,7 @@ no_recompute_layers: [1, 2]
         self.succeeds("fmt", "--check", "p.ppl")
 
         patterns = [pattern(["flash_attn"]), pattern(["matmul"], 2, suf=["add"])]
-        values = {
+        values = COMPILED | {
             "no_recompute_layers": [2, 1],
             "learning_rate": 0.0001,
             "use_flash_attention": "True",
@@ -110,6 +112,7 @@ no_recompute_layers: [1, 2]
             self.assertEqual(self.imports(self.write("any name", text)), expected, text)
 
         flags = ["--recompute", "--use_flash_attention=1", "--learning_rate", "1"]
+        flags += ["--enable_auto_parallel", "--to_static"]
         flags += ["--no_recompute_layers", "1", "2", "--learning_rate", "1E-4"]
         for words in ([json.dumps(patterns)], json.dumps(patterns).split()):
             self.assertEqual(self.imports("--", *flags, "--refined_ops_patterns", *words), expected)
@@ -127,7 +130,8 @@ no_recompute_layers: [1, 2]
         self.write(f"{odd}/config.json", json.dumps(LLAMA))
         program = self.of(model=odd, output_dir=odd + "x", input_dir=odd + "y", wandb_api_key="pw")
         self.assertNotRegex(program, "[\x1b\u2028]|pw")
-        text = re.sub(r"\\u(....)", r"\\u{\1}", json.dumps(odd + "x", ensure_ascii=False))
+        folder = str(self.folder.resolve() / (odd + "x"))
+        text = re.sub(r"\\u(....)", r"\\u{\1}", json.dumps(folder, ensure_ascii=False))
         self.expect(f'setting("checkpoint.dir") == {text}', "plan().microbatches == 1")
         for name in ("model_name_or_path", "tokenizer_name_or_path"):
             self.of(model=None, **{name: odd + "z"})
@@ -204,6 +208,11 @@ class Models(Importing):
         self.of(model=None, num_attention_heads=2, **sizes)
         self.expect(f"plan() == plan(with {{ model {own} }})")
 
+    def test_a_size_that_doesnt_plan_is_named_after_the_warnings(self):
+        error = self.refused(hidden_size=66, fp16=1)
+        self.assertRegex(error, r"(?s)^warning: .*fp16.*error: .*a.json:1:17.*`hidden_size` is set")
+        self.assertNotIn("the imported program", error)
+
     def test_gpt_takes_dropout_and_longer_samples(self):
         self.write("gpt/config.json", json.dumps(GPT2))
         program = self.of(
@@ -232,7 +241,7 @@ class Models(Importing):
     def test_a_fragment_joins_a_program(self):
         patterns = [pattern(["flash_attn"]), pattern(["silu"])]
         fragment = self.of(model=None, recompute=1, refined_ops_patterns=patterns)
-        self.assert_warned("no model", "pattern 2")
+        self.assert_warned("no model", "here it applies", "pattern 2")
         self.write("p.ppl", 'model from_config("model")\n' + fragment)
         self.assertEqual(self.kept(), ["self_attn:flash_attn"])
 
@@ -241,7 +250,7 @@ class Parallelism(Importing):
     def test_the_mesh_and_the_batch(self):
         degrees = {"tensor_parallel_degree": 2, "pipeline_parallel_degree": 2}
         batch = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 5}
-        self.of(16, sharding="stage2", sequence_parallel=1, **degrees, **batch)
+        self.of(16, sharding="stage2", sequence_parallel=1, **degrees, **batch, **COMPILED)
         self.assert_warned()
         self.expect(
             "plan().mesh == {dp: 4, tp: 2, pp: 2} and plan().microbatches == 5",
@@ -265,6 +274,22 @@ class Parallelism(Importing):
             self.assert_warned(warning)
             self.expect(f'setting("mesh.zero") == {zero}')
 
+    def test_what_paddle_refuses_or_ignores_is_a_warning(self):
+        split = {"pipeline_parallel_config": "enable_split_backward", "virtual_pp_degree": 2}
+        for arguments, warning in (
+            ({"virtual_pp_degree": 3}, "12 stages, which don't divide 8 layers: Paddle refuses"),
+            ({"num_hidden_layers": 6}, "Paddle may refuse"),
+            (COMPILED | {"gradient_accumulation_steps": 2}, "1F1B refuses"),
+            ({"sharding": "stage2"}, "above stage1"),
+            (COMPILED | {"recompute": 1, "no_recompute_layers": [8]}, "lists layer 8"),
+            ({"recompute": 1, "no_recompute_layers": [7]}, "refuses `no_recompute_layers`"),
+            (split, "ignores `enable_split_backward` without"),
+        ):
+            with self.subTest(arguments):
+                base = {"pipeline_parallel_degree": 4, "gradient_accumulation_steps": 4}
+                self.of(8, **base | arguments)
+                self.assert_warned(warning)
+
     def test_schedules(self):
         def mode(name, chunks=1, **more):
             return COMPILED | {"pipeline_schedule_mode": name, "virtual_pp_degree": chunks} | more
@@ -272,7 +297,7 @@ class Parallelism(Importing):
         split = {"pipeline_parallel_config": "enable_timer enable_split_backward "}
         for arguments, expected, warnings in (
             (mode("FThenB"), "gpipe, none, none", []),
-            (mode("Eager1F1B"), "eager_1f1b, none, none", []),
+            (mode("Eager1F1B"), "eager_1f1b, none, none", ["below 3"]),
             (mode("ZBH1"), "zb_h1, none, none", []),
             (mode("ZBVPP", 2), "zb_v, 2, none", []),
             (mode("ZBVPP", 4), "vpp, 4, true", ["two chunks"]),
@@ -292,6 +317,24 @@ class Parallelism(Importing):
 
 
 class Recompute(Importing):
+    def with_patterns(self, *patterns, **more):
+        return self.of(recompute=1, refined_ops_patterns=patterns, **COMPILED | more)
+
+    def test_a_pattern_that_paddle_matches_otherwise_is_a_warning(self):
+        self.with_patterns(pattern(["matmul"], pre=["cast"]))
+        self.assert_warned("leaves out the `cast`")
+        sharded = {"ranks": 2, "tensor_parallel_degree": 2, "sequence_parallel": 1}
+        self.with_patterns(pattern(["matmul"], suf=["add"]), **sharded)
+        self.assert_warned("`sequence_parallel` puts a reshard")
+        both = {"refined_ops_patterns": [pattern(["swiglu"])], "refined_recompute": "flash_attn:-1"}
+        self.of(recompute=1, use_flash_attention=1, **both)
+        self.assert_warned("here it applies", "here both apply")
+
+    def test_the_steps_of_a_norm_are_one_op(self):
+        self.with_patterns(pattern(["multiply"], pre=["rsqrt"]))
+        self.assert_warned()
+        self.assertEqual([op.split(":")[1] for op in self.kept()], ["rms_norm"] * 2)
+
     def test_patterns_keep_what_paddles_do(self):
         q, k, v, o = (f"self_attn.{name}_proj:matmul" for name in "qkvo")
         gate, up, down = (f"mlp.{name}_proj:matmul" for name in ("gate", "up", "down"))
@@ -306,7 +349,7 @@ class Recompute(Importing):
             (pattern(["matmul"], 0), 1, []),
         ):
             with self.subTest(given):
-                self.of(recompute=1, use_flash_attention=flash, refined_ops_patterns=[given])
+                self.with_patterns(given, use_flash_attention=flash)
                 self.assert_warned()
                 self.assertEqual(self.kept(), kept)
 
@@ -318,7 +361,7 @@ class Recompute(Importing):
             pattern(["swiglu"]),
             pattern(["swiglu"], suf=["flash_attn"]),
         ]
-        program = self.of(recompute=1, use_flash_attention=1, refined_ops_patterns=patterns)
+        program = self.with_patterns(*patterns, use_flash_attention=1)
         self.assert_warned("`use_flash_attention` is on", "`matmul`?", "`pd_op.`", "pattern 5")
         self.assertIn("# keep matmul after softmax\n", program)
         self.assertEqual(self.kept(), ["mlp:swiglu"])

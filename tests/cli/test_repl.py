@@ -95,6 +95,7 @@ class Piped(Session):
             "compare 7": "no version 7",
             "compare let b = 1": "only blocks",
             "save missing/x.ppl": "can't write",
+            "save x.ppl extra": "only a file's name",
             "svg p.ppl": "would overwrite",
             "help nothing_like_it": "no command",
             "\udcff": "not UTF-8",
@@ -146,12 +147,21 @@ class Piped(Session):
         ]:
             self.assertTrue(self.repl(text, "p.ppl").endswith(expected), text)
 
+    def test_compare_gives_a_file_the_sets_and_shows_what_differs(self):
+        self.write("a.ppl", "let dim = 16\n" + PROGRAM.replace("dim = 16", "dim = dim"))
+        self.write("b.ppl", "let dim = 20\n" + PROGRAM.replace("dim = 16", "dim = dim"))
+        output = self.repl("compare b.ppl", "a.ppl", "--set", "layers=2")
+        self.assertEqual(output, self.succeeds("plan", "a.ppl", "--compare=b.ppl", "--set=layers=2"))
+        self.assertRegex(output, r"^setting .*\nparameters +12624 +16420\n\n")
+        self.assertNotRegex(output, r"[-+]0 us|[-+]0\.0\D")
+
     def test_help_settings_history_and_test(self):
         self.write("p.ppl", PROGRAM + 'test "two ranks" { expect plan().mesh.pp == 2 }')
         overview = self.repl("help")
         for command in re.findall(r"^([a-z_]+) .*  [A-Z]", overview, re.MULTILINE):
             self.assertTrue(self.repl(f"help {command}").startswith(command))
         self.assertIn("critical_path", overview)
+        self.assertEqual(self.repl("help keep\nhelp each"), 2 * self.repl("help recompute"))
         output = self.repl("help linear\nhelp pipeline\nsettings\ntest", "p.ppl")
         self.assertIn("linear(inputs, outputs, bias = false", output)
         self.assertRegex(output, r"schedule +\(default\) +gpipe, ")
@@ -209,6 +219,21 @@ class Saving(Session):
             self.assertEqual(json.loads(result.stdout)["step_seconds"], seconds)
             self.assertEqual([line["loss"] for line in self.train(saved)], losses)
 
+    def test_a_path_that_moves_or_may_is_a_warning(self):
+        self.write("c.txt", "to be or not to be " * 20)
+        self.write("out/.keep", "")
+        shared = 'let name = "c"\ndata { source = text(name + ".txt") }\n'
+        self.write("a.ppl", PROGRAM + shared + 'checkpoint { dir = "ck/" + name }')
+        _, errors = self.repl("save out/a.ppl\n)", "a.ppl", status=1)
+        self.assertEqual(re.findall("warning: .*`(.*)` leads to another", errors), ["checkpoint.dir"])
+
+        self.write("b.ppl", PROGRAM + 'test "t" { expect text("c.txt") != none }')
+        _, errors = self.repl("save out/b.ppl\n)", "b.ppl", status=1)
+        self.assertRegex(errors, r"warning: .*hasn't run.*\n.*b.ppl:7:24")
+        _, errors = self.repl("save c.ppl\ntest\nsave out/b.ppl\n)", "b.ppl", status=1)
+        self.assertNotIn("warning", errors)
+        self.assertIn('"../c.txt"', (self.folder / "out/b.ppl").read_text())
+
     def test_saving_over_the_file_itself(self):
         expected = self.plan("p.ppl", "--set", "pipeline.split_backward=true")
         self.repl(f"{SPLIT}\nsave p.ppl\nsave p.ppl", "p.ppl")
@@ -235,6 +260,8 @@ class Views(Session):
             ("memory 1 by line", "--memory --rank 1 --by line", 'memory(1, by = "line")'),
             ("memory module", "--memory --by module", 'memory(by = "module")'),
             ("ops 1B0", "--ops 1B0", "ops(B(1, 0))"),
+            ("why B(1, 0)", "--why B(1,0)", "why(B(1, 0))"),
+            ("timeline F(0, 1) 1B1", "--timeline --from 0F1 --to 1B1", 'timeline("0F1", "1B1")'),
             ("kept", "--kept", "kept()"),
             ("why 0B0", "--why 0B0", 'why("0B0")'),
             ("waits", "--waits", "waits()"),
@@ -265,6 +292,8 @@ class Views(Session):
         chart = self.succeeds("plan", "p.ppl", "--timeline", "--width", "200").splitlines()
         for rank, row in zip(self.plan("p.ppl")["ranks"], chart[1:], strict=False):
             self.assertEqual(re.findall(r"[FB]\d", row), [job[1:] for job in rank["jobs"]])
+        narrow = self.succeeds("plan", "p.ppl", "--timeline", "--width", "24").splitlines()
+        self.assertNotRegex("".join(row[2:] for row in narrow[1:3]), r"\d[^-\d]")
         crowded = ["--set", "train.global_batch=256", "--set", "pipeline.layers=[1, 3]"]
         _, _, cells, idle = (
             self.succeeds("plan", "p.ppl", "--timeline", *crowded).splitlines()[1].split()
@@ -279,10 +308,15 @@ class Views(Session):
             "--width 50",
             "--timeline --width 0",
             "--svg a --html ./a",
+            "--svg - --json",
+            "--memory --by foo",
+            "--memory --rank abc",
         ]:
             self.fails("plan", "p.ppl", *flags.split(), status=2)
         self.assertIn("no job named `9F0`", self.fails("plan", "p.ppl", "--why", "9F0"))
         self.assertIn("would overwrite", self.fails("plan", "p.ppl", "--html", "p.ppl"))
+        other = self.write("other", PROGRAM)
+        self.assertIn("overwrite", self.fails("plan", "p.ppl", "--compare", other, "--svg", other))
         self.assertEqual(
             len(self.succeeds("plan", "p.ppl", "--json", "--kept", "--waits").splitlines()), 2
         )
@@ -294,6 +328,7 @@ class Views(Session):
             first, second = ((self.folder / f"{name}.{kind}").read_text() for name in "ab")
             self.assertEqual(first, second)
             self.assertIn(f"</{kind}>", first)
+            self.assertEqual(self.succeeds("plan", "p.ppl", f"--{kind}", "-"), first)
 
 
 class InTerminal(Session):

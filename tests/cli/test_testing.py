@@ -33,6 +33,12 @@ class Finding(Scratch):
     def test_a_file_runs_once(self):
         self.assertIn("1 passed", self.succeeds("test", "deep", "./deep/b.ppl"))
 
+    def test_a_set_needs_only_one_file_that_has_its_let(self):
+        self.write("k.ppl", 'let k = 1; test "k" { expect k == 2 }')
+        self.assertIn("2 passed", self.succeeds("test", "deep", "k.ppl", "--set", "k=2"))
+        error = self.fails("test", "deep", "k.ppl", "--set", "k=2", "--set", "j=2")
+        self.assertRegex(error, "(?s)no top-level `let j`.*any other")
+
     def test_a_failed_run_ends_only_its_own_test(self):
         tests = """
             let absent = with { data { source = text("absent.txt") } }
@@ -122,6 +128,17 @@ class Snapshots(Scratch):
         self.succeeds("test", "--update")
         self.assertEqual(list(self.stored()), ["plan"])
 
+    def test_equal_names_and_numbers_stay_apart(self):
+        tests = """
+            test "t" { expect snapshot(1, "2") and snapshot(2) }
+            test "t" { expect snapshot(3) }
+            test "t (2)" { expect snapshot(4) }
+        """
+        self.succeeds("test", "--update", self.write("dir/p.ppl", tests))
+        expected = {"t": {'"2"': 1, "2": 2}, "t (3)": {"1": 3}, "t (2)": {"1": 4}}
+        self.assertEqual(self.stored(), expected)
+        self.succeeds("test")
+
     def test_a_damaged_file_is_named_and_kept(self):
         for text in ("<<<<<<< ours", '{"plan": 1}'):
             self.write("dir/p.snap.json", text)
@@ -165,6 +182,7 @@ class JUnit(Scratch):
         self.assertIn("overwrite a program", self.fails("test", "--junit", "t.ppl", status=2))
         (self.folder / "link.xml").symlink_to("t.ppl")
         self.assertIn("overwrite a program", self.fails("test", "--junit", "link.xml"))
+        self.assertIn("snapshots", self.fails("test", "--junit", "t.snap.json", status=2))
         self.assertIn("can't write", self.fails("test", "--junit", "absent/out.xml"))
 
 

@@ -113,10 +113,10 @@ std::string draw_row(const std::vector<const Piece*>& row, bool has_chunks, cons
       line += style.paint("2", std::string(cells, '.'));
       continue;
     }
-    // Without color, only a dash or a dot tells a stage from the microbatch before it.
-    const bool apart = line.empty() || line.back() == '-' || line.back() == '.';
-    const size_t room_with_stage = style.color ? cells : apart ? cells - 1 : 0;
-    std::string label = label_of(piece.job, cells, has_chunks ? room_with_stage : 0);
+    // Without color, a digit beside the next job's letter would read as that job's stage.
+    const size_t room = style.color ? cells : cells - 1;
+    const bool apart = style.color || line.empty() || line.back() == '-' || line.back() == '.';
+    std::string label = label_of(piece.job, room, has_chunks && apart ? room : 0);
     label.resize(cells, style.color ? ' ' : '-');
     line += style.paint(codes_of(paints[piece.paint], turns[piece.paint]++), label);
   }

@@ -12,6 +12,8 @@
 namespace ppl {
 namespace {
 
+constexpr double least_share = 0.0005;  // That rounds to 0.1%.
+
 struct Figure {
   std::string field;
   std::string title;
@@ -30,11 +32,16 @@ struct Figure {
                       : fmt::format("{:.0f} times", ratio);
   }
 
+  bool share_shows() const { return before != 0 && std::abs(after / before - 1) >= least_share; }
+
+  // Without what would be shown as zero.
   std::string change() const {
-    if (before == after) return "";
-    if (format == format_share) return fmt::format("{:+.1f} points", 100 * (after - before));
-    const std::string amount = (after > before ? "+" : "") + format(after - before);
-    return before == 0 ? amount : fmt::format("{} ({})", amount, share());
+    const double gap = std::abs(after - before);
+    if (format == format_share)
+      return gap < least_share ? "" : fmt::format("{:+.1f} points", 100 * (after - before));
+    if (format(gap) == format(0)) return share_shows() ? share() : "";
+    const std::string amount = (after > before ? "+" : "-") + format(gap);
+    return share_shows() ? fmt::format("{} ({})", amount, share()) : amount;
   }
 };
 
@@ -120,7 +127,11 @@ struct Comparison {
 
 // "9.06 s -> 8.71 s (-3.9%)"
 std::string describe_step(const Figure& figure, const Style& style) {
-  if (figure.before == figure.after) return figure.format(figure.after) + " (unchanged)";
+  if (!figure.share_shows()) {
+    const std::string change = figure.change();
+    return fmt::format("{} ({})", figure.format(figure.after),
+                       change.empty() ? "unchanged" : change);
+  }
   return fmt::format("{} -> {} ({})", figure.format(figure.before), figure.format(figure.after),
                      style.paint(figure.after < figure.before ? "32" : "31", figure.share()));
 }

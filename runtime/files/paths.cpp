@@ -1,0 +1,27 @@
+#include "runtime/files/paths.h"
+
+#include <cstdlib>
+
+namespace ppl {
+
+namespace fs = std::filesystem;
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path whole = fs::current_path(error) / path;
+  const fs::path canonical = fs::weakly_canonical(whole, error);
+  return error ? whole.lexically_normal() : canonical;
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code error;
+  if (fs::exists(a, error)) return fs::is_regular_file(a, error) && fs::equivalent(a, b, error);
+  return resolved(a) == resolved(b);
+}
+
+std::string expand_home(std::string_view path) {
+  const char* home = std::getenv("HOME");
+  return home && path.starts_with("~/") ? home + std::string(path.substr(1)) : std::string(path);
+}
+
+}  // namespace ppl
