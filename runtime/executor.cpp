@@ -117,6 +117,18 @@ void Executor::read(const Ref& array, int64_t first, std::span<float> values) {
   std::memcpy(values.data(), staging_->base(), values.size_bytes());
 }
 
+void Executor::set_missed_updates(const HeldWeight& weight, int64_t updates) {
+  if (weight.mean && updates > 0) missed_updates_[weight.mean->offset] = updates;
+}
+
+Moment Executor::moment_of(const Launch& launch, Moment moment) const {
+  constexpr size_t mean_operand = 3;
+  if (!std::holds_alternative<kernel::AdamW>(launch.kernel.operation)) return moment;
+  const auto missed = missed_updates_.find(launch.operands[mean_operand].offset);
+  if (missed != missed_updates_.end()) moment.skipped += missed->second;
+  return moment;
+}
+
 void Executor::initialize() {
   run(plan_.initialize, JobKind::update, initialize_, {}, nullptr, nullptr, {.rank = rank_});
 }
@@ -201,7 +213,7 @@ void Executor::run(const Body& body, JobKind kind, const Routines& routines,
                      std::ranges::transform(launch.operands, operands.begin(),
                                             [&](const Ref& ref) { return at(ref, slots); });
                      compute_->launch(*routines[i], {operands.data(), launch.operands.size()},
-                                      at(plan_.workspace), moment);
+                                      at(plan_.workspace), moment_of(launch, moment));
                    },
                    [&](const Upload& upload) {
                      std::byte* to = at(upload.to, slots);

@@ -29,6 +29,9 @@ class Executor {
   void write(const Ref& array, int64_t first, std::span<const float> values);
   void read(const Ref& array, int64_t first, std::span<float> values);
 
+  // AdamW's moments of this weight are younger than the run, by so many updates.
+  void set_missed_updates(const HeldWeight& weight, int64_t updates);
+
   void initialize();
   void set_up();
 
@@ -54,6 +57,7 @@ class Executor {
 
   std::byte* at(int64_t address) const { return arena_->base() + address; }
   std::byte* at(const Ref& ref, std::span<const int64_t> slots = {}) const;
+  Moment moment_of(const Launch& launch, Moment moment) const;
   void warm_up();
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
   void run(const Body& body, JobKind kind, const Routines& routines, std::span<const int64_t> slots,
@@ -81,6 +85,7 @@ class Executor {
   Routines setup_;
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;
+  std::map<int64_t, int64_t> missed_updates_;  // By the address of the weight's mean.
 
   std::unique_ptr<Event> operands_ready_;  // For the latest collective.
   // For each instruction, its end on the compute stream. For a transfer that is its start.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
+#include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/interrupt.h"
 #include "runtime/placement.h"
@@ -12,6 +14,9 @@
 
 namespace ppl {
 namespace {
+
+// Stands in for samples that a process can't read, since the others wait for its part of the step.
+constexpr SampleRange padding_only{0, 0};
 
 // Calls visit(index, values) on each stretch of `piece` that is consecutive in the whole weight.
 // The piece starts at element `first` of the rank's portion.
@@ -26,6 +31,15 @@ void for_each_stretch(const PlannedWeight& weight, int rank, int64_t first, std:
   }
 }
 
+std::vector<int64_t> count_missed_updates(const Plan& plan, const Checkpoint* checkpoint) {
+  std::vector<int64_t> missed(plan.weights.size());
+  for (size_t i = 0; checkpoint && i < missed.size(); ++i) {
+    const Manifest& manifest = checkpoint->manifest();
+    missed[i] = manifest.progression.updates() - manifest.weights.at(plan.weights[i].path).updates;
+  }
+  return missed;
+}
+
 }  // namespace
 
 Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
@@ -38,6 +52,7 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
       devices_(ranks_.size()),
       executors_(ranks_.size()),
       evaluators_(ranks_.size()),
+      missed_updates_(count_missed_updates(plan, checkpoint)),
       stepping_{.describe = [this](std::string_view time) { return describe_stalls(time); },
                 .poll = [this] { return poll(); },
                 .abort = [this] { std::ranges::for_each(transports_, &Transport::abort); }},
@@ -119,6 +134,7 @@ void Trainer::load_state(size_t own, const StoredTensors& stored, const Checkpoi
     };
     const std::optional<HeldWeight>& held = plan_.program_of(ranks_[own]).weights[i];
     if (held && checkpoint) {
+      executors_[own]->set_missed_updates(*held, missed_updates_[i]);
       load(held->values, checkpoint->open(weight.path, StateArrayKind::values));
       load(held->mean, checkpoint->open(weight.path, StateArrayKind::mean));
       load(held->variance, checkpoint->open(weight.path, StateArrayKind::variance));
@@ -158,24 +174,41 @@ void Trainer::fail(int rank, int64_t step, const std::exception& error) {
                                          error.what()));
 }
 
-void Trainer::take_step(const StepOrder& order) {
+// An evaluation has its flag at the same address.
+void Trainer::set_flag(size_t own, bool flag) {
+  executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, 0,
+                         std::array{flag ? 1.F : 0.F});
+}
+
+void Trainer::share_failure(const std::string& own) {
+  const std::string first = first_letter(processes_, "word that the samples were read", own);
+  if (!first.empty()) throw BadBatch("{}", first);
+}
+
+// Returns why the batch couldn't be read, if so.
+std::string Trainer::take_step(const StepOrder& order) {
   const int64_t step = order.moment.step;
   const Watchdog::Watch watch(processes_.watchdog(), stepping_);
 
   const Batch* batch = nullptr;
+  std::string failure;
   reading_ = true;
   try {
     batch = &load_batch(*order.samples, order.first);
   } catch (const RunError& error) {
-    if (processes_.count() == 1) throw;
-    fail(processes_.rank(), step, error);
+    if (processes_.count() == 1) throw BadBatch("{}", error.what());
+    failure = error.what();
+    inputs_[latest_input_].batch->load(*order.samples, padding_only);
+    batch = &*inputs_[latest_input_].batch;
   }
   const bool flag_changes = std::exchange(flag_, order.flag) != order.flag;
   const auto task = [&](size_t own) {
     try {
-      if (flag_changes) {
-        executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, 0,
-                               std::array{order.flag ? 1.F : 0.F});
+      if (flag_changes) set_flag(own, flag_);
+      if (!failure.empty()) {
+        // The rank's part of the loss lies before its flag. Spoiled, it holds back every update.
+        executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, -1,
+                               std::array{std::numeric_limits<float>::quiet_NaN()});
       }
       executors_[own]->step(*transports_[own], *batch, order.moment);
       transports_[own]->check();
@@ -188,14 +221,16 @@ void Trainer::take_step(const StepOrder& order) {
     reading_ = false;
   };
   threads_.run(std::cref(task), std::cref(meanwhile));  // By reference, which never allocates.
+  return failure;
 }
 
 StepResult Trainer::step(const StepOrder& order) {
-  take_step(order);
+  const std::string failure = take_step(order);
 
   const std::span totals = executors_[0]->totals();
   const size_t weights = plan_.weights.size();
   const StepResult result{totals[weights], totals.back(), totals[weights + 1] > 0};
+  if (!std::isfinite(result.loss)) share_failure(failure);
   const int64_t step = order.moment.step;
   for (size_t i = 0; i < weights; ++i) {
     if (!std::isfinite(totals[i])) {
@@ -209,12 +244,15 @@ StepResult Trainer::step(const StepOrder& order) {
   return result;
 }
 
-double Trainer::evaluate(const Samples& samples, int64_t count, int64_t step) {
+Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step,
+                             const std::function<bool()>& flag) {
   // The other input holds the next step's batch.
   Input& input = inputs_[(latest_input_ + 1) % batches];
   input.samples = nullptr;
+  bool flag_changes = false;
   const auto task = [&](size_t own) {
     try {
+      if (flag_changes) set_flag(own, flag_);
       evaluators_[own]->step(*transports_[own], *input.batch, {.step = step});
       transports_[own]->check();
     } catch (const std::exception& error) {
@@ -224,27 +262,33 @@ double Trainer::evaluate(const Samples& samples, int64_t count, int64_t step) {
 
   double sum = 0;
   int64_t counted = 0;
-  for (int64_t first = 0; first < count; first += plan_.batch.samples()) {
+  int64_t first = 0;
+  bool flagged = false;
+  std::string failure;
+  for (; first < count && !flagged; first += plan_.batch.samples()) {
     check_interrupt();
     const Watchdog::Watch watch(processes_.watchdog(), stepping_);
     reading_ = true;
     try {
       input.batch->load(samples, {first, count});
     } catch (const RunError& error) {
-      if (processes_.count() == 1) throw;
-      fail(processes_.rank(), step, error);
+      failure = error.what();
+      input.batch->load(samples, padding_only);
     }
     reading_ = false;
+    const bool raised = !failure.empty() || flag();
+    flag_changes = std::exchange(flag_, raised) != raised;
     evaluating_ = true;
     threads_.run(std::cref(task));
     evaluating_ = false;
-    sum += double{evaluators_[0]->totals()[plan_.weights.size()]} *
-           static_cast<double>(input.batch->counted());
+    const std::span totals = evaluators_[0]->totals().subspan(plan_.weights.size());
+    sum += double{totals[0]} * static_cast<double>(input.batch->counted());
     counted += input.batch->counted();
+    flagged = totals[1] > 0;
   }
-  if (counted == 0)
-    throw RunError("no token of the {} validation samples counts in the loss", count);
-  return sum / static_cast<double>(counted);
+  if (flagged) share_failure(failure);
+  if (first < count) return {.flagged = true};
+  return {sum / static_cast<double>(counted), flagged};
 }
 
 void Trainer::on_each_rank(const std::function<void(int rank, Executor& executor)>& task) {

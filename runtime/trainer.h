@@ -37,6 +37,16 @@ struct NotFinite : RunError {
   using RunError::RunError;
 };
 
+struct Evaluation {
+  std::optional<double> loss;  // Absent if a flag cut it short.
+  bool flagged = false;
+};
+
+// Samples that some process can't read. No update has been made with them.
+struct BadBatch : RunError {
+  using RunError::RunError;
+};
+
 // Trains with a plan, on those of its ranks that are in this process.
 class Trainer {
  public:
@@ -56,13 +66,18 @@ class Trainer {
   // Reads a batch ahead of its step. Throws RunError.
   const Batch& load_batch(const Samples& samples, std::optional<int64_t> first);
 
-  // Throws NotFinite in every process or in none. A failure that leaves other ranks waiting ends
-  // the process, through the watchdog.
+  // Throws NotFinite or BadBatch in every process or in none. A failure that leaves other ranks
+  // waiting ends the process, through the watchdog.
   StepResult step(const StepOrder& order);
 
   // The mean loss of the first `count` samples, by the plan's evaluation. All processes call it at
-  // once, after `step`, which only errors name.
-  double evaluate(const Samples& samples, int64_t count, int64_t step);
+  // once, after `step`, which only errors name. `flag` is asked before each batch, and ends it in
+  // all. Throws BadBatch in every process or in none.
+  Evaluation evaluate(const Samples& samples, int64_t count, int64_t step,
+                      const std::function<bool()>& flag);
+
+  // Of the run's updates, those that were made before the moments of this weight started.
+  int64_t missed_updates(size_t weight) const { return missed_updates_[weight]; }
 
   // Between steps: runs the task for all the ranks of this process at once.
   void on_each_rank(const std::function<void(int rank, Executor& executor)>& task);
@@ -87,7 +102,9 @@ class Trainer {
   void load_state(size_t own, const StoredTensors& stored, const Checkpoint* checkpoint,
                   std::atomic<int64_t>& progress);
   void prefetch(const Samples& samples, int64_t first);
-  void take_step(const StepOrder& order);
+  std::string take_step(const StepOrder& order);
+  void set_flag(size_t own, bool flag);
+  void share_failure(const std::string& own);
   void fail(int rank, int64_t step, const std::exception& error);
   Executor& at_work(size_t own) const { return *(evaluating_ ? evaluators_ : executors_)[own]; }
   void catch_up();
@@ -107,6 +124,7 @@ class Trainer {
   std::vector<std::unique_ptr<Executor>> executors_;
   std::vector<std::unique_ptr<Executor>> evaluators_;
 
+  std::vector<int64_t> missed_updates_;
   size_t latest_input_ = 0;
   bool flag_ = false;                  // As the devices have it.
   std::atomic<bool> reading_ = false;  // Samples, in a step.

@@ -5,7 +5,9 @@
 #include "interp/api/team.h"
 #include "interp/api/writers.h"
 #include "interp/driver/checkpoints.h"
+#include "interp/driver/failure.h"
 #include "interp/driver/training.h"
+#include "interp/report/json.h"
 #include "interp/report/units.h"
 #include "runtime/processes/fingerprint.h"
 #include "runtime/processes/shared_machine.h"
@@ -70,6 +72,8 @@ class Driver {
                 .warnings = messages_of(checkpoints_->warnings()),
                 .saves = checkpoints_->saves(),
                 .steps = *training_->steps()};
+    if (writers_->note()) facts.notes.push_back(*writers_->note());
+    std::ranges::move(messages_of(training_->warnings()), std::back_inserter(facts.warnings));
     for (const PlannedWeight& weight : plan().weights) facts.weight_paths.push_back(weight.path);
     return facts;
   }
@@ -134,7 +138,8 @@ class Driver {
       training_.emplace(script.evaluator, script.program, compilation_->prepared, team_.processes(),
                         TrainingOptions{.checkpoints = &*checkpoints_,
                                         .stop = options.stop,
-                                        .given_batches = compilation_->host_batches});
+                                        .given_batches = compilation_->host_batches,
+                                        .more_settings = describe_overridden_names(script)});
     });
     team_.compare("numbers of steps", [&] { return *training_->steps(); });
     team_.compare("learning rates", [&] { return training_->fingerprint_rates(); });
@@ -163,10 +168,22 @@ class Driver {
     std::optional<Record> line;
     team_.alike([&] { line = training_->step(samples); });
     const int64_t taken = training_->steps_taken();
+    if (line) write(taken, *line);
     position_ = {taken, taken >= *training_->steps() || training_->stopped()};
-    if (line) team_.alone([&] { writers_->write(taken, *line); });
-    if (position_.done) finish();
+    if (position_.done) {
+      finish();
+      team_.together("word that the run has ended well", [&] { training_->throw_failure(); });
+    }
     return line ? step_of(*line) : Step{.step = taken, .skipped = true};
+  }
+
+  void write(int64_t step, const Record& line) {
+    if (!checkpoints_->saves()) return team_.alone([&] { writers_->write(step, line); });
+    try {
+      writers_->write(step, line);
+    } catch (const std::exception&) {
+      training_->stop_for(current_diagnostic().note("the step's line is " + to_json(line)));
+    }
   }
 
   std::optional<std::filesystem::path> finish() {

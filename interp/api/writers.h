@@ -16,10 +16,14 @@ class Writers {
 
   void write(int64_t step, const Record& line);
 
+  // Says where an earlier log is kept.
+  const std::optional<std::string>& note() const { return note_; }
+
  private:
   std::optional<Trace> trace_;
   std::optional<TensorBoard> board_;
   std::optional<Log> log_;
+  std::optional<std::string> note_;
 };
 
 }  // namespace ppl::api

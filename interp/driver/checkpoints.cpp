@@ -98,7 +98,7 @@ Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {
   std::map<std::string, Shape> weights;
   for (const PlannedWeight& weight : plan.weights) weights[weight.path] = weight.shape;
   resumption_ = find_resumption(settings, weights, processes);
-  for (const int64_t step : resumption_.damaged_steps) saver_->set_aside(step);
+  for (const int64_t step : resumption_.damaged_steps) saver_->mark_damaged(step);
 }
 
 Checkpoints::~Checkpoints() = default;

@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <sstream>
 
+#include "interp/driver/data.h"
+#include "interp/eval/script.h"
 #include "interp/graph/graph.h"
+#include "runtime/data/source.h"
 
 namespace ppl {
 namespace {
@@ -91,6 +94,18 @@ void add_typed(const Settings& settings, SavedSettings& saved) {
   }
 }
 
+// A `let` may hide these from the setting's text.
+void add_ingredients(std::string_view key, const DataSource* source, SavedSettings& saved) {
+  if (!source) return;
+  const std::vector<Ingredient>& all = source->ingredients;
+  double total = 0;
+  for (const Ingredient& one : all) total += one.weight;
+  for (size_t i = 0; i < all.size(); ++i) {
+    saved[fmt::format("{}[{}]", key, i)] =
+        (all.size() > 1 ? fmt::format("{:g} of ", all[i].weight / total) : "") + name_of(all[i]);
+  }
+}
+
 bool is_integer(std::string_view text) {
   return text.find_first_not_of("0123456789") == std::string_view::npos;
 }
@@ -115,6 +130,16 @@ SavedSettings describe_settings(const Program& program, const Settings& settings
   }
   add_rules(program, saved);
   add_typed(settings, saved);
+  add_ingredients("data.source", settings.source.get(), saved);
+  add_ingredients("data.validation", settings.validation.get(), saved);
+  return saved;
+}
+
+SavedSettings describe_overridden_names(const Script& script) {
+  SavedSettings saved;
+  for (const Script::Override& change : script.overrides()) {
+    if (change.used) saved["--set " + change.name.text] = on_one_line(change.value->span);
+  }
   return saved;
 }
 

@@ -11,10 +11,15 @@
 
 namespace ppl {
 
+class Script;
+
 using SavedSettings = std::map<std::string, std::string>;
 
 // Without what only a run knows: its device, its data and its rates.
 SavedSettings describe_settings(const Program& program, const Settings& settings);
+
+// The `--set`s that replace a `let`.
+SavedSettings describe_overridden_names(const Script& script);
 
 // "mesh.pp: 4 -> 2", for each that differs.
 std::vector<std::string> describe_changes(const SavedSettings& before, const SavedSettings& now);

@@ -12,11 +12,13 @@
 namespace ppl {
 
 class Checkpoints;
+class Saver;
 
 struct TrainingOptions {
   Checkpoints* checkpoints = nullptr;       // Without them, it starts afresh and saves nothing.
   const std::atomic<bool>* stop = nullptr;  // Any process may set its own: see stopped().
   bool given_batches = false;               // If so, `data.source` may be unset.
+  SavedSettings more_settings = {};         // For checkpoints to record, beside the program's.
 };
 
 // A run of a prepared program, step by step. Every failure is a Diagnostic.
@@ -37,6 +39,8 @@ class Training {
 
   // Lines that say where it resumes, and which settings have changed.
   const std::vector<std::string>& notes() const { return notes_; }
+  const std::vector<Diagnostic>& warnings() const { return warnings_; }
+  bool branches() const;
 
   // Of what the plan doesn't hold, at places all through the run, which must have a length.
   uint64_t fingerprint_samples() const;
@@ -45,11 +49,18 @@ class Training {
   // Starts the save that is due after the step before, so that step's line can be logged first.
   // Then takes the next step, on the first samples of `given` or else on the data's next, and
   // returns its line of the log. A step in `train.skip` has none.
+  // With checkpoints, a failure that leaves the weights sound doesn't throw, but stops the run.
   std::optional<Record> step(const Samples* given = nullptr);
 
-  // Whether the run should finish() now: a process was asked to stop, or its save has failed.
+  // Whether the run should finish() now: a process was asked to stop, or has met a failure.
   // It is the same in all. The others learn of it in the next step that starts.
   bool stopped() const;
+
+  // Stops the run for a failure that only this process may know of.
+  void stop_for(Diagnostic failure);
+
+  // After finish(): throws the failure for which this process stopped, if there is one.
+  void throw_failure();
 
   // Saves the last step taken, and waits for that. Returns the newest checkpoint, if there is one.
   // More steps may follow.
@@ -61,15 +72,21 @@ class Training {
   Trainer& trainer() { return *trainer_; }
 
  private:
-  void resume(const Checkpoint& checkpoint, bool branches);
+  void resume(const Checkpoint& checkpoint);
+  void warn_of_late_skips();
+  Saver* saver() const;
+  bool evaluation_is_due() const;
   SavedSettings describe_run(int64_t step) const;
   uint64_t fingerprint_samples(const std::vector<int64_t>& indices) const;
   bool wants_to_stop() const;
   bool save_is_due() const;
   void start_save();
   void wait_for_save();
-  StepResult train(const StepOrder& order);
-  double evaluate();
+  std::optional<Record> train(const Samples* given);
+  void evaluate(Record& line);
+  void stop_all_for(Diagnostic failure);
+  Diagnostic bad_batch(const RunError& failure) const;
+  std::string advice_to_skip() const;
   Diagnostic explain(const NotFinite& failure);
 
   Evaluator& evaluator_;
@@ -83,6 +100,8 @@ class Training {
   std::unique_ptr<Trainer> trainer_;
   Progression progression_;
   std::vector<std::string> notes_;
+  std::vector<Diagnostic> warnings_;
+  std::optional<Diagnostic> failure_;
 
   int64_t backlog_bytes_ = 0;
   std::optional<int64_t> saving_;  // The step whose save has started.

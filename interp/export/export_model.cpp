@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "interp/driver/checkpoints.h"
+#include "interp/driver/data.h"
 #include "interp/driver/prepare.h"
 #include "interp/driver/saved_settings.h"
 #include "interp/eval/from_json.h"
@@ -14,6 +15,7 @@
 #include "runtime/checkpoint/folder.h"
 #include "runtime/files/json.h"
 #include "runtime/files/output_file.h"
+#include "runtime/files/paths.h"
 #include "runtime/processes/processes.h"
 
 namespace ppl {
@@ -57,6 +59,35 @@ std::optional<Json> config_of(Evaluator& evaluator, const Instance& model, const
   return original;
 }
 
+// Throws if the model lacks a token that config.json would name, and warns if it lacks others.
+std::optional<Diagnostic> check_vocabulary(const TokenizerExport& tokenizer, const Json& config,
+                                           const Span& span) {
+  const auto size = config.find("vocab_size");
+  if (size == config.end() || !size->is_number_integer()) return std::nullopt;
+  const auto vocabulary = size->get<int64_t>();
+  for (const auto& [key, id] : tokenizer.token_ids) {
+    if (!id || *id < vocabulary) continue;
+    throw Diagnostic(span, "the tokenizer's `{}` is {}, but the model's vocabulary has {} tokens",
+                     key, *id, vocabulary)
+        .help("export with the tokenizer that the model was trained with");
+  }
+  if (!tokenizer.largest_id || *tokenizer.largest_id < vocabulary) return std::nullopt;
+  return Diagnostic(span,
+                    "the tokenizer has ids up to {}, but the model's vocabulary has {} tokens",
+                    *tokenizer.largest_id, vocabulary);
+}
+
+std::optional<Diagnostic> check_same_tokenizer(const Settings& settings, const Manifest& manifest) {
+  const auto saved = manifest.settings.find("data.tokenizer");
+  const std::optional<std::string> now = identify_tokenizer(settings);
+  if (saved == manifest.settings.end() || !now || saved->second == *now) return std::nullopt;
+  return Diagnostic(settings.span_of("data.source"),
+                    "the export has the data's tokenizer, which has changed since the checkpoint: "
+                    "{} -> {}",
+                    saved->second, *now)
+      .help("`--tokenizer DIR` names another");
+}
+
 std::vector<std::string> earlier_export(const fs::path& folder) {
   std::vector<std::string> names;
   std::ifstream listing(folder / listing_name);
@@ -71,8 +102,7 @@ void require_room(const fs::path& folder, std::vector<std::string> names) {
   names.insert(names.end(), {"model.safetensors", "model.safetensors.index.json"});
   const std::vector<std::string> replaceable = earlier_export(folder);
   for (const std::string& name : names) {
-    std::error_code ignored;
-    if (!fs::exists(fs::symlink_status(folder / name, ignored))) continue;
+    if (!name_is_taken(folder / name)) continue;
     if (std::ranges::count(replaceable, name) > 0) continue;
     throw Diagnostic({}, "`{}` is already there, and no export wrote it", (folder / name).string())
         .help("export to another folder");
@@ -172,6 +202,11 @@ Exported export_model(Script& script, const ExportOptions& options) {
         change));
   }
 
+  if (!options.tokenizer) {
+    if (auto changed = check_same_tokenizer(settings, newest.checkpoint->manifest()))
+      warn(*changed);
+  }
+
   std::map<std::string, std::string> texts = std::move(tokenizer.files);
   if (!texts.contains("tokenizer.json")) {
     warn(Diagnostic(settings.span_of("data.source"),
@@ -179,6 +214,7 @@ Exported export_model(Script& script, const ExportOptions& options) {
              .help("`--tokenizer DIR` adds the one that made the tokens"));
   }
   if (config) {
+    if (auto larger = check_vocabulary(tokenizer, *config, span)) warn(*larger);
     for (const auto& [key, id] : tokenizer.token_ids) (*config)[key] = id ? Json(*id) : Json();
     // Older versions of transformers read the second.
     for (const char* key : {"dtype", "torch_dtype"}) {

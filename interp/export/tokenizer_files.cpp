@@ -1,14 +1,13 @@
 #include "interp/export/tokenizer_files.h"
 
-#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
 #include "interp/driver/data.h"
 #include "interp/syntax/unicode.h"
-#include "runtime/data/source.h"
 #include "runtime/error.h"
 #include "runtime/files/json.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -25,18 +24,6 @@ constexpr std::array companions{
 
 // It takes tokenizer.json as it stands. Unless told so, transformers goes by the model's type.
 constexpr const char* plain_class = "PreTrainedTokenizerFast";
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-bool reads_bytes(const Settings& settings) {
-  return settings.source &&
-         std::ranges::any_of(settings.source->ingredients, [](const Ingredient& part) {
-           return std::holds_alternative<TextSource>(part.kind);
-         });
-}
 
 // A byte-level BPE with no merges: byte b is token b, and is spelled as in GPT-2's vocabulary.
 TokenizerExport export_bytes() {
@@ -88,6 +75,7 @@ TokenizerExport export_foreign(const TokenizerFiles& files) {
   const std::vector<int32_t>& opening = tokenizer.opening();
   copy.token_ids = {{"bos_token_id", opening.empty() ? std::nullopt : std::optional(opening[0])},
                     {"eos_token_id", tokenizer.end_token().id}};
+  copy.largest_id = tokenizer.largest_id();
   return copy;
 }
 
@@ -98,7 +86,7 @@ TokenizerExport export_tokenizer(const Settings& settings,
                                  const std::optional<fs::path>& chosen) {
   const std::optional<TokenizerFiles> named =
       chosen ? TokenizerFiles{*chosen} : tokenizer_files(settings);
-  if (!named && reads_bytes(settings)) return export_bytes();
+  if (!named && reads_text(settings)) return export_bytes();
   const fs::path own = model_folder.value_or("") / tokenizer_name;
   const bool has_own = model_folder && is_there(own);
   if (std::error_code absent;

@@ -13,6 +13,7 @@ struct TokenizerExport {
   std::map<std::string, std::string> files;  // Their contents, by name.
   // For config.json, where the model has been trained on another tokenizer than its own.
   std::map<std::string, std::optional<int32_t>> token_ids;
+  std::optional<int32_t> largest_id;  // Likewise, unless it is the one for bytes.
 };
 
 // The first of these: the one in `chosen`, the data's, one for bytes if the data is those, and the

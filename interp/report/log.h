@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 #include "interp/eval/object.h"
 
@@ -24,5 +25,8 @@ class Log {
   std::filesystem::path path_;
   int descriptor_ = -1;
 };
+
+// Copies a file that isn't empty to the first free name of PATH.1, PATH.2, ..., and returns that.
+std::optional<std::filesystem::path> keep_log(const std::filesystem::path& path);
 
 }  // namespace ppl

@@ -16,9 +16,10 @@ namespace {
 // The operands of a call, in the order in which they are kept.
 constexpr std::array roles{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
 
+// Neither this nor a primitive is ever destroyed: a host may hold a run until its statics go.
 const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  return cpu;
+  static const auto* const cpu = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *cpu;
 }
 
 dnnl::memory::desc dense(int64_t rows, int64_t columns, DType dtype) {
@@ -85,7 +86,7 @@ int64_t Product::scratch_floats(int64_t b_elements, DType dtype) {
 
 Product::Product(const Form& form) {
   static std::mutex mutex;
-  static std::map<Form, Primitive> primitives;
+  static auto& primitives = *new std::map<Form, Primitive>;
   // The count belongs to the thread, and oneDNN reads it both when it plans and when it runs.
   omp_set_num_threads(1);
   const std::scoped_lock lock(mutex);

@@ -10,10 +10,14 @@
 #include <charconv>
 #include <fstream>
 #include <random>
+#include <set>
 #include <tuple>
 
+#include "kernels/notices.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/files/input_file.h"
 #include "runtime/files/output_file.h"
+#include "runtime/files/paths.h"
 #include "runtime/processes/poll.h"
 
 namespace ppl {
@@ -31,6 +35,10 @@ constexpr auto lock_patience = 2s;
 
 std::string name_of_step(int64_t step) { return fmt::format("{}{:08}", step_prefix, step); }
 
+RunError unlistable(const fs::path& folder, const std::error_code& error) {
+  return RunError("can't read the folder `{}`: {}", folder.string(), error.message());
+}
+
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
@@ -39,12 +47,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
     names.push_back(entry->path().filename().string());
   }
   if (!error || error == std::errc::no_such_file_or_directory) return names;
-  throw RunError("can't read the folder `{}`: {}", folder.string(), error.message());
-}
-
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  throw unlistable(folder, error);
 }
 
 // The lock's two lines: its holder's word, and who that is.
@@ -68,6 +71,15 @@ RunError unlockable(const fs::path& folder, int cause) {
                       : std::generic_category().message(cause));
 }
 
+template <typename Action>
+void warning_of_failure(Action action) {
+  try {
+    action();
+  } catch (const RunError& error) {
+    give_notice(fmt::format("warning: an old checkpoint stays: {}\n", error.what()));
+  }
+}
+
 }  // namespace
 
 fs::path checkpoint_path(const fs::path& folder, int64_t step) {
@@ -75,8 +87,10 @@ fs::path checkpoint_path(const fs::path& folder, int64_t step) {
 }
 
 bool looks_like_checkpoint(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return false;
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (!fs::status_known(status)) throw unlistable(path, error);
+  if (!fs::is_directory(status)) return false;
   if (std::ranges::any_of(names_in(path), is_part_name)) return true;
   // Other tools write files of the manifest's name too.
   try {
@@ -161,18 +175,17 @@ bool FolderLock::try_to_lock() {
 }
 
 std::string FolderLock::word_in(const fs::path& folder) {
-  // NFS remembers that a name was absent until the folder is opened again.
-  std::error_code ignored;
-  const fs::directory_iterator reopened(folder, ignored);
+  reopen_folder(folder);
   return read_lock(folder)[0];
 }
 
 void FolderLock::set_aside(int64_t step, std::string_view label) const {
   const fs::path path = checkpoint_path(folder_, step);
-  if (!is_present(path)) return;
+  if (!name_is_taken(path)) return;
   const std::string name = fmt::format("{}-{}", label, name_of_step(step));
   fs::path aside = folder_ / name;
-  for (int copy = 2; is_present(aside); ++copy) aside = folder_ / fmt::format("{}.{}", name, copy);
+  for (int copy = 2; name_is_taken(aside); ++copy)
+    aside = folder_ / fmt::format("{}.{}", name, copy);
   rename_path(path, aside);
 }
 
@@ -186,30 +199,35 @@ void FolderLock::publish(int64_t step) const {
 
 void FolderLock::prune(int64_t step, const Retention& retention) const {
   if (!retention.newest) return;
-  int64_t seen = 0;
-  for (const int64_t older : list_checkpoints(folder_)) {
-    if (older > step || ++seen <= *retention.newest) continue;
-    if (!retention.every || older % *retention.every != 0) remove(older);
-  }
+  warning_of_failure([&] {
+    int64_t seen = 0;
+    for (const int64_t older : list_checkpoints(folder_)) {
+      if (older > step || ++seen <= *retention.newest || retention.is_milestone(older)) continue;
+      warning_of_failure([&] { remove(older); });
+    }
+  });
 }
 
 void FolderLock::remove(int64_t step) const {
   const fs::path path = checkpoint_path(folder_, step);
   std::error_code error;
   if (fs::is_symlink(path, error)) return;
-  std::vector<std::string> own{std::string(manifest_name)};
+  std::vector<std::string> own;
   try {
     const Checkpoint checkpoint(path);
-    if (checkpoint.manifest().progression.step != step) return;
+    if (checkpoint.manifest().progression.step != step || checkpoint.manifest().milestone) return;
     for (const auto& file : checkpoint.manifest().files) own.push_back(file.first);
+  } catch (const ReadFault&) {
+    throw;
   } catch (const RunError&) {
     return;  // Nothing shows that it is ppl's.
   }
 
-  std::vector<std::string> names = names_in(path);
-  std::ranges::sort(names);
-  std::ranges::sort(own);
-  if (std::ranges::includes(own, names)) {
+  own.emplace_back(manifest_name);  // Last, so that the next run can finish what a kill leaves.
+
+  const std::set listed(own.begin(), own.end());
+  if (std::ranges::all_of(names_in(path),
+                          [&](const auto& name) { return listed.contains(name); })) {
     // It disappears as it appeared, all at once.
     const fs::path draft = draft_path(folder_, word_, step);
     rename_path(path, draft);
@@ -221,7 +239,7 @@ void FolderLock::remove(int64_t step) const {
   // NFS keeps a file that a reader has open. The next run clears it away.
   if (error && error != std::errc::directory_not_empty &&
       error != std::errc::device_or_resource_busy) {
-    throw RunError("can't delete the old checkpoint `{}`: {}", path.string(), error.message());
+    throw RunError("can't delete `{}`: {}", path.string(), error.message());
   }
 }
 

@@ -26,6 +26,8 @@ std::filesystem::path draft_path(const std::filesystem::path& folder, const std:
 struct Retention {
   std::optional<int64_t> newest;  // All, if absent.
   std::optional<int64_t> every;
+
+  bool is_milestone(int64_t step) const { return every && step % *every == 0; }
 };
 
 // The sole right to change a folder. It ends with the process, however that ends.
@@ -50,6 +52,7 @@ class FolderLock {
   void publish(int64_t step) const;
 
   // Deletes the checkpoints before `step` that don't stay: only files that a whole manifest lists.
+  // One that was saved as a milestone always stays. A failure is only given notice of.
   void prune(int64_t step, const Retention& retention) const;
 
  private:

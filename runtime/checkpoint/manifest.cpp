@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "runtime/checkpoint/checksum.h"
@@ -40,11 +41,13 @@ class Members {
 
   std::vector<int64_t> counts(const char* key, int64_t least) const {
     std::vector<int64_t> counts;
-    for (const Json& item : at(key, Json::value_t::array)) {
+    for (const Json& item : list(key)) {
       counts.push_back(count(item, key, least, max_count));
     }
     return counts;
   }
+
+  const Json& list(const char* key) const { return at(key, Json::value_t::array); }
 
   bool flag(const char* key) const { return at(key, Json::value_t::boolean).get<bool>(); }
 
@@ -73,10 +76,29 @@ class Members {
   std::string owner_;
 };
 
-SavedWeight read_weight(const Members& entry, const std::map<std::string, SavedFile>& files) {
+Progression read_progression(const Members& top, const std::string& origin) {
+  Progression read{.step = top.count("step", 1, max_step),
+                   .skipped = top.counts("skipped", 1),
+                   .seq_len = top.count("seq_len", 1, max_step)};
+  const std::vector<int64_t>& skipped = read.skipped;
+  top.require(std::ranges::adjacent_find(skipped, std::greater_equal{}) == skipped.end() &&
+                  (skipped.empty() || skipped.back() <= read.step),
+              "skipped");
+  const int64_t most = max_count / read.seq_len;
+  read.samples = top.count("samples", 0, most);
+  for (const Json& value : top.list("sources")) {
+    const Members entry(value, origin, "a source");
+    read.sources.push_back({entry.text("name"), entry.count("samples", 0, most)});
+  }
+  return read;
+}
+
+SavedWeight read_weight(const Members& entry, const Manifest& manifest) {
+  const std::map<std::string, SavedFile>& files = manifest.files;
   SavedWeight weight{.shape = entry.counts("shape", 1),
                      .trained = entry.flag("trained"),
                      .ranks = entry.counts("ranks", 0)};
+  weight.updates = entry.count("updates", 0, weight.trained ? manifest.progression.updates() : 0);
   int64_t elements = 1;
   for (const int64_t extent : weight.shape) {
     entry.require(extent <= max_count / elements, "shape");
@@ -107,15 +129,25 @@ std::string print_object(const std::map<std::string, Value>& entries, Print prin
   return "{" + text + "\n  }";
 }
 
+std::string print_sources(const std::vector<SavedSource>& sources) {
+  std::string text;
+  for (const auto& [name, samples] : sources) {
+    text += fmt::format("{}\n    {{\"name\": {}, \"samples\": {}}}", text.empty() ? "" : ",",
+                        json_string(name), samples);
+  }
+  return "[" + text + "\n  ]";
+}
+
 std::string print_file(const SavedFile& file) {
   return fmt::format(R"({{"bytes": {}, "xxh64": "{}"}})", file.bytes, file.checksum);
 }
 
 std::string print_weight(const SavedWeight& weight) {
-  return fmt::format(
-      R"({{"shape": [{}], "trained": {}, "row": {}, "run": {}, "piece": {}, "ranks": [{}]}})",
-      fmt::join(weight.shape, ", "), weight.trained, weight.tiling.row, weight.tiling.run,
-      weight.tiling.piece, fmt::join(weight.ranks, ","));
+  return fmt::format(R"({{"shape": [{}], "trained": {}, "updates": {}, )"
+                     R"("row": {}, "run": {}, "piece": {}, "ranks": [{}]}})",
+                     fmt::join(weight.shape, ", "), weight.trained, weight.updates,
+                     weight.tiling.row, weight.tiling.run, weight.tiling.piece,
+                     fmt::join(weight.ranks, ","));
 }
 
 }  // namespace
@@ -141,16 +173,17 @@ bool is_part_name(std::string_view name) {
 Manifest parse_manifest(const std::string& text, const std::string& origin) {
   const Json json = parse_json(text, origin);
   const Members top(json, origin, "it");
+  // Every format ends with it, so damage can't pass for a later format.
+  if (top.text("checksum") != checksum_of(text.substr(0, text.rfind(checksum_key)))) {
+    throw RunError("`{}` doesn't match its checksum", origin);
+  }
   if (const int64_t format = top.count("format", 1); format > Manifest::format) {
     throw NewerFormat("`{}` is of format {}, and this ppl reads up to format {}: use a newer one",
                       origin, format, Manifest::format);
   }
 
-  Manifest manifest;
-  const int64_t step = top.count("step", 1, max_step);
-  manifest.progression = {step, top.count("skipped", 0, step), top.count("samples", 0),
-                          top.count("seq_len", 1, max_step)};
-  top.require(manifest.progression.samples <= max_count / manifest.progression.seq_len, "samples");
+  Manifest manifest{.progression = read_progression(top, origin),
+                    .milestone = top.flag("milestone")};
   for (const auto& [name, value] : top.object("settings")) {
     top.require(value.is_string(), "settings");
     manifest.settings[name] = value.get<std::string>();
@@ -162,30 +195,29 @@ Manifest parse_manifest(const std::string& text, const std::string& origin) {
   }
   for (const auto& [name, value] : top.object("weights")) {
     manifest.weights[name] =
-        read_weight(Members(value, origin, "the weight " + json_string(name)), manifest.files);
-  }
-  if (top.text("checksum") != checksum_of(text.substr(0, text.rfind(checksum_key)))) {
-    throw RunError("`{}` doesn't match its checksum", origin);
+        read_weight(Members(value, origin, "the weight " + json_string(name)), manifest);
   }
   return manifest;
 }
 
 std::string print_manifest(const Manifest& manifest) {
-  const auto& [step, skipped, samples, seq_len] = manifest.progression;
+  const auto& [step, skipped, samples, seq_len, sources] = manifest.progression;
   const std::string text = fmt::format(
       R"({{
   "format": {},
   "step": {},
-  "skipped": {},
+  "skipped": [{}],
   "samples": {},
   "seq_len": {},
+  "sources": {},
+  "milestone": {},
   "settings": {},
   "files": {},
   "weights": {},
   )",
-      Manifest::format, step, skipped, samples, seq_len,
-      print_object(manifest.settings, json_string), print_object(manifest.files, print_file),
-      print_object(manifest.weights, print_weight));
+      Manifest::format, step, fmt::join(skipped, ", "), samples, seq_len, print_sources(sources),
+      manifest.milestone, print_object(manifest.settings, json_string),
+      print_object(manifest.files, print_file), print_object(manifest.weights, print_weight));
   return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
 }
 

@@ -16,12 +16,21 @@ namespace ppl {
 
 inline constexpr std::string_view manifest_name = "manifest.json";
 
+// How far a run has come in one source of its data.
+struct SavedSource {
+  std::string name;
+  int64_t samples = 0;
+};
+
 // How far a run has come.
 struct Progression {
   int64_t step = 0;
-  int64_t skipped = 0;  // Those of the steps that made no update.
-  int64_t samples = 0;  // That the steps took from the data.
-  int64_t seq_len = 1;  // Of each of those.
+  std::vector<int64_t> skipped;  // Those of the steps that made no update, in order.
+  int64_t samples = 0;           // That the steps took from the data.
+  int64_t seq_len = 1;           // Of each of those.
+  std::vector<SavedSource> sources;
+
+  int64_t updates() const { return step - std::ssize(skipped); }
 };
 
 // The arrays that a run keeps for a weight. All have its shape.
@@ -42,6 +51,7 @@ struct Tiling {
 struct SavedWeight {
   Shape shape;
   bool trained = false;  // If so, it has moments.
+  int64_t updates = 0;   // That its moments have seen.
   Tiling tiling;
   std::vector<int64_t> ranks;  // Who wrote each piece, slice by slice.
 
@@ -58,7 +68,8 @@ struct Manifest {
   static constexpr int64_t format = 1;
 
   Progression progression;
-  std::map<std::string, std::string> settings;  // For people to read.
+  bool milestone = false;                       // No run deletes it.
+  std::map<std::string, std::string> settings;  // To say what has changed.
   std::map<std::string, SavedFile> files;
   std::map<std::string, SavedWeight> weights;
 };

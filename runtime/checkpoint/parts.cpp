@@ -6,6 +6,7 @@
 
 #include "runtime/checkpoint/checksum.h"
 #include "runtime/files/output_file.h"
+#include "runtime/files/paths.h"
 #include "runtime/files/safetensors.h"
 
 namespace ppl {
@@ -156,9 +157,7 @@ void write_part(const Plan& plan, const std::map<std::string, SavedWeight>& weig
 }
 
 bool take_receipt(const fs::path& draft, int rank, Manifest& manifest) {
-  // NFS remembers that a name was absent until the folder is opened again.
-  std::error_code error;
-  const fs::directory_iterator reopened(draft, error);
+  reopen_folder(draft);
   const fs::path path = receipt_path(draft, rank);
   std::ifstream receipt(path);
   if (!receipt) return false;
@@ -166,7 +165,8 @@ bool take_receipt(const fs::path& draft, int rank, Manifest& manifest) {
   for (SavedFile file; receipt >> name >> file.bytes >> file.checksum;) manifest.files[name] = file;
   if (!receipt.eof()) throw RunError("can't read `{}`", path.string());
   receipt.close();
-  fs::remove(path, error);
+  std::error_code ignored;
+  fs::remove(path, ignored);
   return true;
 }
 

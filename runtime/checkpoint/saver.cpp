@@ -16,6 +16,9 @@ using Clock = std::chrono::steady_clock;
 // For a network file system to show a receipt that another node has written.
 constexpr auto receipt_patience = 120s;
 
+// Its tasks hold no bytes, so with room for one it never keeps a step waiting.
+std::unique_ptr<Backlog> make_committer() { return std::make_unique<Backlog>(1); }
+
 void rethrow(const Backlog& backlog) {
   if (const std::string failure = backlog.failure(); !failure.empty())
     throw RunError("{}", failure);
@@ -51,7 +54,7 @@ Saver::~Saver() {
 void Saver::start(Trainer& trainer, const Progression& progression,
                   const std::map<std::string, std::string>& settings, int64_t most_bytes) {
   wait();
-  step_ = progression.step;
+  step_ = unpruned_ = progression.step;
   parts_ = Parts::coming;
   const int64_t ranks = plan_.mesh.ranks() / processes_.count();
   for (int64_t own = 0; own < ranks; ++own) {
@@ -67,10 +70,24 @@ void Saver::start(Trainer& trainer, const Progression& progression,
     }
   });
   if (!lock_) return;
-  committer_ = std::make_unique<Backlog>(0);
-  committer_->add(0, [this, progression, settings] {
-    commit({.progression = progression, .settings = settings, .weights = weights_});
-  });
+  Manifest manifest{.progression = progression,
+                    .milestone = retention_.is_milestone(progression.step),
+                    .settings = settings,
+                    .weights = weights_};
+  for (size_t i = 0; i < plan_.weights.size(); ++i) {
+    SavedWeight& weight = manifest.weights.at(plan_.weights[i].path);
+    if (weight.trained) weight.updates = progression.updates() - trainer.missed_updates(i);
+  }
+  committer_ = make_committer();
+  committer_->add(0, [this, manifest = std::move(manifest)] { commit(manifest); });
+}
+
+// A backlog drops what follows a failure, so a save that fails displaces nothing.
+void Saver::prune() {
+  const std::optional<int64_t> step = std::exchange(unpruned_, std::nullopt);
+  if (!step || !lock_) return;
+  if (!committer_) committer_ = make_committer();
+  committer_->add(0, [this, step] { lock_->prune(*step, retention_); });
 }
 
 bool Saver::failed() const {
@@ -79,7 +96,7 @@ bool Saver::failed() const {
 }
 
 void Saver::wait() {
-  if (!step_) return;
+  if (!step_) return end_commit(Parts::written);
   const int64_t step = *std::exchange(step_, std::nullopt);
   try {
     all_or_none(processes_, "word that the ranks have written their checkpoint", [&] {
@@ -90,6 +107,7 @@ void Saver::wait() {
     all_or_none(processes_, "word that the checkpoint is saved",
                 [&] { end_commit(Parts::written); });
   } catch (const RunError& error) {
+    unpruned_.reset();
     end_commit(Parts::abandoned);
     std::error_code ignored;
     if (lock_) fs::remove_all(draft_path(folder_, word_, step), ignored);
@@ -122,7 +140,6 @@ void Saver::commit(Manifest manifest) {
   write_file(draft / manifest_name, print_manifest(manifest));
   for (const int64_t damaged : std::exchange(damaged_, {})) lock_->set_aside(damaged, "damaged");
   lock_->publish(step);
-  lock_->prune(step, retention_);
 }
 
 }  // namespace ppl

@@ -27,7 +27,7 @@ class Saver {
   ~Saver();
 
   // The first save renames this damaged checkpoint, so that it no longer counts as one.
-  void set_aside(int64_t step) { damaged_.push_back(step); }
+  void mark_damaged(int64_t step) { damaged_.push_back(step); }
 
   // Waits for the save before, and returns once the ranks' state is off their devices. What the
   // disk has yet to take stays in the process's memory, up to `most_bytes`.
@@ -37,7 +37,10 @@ class Saver {
   // Whether this process knows that wait() will throw.
   bool failed() const;
 
-  // Until the latest save has appeared.
+  // Lets the latest save displace older checkpoints, once it has appeared. It doesn't wait.
+  void prune();
+
+  // Until the latest save has appeared, and the pruning has ended.
   void wait();
 
  private:
@@ -55,7 +58,8 @@ class Saver {
   std::string word_;
   std::vector<int64_t> damaged_;
 
-  std::optional<int64_t> step_;  // That is being saved.
+  std::optional<int64_t> step_;      // That is being saved.
+  std::optional<int64_t> unpruned_;  // The latest save's step, until prune().
   std::atomic<Parts> parts_ = Parts::coming;
   std::vector<std::unique_ptr<Backlog>> writers_;  // For each rank of this process.
   std::unique_ptr<Backlog> committer_;             // Rank 0's.

@@ -7,6 +7,7 @@
 
 #include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/folder.h"
+#include "runtime/files/input_file.h"
 
 namespace ppl {
 namespace {
@@ -36,6 +37,9 @@ void examine(const fs::path& path, int64_t step, Processes& processes, NewestChe
       found.whole->verify(processes.rank(), processes.count());
     } catch (const NewerFormat&) {
       throw;
+    } catch (const ReadFault& fault) {
+      throw RunError("{}; that may pass, so no earlier checkpoint is used in its place",
+                     fault.what());
     } catch (const RunError& error) {
       cause = error.what();
     }

@@ -101,4 +101,13 @@ int64_t Corpus::cut_at(double share, bool between_documents) const {
   return place;
 }
 
+std::vector<fs::path> files_of(const Ingredient& source) {
+  if (const auto* tokens = std::get_if<TokenFiles>(&source.kind)) return list_token_files(*tokens);
+  const auto* text = std::get_if<TextSource>(&source.kind);
+  if (!text) return {};
+  std::vector<fs::path> files = match_all(text->globs, match_texts);
+  if (text->tokenizer) std::ranges::copy(text->tokenizer->all(), std::back_inserter(files));
+  return files;
+}
+
 }  // namespace ppl

@@ -41,4 +41,7 @@ class Corpus {
   bool masks_ = false;
 };
 
+// The files that opening it may read, its tokenizer's too. Throws RunError.
+std::vector<std::filesystem::path> files_of(const Ingredient& source);
+
 }  // namespace ppl

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "kernels/philox.h"
+#include "runtime/data/blend.h"
 #include "runtime/data/corpus.h"
 #include "runtime/data/permutation.h"
 
@@ -77,77 +77,32 @@ class RandomSamples : public Samples {
   Philox random_;
 };
 
-// Two sequences, interleaved as evenly as a line's pixels are: of any first n samples, the first
-// sequence has n * share, rounded. So no table is needed, and each is taken in its own order.
-class BlendedSamples : public Samples {
- public:
-  BlendedSamples(std::unique_ptr<Samples> first, std::unique_ptr<Samples> second, double share)
-      : first_(std::move(first)),
-        second_(std::move(second)),
-        share_(static_cast<uint64_t>(std::ldexp(share, fraction_bits))),
-        masks_(first_->masks() || second_->masks()) {}
-
-  void read(int64_t index, Sample& sample) const override {
-    const int64_t before = of_first(index);
-    if (of_first(index + 1) > before) {
-      first_->read(before, sample);
-    } else {
-      second_->read(index - before, sample);
-    }
-  }
-
-  bool masks() const override { return masks_; }
-
-  std::optional<int64_t> epoch() const override {
-    const std::optional<int64_t> first = first_->epoch();
-    const std::optional<int64_t> second = second_->epoch();
-    return first && second ? std::optional(*first + *second) : std::nullopt;
-  }
-
- private:
-  static constexpr int fraction_bits = 62;
-
-  int64_t of_first(int64_t samples) const {
-    constexpr uint64_t half = uint64_t{1} << (fraction_bits - 1);
-    return static_cast<int64_t>((static_cast<__uint128_t>(samples) * share_ + half) >>
-                                fraction_bits);
-  }
-
-  std::unique_ptr<Samples> first_;
-  std::unique_ptr<Samples> second_;
-  uint64_t share_;
-  bool masks_;
-};
-
-double weight_of(std::span<const Ingredient> sources) {
-  double weight = 0;
-  for (const Ingredient& source : sources) weight += source.weight;
-  return weight;
-}
-
-// `number` is that of the first of these in the whole blend. Each has random streams of its own.
-std::unique_ptr<Samples> open_blend(std::span<const Ingredient> sources, size_t number,
-                                    const Sampling& sampling, Opening& opening) {
-  if (const size_t half = sources.size() / 2; half > 0) {
-    auto first = open_blend(sources.first(half), number, sampling, opening);
-    auto second = open_blend(sources.subspan(half), number + half, sampling, opening);
-    return std::make_unique<BlendedSamples>(std::move(first), std::move(second),
-                                            weight_of(sources.first(half)) / weight_of(sources));
-  }
+// `number` is its place in the blend. Each has random streams of its own.
+std::unique_ptr<Samples> open_ingredient(const Ingredient& source, size_t number,
+                                         const Sampling& sampling, Opening& opening) {
   const auto stream = [&](const std::string& name) {
     return random_stream(sampling.seed, number == 0 ? name : name + "." + std::to_string(number));
   };
-  if (std::holds_alternative<RandomSource>(sources[0].kind))
+  if (std::holds_alternative<RandomSource>(source.kind))
     return std::make_unique<RandomSamples>(sampling.vocabulary, stream("data.random"));
-  return std::make_unique<PackedSamples>(Corpus(sources[0], sampling.seq_len + 1, opening),
-                                         sampling, stream("data.shuffle"));
+  return std::make_unique<PackedSamples>(Corpus(source, sampling.seq_len + 1, opening), sampling,
+                                         stream("data.shuffle"));
 }
 
 }  // namespace
 
-std::unique_ptr<Samples> open_samples(const DataSource& source, const Sampling& sampling) {
+std::unique_ptr<Blend> open_blend(const DataSource& source, const Sampling& sampling) {
   Opening opening{sampling.vocabulary, sampling.isolated};
-  return open_blend(source.ingredients, 0, sampling, opening);
+  std::vector<Blend::Source> sources;
+  for (const Ingredient& ingredient : source.ingredients) {
+    sources.push_back(
+        {open_ingredient(ingredient, sources.size(), sampling, opening), ingredient.weight});
+  }
+  return std::make_unique<Blend>(std::move(sources));
+}
+
+std::unique_ptr<Samples> open_samples(const DataSource& source, const Sampling& sampling) {
+  return open_blend(source, sampling);
 }
 
 }  // namespace ppl

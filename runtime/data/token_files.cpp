@@ -7,6 +7,7 @@
 #include "runtime/data/indexed_set.h"
 #include "runtime/data/numpy.h"
 #include "runtime/error.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -15,11 +16,6 @@ namespace fs = std::filesystem;
 
 constexpr int32_t gpt2_end_of_text = 50256;
 constexpr int32_t llama3_begin_of_text = 128000;
-
-bool is_there(const std::string& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 // Takes a suffix off a name, if it has it.
 bool strip(std::string& name, std::string_view suffix) {
@@ -181,6 +177,19 @@ Shards open_token_files(const TokenFiles& source, Opening& opening) {
   for (const fs::path& path : match_all(source.globs, match_data_sets))
     shards.push_back(opener.open(path));
   return shards;
+}
+
+std::vector<fs::path> list_token_files(const TokenFiles& source) {
+  std::vector<fs::path> files;
+  for (std::string name : match_all(source.globs, match_data_sets)) {
+    files.emplace_back(name);
+    if (strip(name, ".bin")) {
+      files.insert(files.end(), {name + ".idx", name + ".lsm"});
+    } else if (strip(name, "_ids.npy")) {
+      files.emplace_back(name + "_idx.npz");
+    }
+  }
+  return files;
 }
 
 }  // namespace ppl

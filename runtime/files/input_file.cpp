@@ -7,23 +7,27 @@
 #include <cerrno>
 #include <system_error>
 
-#include "runtime/error.h"
-
 namespace ppl {
 namespace {
 
-RunError unreadable(const std::filesystem::path& path, std::string_view cause) {
-  return RunError("can't read `{}`: {}", path.string(), cause);
+template <typename Error = RunError>
+Error unreadable(const std::filesystem::path& path, std::string_view cause) {
+  return Error("can't read `{}`: {}", path.string(), cause);
 }
 
-std::string system_cause() { return std::generic_category().message(errno); }
+[[noreturn]] void throw_system_cause(const std::filesystem::path& path) {
+  const int cause = errno;
+  const std::string text = std::generic_category().message(cause);
+  if (cause == ENOENT) throw unreadable(path, text);
+  throw unreadable<ReadFault>(path, text);
+}
 
 }  // namespace
 
 // Without O_NONBLOCK, opening a pipe would wait for a writer that may never come.
 InputFile::Descriptor::Descriptor(const std::filesystem::path& path)
     : number_(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
-  if (number_ < 0) throw unreadable(path, system_cause());
+  if (number_ < 0) throw_system_cause(path);
 }
 
 InputFile::Descriptor::~Descriptor() {
@@ -32,7 +36,7 @@ InputFile::Descriptor::~Descriptor() {
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)), descriptor_(path_) {
   struct stat status {};
-  if (fstat(descriptor_.number(), &status) != 0) throw unreadable(path_, system_cause());
+  if (fstat(descriptor_.number(), &status) != 0) throw_system_cause(path_);
   if (S_ISDIR(status.st_mode)) throw unreadable(path_, "it is a directory");
   if (!S_ISREG(status.st_mode)) throw unreadable(path_, "it is not a regular file");
   size_ = status.st_size;
@@ -46,7 +50,7 @@ void InputFile::read(int64_t offset, std::span<std::byte> out) const {
     const ssize_t count = pread(number, out.data(), out.size(), offset);
     if (count == 0) throw unreadable(path_, "it has become shorter");
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw unreadable(path_, system_cause());
+    if (count < 0) throw_system_cause(path_);
     offset += count;
     out = out.subspan(count);
   }

@@ -7,7 +7,14 @@
 #include <string>
 #include <utility>
 
+#include "runtime/error.h"
+
 namespace ppl {
+
+// The system can't read a file that is there. That may pass, and says nothing of its contents.
+struct ReadFault : RunError {
+  using RunError::RunError;
+};
 
 // A regular file, read at any offset by any thread. Every failure is a RunError that names it.
 //

@@ -6,6 +6,22 @@ namespace ppl {
 
 namespace fs = std::filesystem;
 
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool name_is_taken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+std::error_code reopen_folder(const fs::path& folder) {
+  std::error_code error;
+  const fs::directory_iterator reopened(folder, error);
+  return error;
+}
+
 fs::path resolved(const fs::path& path) {
   std::error_code error;
   const fs::path whole = fs::current_path(error) / path;

@@ -3,8 +3,18 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 namespace ppl {
+
+// A link counts only if it leads somewhere.
+bool is_there(const std::filesystem::path& path);
+
+// Any link counts.
+bool name_is_taken(const std::filesystem::path& path);
+
+// NFS remembers that a name was absent until its folder is opened again.
+std::error_code reopen_folder(const std::filesystem::path& folder);
 
 // Absolute, and through no link. The part that doesn't exist stays as it is.
 std::filesystem::path resolved(const std::filesystem::path& path);

@@ -12,6 +12,7 @@
 #include "runtime/error.h"
 #include "runtime/files/input_file.h"
 #include "runtime/files/json.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -161,12 +162,6 @@ void check_tiling(const fs::path& file, const std::vector<Entry>& entries, int64
 
 // Folders
 
-// A broken link counts, so that reading it reports the link.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 // Only the name is checked: in Hugging Face's cache, every shard is a link out of its folder.
 bool stays_inside(const fs::path& name) {
   return !name.empty() && name.is_relative() && name.native().find('\0') == std::string::npos &&
@@ -190,7 +185,7 @@ StoredTensors list_shards(const fs::path& folder) {
     const fs::path file = shard.get<std::string>();
     if (!stays_inside(file)) throw misplaced("is outside the folder");
     const auto [listed, first_use] = shards.try_emplace(file.lexically_normal());
-    if (first_use && !is_present(folder / file)) throw misplaced("is missing");
+    if (first_use && !name_is_taken(folder / file)) throw misplaced("is missing");
     if (first_use) listed->second = list_safetensors_file(folder / file);
     if (tensors.insert(listed->second.extract(name)).position == tensors.end()) {
       throw misplaced("doesn't hold it");
@@ -282,10 +277,10 @@ StoredTensors list_safetensors(const fs::path& folder) {
     throw RunError("can't read the folder `{}`: {}", folder.string(),
                    error ? error.message() : "it is a file");
   }
-  if (is_present(folder / single_name)) return list_safetensors_file(folder / single_name);
-  if (is_present(folder / index_name)) return list_shards(folder);
-  if (is_present(folder / "pytorch_model.bin") ||
-      is_present(folder / "pytorch_model.bin.index.json")) {
+  if (name_is_taken(folder / single_name)) return list_safetensors_file(folder / single_name);
+  if (name_is_taken(folder / index_name)) return list_shards(folder);
+  if (name_is_taken(folder / "pytorch_model.bin") ||
+      name_is_taken(folder / "pytorch_model.bin.index.json")) {
     throw RunError(
         "`{}` has its weights only in PyTorch's pickle format: convert them to safetensors",
         folder.string());

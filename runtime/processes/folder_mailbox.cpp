@@ -19,6 +19,7 @@
 #include <random>
 
 #include "runtime/error.h"
+#include "runtime/files/paths.h"
 #include "runtime/processes/fingerprint.h"
 #include "runtime/processes/poll.h"
 
@@ -91,10 +92,8 @@ class FolderMailbox final : public Mailbox {
   }
 
   std::optional<std::string> read(const std::string& name) const {
-    // NFS remembers that a name was absent until the folder is opened again.
-    std::error_code error;
-    const fs::directory_iterator reopened(folder_, error);
-    if (error) throw RunError("can't read the folder {}: {}", folder_.string(), error.message());
+    if (const std::error_code error = reopen_folder(folder_))
+      throw RunError("can't read the folder {}: {}", folder_.string(), error.message());
 
     std::ifstream file(path_of(name), std::ios::binary);
     if (file) return std::string(std::istreambuf_iterator<char>(file), {});

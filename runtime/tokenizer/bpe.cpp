@@ -88,6 +88,12 @@ size_t Bpe::slot_of(uint64_t pair) const {
   return slot;
 }
 
+int32_t Bpe::largest_id() const {
+  int32_t largest = 0;
+  for (const auto& [token, id] : vocabulary_) largest = std::max(largest, id);
+  return largest;
+}
+
 std::optional<int32_t> Bpe::id_of(const std::string& token) const {
   const auto found = vocabulary_.find(token);
   return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);

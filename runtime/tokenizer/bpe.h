@@ -17,6 +17,8 @@ class Bpe {
 
   std::optional<int32_t> id_of(const std::string& token) const;
 
+  int32_t largest_id() const;
+
   // Appends the tokens of a word.
   void encode(const std::string& word, std::vector<int32_t>& ids) const;
 

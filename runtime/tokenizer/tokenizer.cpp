@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runtime/files/json.h"
+#include "runtime/files/paths.h"
 #include "runtime/tokenizer/added_tokens.h"
 #include "runtime/tokenizer/bpe.h"
 #include "runtime/tokenizer/normalizer.h"
@@ -19,11 +20,6 @@ namespace {
 // Beside tokenizer.json, in the order in which they are asked for the end token.
 constexpr std::array companions{"tokenizer_config.json", "special_tokens_map.json", "config.json"};
 constexpr std::array usual_end_tokens{"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"};
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 void add_template(const Field& step, std::vector<int32_t>& opening, std::vector<int32_t>& closing) {
   constexpr size_t max_tokens = 256;
@@ -172,6 +168,12 @@ Tokenizer::Tokenizer(const TokenizerFiles& files) {
   read_post_processor(root["post_processor"], opening_, closing_);
   end_ = stages_->find_end(files);
   if (closing_.empty() || closing_.back() != end_.id) closing_.push_back(end_.id);
+}
+
+int32_t Tokenizer::largest_id() const {
+  int32_t largest = stages_->model.largest_id();
+  for (const Token& token : stages_->added) largest = std::max(largest, token.id);
+  return largest;
 }
 
 void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids) const {

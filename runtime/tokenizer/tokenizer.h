@@ -40,6 +40,7 @@ class Tokenizer {
   const std::vector<int32_t>& closing() const { return closing_; }
 
   const Token& end_token() const { return end_; }
+  int32_t largest_id() const;
 
  private:
   struct Stages;

@@ -25,10 +25,11 @@ void attempt(int rank, Action action) {
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
-  ppl::api::Team team({ppl::api::Device::cpu, 1, std::stod(argv[2])});
+  // The team and the run are static, so that they outlive the library's own statics.
+  static ppl::api::Team team({ppl::api::Device::cpu, 1, std::stod(argv[2])});
   const int rank = team.rank();
   const auto program = ppl::api::Program::from_file(argv[1]).take_batches_from_host();
-  std::optional<ppl::api::Run> run;
+  static std::optional<ppl::api::Run> run;
   for (const int shift : {rank, 0}) {
     attempt(rank, [&] {
       run.reset();

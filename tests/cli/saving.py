@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import shutil
 import signal
@@ -124,6 +125,25 @@ class Saving(Launching):
 
     def checkpoint(self, step, folder="saved"):
         return self.folder / folder / f"step-{step:08}"
+
+    def manifest(self, step):
+        return json.loads((self.checkpoint(step) / "manifest.json").read_text())
+
+    def start_spoiled(self, start, name, sample):
+        """Starts a run whose file `name` gets a token outside the vocabulary, in that sample, once
+        the run has checked it. Until then the run waits to open its log, which is a pipe."""
+        self.write(name, TEXT)
+        log = self.folder / "log.jsonl"
+        os.mkfifo(log)
+        run = start("--tensorboard=board")
+        wait_until((self.folder / "board").exists)
+        with (self.folder / name).open("r+b") as file:
+            file.seek(9 * sample + 5)
+            file.write(b"\xff")
+        lines = log.read_text()
+        log.unlink()
+        log.write_text(lines)
+        return run
 
     def unbroken(self, steps, *assignments):
         """The log and the last state of a run on one rank."""

@@ -4,8 +4,8 @@ import json
 import shutil
 import unittest
 
-from harness import ROOT
-from saving import PROGRAM, RUN, Saving, read_state, read_tensors, sets
+from harness import ROOT, ppl
+from saving import PROGRAM, RUN, TEXT, Saving, floats, read_state, read_tensors, sets
 
 FORMAT_1 = ROOT / "tests/checkpoints/format-1"
 
@@ -59,8 +59,34 @@ class Resuming(Saving):
     def test_another_length_goes_on_from_the_same_token(self):
         self.go("train.steps=2")
         self.go("train.steps=3", "data.seq_len=5")
-        manifest = json.loads((self.checkpoint(3) / "manifest.json").read_text())
-        self.assertEqual(manifest["samples"], 44 + 12)  # 24 of 9 tokens reach into the 44th of 5.
+        # 24 of 9 tokens reach into the 44th of 5.
+        self.assertEqual(self.manifest(3)["samples"], 44 + 12)
+        self.assertEqual(self.manifest(3)["sources"], [{"name": "text text.txt", "samples": 56}])
+
+    def test_epochs_count_the_samples_that_are_left(self):
+        self.write("text.txt", TEXT[: 9 * 60 + 1])
+        self.go("train.steps=4", "train.global_batch=6")
+        self.go("train.steps=none", "train.epochs=1", "train.global_batch=18")
+        self.assertEqual((self.steps_saved(), self.manifest(6)["samples"]), ([4, 6], 60))
+
+    def test_each_source_of_a_blend_goes_on_from_its_own_count(self):
+        self.write("other.txt", TEXT[::-1])
+        mix = 'let w = 3\nlet mix = blend([[w, text("text.txt")], [1, text("other.txt")]])\n'
+        self.write("p.ppl", mix + PROGRAM + "data { source = mix }")
+        self.go("train.steps=2")
+        output = self.go("train.steps=3", "w=1")
+        self.assertIn("changed --set w: unset -> 1\n", output)
+        self.assertIn("changed data.source[0]: 0.75 of text text.txt -> 0.5 of text", output)
+        self.assertEqual([source["samples"] for source in self.manifest(3)["sources"]], [24, 12])
+
+    def test_a_source_that_is_left_alone_repeats_and_skips_nothing(self):
+        self.write("other.txt", TEXT[::-1])
+        still = ["train.optimizer=adamw(lr = 0)", "model=llama(1, 8, 2, ffn = 8, vocab = 127)"]
+        still += ["data.shuffle=false"]
+        mix = 'data.source=blend([[1, text("other.txt")], [1, text("text.txt")]])'
+        self.go(*still, mix, "train.steps=2")
+        self.go(*still, "train.steps=3")
+        self.assertEqual(self.logged()[2][1], self.unbroken(2, *still)[0][1][1])
 
     def test_it_prints_what_changed_and_nothing_else(self):
         self.go("train.steps=2", "mesh.pp=2")
@@ -102,6 +128,28 @@ class Resuming(Saving):
         self.assertNotIn(f"{wte}:mean", frozen)
         self.assertNotEqual(thawed[wte], first[wte])
 
+    def test_a_thawed_weight_counts_its_own_updates(self):
+        wte, plain = "transformer.wte.weight", "train.optimizer=adamw(lr = 0.01, weight_decay = 0)"
+        self.go(plain, "train.steps=4", 'train.freeze="*.wte"')
+        self.go(plain, "train.steps=6", "checkpoint.every=1", "mesh.dp=2", "mesh.zero=1")
+        before, after = (floats(read_state(self.checkpoint(step))[wte]) for step in (4, 5))
+        # AdamW's first update moves each element by the rate.
+        largest = max(abs(a - b) for a, b in zip(before, after, strict=True))
+        self.assertAlmostEqual(largest, 0.01, places=5)
+        updates = {path: weight["updates"] for path, weight in self.manifest(6)["weights"].items()}
+        self.assertEqual((updates.pop(wte), set(updates.values())), (2, {6}))
+
+        state = read_state(self.checkpoint(6))
+        shutil.rmtree(self.checkpoint(6))
+        self.go(plain, "train.steps=6", "mesh.dp=2", "mesh.zero=1")
+        self.assertTrue(read_state(self.checkpoint(6)) == state)
+
+    def test_a_skip_that_comes_too_late_is_warned_of(self):
+        self.go("train.steps=3", "train.skip=[1]")
+        result = ppl(*RUN, *sets("train.steps=4", "train.skip=[1, 2]"), cwd=self.folder)
+        self.assertEqual(result.returncode, 0)
+        self.assertRegex(result.stderr, "(?s)step 2 can't be skipped.*`checkpoint.from`")
+
     def test_run_in_the_language_touches_no_checkpoint(self):
         self.write("t.ppl", PROGRAM + 'test "fresh" { expect run(steps = 2).step == [1, 2] }')
         self.succeeds("test", "t.ppl")
@@ -135,7 +183,7 @@ class Files(Saving):
     def test_a_later_format_is_refused_and_left_alone(self):
         self.go("train.steps=2", "checkpoint.every=1")
         manifest = self.checkpoint(2) / "manifest.json"
-        manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
+        manifest.write_text('{"format": 2, "checksum": "d3109aec904cb734"}')
         self.assertIn("is of format 2, and this ppl reads up to format 1", self.refused())
         self.assertEqual(self.steps_saved(), [1, 2])
 
@@ -169,6 +217,8 @@ class Retaining(Saving):
         self.go("checkpoint.every=2", "checkpoint.retain=2", "checkpoint.retain_every=3")
         self.assertEqual(self.steps_saved(), [3, 6, 9, 10])
         self.assertEqual(len(list(self.saved.iterdir())), 4)
+        self.go("train.steps=11", "checkpoint.retain=1")
+        self.assertEqual(self.steps_saved(), [3, 6, 9, 11])
 
     def test_only_ppls_own_files_go(self):
         self.go("train.steps=4", "checkpoint.every=1")
@@ -215,6 +265,21 @@ class Branching(Saving):
         self.assertIn("branching after step 6", output)
         self.assertEqual(self.logged()[-4:], self.unbroken(10)[0][-4:])
         self.assertFalse(self.saved.exists())
+
+    def test_the_trunks_log_is_kept(self):
+        trunk = self.logged()
+        output = self.go('checkpoint.from="trunk/step-00000003"', "train.steps=4")
+        self.assertIn("the earlier log is kept as log.jsonl.1\n", output)
+        self.assertEqual((self.logged("log.jsonl.1"), self.logged()), (trunk, trunk[:4]))
+        self.go('checkpoint.dir="typo"', "train.steps=1")
+        self.assertEqual(self.logged("log.jsonl.2"), trunk[:4])
+
+    def test_from_inside_dir_must_have_been_its_newest(self):
+        inside = ['checkpoint.dir="trunk"', "checkpoint.retain=1"]
+        error = self.refused(*inside, 'checkpoint.from="./trunk/step-00000003/"')
+        self.assertIn("branch into another `checkpoint.dir`", error)
+        for steps in (7, 8):
+            self.go(*inside, 'checkpoint.from="trunk/step-00000006"', f"train.steps={steps}")
 
     def test_mistakes(self):
         self.assertIn(

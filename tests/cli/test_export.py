@@ -193,7 +193,9 @@ class Files(Exporting):
         self.assertEqual(self.loss_of(source), self.loss_of())
 
         self.write("bytes/chat_template.jinja", "{{ messages }}")
-        self.succeeds("export", "p.ppl", "out", *sets(source))
+        result = ppl("export", "p.ppl", "out", *sets(source), cwd=self.folder)
+        self.assertEqual(result.returncode, 0)
+        self.assertIn("has changed since the checkpoint: bytes -> the tokenizer", result.stderr)
         for name in ("tokenizer.json", "chat_template.jinja"):
             self.assertEqual(
                 (self.out / name).read_text(), (self.folder / "bytes" / name).read_text()
@@ -205,6 +207,17 @@ class Files(Exporting):
         self.assertIn("the export has no tokenizer", ppl(*unnamed, cwd=self.folder).stderr)
         self.succeeds(*unnamed, "--tokenizer=out")
         self.assertTrue((self.folder / "other/tokenizer.json").exists())
+
+    def test_a_tokenizer_must_suit_the_vocabulary(self):
+        self.trained("gpt2(1, 8, 2, 127, 16)")
+        self.succeeds("export", "p.ppl", "bytes")
+        export = ["export", "p.ppl", "out", "--tokenizer=bytes"]
+        self.write("bytes/tokenizer_config.json", '{"eos_token": "\\u00ff"}')
+        self.assertIn("`eos_token_id` is 255, but the model's vocabulary", self.fails(*export))
+        self.write("bytes/tokenizer_config.json", '{"eos_token": "~"}')
+        result = ppl(*export, cwd=self.folder)
+        self.assertEqual(result.returncode, 0)
+        self.assertIn("has ids up to 255, but the model's vocabulary has 127", result.stderr)
 
     def test_nothing_of_the_users_is_overwritten(self):
         self.exported('pretrained("m")', LLAMA)

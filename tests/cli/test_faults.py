@@ -4,6 +4,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 import unittest
 
 from harness import PPL, ppl
@@ -23,6 +24,16 @@ class Stops(Saving):
         steps = len(self.logged()) + 2
         self.go(f"train.steps={steps}")
         self.assert_same_bits(steps)
+
+    def test_sigterm_abandons_an_evaluation(self):
+        long = ["data.validation=random_tokens()", "train.eval_samples=2000000000"]
+        run = self.start(PPL, *RUN, *sets(*long, "train.eval_every=2"))
+        self.wait_for_steps(1)
+        time.sleep(0.1)
+        run.terminate()
+        self.finish(run)
+        self.assertEqual(self.steps_saved(), [len(self.logged())])
+        self.assertNotIn("val_loss", (self.folder / "log.jsonl").read_text())
 
     def test_kills_under_other_pipelines_change_no_bit(self):
         self.assert_same_bits(self.kill_often(8, draw_pipeline, seed=1)[0])
@@ -61,6 +72,7 @@ class Damage(Saving):
             ("manifest.json", lambda path: path.unlink(), "No such file"),
             ("manifest.json", edit(lambda data: data[:300]), "not JSON"),
             ("manifest.json", edit(lambda data: data.replace(b": 48,", b": 49,")), "its checksum"),
+            ("manifest.json", edit(lambda data: data.replace(b": 1,", b": 3,", 1)), "its checksum"),
         ]:
             shutil.rmtree(self.saved)
             shutil.copytree(self.folder / "sound", self.saved)
@@ -72,6 +84,18 @@ class Damage(Saving):
             self.assertTrue(read_state(self.checkpoint(5)) == state)
             self.assertEqual(self.steps_saved(), [2, 5])
             self.assertTrue((self.saved / "damaged-step-00000004").is_dir())
+
+    def test_a_file_that_cannot_be_read_is_no_damage(self):
+        self.go("train.steps=2", "checkpoint.every=1")
+        for step in (1, 2):
+            file = self.checkpoint(step) / "manifest.json"
+            file.rename(self.folder / f"manifest-{step}")
+            file.symlink_to(file)
+        self.assertIn("that may pass, so no earlier checkpoint is used", self.refused())
+        (self.folder / "manifest-2").replace(file)
+        result = ppl(*RUN, *sets("train.steps=3", "checkpoint.retain=1"), cwd=self.folder)
+        self.assertEqual((result.returncode, self.steps_saved()), (0, [1, 3]))
+        self.assertIn("warning: an old checkpoint stays: can't read", result.stderr)
 
     def test_with_none_whole_it_does_not_start_afresh(self):
         self.go("train.steps=2")
@@ -95,6 +119,43 @@ class Damage(Saving):
         self.assertEqual(list(self.saved.iterdir()), [self.checkpoint(2)])
         self.go()
         self.assert_same_bits(10)
+
+
+class CleanErrors(Saving):
+    def spoiled(self, name, sample, *assignments):
+        """Standard error."""
+        run = self.start_spoiled(
+            lambda more: self.start(PPL, *RUN, more, *sets(*assignments)), name, sample
+        )
+        return self.finish(run, status=1)[1]
+
+    def test_a_bad_token_in_a_later_batch(self):
+        error = self.spoiled("text.txt", 3 * 12, "data.shuffle=false")
+        self.assertRegex(error, "(?s)step 4: .*`text.txt`.*source = text.*'train.skip=\\[4\\]'")
+        self.assertEqual((self.steps_saved(), len(self.logged())), ([3], 3))
+        self.write("text.txt", TEXT)
+        self.go("data.shuffle=false")
+        self.assert_same_bits(10, "data.shuffle=false")
+
+    def test_a_bad_token_in_the_validation(self):
+        error = self.spoiled("v.txt", 20, 'data.validation=text("v.txt")', "train.eval_every=2")
+        self.assertRegex(error, "the evaluation of step 2: .*`v.txt`")
+        self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
+
+    def test_a_validation_in_which_nothing_counts_is_refused_at_once(self):
+        self.write("v.jsonl", '{"prompt": "only a prompt", "completion": ""}\n' * 3)
+        command = [PPL, "check", "--data", "p.ppl", *sets('data.validation=jsonl("v.jsonl")')]
+        error = self.finish(self.start(*command, PPL_CACHE_DIR="cache"), status=1)[1]
+        self.assertIn("no token of the 4 validation samples counts", error)
+
+    def test_a_rate_that_fails(self):
+        self.refused("train.optimizer=adamw(lr = fn(step) = [0.1, 0.1][step - 1])")
+        self.assertEqual(self.steps_saved(), [2])
+
+    def test_a_log_that_cannot_be_written(self):
+        error = self.fails(*RUN[:-1], "/dev/full")
+        self.assertRegex(error, "(?s)can't write the log.*the step's line is {\"step\": ?1,")
+        self.assertEqual(self.steps_saved(), [1])
 
 
 # The loss of a target that is a NUL is divided by zero.
@@ -130,6 +191,14 @@ class BadBatches(Saving):
         self.go(*steady, "train.steps=4")
         self.write("text.txt", text[: self.batch] + text[2 * self.batch :])
         self.assertTrue(read_state(self.checkpoint(4)) == self.unbroken(3, *steady)[1])
+
+    def test_ruined_weights_displace_no_checkpoint(self):
+        always = ["checkpoint.every=1", "checkpoint.retain=1"]
+        self.go("train.steps=1")
+        self.assertIn("step 3: ", self.refused(*always, "train.optimizer=adamw(lr = 1e30)"))
+        error = self.refused(*always, "train.skip=[3]")
+        self.assertIn("branch from an earlier checkpoint", error)
+        self.assertEqual(self.steps_saved(), [1, 2, 3])
 
     def test_weights_that_overflow_are_never_saved(self):
         self.go("train.steps=1")

@@ -7,7 +7,7 @@ import subprocess
 import unittest
 
 from harness import PPL
-from launching import RUN, Launching, wait_until
+from launching import PROGRAM, RUN, Launching, wait_until
 
 SAVING = [*RUN[1:], "--set=mesh.pp=1", '--set=checkpoint.dir="saved"', "--log=log"]
 
@@ -31,6 +31,20 @@ class Log(Launching):
         self.assertEqual((self.folder / "log").read_text(), earlier)
         self.succeeds(*RUN[1:], "--log=log", "--set=train.steps=1")
         self.assertEqual(self.steps(), [1])
+
+    def test_no_input_is_overwritten(self):
+        self.write("p.ppl", 'import "./more.ppl"\n' + PROGRAM + 'data { source = text("*.txt") }')
+        self.write("more.ppl", "let more = 1")
+        self.write("a.txt", "some words " * 20)
+        self.succeeds(*SAVING, "--set=train.steps=1")
+        for option, name in [
+            ("--log", "a.txt"),
+            ("--trace", "more.ppl"),
+            ("--log", "saved/step-00000001/manifest.json"),
+        ]:
+            before = (self.folder / name).read_text()
+            self.assertIn(f"{name} would overwrite the", self.fails(*SAVING[:-1], option, name))
+            self.assertEqual((self.folder / name).read_text(), before)
 
     def test_a_line_that_doesnt_fit_is_taken_back(self):
         result = subprocess.run(

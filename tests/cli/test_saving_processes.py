@@ -7,15 +7,15 @@ import unittest
 
 from harness import PPL
 from launching import require_open_mpi
-from saving import RUN, Saving, sets
+from saving import RUN, TEXT, Saving, sets
 
 ENDLESS = "train.steps=1000000"
 
 
 class Processes(Saving):
-    def launch(self, ranks, *assignments, last=()):
+    def launch(self, ranks, *assignments, last=(), options=()):
         """`last` are mpirun's options for the last rank."""
-        run = [PPL, *RUN, *sets(*assignments)]
+        run = [PPL, *RUN, *options, *sets(*assignments)]
         noted = ["sh", "-c", 'echo $$ >last.pid; exec "$@"', "sh", *run]
         return self.start("mpirun", "-np", ranks - 1, *run, ":", "-np", 1, *last, *noted)
 
@@ -55,6 +55,21 @@ class Processes(Saving):
         steps = self.steps_saved()[0] + 1
         self.go(f"train.steps={steps}")
         self.assert_same_bits(steps)
+
+    def test_a_batch_that_one_rank_cannot_read_updates_none(self):
+        mesh = ["mesh.dp=2", "data.shuffle=false"]
+        run = self.start_spoiled(
+            lambda more: self.launch(2, *mesh, options=[more]), "text.txt", 3 * 12 + 1
+        )
+        self.assertEqual(self.finish(run, status=1)[1].count("error: step 4: "), 1)
+        self.write("text.txt", TEXT)
+        self.assert_same_bits(3, *mesh)
+
+    def test_an_evaluation_that_one_rank_cannot_read_stops_all(self):
+        mesh = ["mesh.dp=2", 'data.validation=text("v.txt")', "train.eval_every=2"]
+        run = self.start_spoiled(lambda more: self.launch(2, *mesh, options=[more]), "v.txt", 21)
+        self.assertEqual(self.finish(run, status=1)[1].count("the evaluation of step 2: "), 1)
+        self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
 
     def test_ranks_that_see_other_folders_are_refused(self):
         self.write("node/p.ppl", (self.folder / "p.ppl").read_text())

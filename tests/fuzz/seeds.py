@@ -75,13 +75,15 @@ def manifest():
     whole = {"shape": [2, 3], "trained": False, "row": 6, "run": 6, "piece": 6, "ranks": [0]}
     columns = {"shape": [2, 3], "trained": True, "row": 3, "run": 2, "piece": 4, "ranks": [0, 1]}
     shards = {"shape": [7], "trained": True, "row": 7, "run": 7, "piece": 4, "ranks": [1, 0]}
+    whole["updates"], columns["updates"], shards["updates"] = 0, 4, 1
     piece = ("F32", [4])
     parts = [tensor_file({"a": ("F32", [2, 3]), "b": piece}), tensor_file({"b": piece})]
     parts += [tensor_file({"b:mean": piece, "b:variance": piece})] * 2
     names = [f"{kind}-0000{rank}.safetensors" for kind in ("weights", "optimizer") for rank in "01"]
     files = {n: {"bytes": len(p), "xxh64": "0" * 16} for n, p in zip(names, parts, strict=True)}
     for weights in ({"a": whole}, {"a": whole, "b": columns}, {"b": shards}):
-        top = {"format": 1, "step": 5, "skipped": 1, "samples": 20, "seq_len": 8}
+        top = {"format": 1, "step": 5, "skipped": [2], "samples": 20, "seq_len": 8}
+        top |= {"sources": [{"name": "text a", "samples": 20}], "milestone": False}
         text = json.dumps(top | {"settings": {"mesh.pp": "2"}, "files": files, "weights": weights})
         yield join(text[:-1] + ", ", *parts)
 

@@ -10,7 +10,11 @@ namespace ppl {
 namespace {
 
 Manifest small_manifest() {
-  return {.progression = {.step = 3, .skipped = 1, .samples = 12, .seq_len = 5},
+  return {.progression = {.step = 3,
+                          .skipped = {2},
+                          .samples = 12,
+                          .seq_len = 5,
+                          .sources = {{"text a", 9}, {"text b", 3}}},
           .settings = {{"mesh.tp", "2"}, {"data.source", "text(\"\xff\n\")"}},
           .files = {{"weights-00000.safetensors", {80, "0123456789abcdef"}},
                     {"weights-00001.safetensors", {80, "fedcba9876543210"}}},
@@ -27,6 +31,7 @@ TEST_CASE("a manifest reads back, and no damage to it goes unseen") {
     std::string damaged = text;
     damaged[at] ^= 1;
     CHECK_THROWS_AS(parse_manifest(damaged, "m"), RunError);
+    CHECK_THROWS_WITH(parse_manifest(damaged, "m"), !testing::contains("newer"));
     CHECK_THROWS_AS(parse_manifest(text.substr(0, at), "m"), RunError);
   }
 }
@@ -38,6 +43,14 @@ TEST_CASE("a manifest that has its checksum must still make sense") {
   SECTION("a piece is missing") { weight.ranks.pop_back(); }
   SECTION("a piece has no file") { weight.ranks.back() = 2; }
   SECTION("its moments have no file") { weight.trained = true; }
+  SECTION("it is frozen, and has updates") {
+    weight.updates = 1;
+    complaint = "`m`: the weight \"w\" has no valid `updates`";
+  }
+  SECTION("a step to come is skipped") {
+    manifest.progression.skipped = {4};
+    complaint = "`m`: it has no valid `skipped`";
+  }
   SECTION("its rows don't tile it") {
     weight.tiling.row = 4;
     complaint = "`m`: the weight \"w\" has no valid `row`";

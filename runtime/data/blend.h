@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/data/samples.h"
+
+namespace ppl {
+
+// One or more sources, each taken in its own order, and each for its share of the samples.
+//
+// The list is halved again and again, and two halves are interleaved as evenly as a line's pixels
+// are: of any first n samples, the first half has n * share, rounded. So no table is needed.
+class Blend final : public Samples {
+ public:
+  struct Source {
+    std::unique_ptr<Samples> samples;
+    double weight = 1;
+  };
+
+  explicit Blend(std::vector<Source> sources);
+
+  void read(int64_t index, Sample& sample) const override;
+  bool masks() const override { return masks_; }
+  std::optional<int64_t> epoch() const override;
+
+  // How far each source has come before this index.
+  std::vector<int64_t> counts_at(int64_t index) const;
+
+  // From this index on, each source goes on from its count, which other weights may have led to.
+  void resume(int64_t index, std::span<const int64_t> counts);
+
+ private:
+  // A source's turns from `turn` on take samples that lie `shift` further.
+  struct Jump {
+    int64_t turn = 0;
+    int64_t shift = 0;
+  };
+
+  void share_out(size_t begin, size_t end);
+  int64_t of_first_half(size_t middle, int64_t samples) const;
+  void count_turns(size_t begin, size_t end, int64_t samples, std::vector<int64_t>& turns) const;
+  int64_t place_of(size_t source, int64_t turn) const;
+
+  std::vector<Source> sources_;
+  std::vector<uint64_t> shares_;  // Of a first half, by the source that follows it.
+  std::vector<Jump> jumps_;
+  bool masks_ = false;
+};
+
+// As open_samples().
+std::unique_ptr<Blend> open_blend(const DataSource& source, const Sampling& sampling);
+
+}  // namespace ppl
