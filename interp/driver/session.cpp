@@ -98,11 +98,15 @@ Object Session::run(const Call& call) {
     for (const auto& [name, value] : line.fields) columns[name].add(value, call.span);
     if (line.find("val_loss")) columns["val_step"].add(*line.find("step"), call.span);
   };
-  Record weights = train(program_for(call, call[0]), call[1], call[2], log, true);
+  const Program program = program_for(call, call[0]);
+  Record weights = train(program, call[1], call[2], log, true);
   Record result;
-  for (const char* name :
-       {"step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s", "val_step", "val_loss"}) {
+  for (const char* name : {"step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s"}) {
     result.add(name, columns[name], call.span);
+  }
+  const auto validation = program.settings.find("data.validation");
+  if (validation != program.settings.end() && !validation->second.value.is_none()) {
+    for (const char* name : {"val_step", "val_loss"}) result.add(name, columns[name], call.span);
   }
   result.add("weights", std::move(weights), call.span);
   return result;

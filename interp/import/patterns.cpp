@@ -145,7 +145,8 @@ void write_rule(const Arguments& arguments, const Model& model, const Shape& sha
   add(" before", without_casts(after));
 
   Words chain = before;
-  for (const Words* more : {&main, &std::as_const(after)}) chain.insert(chain.end(), more->begin(), more->end());
+  for (const Words* more : {&main, &std::as_const(after)})
+    chain.insert(chain.end(), more->begin(), more->end());
   const auto on = [&](std::string_view name) { return arguments.flag(name) == true; };
   if (pattern.count > 0 && std::ranges::count(chain, "matmul") > 0 &&
       (on("fuse_attention_qkv") || on("fuse_attention_ffn"))) {

@@ -50,7 +50,7 @@ struct RankState {
   std::map<int32_t, Accumulator> accumulators;
   std::map<NodeId, int64_t> constants;
 
-  // Each weight's squared gradient norm, the loss and the flag. Zero where another rank has the say.
+  // Each weight's squared gradient norm, the loss and the flag. Zero where it is another rank's.
   int64_t own_totals = 0;
   int64_t flag = 0;
   int64_t shares = 0;       // For each, 1 over the number of peers that have the same number.

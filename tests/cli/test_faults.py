@@ -150,6 +150,10 @@ class CleanErrors(Saving):
 
     def test_a_rate_that_fails(self):
         self.refused("train.optimizer=adamw(lr = fn(step) = [0.1, 0.1][step - 1])")
+        self.assertEqual((self.steps_saved(), self.logged()), ([], []))
+        # Of a long run's rates, only some are tried at the start.
+        rate = "fn(step) = [0.1][if step == 3 then 1 else 0]"
+        self.refused(f"train.optimizer=adamw(lr = {rate})", "train.steps=100000")
         self.assertEqual(self.steps_saved(), [2])
 
     def test_a_log_that_cannot_be_written(self):

@@ -151,7 +151,9 @@ class Piped(Session):
         self.write("a.ppl", "let dim = 16\n" + PROGRAM.replace("dim = 16", "dim = dim"))
         self.write("b.ppl", "let dim = 20\n" + PROGRAM.replace("dim = 16", "dim = dim"))
         output = self.repl("compare b.ppl", "a.ppl", "--set", "layers=2")
-        self.assertEqual(output, self.succeeds("plan", "a.ppl", "--compare=b.ppl", "--set=layers=2"))
+        self.assertEqual(
+            output, self.succeeds("plan", "a.ppl", "--compare=b.ppl", "--set=layers=2")
+        )
         self.assertRegex(output, r"^setting .*\nparameters +12624 +16420\n\n")
         self.assertNotRegex(output, r"[-+]0 us|[-+]0\.0\D")
 
@@ -225,7 +227,9 @@ class Saving(Session):
         shared = 'let name = "c"\ndata { source = text(name + ".txt") }\n'
         self.write("a.ppl", PROGRAM + shared + 'checkpoint { dir = "ck/" + name }')
         _, errors = self.repl("save out/a.ppl\n)", "a.ppl", status=1)
-        self.assertEqual(re.findall("warning: .*`(.*)` leads to another", errors), ["checkpoint.dir"])
+        self.assertEqual(
+            re.findall("warning: .*`(.*)` leads to another", errors), ["checkpoint.dir"]
+        )
 
         self.write("b.ppl", PROGRAM + 'test "t" { expect text("c.txt") != none }')
         _, errors = self.repl("save out/b.ppl\n)", "b.ppl", status=1)
@@ -260,7 +264,7 @@ class Views(Session):
             ("memory 1 by line", "--memory --rank 1 --by line", 'memory(1, by = "line")'),
             ("memory module", "--memory --by module", 'memory(by = "module")'),
             ("ops 1B0", "--ops 1B0", "ops(B(1, 0))"),
-            ("why B(1, 0)", "--why B(1,0)", "why(B(1, 0))"),
+            ("why B(0, 0)", "--why B(0,0)", "why(B(0, 0))"),
             ("timeline F(0, 1) 1B1", "--timeline --from 0F1 --to 1B1", 'timeline("0F1", "1B1")'),
             ("kept", "--kept", "kept()"),
             ("why 0B0", "--why 0B0", 'why("0B0")'),
