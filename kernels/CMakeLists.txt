@@ -20,13 +20,16 @@ add_library(ppl_kernels STATIC
   cpu/generators.cpp
   cpu/matmul.cpp
   cpu/optimizer.cpp
-  cpu/product.cpp
+  cpu/products/onednn.cpp
   cpu/rowwise.cpp
   cpu/simd/element_loops.cpp
   cpu/simd/row_loops.cpp
   cpu/simd/tile_loops.cpp
   cpu/sums.cpp
   cpu/workers.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(ppl_kernels PRIVATE cpu/products/avx512.cpp cpu/products/avx512_packing.cpp)
+endif()
 target_include_directories(ppl_kernels SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 target_link_libraries(ppl_kernels
   PUBLIC ppl_options Threads::Threads

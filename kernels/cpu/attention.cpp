@@ -2,7 +2,7 @@
 // under a causal mask stops at its own last query. Chunks of other documents alone are passed over.
 //
 // Scores are kept transposed, as [keys, queries]. A softmax then runs down the columns with one
-// query to a lane, and any leading part of a chunk is a dense matrix, as Product needs.
+// query to a lane, and any leading part of a chunk is a dense matrix, as products like.
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "kernels/cpu/core.h"
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/multiplier.h"
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/loops.h"
 #include "kernels/documents.h"
@@ -21,7 +21,8 @@ namespace ppl::cpu {
 namespace {
 
 constexpr int64_t block_queries = Scores::queries;
-// Long enough to hide the cost of calling oneDNN, with the scores still in the second-level cache.
+// Long enough to hide the cost of starting a product, with the scores still in the second-level
+// cache.
 constexpr int64_t chunk_keys = 512;
 
 void clear(Pointer buffer, int64_t elements) {
@@ -39,24 +40,30 @@ struct Tiling {
         d(q.shape[3]),
         most_keys(std::min(seq, chunk_keys)),
         dtype(product_dtype(q.dtype)),
-        q_transposed(scratch.take(d * block_queries, dtype)),
+        q_block(scratch.take(block_queries * d, dtype)),
+        q_transposed(scratch.take(multiplier.right_elements(d, block_queries), dtype)),
         k_chunk(scratch.take(most_keys * d, dtype)),
-        chunk_transposed(scratch.take(d * most_keys, dtype)),
+        left(scratch.take(std::max({multiplier.left_elements(d, most_keys),
+                                    multiplier.left_elements(most_keys, d),
+                                    multiplier.left_elements(most_keys, block_queries)}),
+                          dtype)),
+        right(scratch.take(multiplier.right_elements(most_keys, block_queries), dtype)),
         scores(scratch.take(most_keys * block_queries)),
         factors(scratch.take(drops() ? most_keys * block_queries : 0)),
         bounds(scratch.take(by.isolated ? 2 * block_queries : 0)),
         sums_transposed(scratch.take(d * block_queries)),
-        onednn(
-            scratch.take(Product::scratch_floats(std::max(most_keys, d) * block_queries, dtype))) {}
+        spare(scratch.take(
+            multiplier.scratch_floats(std::max(most_keys, d) * block_queries, dtype))) {}
 
   Tiling(const kernel::Attention& op, const Operands& operands)
       : Tiling(op.by, operands[0], operands[1]) {}
 
   Tiling(const kernel::AttentionGrad& op, const Operands& operands)
       : Tiling(op.by, operands[1], operands[2]) {
-    q_block = scratch.take(block_queries * d, dtype);
     dy_block = scratch.take(block_queries * d, dtype);
-    dy_transposed = scratch.take(d * block_queries, dtype);
+    dy_transposed = scratch.take(multiplier.right_elements(d, block_queries), dtype);
+    q_packed = scratch.take(multiplier.right_elements(block_queries, d), dtype);
+    dy_packed = scratch.take(multiplier.right_elements(block_queries, d), dtype);
     v_chunk = scratch.take(most_keys * d, dtype);
     score_grads = scratch.take(most_keys * block_queries);
     dk_sums = scratch.take(seq * d);
@@ -66,13 +73,16 @@ struct Tiling {
   bool drops() const { return by.mask.rate > 0; }
   int64_t blocks() const { return divide_up(seq, block_queries); }
 
+  const Multiplier& multiplier = cpu::multiplier();
   kernel::Attending by;
   int64_t batches, seq, heads, kv_heads, d, most_keys;
   DType dtype;
   Scratch scratch;
-  Scratch::Buffer q_transposed, k_chunk, chunk_transposed, scores, factors, bounds;
-  Scratch::Buffer sums_transposed, onednn;
-  Scratch::Buffer q_block, dy_block, dy_transposed, v_chunk, score_grads, dk_sums, dv_sums;
+  Scratch::Buffer q_block, q_transposed, k_chunk;
+  Scratch::Buffer left, right;  // For operands that are packed for one product.
+  Scratch::Buffer scores, factors, bounds, sums_transposed, spare;
+  Scratch::Buffer dy_block, dy_transposed, q_packed, dy_packed, v_chunk;
+  Scratch::Buffer score_grads, dk_sums, dv_sums;
 };
 
 // One Product for each number of keys that a block can meet in a chunk.
@@ -81,7 +91,7 @@ class Products {
   template <class FormFor>
   Products(const Tiling& tiling, const FormFor& form_for) {
     const auto prepare = [&](int64_t keys) {
-      if (keys > 0) products_[index(keys)] = Product(form_for(keys));
+      if (keys > 0) products_[index(keys)] = tiling.multiplier.prepare(form_for(keys));
     };
     for (int64_t keys = tiling.by.causal ? block_queries : chunk_keys; keys <= tiling.most_keys;
          keys += block_queries) {
@@ -167,19 +177,25 @@ class Pass : protected Tiling {
   }
 
   // A short block is padded with zeros, which add nothing to any sum over queries.
-  void pack(Matrix rows, const Block& block, Pointer to) const {
+  Matrix pad(Matrix rows, const Block& block, Pointer to) const {
     if (block.queries < block_queries) clear(to, block_queries * d);
     tiles_->copy(rows, {to, d}, block.queries, d);
+    return {to, d};
   }
 
-  void pack_transposed(Matrix rows, const Block& block, Pointer to) const {
-    if (block.queries < block_queries) clear(to, d * block_queries);
-    tiles_->copy(rows.transposed(), {to, block_queries}, d, block.queries);
+  Pointer pack_transposed(Matrix padded, Pointer room) const {
+    return multiplier.pack_right(padded.transposed(), d, block_queries, room);
   }
 
-  // Multiplies the packed keys by the packed queries, and draws their dropout.
-  Scores score(const Launch& launch, std::byte* share, const Block& block, int64_t first_key,
-               int64_t keys) const {
+  // Multiplies a [rows, depth] by b, which is packed.
+  void multiply(std::byte* share, const Product& product, Matrix a, int64_t rows, int64_t depth,
+                Pointer b, Pointer sums) const {
+    product({multiplier.pack_left(a, rows, depth, left.in(share)), b, sums, spare.in(share)});
+  }
+
+  // Multiplies the chunk's keys by the packed queries, and draws their dropout.
+  Scores score(const Launch& launch, std::byte* share, const Block& block, Pointer queries,
+               int64_t first_key, int64_t keys) const {
     const Pointer values = scores.in(share);
     const Pointer kept = drops() ? factors.in(share) : Pointer();
     if (kept) {
@@ -192,7 +208,7 @@ class Pass : protected Tiling {
       }
       tiles_->copy(Matrix{values, keys}.transposed(), {kept, block_queries}, keys, block_queries);
     }
-    by_queries_[keys](k_chunk.in(share), q_transposed.in(share), values, onednn.in(share));
+    multiply(share, by_queries_[keys], {k_chunk.in(share), d}, keys, d, queries, values);
     return {.values = values.as<float>(),
             .factors = kept.as<float>(),
             .keys = keys,
@@ -204,9 +220,10 @@ class Pass : protected Tiling {
 
   // sums_transposed [d, queries] += chunk^T [d, keys] times weights [keys, queries]
   void add_weighted(std::byte* share, Matrix chunk, Pointer weights, int64_t keys) const {
-    const Pointer packed = chunk_transposed.in(share);
-    tiles_->copy(chunk.transposed(), {packed, keys}, d, keys);
-    over_keys_[keys](packed, weights, sums_transposed.in(share), onednn.in(share));
+    const Matrix dense{{weights.address, dtype}, block_queries};
+    multiply(share, over_keys_[keys], chunk.transposed(), d, keys,
+             multiplier.pack_right(dense, keys, block_queries, right.in(share)),
+             sums_transposed.in(share));
   }
 
   void store_sums(std::byte* share, const Block& block, Matrix rows) const {
@@ -229,10 +246,10 @@ class Pass : protected Tiling {
   const TileLoops* tiles_ = &tile_loops();
   const ElementLoops* elements_ = &element_loops();
   Products by_queries_{*this, [this](int64_t keys) {
-                         return Product::Form{keys, block_queries, d, dtype, false};
+                         return Form{keys, block_queries, d, dtype, false};
                        }};
   Products over_keys_{*this, [this](int64_t keys) {
-                        return Product::Form{d, block_queries, keys, dtype, true};
+                        return Form{d, block_queries, keys, dtype, true};
                       }};
 };
 
@@ -263,7 +280,8 @@ class Forward : Pass {
     const int64_t kv_head = block.head / (heads / kv_heads);
     const Matrix all_keys = head_of(launch, k, block.batch, kv_head);
     const Matrix all_values = head_of(launch, v, block.batch, kv_head);
-    pack_transposed(rows_of(launch, q, block), block, q_transposed.in(share));
+    const Pointer queries = pack_transposed(
+        pad(rows_of(launch, q, block), block, q_block.in(share)), q_transposed.in(share));
     RunningSoftmax softmax{.sums = sums_transposed.in(share).as<float>(), .d = d};
     // Finite, since a query may see nothing of the first chunk.
     softmax.maxima.fill(std::numeric_limits<float>::lowest());
@@ -276,7 +294,7 @@ class Forward : Pass {
                      d);
       }
       const int64_t keys = std::min(chunk_keys, visible.end - key);
-      const Scores tile = score(launch, share, block, key, keys);
+      const Scores tile = score(launch, share, block, queries, key, keys);
       tiles_->weigh(tile, softmax);
       add_weighted(share, all_values.from(key, 0), tile.values, keys);
     }
@@ -336,11 +354,12 @@ class Backward : Pass {
     const int64_t kv_head = block.head / (heads / kv_heads);
     const Matrix packed_keys{k_chunk.in(share), d};
     const Pointer grads = score_grads.in(share);
-    const Pointer spare = onednn.in(share);
-    pack(rows_of(launch, q, block), block, q_block.in(share));
-    pack(rows_of(launch, dy, block), block, dy_block.in(share));
-    pack_transposed({q_block.in(share), d}, block, q_transposed.in(share));
-    pack_transposed({dy_block.in(share), d}, block, dy_transposed.in(share));
+    const Matrix q_rows = pad(rows_of(launch, q, block), block, q_block.in(share));
+    const Matrix dy_rows = pad(rows_of(launch, dy, block), block, dy_block.in(share));
+    const Pointer queries = pack_transposed(q_rows, q_transposed.in(share));
+    const Pointer output_grads = pack_transposed(dy_rows, dy_transposed.in(share));
+    const Pointer for_dk = multiplier.pack_right(q_rows, block_queries, d, q_packed.in(share));
+    const Pointer for_dv = multiplier.pack_right(dy_rows, block_queries, d, dy_packed.in(share));
     const FinishedSoftmax softmax = recall_softmax(launch, block);
     clear(sums_transposed.in(share), d * block_queries);
 
@@ -353,11 +372,15 @@ class Backward : Pass {
                      all, d);
       }
       const int64_t keys = std::min(chunk_keys, visible.end - key);
-      const Scores tile = score(launch, share, block, key, keys);
-      by_queries_[keys](v_chunk.in(share), dy_transposed.in(share), grads, spare);
+      const Scores tile = score(launch, share, block, queries, key, keys);
+      const auto add_over_queries = [&](Pointer weights, Pointer rows, Scratch::Buffer sums) {
+        multiply(share, over_queries_[keys], {{weights.address, dtype}, block_queries}, keys,
+                 block_queries, rows, sums.in(share) + key * d);
+      };
+      multiply(share, by_queries_[keys], {v_chunk.in(share), d}, keys, d, output_grads, grads);
       tiles_->weigh_grads(tile, softmax, grads.as<float>());
-      over_queries_[keys](tile.values, dy_block.in(share), dv_sums.in(share) + key * d, spare);
-      over_queries_[keys](grads, q_block.in(share), dk_sums.in(share) + key * d, spare);
+      add_over_queries(tile.values, for_dv, dv_sums);
+      add_over_queries(grads, for_dk, dk_sums);
       add_weighted(share, packed_keys, grads, keys);
     }
     store_sums(share, block, rows_of(launch, output(dq), block));
@@ -365,7 +388,7 @@ class Backward : Pass {
 
   const RowLoops* rows_ = &row_loops();
   Products over_queries_{*this, [this](int64_t keys) {
-                           return Product::Form{keys, d, block_queries, dtype, true};
+                           return Form{keys, d, block_queries, dtype, true};
                          }};
 };
 

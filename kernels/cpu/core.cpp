@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/products/multiplier.h"
 
 namespace ppl::cpu {
 namespace {
@@ -29,8 +30,9 @@ Instructions ask_onednn() {
 Instructions instructions() {
   static const Instructions best = [] {
     const Instructions found = ask_onednn();
-    if (found == Instructions::avx2) hwy::DisableTargets(HWY_AVX3);
-    if (found == Instructions::baseline) hwy::DisableTargets(HWY_AVX3 | HWY_AVX2);
+    hwy::DisableTargets((found < Instructions::avx512_bf16 ? HWY_AVX3_DL : 0) |
+                        (found < Instructions::avx512 ? HWY_AVX3 : 0) |
+                        (found < Instructions::avx2 ? HWY_AVX2 : 0));
     return found;
   }();
   return best;
@@ -43,6 +45,13 @@ DType product_dtype(DType operands) {
     return instructions() >= (emulate ? Instructions::avx512 : Instructions::avx512_bf16);
   }();
   return native ? operands : DType::f32;
+}
+
+const Multiplier& multiplier() {
+#ifdef __x86_64__
+  if (instructions() == Instructions::avx512_bf16) return avx512_multiplier();
+#endif
+  return onednn_multiplier();
 }
 
 const char* name_instructions() {

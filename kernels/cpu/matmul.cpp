@@ -1,6 +1,5 @@
 // A product is cut by its shape into tiles: a block of a's rows times a panel of b's columns, one
-// slice of the depth at a time. Both are first packed into dense buffers, which also transposes
-// and widens them, so that oneDNN sees only the few forms that it does best.
+// slice of the depth at a time. The Multiplier says how large they are, and packs their operands.
 //
 // A task is a strip of neighbouring tiles that share one packing of a. How tiles are grouped into
 // strips changes no arithmetic, so that alone may follow the number of threads.
@@ -10,27 +9,16 @@
 #include <numeric>
 
 #include "kernels/cpu/core.h"
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/products/multiplier.h"
 #include "kernels/cpu/routines.h"
-#include "kernels/cpu/simd/loops.h"
 
 namespace ppl::cpu {
 namespace {
 
-// b is packed once for each block, and is usually a weight that has to come from main memory.
-constexpr int64_t block_rows = 512;
-// A panel of b and the block's results stay in the second-level cache.
-constexpr int64_t slice_depth = 768;
-// Slices need a packed, so a that can be read in place is left whole up to this depth.
-constexpr int64_t whole_depth = 2048;
 // Enough columns to make the packing of a negligible.
 constexpr int64_t strip_columns = 768;
 // The least work that is worth a second thread.
 constexpr double shared_multiplications = 1 << 21;
-
-// oneDNN's AVX-512 code holds 64 columns in registers and reads such a panel in place. Its older
-// code packs a again in each call, and so wants fewer calls.
-int64_t panel_columns() { return instructions() >= Instructions::avx512 ? 64 : 256; }
 
 // An axis cut into pieces of one length, but for the last.
 struct Cut {
@@ -50,38 +38,40 @@ struct Cut {
 
 int64_t from_end(const Shape& axes, size_t place) { return axes[axes.size() - place]; }
 
-// Whether a is already as packing would leave it. Only oneDNN's AVX-512 code is given it as it is,
-// since that reads a one element at a time, at any alignment.
-bool is_packed(const Tensor& a) {
-  return instructions() >= Instructions::avx512 && a.dtype == product_dtype(a.dtype) &&
-         a.shape.back() <= whole_depth && from_end(a.strides, 1) == 1 &&
-         from_end(a.strides, 2) == a.shape.back();
+// The memory of a matrix, in its own order.
+Runs runs_of(Matrix x, int64_t rows, int64_t columns) {
+  if (x.column_stride != 1) std::swap(rows, columns);
+  const int64_t bytes = size_of(x.first.dtype);
+  return {x.first.address, rows, columns * bytes,
+          (x.column_stride == 1 ? x.row_stride : x.column_stride) * bytes};
 }
 
 // The tiles and buffers of a product: arithmetic on its shapes.
 struct Tiling {
   explicit Tiling(const Operands& operands)
-      : packs_a(!is_packed(operands[0])),
-        rows(Cut::evenly(from_end(operands[2].shape, 2), block_rows)),
-        columns{operands[2].shape.back(), std::min(operands[2].shape.back(), panel_columns())},
-        depth(Cut::evenly(operands[0].shape.back(), packs_a ? slice_depth : whole_depth)),
+      : blocking(by.blocking(operands[0])),
+        rows(Cut::evenly(from_end(operands[2].shape, 2), blocking.rows)),
+        columns{operands[2].shape.back(), std::min(operands[2].shape.back(), blocking.columns)},
+        depth(Cut::evenly(operands[0].shape.back(), blocking.depth)),
         batches(operands[2].elements() / (rows.extent * columns.extent)),
         strip_panels(std::min(columns.pieces(), strip_columns / columns.length)),
         dtype(product_dtype(operands[0].dtype)),
-        a(scratch.take(packs_a ? rows.length * depth.length : 0, dtype)),
-        b(scratch.take(depth.length * columns.length, dtype)),
+        a(scratch.take(blocking.packs_left ? by.left_elements(rows.length, depth.length) : 0,
+                       dtype)),
+        b(scratch.take(by.right_elements(depth.length, columns.length), dtype)),
         sums(scratch.take(tile_floats() * (depth.pieces() > 1 ? strip_panels : 1))),
-        onednn(scratch.take(Product::scratch_floats(depth.length * columns.length, dtype))) {}
+        spare(scratch.take(by.scratch_floats(depth.length * columns.length, dtype))) {}
 
   int64_t tile_floats() const { return round_up(rows.length * columns.length, 16); }
 
-  bool packs_a;
+  const Multiplier& by = multiplier();
+  Blocking blocking;
   Cut rows, columns, depth;
   int64_t batches;
   int64_t strip_panels;  // At most.
   DType dtype;
   Scratch scratch;
-  Scratch::Buffer a, b, sums, onednn;
+  Scratch::Buffer a, b, sums, spare;
 };
 
 class TiledMatmul : Tiling {
@@ -91,8 +81,8 @@ class TiledMatmul : Tiling {
     for (const int64_t block : {int64_t{0}, rows.pieces() - 1}) {
       for (const int64_t panel : {int64_t{0}, columns.pieces() - 1}) {
         for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
-          products_[form_of(block, panel, slice)] =
-              Product({rows.size(block), columns.size(panel), depth.size(slice), dtype, slice > 0});
+          products_[form_of(block, panel, slice)] = by.prepare(
+              {rows.size(block), columns.size(panel), depth.size(slice), dtype, slice > 0});
         }
       }
     }
@@ -146,24 +136,26 @@ class TiledMatmul : Tiling {
     const Matrix left = matrix(launch, 0, batch).from(rows.start(block), 0);
     const Matrix right = matrix(launch, 1, batch);
     const Matrix result = matrix(launch, 2, batch).from(rows.start(block), 0);
-    const Pointer packed = packs_a ? a.in(share) : left.first;
-    const int64_t m = rows.size(block);
     for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
       const int64_t k = depth.size(slice);
-      if (packs_a) loops_->copy(left.from(0, depth.start(slice)), {packed, k}, m, k);
+      const auto panel_of_b = [&](int64_t panel) {
+        return right.from(depth.start(slice), columns.start(panel));
+      };
+      Tile tile{
+          .a = by.pack_left(left.from(0, depth.start(slice)), rows.size(block), k, a.in(share)),
+          .scratch = spare.in(share)};
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-        const int64_t n = columns.size(panel);
-        const int64_t column = columns.start(panel);
-        const Pointer tile =
+        tile.b = by.pack_right(panel_of_b(panel), k, columns.size(panel), b.in(share));
+        tile.sums =
             sums.in(share) + (depth.pieces() > 1 ? (panel - first_panel) * tile_floats() : 0);
-        loops_->copy(right.from(depth.start(slice), column), {b.in(share), n}, k, n);
-        products_[form_of(block, panel, slice)](packed, b.in(share), tile, onednn.in(share));
-        if (slice < depth.pieces() - 1) continue;
-        if (accumulate_) {
-          loops_->add({tile, n}, result.from(0, column), m, n);
-        } else {
-          loops_->copy({tile, n}, result.from(0, column), m, n);
+        if (slice == depth.pieces() - 1) {
+          tile.result = result.from(0, columns.start(panel));
+          tile.adds_to_result = accumulate_;
         }
+        tile.upcoming = panel + 1 < columns.pieces()
+                            ? runs_of(panel_of_b(panel + 1), k, columns.size(panel + 1))
+                            : Runs{};
+        products_[form_of(block, panel, slice)](tile);
       }
     }
   }
@@ -171,7 +163,6 @@ class TiledMatmul : Tiling {
   Operands operands_;
   bool accumulate_;
   std::array<Product, 16> products_;
-  const TileLoops* loops_ = &tile_loops();
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ class Cases : public CaseBuilder {
     struct Size {
       int64_t m, k, n;
     };
-    // The last four have several blocks, slices, panels and strips, each with a short last one.
+    // The last five have several blocks, slices, panels and strips, each with a short last one.
     for (const auto [m, k, n] : std::initializer_list<Size>{{1, 1, 1},
                                                             {1, 37, 19},
                                                             {21, 1, 35},
@@ -27,6 +27,7 @@ class Cases : public CaseBuilder {
                                                             {32, 64, 64},
                                                             {531, 33, 131},
                                                             {18, 1601, 83},
+                                                            {7, 2306, 70},
                                                             {35, 47, 1571},
                                                             {3, 811, 901}}) {
       const Tolerance tolerance = sum_of(k);

@@ -24,7 +24,7 @@ namespace {
 using kernel::Arithmetic;
 using kernel::Function;
 
-HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + exp(hn::Neg(x))); }
+HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + quick_exp(hn::Neg(x))); }
 
 // The derivative of x * s, where s = sigmoid(u) and `slope` is that of u.
 HWY_INLINE Vector gated_slope(Vector x, Vector s, Vector slope) {
@@ -156,8 +156,14 @@ class Loops final : public ElementLoops {
   void copy(Pointer x, Pointer y, int64_t n) const override {
     if (x.dtype == y.dtype) {
       std::memcpy(y.address, x.address, n * size_of(x.dtype));
-    } else {
+    } else if (y.dtype == DType::f32) {
       for_vectors(n, [=](auto at) { at.store(y, at.load(x)); });
+    } else {
+      int64_t i = 0;
+      for (; i + lanes <= n; i += lanes) {
+        hn::StoreU(to_bf16_with_denormals(Whole{i}.load(x)), Halves(), y.as<uint16_t>() + i);
+      }
+      for (; i < n; ++i) y.set(i, x.get(i));
     }
   }
 

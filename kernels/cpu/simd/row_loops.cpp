@@ -80,13 +80,13 @@ class Loops final : public RowLoops {
 
   float log_sum_exp(Pointer x, int64_t n) const override {
     const float shift = safe_shift(x, n);
-    return shift + std::log(sum_of(n, [=](auto at) { return exp(at.load(x) - all(shift)); }));
+    return shift + std::log(sum_of(n, [=](auto at) { return quick_exp(at.load(x) - all(shift)); }));
   }
 
   void softmax(Pointer x, Pointer y, float* scratch, int64_t n) const override {
     const float shift = safe_shift(x, n);
     const float total = sum_of(n, [=](auto at) {
-      const Vector weight = exp(at.load(x) - all(shift));
+      const Vector weight = quick_exp(at.load(x) - all(shift));
       at.store(scratch, weight);
       return weight;
     });
@@ -99,7 +99,7 @@ class Loops final : public RowLoops {
   }
 
   void scaled_exp(Pointer x, float shift, float factor, Pointer y, int64_t n) const override {
-    for_vectors(n, [=](auto at) { at.store(y, exp(at.load(x) - all(shift)) * all(factor)); });
+    for_vectors(n, [=](auto at) { at.store(y, quick_exp(at.load(x) - all(shift)) * all(factor)); });
   }
 
   void norm(kernel::Normalization by, Pointer x, Pointer weight, Pointer bias, Pointer y,

@@ -125,7 +125,12 @@ void copy_rows(Matrix from, Matrix to, int64_t rows, int64_t columns) {
       prefetch(y + rows_ahead * to.row_stride, columns);
     }
     if constexpr (From == DType::bf16 && To == DType::bf16) {
-      std::memcpy(y.address, x.address, columns * size_of(To));
+      // Rows are too short to pay for a call of memcpy.
+      const int64_t whole = columns - columns % (2 * lanes);
+      for (int64_t i = 0; i < whole; i += 2 * lanes) {
+        std::memcpy((y + i).address, (x + i).address, sizeof(Vector));
+      }
+      std::copy_n((x + whole).as<Bf16>(), columns - whole, (y + whole).as<Bf16>());
     } else {
       for_vectors(columns, [=](auto at) { at.store(y, at.load(x)); });
     }
@@ -144,10 +149,8 @@ void copy_as(Matrix from, Matrix to, int64_t rows, int64_t columns) {
 // The vectors that make up one key's scores.
 constexpr int64_t groups = Scores::queries / lanes;
 
-// The scaled scores of one key and a group of queries, with -inf where a query may not look.
-HWY_INLINE Vector masked(const Scores& scores, int64_t key, int64_t group) {
-  const Vector x =
-      Whole{key * Scores::queries + group * lanes}.load(scores.values) * all(scores.scale);
+// x, with -inf where a query of the group may not look at the key.
+HWY_INLINE Vector masked(const Scores& scores, int64_t key, int64_t group, Vector x) {
   if (HWY_UNLIKELY(scores.bounds != nullptr)) {
     const Vector here = all(static_cast<float>(key));
     const float* bounds = scores.bounds + group * lanes;
@@ -158,6 +161,23 @@ HWY_INLINE Vector masked(const Scores& scores, int64_t key, int64_t group) {
   const int64_t blind = key - scores.diagonal - group * lanes;
   if (blind <= 0) return x;
   return hn::IfThenElse(hn::Iota(Floats(), 0) < all(static_cast<float>(blind)), all(-infinity), x);
+}
+
+// Calls body(at, group, x) with the scaled and masked scores, in the order of memory.
+template <class Body>
+HWY_INLINE void for_scores(const Scores& scores, const Body& body) {
+  const int64_t seen_by_all = scores.bounds ? 0 : std::min(scores.keys, scores.diagonal + 1);
+  const auto visit = [&](int64_t key, auto masks) HWY_ATTR {
+#pragma GCC unroll 4
+    for (int64_t group = 0; group < groups; ++group) {
+      const Whole at{key * Scores::queries + group * lanes};
+      const Vector x = at.load(scores.values) * all(scores.scale);
+      body(at, group, masks ? masked(scores, key, group, x) : x);
+    }
+  };
+  int64_t key = 0;
+  for (; key < seen_by_all; ++key) visit(key, std::false_type());
+  for (; key < scores.keys; ++key) visit(key, std::true_type());
 }
 
 class Loops final : public TileLoops {
@@ -181,18 +201,15 @@ class Loops final : public TileLoops {
   }
 
   // Weights in bf16 overwrite only scores that have been read, since both go in memory order.
-  void weigh(const Scores& tile, RunningSoftmax& softmax) const override {
+  HWY_FLATTEN void weigh(const Scores& tile, RunningSoftmax& softmax) const override {
     const Scores scores = tile;
     std::array<Vector, groups> maxima;
     std::array<Vector, groups> totals;
     for (int64_t group = 0; group < groups; ++group) {
       maxima[group] = Whole{group * lanes}.load(softmax.maxima.data());
     }
-    for (int64_t key = 0; key < scores.keys; ++key) {
-      for (int64_t group = 0; group < groups; ++group) {
-        maxima[group] = hn::Max(maxima[group], masked(scores, key, group));
-      }
-    }
+    for_scores(scores,
+               [&](Whole, int64_t group, Vector x) { maxima[group] = hn::Max(maxima[group], x); });
     for (int64_t group = 0; group < groups; ++group) {
       const Whole at{group * lanes};
       const Vector correction = exp(at.load(softmax.maxima.data()) - maxima[group]);
@@ -201,14 +218,11 @@ class Loops final : public TileLoops {
       scale_sums(softmax, group, correction);
     }
     const Pointer weights{reinterpret_cast<std::byte*>(scores.values), scores.dtype};
-    for (int64_t key = 0; key < scores.keys; ++key) {
-      for (int64_t group = 0; group < groups; ++group) {
-        const Whole at{key * Scores::queries + group * lanes};
-        const Vector weight = exp(masked(scores, key, group) - maxima[group]);
-        totals[group] += weight;
-        at.store(weights, scores.factors != nullptr ? weight * at.load(scores.factors) : weight);
-      }
-    }
+    for_scores(scores, [&](Whole at, int64_t group, Vector x) {
+      const Vector weight = quick_exp(x - maxima[group]);
+      totals[group] += weight;
+      at.store(weights, scores.factors != nullptr ? weight * at.load(scores.factors) : weight);
+    });
     for (int64_t group = 0; group < groups; ++group) {
       Whole{group * lanes}.store(softmax.totals.data(), totals[group]);
     }
@@ -220,23 +234,20 @@ class Loops final : public TileLoops {
     }
   }
 
-  void weigh_grads(const Scores& tile, const FinishedSoftmax& softmax,
-                   float* grads) const override {
+  HWY_FLATTEN void weigh_grads(const Scores& tile, const FinishedSoftmax& softmax,
+                               float* grads) const override {
     const Scores scores = tile;
     const Pointer weights{reinterpret_cast<std::byte*>(scores.values), scores.dtype};
     const Pointer score_grads{reinterpret_cast<std::byte*>(grads), scores.dtype};
-    for (int64_t key = 0; key < scores.keys; ++key) {
-      for (int64_t group = 0; group < groups; ++group) {
-        const Whole at{key * Scores::queries + group * lanes};
-        const Vector logsumexp = hn::LoadU(Floats(), &softmax.logsumexp[group * lanes]);
-        const Vector mean = hn::LoadU(Floats(), &softmax.mean_grads[group * lanes]);
-        const Vector factor = scores.factors != nullptr ? at.load(scores.factors) : all(1);
-        const Vector probability = exp(masked(scores, key, group) - logsumexp);
-        const Vector excess = hn::MulSub(at.load(grads), factor, mean);
-        at.store(weights, probability * factor);
-        at.store(score_grads, probability * excess * all(scores.scale));
-      }
-    }
+    for_scores(scores, [&](Whole at, int64_t group, Vector x) {
+      const Vector logsumexp = hn::LoadU(Floats(), &softmax.logsumexp[group * lanes]);
+      const Vector mean = hn::LoadU(Floats(), &softmax.mean_grads[group * lanes]);
+      const Vector factor = scores.factors != nullptr ? at.load(scores.factors) : all(1);
+      const Vector probability = quick_exp(x - logsumexp);
+      const Vector excess = hn::MulSub(at.load(grads), factor, mean);
+      at.store(weights, probability * factor);
+      at.store(score_grads, probability * excess * all(scores.scale));
+    });
   }
 
  private:

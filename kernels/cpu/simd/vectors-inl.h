@@ -34,18 +34,33 @@ HWY_INLINE float sum_lanes(Vector x) { return hn::GetLane(hn::SumOfLanes(Floats(
 HWY_INLINE auto bits_of(Vector x) { return hn::BitCast(Words(), x); }
 HWY_INLINE Vector from_bits(hn::Vec<Words> bits) { return hn::BitCast(Floats(), bits); }
 
-// Like `narrow`, with the result in the upper half of each word. Highway's conversion truncates.
-HWY_INLINE auto round_to_bf16(Vector x) {
+HWY_INLINE Vector from_bf16(hn::Vec<Halves> halves) {
+  return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
+}
+
+// Like `narrow`. Highway's conversion truncates.
+HWY_INLINE hn::Vec<Halves> to_bf16_with_denormals(Vector x) {
   const auto odd = hn::And(hn::ShiftRight<16>(bits_of(x)), hn::Set(Words(), 1));
-  const auto rounded = hn::Add(hn::Add(bits_of(x), hn::Set(Words(), 0x7fff)), odd);
+  const auto nearest = hn::Add(hn::Add(bits_of(x), hn::Set(Words(), 0x7fff)), odd);
   const auto quiet = hn::Or(bits_of(x), hn::Set(Words(), 0x400000));
-  return hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(x)), quiet, rounded);
+  const auto words = hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(x)), quiet, nearest);
+  return hn::TruncateTo(Halves(), hn::ShiftRight<16>(words));
+}
+
+// For results of arithmetic, which are never denormal.
+HWY_INLINE hn::Vec<Halves> to_bf16(Vector x) {
+#if HWY_TARGET == HWY_AVX3_DL
+  __m256i halves;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(x.raw));
+  return {halves};
+#else
+  return to_bf16_with_denormals(x);
+#endif
 }
 
 // What storing x in this dtype and loading it again would give.
 HWY_INLINE Vector rounded(Vector x, DType dtype) {
-  if (dtype == DType::f32) return x;
-  return from_bits(hn::And(round_to_bf16(x), hn::Set(Words(), 0xffff0000)));
+  return dtype == DType::f32 ? x : from_bf16(to_bf16(x));
 }
 
 // A vector's worth of elements, at the same place in each operand.
@@ -54,14 +69,12 @@ struct Whole {
 
   HWY_INLINE Vector load(Pointer from) const {
     if (from.dtype == DType::f32) return hn::LoadU(Floats(), from.as<float>() + index);
-    const auto halves = hn::LoadU(Halves(), from.as<uint16_t>() + index);
-    return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
+    return from_bf16(hn::LoadU(Halves(), from.as<uint16_t>() + index));
   }
 
   HWY_INLINE void store(Pointer to, Vector x) const {
     if (to.dtype == DType::f32) return hn::StoreU(x, Floats(), to.as<float>() + index);
-    const auto halves = hn::TruncateTo(Halves(), hn::ShiftRight<16>(round_to_bf16(x)));
-    hn::StoreU(halves, Halves(), to.as<uint16_t>() + index);
+    hn::StoreU(to_bf16(x), Halves(), to.as<uint16_t>() + index);
   }
 
   // x, with `filler` in the lanes past the end.
@@ -81,7 +94,7 @@ struct Rest {
 
   HWY_NOINLINE void store(Pointer to, Vector x) const {
     std::array<float, lanes> buffer;
-    hn::StoreU(x, Floats(), buffer.data());
+    hn::StoreU(rounded(x, to.dtype), Floats(), buffer.data());
     for (int64_t i = 0; i < count; ++i) to.set(index + i, buffer[i]);
   }
 
@@ -118,6 +131,22 @@ HWY_INLINE Vector exp(Vector x) {
 
   const Vector y = series * from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
   return hn::IfThenElse(x > all(89), all(infinity), hn::IfThenZeroElse(x < all(-87), y));
+}
+
+// For weights and gates. It rounds x / log 2, and so may be as far off as if x had been rounded.
+HWY_INLINE Vector quick_exp(Vector x) {
+#if HWY_TARGET <= HWY_AVX3
+  const Vector power = x * all(std::numbers::log2e_v<float>);
+  const Vector f{_mm512_reduce_ps(power.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  // The minimax polynomial of 2^f on [0, 1], within 1e-7.
+  const Vector square = f * f;
+  Vector series = hn::MulAdd(f, all(0.00186713052F), all(0.00901702885F));
+  series = hn::MulAdd(series, square, hn::MulAdd(f, all(0.0557999127F), all(0.240164444F)));
+  series = hn::MulAdd(series, square, hn::MulAdd(f, all(0.693151295F), all(1)));
+  return {_mm512_scalef_ps(series.raw, power.raw)};
+#else
+  return exp(x);
+#endif
 }
 
 }  // namespace ppl::cpu::HWY_NAMESPACE

@@ -1,0 +1,75 @@
+#pragma once
+
+// The products of tiles, on the calling thread, from which matmul and attention are made.
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+
+#include "kernels/cpu/pointer.h"
+
+namespace ppl::cpu {
+
+// a [rows, depth] times b [depth, columns], summed in fp32.
+struct Form {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  DType dtype = DType::f32;  // Of a and b, once packed.
+  bool accumulate = false;   // Whether it goes on from the tile's `sums`.
+
+  auto operator<=>(const Form&) const = default;
+};
+
+// Runs of bytes that lie a stride apart.
+struct Runs {
+  const std::byte* first = nullptr;
+  int64_t count = 0;
+  int64_t bytes = 0;
+  int64_t stride = 0;
+};
+
+struct Tile {
+  Matrix a;         // From pack_left.
+  Pointer b;        // From pack_right.
+  Pointer sums;     // Dense. It gets the product, or is spoiled if there is a `result`.
+  Pointer scratch;  // Of scratch_floats().
+  Matrix result;    // If set, the product is stored here. It is not transposed.
+  bool adds_to_result = false;
+  Runs upcoming;  // What will be packed next, and so is worth fetching meanwhile.
+};
+
+// Any number of threads may call it at once.
+using Product = std::function<void(const Tile&)>;
+
+// How a multiplier likes a large product to be cut.
+struct Blocking {
+  bool packs_left;  // If not, pack_left needs no room.
+  int64_t rows, columns, depth;
+};
+
+// Packing gives an operand the form that the multiplier's products read, in the dtype of `room`.
+// It leaves alone one that has that form.
+class Multiplier {
+ public:
+  virtual Blocking blocking(const Tensor& a) const = 0;
+  virtual Matrix pack_left(Matrix a, int64_t rows, int64_t depth, Pointer room) const = 0;
+  virtual Pointer pack_right(Matrix b, int64_t depth, int64_t columns, Pointer room) const = 0;
+  virtual Product prepare(const Form& form) const = 0;
+
+  // The room that those need, at most.
+  virtual int64_t left_elements(int64_t rows, int64_t depth) const = 0;
+  virtual int64_t right_elements(int64_t depth, int64_t columns) const = 0;
+  virtual int64_t scratch_floats(int64_t right_elements, DType dtype) const = 0;
+
+ protected:
+  ~Multiplier() = default;
+};
+
+const Multiplier& avx512_multiplier();
+const Multiplier& onednn_multiplier();
+
+// The one for instructions().
+const Multiplier& multiplier();
+
+}  // namespace ppl::cpu
