@@ -4,6 +4,7 @@
 //   kernel_bench [FILTER [THREADS]]      times the lines that contain FILTER
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <chrono>
@@ -46,6 +47,7 @@ Memory allocate(int64_t bytes, DType dtype) {
   constexpr int64_t page = 4096;
   bytes = (bytes / page + 1) * page;
   Memory memory(static_cast<std::byte*>(std::aligned_alloc(page, bytes)), std::free);
+  madvise(memory.get(), bytes, MADV_HUGEPAGE);  // As a rank's arena does.
   std::minstd_rand engine;
   std::uniform_real_distribution<float> uniform(0, dtype == i32 ? 0 : 0.1F);
   const cpu::Pointer first(memory.get(), dtype == i32 ? f32 : dtype);
@@ -93,6 +95,7 @@ class Bench {
   void run(const Model& model, DType dtype) {
     prefix_ = fmt::format("{} {} ", model.name, name_of(dtype));
     const int64_t tokens = model.batch * model.seq;
+    peak(dtype);
     linear(dtype, tokens, model.dim, model.dim);
     linear(dtype, tokens, model.dim, model.ffn);
     linear(dtype, tokens, model.ffn, model.dim);
@@ -109,6 +112,15 @@ class Bench {
     size_t cold = no_operand;
     Call call;
   };
+
+  // A product whose operands all stay in the second-level cache.
+  void peak(DType dtype) {
+    if (!wanted("peak")) return;
+    const int64_t m = 192, k = 384, n = 128;
+    const Kernel kernel{Matmul{}, {dense(dtype, {m, k}), dense(dtype, {k, n}), dense(f32, {m, n})}};
+    const double flops = 2.0 * m * k * n;
+    compare("peak", "GFLOP/s", {kernel, flops}, product_peer(kernel, flops));
+  }
 
   void linear(DType dtype, int64_t tokens, int64_t in, int64_t out) {
     const auto line = [&](const char* pass, const Kernel& kernel, size_t cold) {
