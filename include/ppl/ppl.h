@@ -147,7 +147,7 @@ class Program {
 
   // Also requires that the plan fits, and that the weight files suit the model.
   Plan check(const Options& options = {}) const;
-  // Also opens the data, and tokenizes what no cache holds.
+  // Also reads the checkpoint to resume from, opens the data, and tokenizes what no cache holds.
   Plan check_data(const Options& options = {}) const;
 
  private:

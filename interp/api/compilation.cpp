@@ -1,6 +1,7 @@
 #include "interp/api/compilation.h"
 
 #include "interp/api/errors.h"
+#include "interp/driver/checkpoints.h"
 #include "interp/driver/data.h"
 #include "interp/driver/target.h"
 #include "interp/report/json.h"
@@ -47,7 +48,7 @@ std::filesystem::path way_to(const std::filesystem::path& path,
 
 }  // namespace
 
-const Options& checked(const Options& options) {
+Options checked(const Options& options) {
   const auto refuse = [](const Diagnostic& why) {
     throw Error(Error::Kind::failure, message_of(why));
   };
@@ -113,9 +114,11 @@ void Compilation::check() {
 }
 
 void Compilation::check_data() {
+  const auto warnings = std::back_inserter(prepared.compiled.warnings);
+  std::ranges::move(check_checkpoints(prepared), warnings);
   if (host_batches) return;
   if (!prepared.settings.source) throw unset(prepared.settings, "data.source", "text(\"*.txt\")");
-  open_data(prepared.settings, prepared.vocabulary);
+  std::ranges::move(open_data(prepared.settings, prepared.vocabulary).warnings, warnings);
 }
 
 }  // namespace ppl::api

@@ -6,7 +6,7 @@
 namespace ppl::api {
 
 // Throws an Error for a value that is out of range.
-const Options& checked(const Options& options);
+Options checked(const Options& options);
 
 Machine machine_for(const Options& options);
 

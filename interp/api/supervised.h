@@ -18,7 +18,7 @@ template <typename T>
 class Supervised {
  public:
   template <typename... Arguments>
-  explicit Supervised(std::shared_ptr<Supervisor> supervisor, Arguments... arguments)
+  explicit Supervised(std::shared_ptr<Supervisor> supervisor, const Arguments&... arguments)
       : supervisor_(std::move(supervisor)), object_(run([=] { return new T(arguments...); })) {}
   Supervised(const Supervised&) = delete;
   Supervised& operator=(const Supervised&) = delete;

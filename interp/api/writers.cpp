@@ -4,6 +4,7 @@
 #include "runtime/checkpoint/folder.h"
 #include "runtime/data/corpus.h"
 #include "runtime/files/paths.h"
+#include "runtime/files/replace_file.h"
 
 namespace ppl::api {
 namespace {
@@ -87,7 +88,7 @@ Writers::Writers(const Outputs& outputs, const Compilation& compilation, Trainin
   const bool starts_saving =
       compilation.prepared.settings.checkpoint.dir && training.steps_taken() == 0;
   if (starts_saving || training.branches()) {
-    if (const std::optional<fs::path> copy = keep_log(*outputs.log)) {
+    if (const std::optional<fs::path> copy = keep_copy(*outputs.log)) {
       note_ = fmt::format("the earlier log is kept as {}", copy->string());
     }
   }

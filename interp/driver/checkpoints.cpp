@@ -1,5 +1,7 @@
 #include "interp/driver/checkpoints.h"
 
+#include <limits>
+
 #include "interp/driver/blaming.h"
 #include "interp/driver/prepare.h"
 #include "interp/driver/saved_settings.h"
@@ -58,6 +60,12 @@ void require_run_folder(const std::filesystem::path& dir, Processes& processes) 
   });
 }
 
+std::map<std::string, Shape> shapes_of(const Plan& plan) {
+  std::map<std::string, Shape> shapes;
+  for (const PlannedWeight& weight : plan.weights) shapes[weight.path] = weight.shape;
+  return shapes;
+}
+
 }  // namespace
 
 Resumption find_resumption(const Settings& settings, const std::map<std::string, Shape>& weights,
@@ -84,6 +92,15 @@ Resumption find_resumption(const Settings& settings, const std::map<std::string,
   return resumption;
 }
 
+std::vector<Diagnostic> check_checkpoints(const Prepared& prepared) {
+  const Settings& settings = prepared.settings;
+  Processes alone(std::numeric_limits<double>::infinity());
+  if (const auto& dir = settings.checkpoint.dir) {
+    blaming(settings.span_of("checkpoint.dir"), [&] { require_run_folder(*dir, alone); });
+  }
+  return find_resumption(settings, shapes_of(prepared.compiled.assembly.plan), alone).warnings;
+}
+
 Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {
   const Settings& settings = prepared.settings;
   const CheckpointSettings& wanted = settings.checkpoint;
@@ -95,9 +112,7 @@ Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {
                                      plan, processes);
     });
   }
-  std::map<std::string, Shape> weights;
-  for (const PlannedWeight& weight : plan.weights) weights[weight.path] = weight.shape;
-  resumption_ = find_resumption(settings, weights, processes);
+  resumption_ = find_resumption(settings, shapes_of(plan), processes);
   for (const int64_t step : resumption_.damaged_steps) saver_->mark_damaged(step);
 }
 

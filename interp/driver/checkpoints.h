@@ -28,6 +28,9 @@ struct Resumption {
 Resumption find_resumption(const Settings& settings, const std::map<std::string, Shape>& weights,
                            Processes& processes);
 
+// Fails and warns as a run would at its start, but changes no file and takes no lock.
+std::vector<Diagnostic> check_checkpoints(const Prepared& prepared);
+
 // What a run's `checkpoint` block comes to. Without one it does nothing.
 class Checkpoints {
  public:

@@ -14,7 +14,7 @@ namespace {
 
 // The last step is filled up from the next epoch.
 int64_t steps_of_epochs(const Settings& settings, const Samples& samples,
-                        const Progression& so_far = {}) {
+                        int64_t steps_taken = 0, int64_t samples_taken = 0) {
   const Span& span = settings.span_of("train.epochs");
   const std::optional<int64_t> epoch = samples.epoch();
   if (!epoch) {
@@ -22,8 +22,8 @@ int64_t steps_of_epochs(const Settings& settings, const Samples& samples,
         .help("set `train.steps` instead");
   }
   const double taken = std::max(1.0, std::round(*settings.epochs * static_cast<double>(*epoch)));
-  const double left = std::max(0.0, taken - static_cast<double>(so_far.samples));
-  const double steps = static_cast<double>(so_far.step) +
+  const double left = std::max(0.0, taken - static_cast<double>(samples_taken));
+  const double steps = static_cast<double>(steps_taken) +
                        std::ceil(left / static_cast<double>(settings.global_batch.value()));
   if (steps > Settings::max_count) {
     throw Diagnostic(span, "{} epochs of {} samples take {} steps, and the limit is {}",
@@ -32,34 +32,65 @@ int64_t steps_of_epochs(const Settings& settings, const Samples& samples,
   return static_cast<int64_t>(steps);
 }
 
-void require_a_target(const Samples& samples, int64_t count, int64_t seq_len) {
-  if (!samples.masks()) return;
+bool has_a_target(const Samples& samples, int64_t count, int64_t seq_len) {
+  if (!samples.masks()) return true;
   Sample sample(seq_len);
   for (int64_t index = 0; index < count; ++index) {
     samples.read(index, sample);
-    if (std::ranges::count(sample.counts, 1) > 0) return;
+    if (std::ranges::count(sample.counts, 1) > 0) return true;
   }
-  throw RunError("no token of the {} validation samples counts in the loss", count);
+  return false;
 }
 
-// Each source takes the count that was saved under its name. One with a new name takes that of the
-// source that it replaces in the list, and one that is added starts at 0.
-std::vector<int64_t> match_counts(const DataSource& source, const std::vector<SavedSource>& saved) {
-  std::multimap<std::string, size_t> unclaimed;
-  for (size_t i = 0; i < saved.size(); ++i) unclaimed.emplace(saved[i].name, i);
-  std::vector<int64_t> counts(source.ingredients.size());
-  std::vector<bool> named(counts.size());
-  for (size_t i = 0; i < counts.size(); ++i) {
-    const auto [same, end] = unclaimed.equal_range(name_of(source.ingredients[i]));
-    if (same == end) continue;
-    named[i] = true;
-    counts[i] = saved[same->second].samples;
-    unclaimed.erase(same);
+void warn(Diagnostic warning, RunData& data) {
+  warning.is_warning = true;
+  data.warnings.push_back(std::move(warning));
+}
+
+void warn_of_silent_sources(const Settings& settings, RunData& data) {
+  constexpr int64_t most_tokens = 1 << 20;
+  const int64_t seq_len = *settings.seq_len;
+  const std::vector<Ingredient>& all = settings.source->ingredients;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!std::holds_alternative<TextSource>(all[i].kind)) continue;
+    const Samples& samples = data.training->source(i);
+    const int64_t count = std::min(samples.epoch().value(), 1 + most_tokens / seq_len);
+    if (has_a_target(samples, count, seq_len)) continue;
+    warn(Diagnostic(settings.span_of("data.source"),
+                    "no token of the first {} samples of {} counts in the loss", count,
+                    name_of(all[i]))
+             .note("a `prompt` doesn't count, nor with `chatml` any role but `assistant`"),
+         data);
   }
-  for (const auto& [name, i] : unclaimed) {
-    if (i < counts.size() && !named[i]) counts[i] = saved[i].samples;
+}
+
+std::string checksum_of(const TokenizerFiles& files) {
+  const std::string text = read_json_text(files.json());
+  return Checksum().add(std::as_bytes(std::span(text))).text();
+}
+
+bool tokenize_alike(const TextSource& a, const TextSource& b) {
+  if (!a.tokenizer || !b.tokenizer) return !a.tokenizer && !b.tokenizer;
+  return a.tokenizer->path == b.tokenizer->path ||
+         checksum_of(*a.tokenizer) == checksum_of(*b.tokenizer);
+}
+
+void warn_of_mixed_tokenizers(const Settings& settings, RunData& data) {
+  const Ingredient* first = nullptr;
+  for (const auto& [key, source] : {std::pair{"data.source", settings.source},
+                                    std::pair{"data.validation", settings.validation}}) {
+    if (!source) continue;
+    for (const Ingredient& one : source->ingredients) {
+      const auto* text = std::get_if<TextSource>(&one.kind);
+      if (!text) continue;
+      if (!first) first = &one;
+      if (tokenize_alike(*text, std::get<TextSource>(first->kind))) continue;
+      return warn(Diagnostic(settings.span_of(key), "{} has another tokenizer than {}",
+                             name_of(one), name_of(*first))
+                      .help("give each source the same `tokenizer`; without one it is read as bytes"),
+                  data);
+    }
   }
-  return counts;
 }
 
 }  // namespace
@@ -69,8 +100,11 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
                     settings.isolated};
   RunData data{.steps = settings.steps};
   if (settings.source) {
-    data.training = blaming(settings.span_of("data.source"),
-                            [&] { return open_blend(*settings.source, sampling); });
+    blaming(settings.span_of("data.source"), [&] {
+      data.training = open_blend(*settings.source, sampling);
+      data.ledger = Ledger(*settings.source, *data.training, {});
+      warn_of_silent_sources(settings, data);
+    });
     if (settings.epochs) data.steps = steps_of_epochs(settings, *data.training);
   }
   if (settings.validation) {
@@ -81,9 +115,13 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
     const std::optional<int64_t> all = data.validation->epoch();
     const int64_t wanted = settings.eval_samples.value_or(all.value_or(*settings.global_batch));
     data.validation_samples = std::min(wanted, all.value_or(wanted));
-    blaming(span,
-            [&] { require_a_target(*data.validation, data.validation_samples, sampling.seq_len); });
+    blaming(span, [&] {
+      if (has_a_target(*data.validation, data.validation_samples, sampling.seq_len)) return;
+      throw RunError("no token of the {} validation samples counts in the loss",
+                     data.validation_samples);
+    });
   }
+  warn_of_mixed_tokenizers(settings, data);
   return data;
 }
 
@@ -97,29 +135,14 @@ Progression resume_data(const Settings& settings, Progression saved, RunData& da
   for (SavedSource& source : saved.sources) convert(source.samples);
   saved.seq_len = seq_len;
   if (data.training) {
-    data.training->resume(saved.samples, match_counts(*settings.source, saved.sources));
-    if (settings.epochs) data.steps = steps_of_epochs(settings, *data.training, saved);
+    data.ledger = blaming(settings.span_of("data.source"),
+                          [&] { return Ledger(*settings.source, *data.training, saved.sources); });
+    data.ledger.resume(*data.training, saved.samples);
+    if (settings.epochs) {
+      data.steps = steps_of_epochs(settings, *data.training, saved.step, data.ledger.samples_taken());
+    }
   }
   return saved;
-}
-
-std::vector<SavedSource> count_sources(const Settings& settings, const Blend& blend,
-                                       int64_t samples) {
-  std::vector<SavedSource> sources;
-  for (const int64_t count : blend.counts_at(samples)) {
-    sources.push_back({name_of(settings.source->ingredients[sources.size()]), count});
-  }
-  return sources;
-}
-
-std::string name_of(const Ingredient& source) {
-  const auto* text = std::get_if<TextSource>(&source.kind);
-  const auto* tokens = std::get_if<TokenFiles>(&source.kind);
-  if (!text && !tokens) return "random tokens";
-  std::string name = tokens ? "tokens" : text->jsonl ? "jsonl" : "text";
-  for (const Glob& glob : text ? text->globs : tokens->globs) name += " " + glob.pattern;
-  if (source.from == 0 && source.to == 1) return name;
-  return fmt::format("{}, from {} to {}", name, source.from, source.to);
 }
 
 Program with_steps(Program program, const RunData& data) {
@@ -150,9 +173,7 @@ bool reads_text(const Settings& settings) {
 std::optional<std::string> identify_tokenizer(const Settings& settings) {
   const std::optional<TokenizerFiles> files = tokenizer_files(settings);
   if (!files) return reads_text(settings) ? std::optional<std::string>("bytes") : std::nullopt;
-  const std::string text = read_json_text(files->json());
-  return fmt::format("the tokenizer.json {}{}",
-                     Checksum().add(std::as_bytes(std::span(text))).text(),
+  return fmt::format("the tokenizer.json {}{}", checksum_of(*files),
                      files->end ? ", ending with " + *files->end : "");
 }
 

@@ -3,22 +3,22 @@
 #include <memory>
 #include <optional>
 
+#include "interp/driver/ledger.h"
 #include "interp/eval/settings.h"
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/data/blend.h"
 #include "runtime/tokenizer/tokenizer.h"
 
 namespace ppl {
 
-struct Ingredient;
-
 // A program's sources, opened.
 struct RunData {
   std::unique_ptr<Blend> training;  // Null without `data.source`.
+  Ledger ledger;
   std::optional<int64_t> steps;     // `train.steps`, or as many as cover `train.epochs`.
 
   std::unique_ptr<Samples> validation;  // Null without `data.validation`. Never shuffled.
   int64_t validation_samples = 0;       // Each evaluation takes this many, from the first.
+
+  std::vector<Diagnostic> warnings;
 };
 
 // Tokenizes what no cache holds yet, for which the program must be the evaluator's current one.
@@ -28,13 +28,6 @@ RunData open_data(const Settings& settings, int64_t vocabulary);
 // Makes the data go on from where a checkpoint left it, and counts `train.epochs` from there.
 // Returns that progression, in samples of the program's length.
 Progression resume_data(const Settings& settings, Progression saved, RunData& data);
-
-// How far each source has come, after so many samples of the blend.
-std::vector<SavedSource> count_sources(const Settings& settings, const Blend& blend,
-                                       int64_t samples);
-
-// "text a.txt b/*.txt, from 0 to 0.9". It leaves out the program's folder, which may move.
-std::string name_of(const Ingredient& source);
 
 // Lets a learning rate that falls until `train.steps` see the steps that `train.epochs` came to.
 Program with_steps(Program program, const RunData& data);

@@ -15,7 +15,7 @@ namespace {
 
 using A = const Arguments&;
 
-View holding(View view, std::shared_ptr<const void> subject) {
+View holding(View view, const std::shared_ptr<const void>& subject) {
   return {[value = std::move(view.value), subject] { return value(); },
           [text = std::move(view.text), subject](const Style& style) { return text(style); }};
 }
@@ -123,8 +123,8 @@ ast::ExprPtr parse_program(const SourcePtr& source) {
     try {
       return parse_expression(source);
     } catch (const Diagnostic& as_expression) {
-      throw as_expression.primary.span.begin > as_blocks.primary.span.begin ? as_expression
-                                                                            : as_blocks;
+      if (as_expression.primary.span.begin > as_blocks.primary.span.begin) throw;
+      throw Diagnostic(as_blocks);
     }
   }
   for (const ast::Statement& statement : with.blocks) {

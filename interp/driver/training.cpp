@@ -99,6 +99,7 @@ Training::Training(Evaluator& evaluator, const Program& program, const Prepared&
   backlog_bytes_ = backlog_bytes(require_machine(prepared, processes), prepared.machine, processes);
   const Scoped current(evaluator_.program, &program_);
   data_ = open_data(settings_, prepared.vocabulary);
+  warnings_ = data_.warnings;
   program_ = with_steps(program_, data_);
 
   const Checkpoint* checkpoint =
@@ -395,7 +396,7 @@ void Training::start_save() {
   if (!saver() || saving_.value_or(saved_) == steps_taken()) return;
   wait_for_save();
   if (data_.training) {
-    progression_.sources = count_sources(settings_, *data_.training, progression_.samples);
+    progression_.sources = data_.ledger.at(*data_.training, progression_.samples);
   }
   blaming(settings_.span_of("checkpoint.dir"), [&] {
     saver()->start(*trainer_, progression_, describe_run(steps_taken()), backlog_bytes_);

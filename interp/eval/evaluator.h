@@ -18,7 +18,7 @@ template <typename T>
 class Scoped {
  public:
   Scoped(T& variable, std::type_identity_t<T> value)
-      : variable_(variable), saved_(std::exchange(variable, value)) {}
+      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
   Scoped(const Scoped&) = delete;
   Scoped& operator=(const Scoped&) = delete;
   ~Scoped() { variable_ = saved_; }

@@ -86,7 +86,7 @@ std::string call(std::string_view function, const std::optional<std::string>& fo
   std::vector<std::string> parts;
   if (folder) parts.push_back(literal(*folder));
   for (const auto& [name, value] : overrides) parts.push_back(fmt::format("{} = {}", name, value));
-  const std::string line = fmt::format("{}({})", function, fmt::join(parts, ", "));
+  std::string line = fmt::format("{}({})", function, fmt::join(parts, ", "));
   if (line.size() <= 94 || parts.size() == 1) return line;
   return fmt::format("{}(\n{})", function, fmt::join(parts, ",\n"));
 }

@@ -64,9 +64,9 @@ std::map<int, std::vector<std::string>> list_narrowed(const Graph& graph) {
 
 }  // namespace
 
-Graph divide_jobs(Graph graph, const PassObserver& observer) {
+Graph divide_jobs(Graph replayed, const PassObserver& observer) {
   const After after{observer};
-  graph = after("split_backward", split_backward(std::move(graph)));
+  Graph graph = after("split_backward", split_backward(std::move(replayed)));
   // After the rules and the split: fusion must hide no op from the one, nor undo the other.
   graph = after("fuse", fuse(std::move(graph)));
   graph = after("early_replays", hoist_replays(std::move(graph)));

@@ -286,7 +286,8 @@ void Repl::enter(const SourcePtr& source, size_t last_statement) {
           as_statements.primary.span.begin <= head.begin && !is_keyword(head.word);
       const bool is_further = stop.begin > as_statements.primary.span.begin;
       const bool assigns = stop.text() == "=" && source->text.find_first_of("([{") > stop.begin;
-      throw(is_value || is_further) && !assigns ? as_expression : as_statements;
+      if ((is_value || is_further) && !assigns) throw;
+      throw Diagnostic(as_statements);
     }
     if (last_statement > 0)
       statements =
@@ -440,8 +441,12 @@ void Repl::list_versions() {
 
 void Repl::save(const Span& arguments) {
   const std::filesystem::path path = read_path(arguments);
-  const std::vector<Diagnostic> warnings = save_program(workspace_, path);
+  const bool is_own = saved_.contains(resolved(path)) ||
+                      same_file(path, workspace_.versions()[0].entry->source->name);
+  const auto [warnings, earlier] = save_program(workspace_, path, !is_own);
+  saved_.insert(resolved(path));
   print(fmt::format("saved {}\n", one_line(path.string())));
+  if (earlier) print(fmt::format("the earlier file is kept as {}\n", one_line(earlier->string())));
   std::ranges::for_each(warnings, report);
 }
 

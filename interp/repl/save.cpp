@@ -233,7 +233,7 @@ Diagnostic doubt(const std::vector<Span>& strings, const fs::path& path) {
 
 }  // namespace
 
-std::vector<Diagnostic> save_program(Workspace& workspace, const fs::path& path) {
+Saved save_program(Workspace& workspace, const fs::path& path, bool keeps_earlier) {
   const std::vector<Workspace::Version>& versions = workspace.versions();
   check_target(versions.back().state, path);
   Writer writer(workspace.session.script, path.parent_path());
@@ -253,8 +253,9 @@ std::vector<Diagnostic> save_program(Workspace& workspace, const fs::path& path)
   }
   if (!writer.doubts().empty()) warnings.push_back(doubt(writer.doubts(), path));
   for (Diagnostic& warning : warnings) warning.is_warning = true;
+  Saved saved{std::move(warnings), keeps_earlier ? keep_copy(path) : std::nullopt};
   replace_file(path, source->text);
-  return warnings;
+  return saved;
 }
 
 }  // namespace ppl

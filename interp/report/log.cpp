@@ -10,7 +10,6 @@
 
 #include "interp/report/json.h"
 #include "interp/syntax/diagnostic.h"
-#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -71,21 +70,6 @@ void Log::write(const Record& line) {
       throw failure(path_, error);
     }
   }
-}
-
-std::optional<fs::path> keep_log(const fs::path& path) {
-  std::error_code error;
-  if (!fs::is_regular_file(path, error) || fs::is_empty(path, error)) return std::nullopt;
-  const fs::path file = fs::is_symlink(path, error) ? fs::canonical(path, error) : path;
-  fs::path copy;
-  for (int number = 1; copy.empty() || name_is_taken(copy); ++number) {
-    copy = fmt::format("{}.{}", file.string(), number);
-  }
-  if (fs::copy_file(path, copy, error)) return copy;
-  std::error_code ignored;
-  if (error != std::errc::file_exists) fs::remove(copy, ignored);
-  throw Diagnostic({}, "can't keep the earlier log {} as {}: {}", path.string(), copy.string(),
-                   error.message());
 }
 
 }  // namespace ppl

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 
 #include "interp/eval/object.h"
 
@@ -25,8 +24,5 @@ class Log {
   std::filesystem::path path_;
   int descriptor_ = -1;
 };
-
-// Copies a file that isn't empty to the first free name of PATH.1, PATH.2, ..., and returns that.
-std::optional<std::filesystem::path> keep_log(const std::filesystem::path& path);
 
 }  // namespace ppl

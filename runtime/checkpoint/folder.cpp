@@ -175,7 +175,7 @@ bool FolderLock::try_to_lock() {
 }
 
 std::string FolderLock::word_in(const fs::path& folder) {
-  reopen_folder(folder);
+  std::ignore = reopen_folder(folder);
   return read_lock(folder)[0];
 }
 

@@ -88,7 +88,7 @@ Progression read_progression(const Members& top, const std::string& origin) {
   read.samples = top.count("samples", 0, most);
   for (const Json& value : top.list("sources")) {
     const Members entry(value, origin, "a source");
-    read.sources.push_back({entry.text("name"), entry.count("samples", 0, most)});
+    read.sources.push_back({entry.text("name"), entry.text("fingerprint"), entry.count("samples", 0, most)});
   }
   return read;
 }
@@ -131,9 +131,10 @@ std::string print_object(const std::map<std::string, Value>& entries, Print prin
 
 std::string print_sources(const std::vector<SavedSource>& sources) {
   std::string text;
-  for (const auto& [name, samples] : sources) {
-    text += fmt::format("{}\n    {{\"name\": {}, \"samples\": {}}}", text.empty() ? "" : ",",
-                        json_string(name), samples);
+  for (const auto& [name, fingerprint, samples] : sources) {
+    text += text.empty() ? "\n    " : ",\n    ";
+    text += fmt::format(R"({{"name": {}, "fingerprint": {}, "samples": {}}})", json_string(name),
+                        json_string(fingerprint), samples);
   }
   return "[" + text + "\n  ]";
 }

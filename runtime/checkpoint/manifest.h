@@ -16,9 +16,10 @@ namespace ppl {
 
 inline constexpr std::string_view manifest_name = "manifest.json";
 
-// How far a run has come in one source of its data.
+// How far a run has come in a source that it has, or once had.
 struct SavedSource {
   std::string name;
+  std::string fingerprint;  // Of its tokens.
   int64_t samples = 0;
 };
 
@@ -28,7 +29,7 @@ struct Progression {
   std::vector<int64_t> skipped;  // Those of the steps that made no update, in order.
   int64_t samples = 0;           // That the steps took from the data.
   int64_t seq_len = 1;           // Of each of those.
-  std::vector<SavedSource> sources;
+  std::vector<SavedSource> sources;  // Each one's place here picks its shuffle.
 
   int64_t updates() const { return step - std::ssize(skipped); }
 };

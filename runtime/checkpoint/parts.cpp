@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <tuple>
 
 #include "runtime/checkpoint/checksum.h"
 #include "runtime/files/output_file.h"
@@ -157,7 +158,7 @@ void write_part(const Plan& plan, const std::map<std::string, SavedWeight>& weig
 }
 
 bool take_receipt(const fs::path& draft, int rank, Manifest& manifest) {
-  reopen_folder(draft);
+  std::ignore = reopen_folder(draft);
   const fs::path path = receipt_path(draft, rank);
   std::ifstream receipt(path);
   if (!receipt) return false;

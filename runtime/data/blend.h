@@ -1,10 +1,21 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include "runtime/data/samples.h"
 
 namespace ppl {
+
+// The samples of one source.
+class SourceSamples : public Samples {
+ public:
+  // Takes its shuffle, or its random tokens, from the stream of this number.
+  virtual void use_stream(size_t number) = 0;
+
+  // Tells its tokens from those of other sources, wherever their files lie.
+  virtual std::string fingerprint() const = 0;
+};
 
 // One or more sources, each taken in its own order, and each for its share of the samples.
 //
@@ -13,7 +24,7 @@ namespace ppl {
 class Blend final : public Samples {
  public:
   struct Source {
-    std::unique_ptr<Samples> samples;
+    std::unique_ptr<SourceSamples> samples;
     double weight = 1;
   };
 
@@ -22,6 +33,8 @@ class Blend final : public Samples {
   void read(int64_t index, Sample& sample) const override;
   bool masks() const override { return masks_; }
   std::optional<int64_t> epoch() const override;
+
+  SourceSamples& source(size_t index) const { return *sources_[index].samples; }
 
   // How far each source has come before this index.
   std::vector<int64_t> counts_at(int64_t index) const;

@@ -1,9 +1,12 @@
 #include "runtime/data/samples.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
 #include "kernels/philox.h"
+#include "runtime/checkpoint/checksum.h"
 #include "runtime/data/blend.h"
 #include "runtime/data/corpus.h"
 #include "runtime/data/permutation.h"
@@ -11,13 +14,16 @@
 namespace ppl {
 namespace {
 
+Philox stream_of(uint64_t seed, const std::string& name, size_t number) {
+  return random_stream(seed, number == 0 ? name : name + "." + std::to_string(number));
+}
+
 // Windows over a corpus, in which documents follow each other with no padding.
-class PackedSamples : public Samples {
+class PackedSamples : public SourceSamples {
  public:
-  PackedSamples(Corpus corpus, const Sampling& sampling, Philox order)
+  PackedSamples(Corpus corpus, const Sampling& sampling)
       : corpus_(std::move(corpus)),
         sampling_(sampling),
-        order_(order),
         count_((corpus_.size() - 1) / sampling.seq_len) {}
 
   void read(int64_t index, Sample& sample) const override {
@@ -44,18 +50,29 @@ class PackedSamples : public Samples {
 
   bool masks() const override { return corpus_.masks(); }
   std::optional<int64_t> epoch() const override { return count_; }
+  void use_stream(size_t number) override { order_ = stream_of(sampling_.seed, "data.shuffle", number); }
+
+  // Checkpoints hold it, so it must never be computed in another way.
+  std::string fingerprint() const override {
+    constexpr int64_t hashed_tokens = 1 << 16;
+    std::vector<int32_t> ids;
+    corpus_.read(0, std::min(corpus_.size(), hashed_tokens),
+                 [&](const Token& token) { ids.push_back(token.id); });
+    return fmt::format("{} tokens, {}", corpus_.size(),
+                       Checksum().add(std::as_bytes(std::span(ids))).text());
+  }
 
  private:
   Corpus corpus_;
   Sampling sampling_;
-  Philox order_;
+  Philox order_{};
   int64_t count_;
 };
 
 // Each is one document.
-class RandomSamples : public Samples {
+class RandomSamples : public SourceSamples {
  public:
-  RandomSamples(int64_t vocabulary, Philox random) : vocabulary_(vocabulary), random_(random) {}
+  explicit RandomSamples(const Sampling& sampling) : vocabulary_(sampling.vocabulary), seed_(sampling.seed) {}
 
   void read(int64_t index, Sample& sample) const override {
     const size_t length = sample.tokens.size();
@@ -71,22 +88,20 @@ class RandomSamples : public Samples {
   }
 
   bool masks() const override { return false; }
+  void use_stream(size_t number) override { random_ = stream_of(seed_, "data.random", number); }
+  std::string fingerprint() const override { return "endless"; }
 
  private:
   uint64_t vocabulary_;
-  Philox random_;
+  uint64_t seed_;
+  Philox random_{};
 };
 
-// `number` is its place in the blend. Each has random streams of its own.
-std::unique_ptr<Samples> open_ingredient(const Ingredient& source, size_t number,
-                                         const Sampling& sampling, Opening& opening) {
-  const auto stream = [&](const std::string& name) {
-    return random_stream(sampling.seed, number == 0 ? name : name + "." + std::to_string(number));
-  };
+std::unique_ptr<SourceSamples> open_ingredient(const Ingredient& source, const Sampling& sampling,
+                                               Opening& opening) {
   if (std::holds_alternative<RandomSource>(source.kind))
-    return std::make_unique<RandomSamples>(sampling.vocabulary, stream("data.random"));
-  return std::make_unique<PackedSamples>(Corpus(source, sampling.seq_len + 1, opening), sampling,
-                                         stream("data.shuffle"));
+    return std::make_unique<RandomSamples>(sampling);
+  return std::make_unique<PackedSamples>(Corpus(source, sampling.seq_len + 1, opening), sampling);
 }
 
 }  // namespace
@@ -95,8 +110,8 @@ std::unique_ptr<Blend> open_blend(const DataSource& source, const Sampling& samp
   Opening opening{sampling.vocabulary, sampling.isolated};
   std::vector<Blend::Source> sources;
   for (const Ingredient& ingredient : source.ingredients) {
-    sources.push_back(
-        {open_ingredient(ingredient, sources.size(), sampling, opening), ingredient.weight});
+    sources.push_back({open_ingredient(ingredient, sampling, opening), ingredient.weight});
+    sources.back().samples->use_stream(sources.size() - 1);
   }
   return std::make_unique<Blend>(std::move(sources));
 }

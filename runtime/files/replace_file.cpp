@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "runtime/error.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -64,6 +65,21 @@ void replace_file(const fs::path& path, std::string_view text) {
   const int cause = errno;
   unlink(draft.c_str());
   throw failure(cause);
+}
+
+std::optional<fs::path> keep_copy(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error) || fs::is_empty(path, error)) return std::nullopt;
+  const fs::path file = fs::is_symlink(path, error) ? fs::canonical(path, error) : path;
+  fs::path copy;
+  for (int number = 1; copy.empty() || name_is_taken(copy); ++number) {
+    copy = fmt::format("{}.{}", file.string(), number);
+  }
+  if (fs::copy_file(path, copy, error)) return copy;
+  std::error_code ignored;
+  if (error != std::errc::file_exists) fs::remove(copy, ignored);
+  throw RunError("can't keep the earlier {} as {}: {}", path.string(), copy.string(),
+                   error.message());
 }
 
 }  // namespace ppl

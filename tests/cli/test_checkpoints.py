@@ -61,7 +61,7 @@ class Resuming(Saving):
         self.go("train.steps=3", "data.seq_len=5")
         # 24 of 9 tokens reach into the 44th of 5.
         self.assertEqual(self.manifest(3)["samples"], 44 + 12)
-        self.assertEqual(self.manifest(3)["sources"], [{"name": "text text.txt", "samples": 56}])
+        self.assertEqual([source["samples"] for source in self.manifest(3)["sources"]], [56])
 
     def test_epochs_count_the_samples_that_are_left(self):
         self.write("text.txt", TEXT[: 9 * 60 + 1])
@@ -87,6 +87,33 @@ class Resuming(Saving):
         self.go(*still, mix, "train.steps=2")
         self.go(*still, "train.steps=3")
         self.assertEqual(self.logged()[2][1], self.unbroken(2, *still)[0][1][1])
+
+    def test_a_source_keeps_its_count_and_its_shuffle_wherever_it_moves(self):
+        self.write("other.txt", TEXT[::-1])
+        self.write("moved.txt", TEXT)
+        still = ["train.optimizer=adamw(lr = 0)", "model=llama(1, 8, 2, ffn = 8, vocab = 127)"]
+        mix = 'data.source=blend([[{}, text("other.txt")], [{}, text("{}.txt")]])'.format
+        legs = [(0, 1, "text"), (1, 0, "text"), (1e-9, 1, "text"), (0, 1, "moved")]
+        for step, leg in enumerate(legs, 1):
+            self.go(*still, mix(*leg), f"train.steps={step}")
+        losses = [line[1] for line in self.logged()]
+        del losses[1]
+        self.assertEqual(losses, [line[1] for line in self.unbroken(3, *still)[0]])
+
+    def test_a_branch_takes_whole_epochs_of_new_data(self):
+        self.go("train.steps=4")
+        self.write("other.txt", TEXT[::-1][:97])
+        branch = ['checkpoint.from="saved"', 'checkpoint.dir="branch"', "train.steps=none"]
+        self.go(*branch, 'data.source=text("other.txt")', "train.epochs=2")
+        self.assertEqual([line[0] for line in self.logged()], [1, 2, 3, 4, 5, 6])
+
+    def test_check_finds_what_a_run_would_refuse(self):
+        self.go("train.steps=1")
+        check = ["check", "--data", "p.ppl"]
+        self.succeeds(*check)
+        self.assertIn("another model", self.fails(*check, *sets("model=gpt2(1, 4, 1, 256, 8)")))
+        self.fails(*check, *sets('checkpoint.dir="new"', 'checkpoint.from="nowhere"'))
+        self.assertFalse((self.folder / "new").exists())
 
     def test_it_prints_what_changed_and_nothing_else(self):
         self.go("train.steps=2", "mesh.pp=2")

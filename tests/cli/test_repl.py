@@ -244,6 +244,12 @@ class Saving(Session):
         self.assertEqual((self.folder / "p.ppl").read_text(), f"{PROGRAM}\n{SPLIT}\n")
         self.assertEqual(self.plan("p.ppl"), expected)
 
+    def test_saving_over_another_program_keeps_a_copy(self):
+        self.write("mine.ppl", "let mine = 1")
+        output, _ = self.repl("save mine.ppl\nsave mine.ppl", "p.ppl")
+        self.assertEqual(output.count("the earlier file is kept as"), 1)
+        self.assertEqual((self.folder / "mine.ppl.1").read_text(), "let mine = 1")
+
     def test_saving_destroys_nothing_and_says_what_it_cant_keep(self):
         self.write("top.ppl", 'import "./p.ppl"')
         self.write("notes.txt", "mine")

@@ -83,7 +83,7 @@ def manifest():
     files = {n: {"bytes": len(p), "xxh64": "0" * 16} for n, p in zip(names, parts, strict=True)}
     for weights in ({"a": whole}, {"a": whole, "b": columns}, {"b": shards}):
         top = {"format": 1, "step": 5, "skipped": [2], "samples": 20, "seq_len": 8}
-        top |= {"sources": [{"name": "text a", "samples": 20}], "milestone": False}
+        top |= {"sources": [{"name": "a", "fingerprint": "1f", "samples": 20}], "milestone": False}
         text = json.dumps(top | {"settings": {"mesh.pp": "2"}, "files": files, "weights": weights})
         yield join(text[:-1] + ", ", *parts)
 

@@ -14,7 +14,7 @@ Manifest small_manifest() {
                           .skipped = {2},
                           .samples = 12,
                           .seq_len = 5,
-                          .sources = {{"text a", 9}, {"text b", 3}}},
+                          .sources = {{"text a", "1f", 9}, {"text b", "2e", 3}}},
           .settings = {{"mesh.tp", "2"}, {"data.source", "text(\"\xff\n\")"}},
           .files = {{"weights-00000.safetensors", {80, "0123456789abcdef"}},
                     {"weights-00001.safetensors", {80, "fedcba9876543210"}}},

@@ -26,7 +26,7 @@ std::string describe_cause(const StepTimeline& timeline, JobRef job) {
   const TimedJob& timed = timeline[job];
   if (!timed.waits_for) return "the step's start";
   const std::string other = name_of(timeline[*timed.waits_for].job);
-  const std::string from = timed.waits_for->rank == job.rank
+  std::string from = timed.waits_for->rank == job.rank
                                ? other
                                : fmt::format("{} on rank {}", other, timed.waits_for->rank);
   switch (timed.cause) {
