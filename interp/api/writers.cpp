@@ -1,5 +1,7 @@
 #include "interp/api/writers.h"
 
+#include <exception>
+
 #include "interp/eval/naming.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/data/corpus.h"
@@ -95,10 +97,20 @@ Writers::Writers(const Outputs& outputs, const Compilation& compilation, Trainin
   log_.emplace(*outputs.log, training.steps_taken());
 }
 
+// The other processes wait for this one's part in the trace, so no failure may leave that out.
 void Writers::write(int64_t step, const Record& line) {
-  if (log_) log_->write(line);
-  if (board_) board_->write(line);
-  if (trace_) trace_->add_step(step);
+  std::exception_ptr failure;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const std::exception&) {
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  if (log_) attempt([&] { log_->write(line); });
+  if (board_) attempt([&] { board_->write(line); });
+  if (trace_) attempt([&] { trace_->add_step(step); });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace ppl::api

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <exception>
 
 #include "interp/driver/prepare.h"
 #include "interp/pictures/trace_writer.h"
@@ -81,15 +82,23 @@ void Trace::add_step(int64_t step) {
   if (steps_left_ == 0) return;
   std::vector<Laps> ranks = trainer_.laps();
   if (processes_.count() > 1) ranks = gather_laps(processes_, ranks.front());
+  std::exception_ptr failure;
   if (writer_) {
     if (processes_.count() > 1 && !processes_.launcher()->one_node) align_clocks(ranks, plan_);
-    writer_->add_step(step, ranks);
+    try {
+      writer_->add_step(step, ranks);
+    } catch (const Diagnostic&) {
+      failure = std::current_exception();
+      writer_.reset();
+    }
   }
   // Otherwise the other ranks' next step would seem to wait for this writing.
   processes_.broadcast("word that a step is traced", "");
-  if (--steps_left_ > 0) return;
-  trainer_.time_steps(false);
-  writer_.reset();
+  if (--steps_left_ == 0) {
+    trainer_.time_steps(false);
+    writer_.reset();
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace ppl

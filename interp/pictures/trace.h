@@ -24,7 +24,8 @@ class Trace {
         const Prepared& prepared, Trainer& trainer, Processes& processes);
   ~Trace();
 
-  // All processes call it at once, after each step. The file is then whole.
+  // All processes call it at once, after each step. The file is then whole. A failure to write it
+  // leaves no process waiting, and the file gets no later step.
   void add_step(int64_t step);
 
  private:

@@ -71,6 +71,12 @@ class Processes(Saving):
         self.assertEqual(self.finish(run, status=1)[1].count("the evaluation of step 2: "), 1)
         self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
 
+    def test_a_log_that_cannot_be_written_stops_a_traced_run(self):
+        run = [PPL, *RUN[:-1], "/dev/full", "--trace=t.json", *sets("mesh.pp=2")]
+        errors = self.finish(self.start("mpirun", "-np", 2, *run), status=1)[1]
+        self.assertEqual(errors.count("can't write the log"), 1)
+        self.assertEqual(self.steps_saved(), [2])
+
     def test_ranks_that_see_other_folders_are_refused(self):
         self.write("node/p.ppl", (self.folder / "p.ppl").read_text())
         errors = self.finish(self.launch(2, "mesh.pp=2", last=["-wdir", "node"]), status=1)[1]
