@@ -5,10 +5,10 @@
 #include <cstring>
 #include <limits>
 
-#include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/interrupt.h"
 #include "runtime/placement.h"
+#include "runtime/processes/agreement.h"
 #include "runtime/stall.h"
 #include "runtime/topology.h"
 

@@ -5,8 +5,8 @@
 #include "interp/driver/blaming.h"
 #include "interp/driver/prepare.h"
 #include "interp/driver/saved_settings.h"
-#include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/processes/agreement.h"
 
 namespace ppl {
 namespace {

@@ -1,8 +1,8 @@
 #include "runtime/checkpoint/saver.h"
 
-#include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/parts.h"
 #include "runtime/files/output_file.h"
+#include "runtime/processes/agreement.h"
 #include "runtime/processes/poll.h"
 #include "runtime/trainer.h"
 

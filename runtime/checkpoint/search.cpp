@@ -5,9 +5,9 @@
 
 #include <sstream>
 
-#include "runtime/checkpoint/agreement.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/files/input_file.h"
+#include "runtime/processes/agreement.h"
 
 namespace ppl {
 namespace {
