@@ -6,6 +6,7 @@
 #include "interp/driver/prepare.h"
 #include "interp/driver/saved_settings.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/files/paths.h"
 #include "runtime/processes/agreement.h"
 
 namespace ppl {
@@ -99,6 +100,20 @@ std::vector<Diagnostic> check_checkpoints(const Prepared& prepared) {
     blaming(settings.span_of("checkpoint.dir"), [&] { require_run_folder(*dir, alone); });
   }
   return find_resumption(settings, shapes_of(prepared.compiled.assembly.plan), alone).warnings;
+}
+
+void refuse_from_inside_dir(const Settings& settings, const std::filesystem::path& newest) {
+  const auto place = [](const std::filesystem::path& path) {
+    return (resolved(path) / "").string();
+  };
+  const std::string from = place(settings.checkpoint.from.value());
+  const std::string dir = place(settings.checkpoint.dir.value());
+  if (!from.starts_with(dir) || from == dir || from == place(newest)) return;
+  throw Diagnostic(
+      settings.span_of("checkpoint.from"),
+      "`{}` lies inside `checkpoint.dir`, where the run would resume from `{}` instead",
+      settings.checkpoint.from->string(), newest.string())
+      .help("to go back to it, branch into another `checkpoint.dir`");
 }
 
 Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {

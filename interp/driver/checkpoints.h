@@ -31,6 +31,10 @@ Resumption find_resumption(const Settings& settings, const std::map<std::string,
 // Fails and warns as a run would at its start, but changes no file and takes no lock.
 std::vector<Diagnostic> check_checkpoints(const Prepared& prepared);
 
+// For a run that resumes from `newest`, in `dir`, and has a `from`. If that lay inside `dir`, it
+// would be passed over, and then perhaps deleted by `retain`.
+void refuse_from_inside_dir(const Settings& settings, const std::filesystem::path& newest);
+
 // What a run's `checkpoint` block comes to. Without one it does nothing.
 class Checkpoints {
  public:

@@ -8,6 +8,7 @@
 #include "runtime/data/source.h"
 #include "runtime/error.h"
 #include "runtime/files/json.h"
+#include "runtime/processes/fingerprint.h"
 
 namespace ppl {
 namespace {
@@ -143,6 +144,21 @@ Progression resume_data(const Settings& settings, Progression saved, RunData& da
     }
   }
   return saved;
+}
+
+uint64_t fingerprint_of(const Samples& samples, int64_t seq_len,
+                        const std::vector<int64_t>& indices) {
+  Fingerprint fingerprint;
+  Sample sample(seq_len);
+  for (const int64_t index : indices) {
+    try {
+      samples.read(index, sample);
+      fingerprint.add(sample.tokens).add(sample.targets).add(sample.documents).add(sample.counts);
+    } catch (const RunError&) {
+      fingerprint.add(index);  // The step that takes it reports that, unless it is skipped.
+    }
+  }
+  return fingerprint.value();
 }
 
 Program with_steps(Program program, const RunData& data) {

@@ -29,6 +29,10 @@ RunData open_data(const Settings& settings, int64_t vocabulary);
 // Returns that progression, in samples of the program's length.
 Progression resume_data(const Settings& settings, Progression saved, RunData& data);
 
+// A hash of the samples at these indices. One that can't be read is no failure.
+uint64_t fingerprint_of(const Samples& samples, int64_t seq_len,
+                        const std::vector<int64_t>& indices);
+
 // Lets a learning rate that falls until `train.steps` see the steps that `train.epochs` came to.
 Program with_steps(Program program, const RunData& data);
 

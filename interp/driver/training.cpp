@@ -9,47 +9,12 @@
 
 #include "interp/driver/blaming.h"
 #include "interp/driver/checkpoints.h"
-#include "interp/report/units.h"
+#include "interp/driver/host_limits.h"
 #include "runtime/checkpoint/saver.h"
-#include "runtime/files/paths.h"
-#include "runtime/placement.h"
 #include "runtime/processes/fingerprint.h"
 
 namespace ppl {
 namespace {
-
-// `cluster.memory` may promise more than there is, and the host holds whole batches.
-// A GPU, unlike the host, refuses an arena that it can't hold. Returns the host's bytes to spare.
-int64_t require_machine(const Prepared& prepared, const Processes& processes) {
-  const Plan& plan = prepared.compiled.assembly.plan;
-  if (!processes.launcher() && plan.mesh.ranks() > Settings::max_ranks) {
-    throw Diagnostic(prepared.settings.span_of("mesh.dp", "mesh.tp"),
-                     "the mesh has {} ranks, and one process runs at most {}", plan.mesh.ranks(),
-                     Settings::max_ranks)
-        .help("start a process for each rank, with mpirun, srun or torchrun");
-  }
-  double bytes = Trainer::batches *
-                 static_cast<double>(Batch::bytes(plan.batch, own_replica(plan, processes)));
-  int64_t available = host_machine().memory_bytes;
-  if (prepared.machine.device() == DeviceKind::cpu) {
-    for (const int rank : own_ranks(plan, processes)) {
-      bytes += static_cast<double>(plan.program_of(rank).arena_bytes);
-    }
-    if (processes.launcher()) available = prepared.machine.memory_of_each(processes.count());
-  }
-  if (bytes <= static_cast<double>(available)) return available - static_cast<int64_t>(bytes);
-  throw Diagnostic(prepared.settings.span_of("cluster.memory", "train.global_batch"),
-                   "the run doesn't fit in this machine's memory: its ranks and its batch need {}, "
-                   "and there is {}",
-                   format_bytes(bytes), format_bytes(available));
-}
-
-// The memory that a save may hold while the disk lags. On a CPU the ranks' arenas are in that
-// memory, and the plan says what the run takes, so it holds little.
-int64_t backlog_bytes(int64_t spare, const Machine& machine, const Processes& processes) {
-  if (machine.device() == DeviceKind::cpu) return std::min(spare / 2, int64_t{64} << 20);
-  return spare / 2 / (processes.launcher() ? machine.per_node.value_or(processes.count()) : 1);
-}
 
 // 0, `last`, and at most `most` numbers that are evenly spread between them.
 std::vector<int64_t> spread(int64_t last, int64_t most) {
@@ -65,21 +30,6 @@ bool skips(const Settings& settings, int64_t step) {
 
 Diagnostic no_source(const Settings& settings) {
   return unset(settings, "data.source", "text(\"*.txt\")");
-}
-
-// Such a `from` would be passed over, and then perhaps deleted by `retain`.
-void refuse_from_inside_dir(const Settings& settings, const std::filesystem::path& newest) {
-  const auto place = [](const std::filesystem::path& path) {
-    return (resolved(path) / "").string();
-  };
-  const std::string from = place(settings.checkpoint.from.value());
-  const std::string dir = place(settings.checkpoint.dir.value());
-  if (!from.starts_with(dir) || from == dir || from == place(newest)) return;
-  throw Diagnostic(
-      settings.span_of("checkpoint.from"),
-      "`{}` lies inside `checkpoint.dir`, where the run would resume from `{}` instead",
-      settings.checkpoint.from->string(), newest.string())
-      .help("to go back to it, branch into another `checkpoint.dir`");
 }
 
 }  // namespace
@@ -189,7 +139,7 @@ SavedSettings Training::describe_run(int64_t step) const {
     const std::optional<int64_t> epoch = data_.training->epoch();
     saved["data"] =
         fmt::format("{} samples that start as {:08x}", epoch ? std::to_string(*epoch) : "endless",
-                    fingerprint_samples({0}) >> 32);
+                    fingerprint_of(*data_.training, plan_.batch.seq_len, {0}) >> 32);
   }
   if (!settings_.optimizer.learning_rate.is_number()) {
     std::string& rates = saved["train.optimizer.lr"];
@@ -211,21 +161,8 @@ void Training::connect() {
 
 uint64_t Training::fingerprint_samples() const {
   if (!data_.training) return 0;
-  return fingerprint_samples(spread(steps().value() * plan_.batch.samples() - 1, 256));
-}
-
-uint64_t Training::fingerprint_samples(const std::vector<int64_t>& indices) const {
-  Fingerprint fingerprint;
-  Sample sample(plan_.batch.seq_len);
-  for (const int64_t index : indices) {
-    try {
-      data_.training->read(index, sample);
-      fingerprint.add(sample.tokens).add(sample.targets).add(sample.documents).add(sample.counts);
-    } catch (const RunError&) {
-      fingerprint.add(index);  // The step that takes it reports that, unless it is skipped.
-    }
-  }
-  return fingerprint.value();
+  return fingerprint_of(*data_.training, plan_.batch.seq_len,
+                        spread(steps().value() * plan_.batch.samples() - 1, 256));
 }
 
 uint64_t Training::fingerprint_rates() const {

@@ -77,7 +77,6 @@ class Training {
   Saver* saver() const;
   bool evaluation_is_due() const;
   SavedSettings describe_run(int64_t step) const;
-  uint64_t fingerprint_samples(const std::vector<int64_t>& indices) const;
   bool wants_to_stop() const;
   bool save_is_due() const;
   void start_save();
