@@ -10,21 +10,13 @@
 
 #include "interp/pictures/escape.h"
 #include "interp/syntax/diagnostic.h"
+#include "runtime/files/output_file.h"
 
 namespace ppl {
 namespace {
 
 // Both ends of a slice are rounded before its length is taken, so slices that touch still do.
 double microseconds(double seconds) { return std::round(seconds * 1e9) / 1e3; }
-
-bool write_all(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t count = write(descriptor, text.data(), text.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) text.remove_prefix(count);
-  }
-  return true;
-}
 
 Diagnostic unwritable(const std::string& path, int error) {
   return Diagnostic({}, "can't write the trace {}: {}", path, std::strerror(error));

@@ -21,6 +21,15 @@ RunError unwritable(const fs::path& path, int cause = errno) {
 
 }  // namespace
 
+bool write_all(int descriptor, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = write(descriptor, text.data(), text.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) text.remove_prefix(count);
+  }
+  return true;
+}
+
 OutputFile::OutputFile(fs::path path)
     : path_(std::move(path)),
       descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
@@ -32,13 +41,9 @@ OutputFile::~OutputFile() {
 }
 
 void OutputFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw unwritable(path_);
-    size_ += count;
-    bytes = bytes.subspan(count);
-  }
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (!write_all(descriptor_, text)) throw unwritable(path_);
+  size_ += std::ssize(bytes);
 }
 
 void OutputFile::finish() {

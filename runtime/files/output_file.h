@@ -8,6 +8,9 @@
 
 namespace ppl {
 
+// Goes on after a short or interrupted write. On failure, errno has the cause.
+bool write_all(int descriptor, std::string_view text);
+
 // A new file, written from its start to its end. Every failure is a RunError that names it.
 class OutputFile {
  public:

@@ -11,6 +11,7 @@
 
 #include "runtime/error.h"
 #include "runtime/files/paths.h"
+#include "runtime/files/output_file.h"
 
 namespace ppl {
 namespace {
@@ -19,13 +20,7 @@ namespace fs = std::filesystem;
 
 // Closes the descriptor. On failure, errno has the cause.
 bool write_and_close(int descriptor, std::string_view text, bool to_disk) {
-  bool written = true;
-  while (written && !text.empty()) {
-    const ssize_t count = write(descriptor, text.data(), text.size());
-    if (count > 0) text.remove_prefix(count);
-    written = count >= 0 || errno == EINTR;
-  }
-  written = written && (!to_disk || fsync(descriptor) == 0);
+  const bool written = write_all(descriptor, text) && (!to_disk || fsync(descriptor) == 0);
   const int cause = errno;
   if (close(descriptor) != 0) return false;
   errno = cause;
