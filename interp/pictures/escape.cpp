@@ -35,7 +35,7 @@ std::string xml_text(std::string_view text) {
   return out;
 }
 
-std::string json_string(std::string_view text) {
+std::string json_text(std::string_view text) {
   const auto spell = [](int code) { return fmt::format("\\u{:04x}", code); };
   return '"' + escaped(text, "<>&\"\\", spell) + '"';
 }

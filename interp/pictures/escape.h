@@ -12,6 +12,6 @@ namespace ppl {
 std::string xml_text(std::string_view text);
 
 // With its quotes. It may stand inside an HTML script element.
-std::string json_string(std::string_view text);
+std::string json_text(std::string_view text);
 
 }  // namespace ppl

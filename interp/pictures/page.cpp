@@ -45,7 +45,7 @@ class PlanData {
         R"({{"title":{},"summary":{},"seconds":{},"bubble":{},"tokensPerSecond":{},"mfu":{},)"
         R"("memoryLimit":{},"kinds":{},"stages":{},"ranks":{},"jobs":{},"transfers":{},)"
         R"("criticalPath":{},"ops":{},"texts":{}}})",
-        json_string(plan_.title), summary(), json_time(timeline_.seconds), timeline_.bubble,
+        json_text(plan_.title), summary(), json_time(timeline_.seconds), timeline_.bubble,
         compiled_.tokens_per_s(), compiled_.mfu, timeline_.memory_limit, kinds(), stages(), ranks(),
         all_jobs, transfers(), path(), json_list(ops_), json_list(texts_));
   }
@@ -57,7 +57,7 @@ class PlanData {
 
   size_t index_of(const std::string& text) {
     const auto [entry, added] = text_indices_.try_emplace(text, texts_.size());
-    if (added) texts_.push_back(json_string(text));
+    if (added) texts_.push_back(json_text(text));
     return entry->second;
   }
 
@@ -80,7 +80,7 @@ class PlanData {
     std::istringstream text(
         plan_summary(compiled_, plan_.prepared->settings, plan_.prepared->cluster));
     Items lines;
-    for (std::string line; std::getline(text, line);) lines.push_back(json_string(line));
+    for (std::string line; std::getline(text, line);) lines.push_back(json_text(line));
     return json_list(lines);
   }
 
@@ -90,7 +90,7 @@ class PlanData {
     for (const Hue& hue : hues) {
       Items colors;
       for (int stage = 0; stage < compiled_.assembly.pipeline.stages(); ++stage) {
-        colors.push_back(json_string(palette.color(hue.kind, stage)));
+        colors.push_back(json_text(palette.color(hue.kind, stage)));
       }
       kinds.push_back(fmt::format(R"("{}":{{"meaning":"{}","beside":{},"colors":{}}})",
                                   static_cast<char>(hue.kind), hue.meaning, runs_beside(hue.kind),
@@ -141,7 +141,7 @@ class PlanData {
             static_cast<char>(job.kind), rank, job.stage, job.microbatch, json_time(timed.start),
             json_time(timed.end), json_time(timed.replay_end), timed.idle_seconds,
             id_of(timed.waits_for), id_of(timed.input), timed.peak_bytes, index_of_ops(job),
-            json_string(explains ? explain_start(timeline_, {rank, index}) : "")));
+            json_text(explains ? explain_start(timeline_, {rank, index}) : "")));
       }
     }
     return json_list(jobs);

@@ -27,7 +27,7 @@ Diagnostic unwritable(const std::string& path, int error) {
 TraceFile::TraceFile(std::string path, std::string_view title)
     : path_(std::move(path)),
       ending_(fmt::format("\n],\"displayTimeUnit\":\"ms\",\"otherData\":{{\"program\":{}}}}}\n",
-                          json_string(title))),
+                          json_text(title))),
       descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)),
       seekable_(descriptor_ >= 0 && lseek(descriptor_, 0, SEEK_CUR) == 0) {
   if (descriptor_ < 0) throw unwritable(path_, errno);
@@ -45,7 +45,7 @@ void TraceFile::add(std::string_view event) {
 // The format calls a group a process, and a track a thread. Perfetto wants no two to share an id.
 void TraceFile::label(std::string_view kind, Track track, std::string_view name) {
   const std::string head = fmt::format(R"({{"ph":"M","pid":{},"tid":{})", track.group, track.id);
-  add(fmt::format(R"({},"name":"{}_name","args":{{"name":{}}}}})", head, kind, json_string(name)));
+  add(fmt::format(R"({},"name":"{}_name","args":{{"name":{}}}}})", head, kind, json_text(name)));
   add(fmt::format(R"({},"name":"{}_sort_index","args":{{"sort_index":{}}}}})", head, kind,
                   track.id));
 }
@@ -66,13 +66,13 @@ void TraceFile::slice(Track track, std::string_view name, std::string_view categ
                       double end, std::string_view args) {
   add(fmt::format(
       R"({{"ph":"X","name":{},"cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{{}}}}})",
-      json_string(name), category, track.group, track.id, microseconds(start),
+      json_text(name), category, track.group, track.id, microseconds(start),
       microseconds(end) - microseconds(start), args));
 }
 
 void TraceFile::counter(int group, std::string_view name, double time, int64_t bytes) {
   add(fmt::format(R"({{"ph":"C","name":{},"pid":{},"tid":{},"ts":{:.3f},"args":{{"bytes":{}}}}})",
-                  json_string(name), group, group, microseconds(time), bytes));
+                  json_text(name), group, group, microseconds(time), bytes));
 }
 
 // Perfetto gives each end to the slice that began last before it, so both lie just inside a start.
