@@ -147,14 +147,15 @@ Command run_command() {
 
 Command check_command() {
   const auto options = std::make_shared<CheckOptions>();
-  return {"check",
-          "Compiles and verifies",
-          {options->file_flag(),
-           options->set_flag(),
-           options->threads_flag(),
-           options->device_flag(),
-           {"--data", &options->data, "Also opens the data, and tokenizes it into the cache"}},
-          [options] { return check(*options); }};
+  return {
+      "check",
+      "Compiles and verifies",
+      {options->file_flag(),
+       options->set_flag(),
+       options->threads_flag(),
+       options->device_flag(),
+       {"--data", &options->data, "Also reads the checkpoint, and opens and tokenizes the data"}},
+      [options] { return check(*options); }};
 }
 
 }  // namespace ppl

@@ -14,8 +14,8 @@ namespace ppl {
 namespace {
 
 // The last step is filled up from the next epoch.
-int64_t steps_of_epochs(const Settings& settings, const Samples& samples,
-                        int64_t steps_taken = 0, int64_t samples_taken = 0) {
+int64_t steps_of_epochs(const Settings& settings, const Samples& samples, int64_t steps_taken = 0,
+                        int64_t samples_taken = 0) {
   const Span& span = settings.span_of("train.epochs");
   const std::optional<int64_t> epoch = samples.epoch();
   if (!epoch) {
@@ -86,10 +86,11 @@ void warn_of_mixed_tokenizers(const Settings& settings, RunData& data) {
       if (!text) continue;
       if (!first) first = &one;
       if (tokenize_alike(*text, std::get<TextSource>(first->kind))) continue;
-      return warn(Diagnostic(settings.span_of(key), "{} has another tokenizer than {}",
-                             name_of(one), name_of(*first))
-                      .help("give each source the same `tokenizer`; without one it is read as bytes"),
-                  data);
+      return warn(
+          Diagnostic(settings.span_of(key), "{} has another tokenizer than {}", name_of(one),
+                     name_of(*first))
+              .help("give each source the same `tokenizer`; without one it is read as bytes"),
+          data);
     }
   }
 }
@@ -140,7 +141,8 @@ Progression resume_data(const Settings& settings, Progression saved, RunData& da
                           [&] { return Ledger(*settings.source, *data.training, saved.sources); });
     data.ledger.resume(*data.training, saved.samples);
     if (settings.epochs) {
-      data.steps = steps_of_epochs(settings, *data.training, saved.step, data.ledger.samples_taken());
+      data.steps =
+          steps_of_epochs(settings, *data.training, saved.step, data.ledger.samples_taken());
     }
   }
   return saved;

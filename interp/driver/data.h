@@ -13,7 +13,7 @@ namespace ppl {
 struct RunData {
   std::unique_ptr<Blend> training;  // Null without `data.source`.
   Ledger ledger;
-  std::optional<int64_t> steps;     // `train.steps`, or as many as cover `train.epochs`.
+  std::optional<int64_t> steps;  // `train.steps`, or as many as cover `train.epochs`.
 
   std::unique_ptr<Samples> validation;  // Null without `data.validation`. Never shuffled.
   int64_t validation_samples = 0;       // Each evaluation takes this many, from the first.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -55,6 +57,7 @@ class Repl {
   void set_width(const Span& arguments);
 
   Workspace& workspace_;
+  std::set<std::filesystem::path> saved_;  // The files that `save` has written.
   Session& session_;
   bool for_person_;
   std::vector<Command> commands_;

@@ -15,7 +15,7 @@
 namespace ppl::cpu {
 namespace {
 
-// Enough columns to make the packing of a negligible.
+// Between slices a strip's sums wait in the workspace, which limits it to this many columns.
 constexpr int64_t strip_columns = 768;
 // The least work that is worth a second thread.
 constexpr double shared_multiplications = 1 << 21;
@@ -54,7 +54,9 @@ struct Tiling {
         columns{operands[2].shape.back(), std::min(operands[2].shape.back(), blocking.columns)},
         depth(Cut::evenly(operands[0].shape.back(), blocking.depth)),
         batches(operands[2].elements() / (rows.extent * columns.extent)),
-        strip_panels(std::min(columns.pieces(), strip_columns / columns.length)),
+        strip_panels(depth.pieces() == 1
+                         ? columns.pieces()
+                         : std::min(columns.pieces(), strip_columns / columns.length)),
         dtype(product_dtype(operands[0].dtype)),
         a(scratch.take(blocking.packs_left ? by.left_elements(rows.length, depth.length) : 0,
                        dtype)),

@@ -88,7 +88,8 @@ Progression read_progression(const Members& top, const std::string& origin) {
   read.samples = top.count("samples", 0, most);
   for (const Json& value : top.list("sources")) {
     const Members entry(value, origin, "a source");
-    read.sources.push_back({entry.text("name"), entry.text("fingerprint"), entry.count("samples", 0, most)});
+    read.sources.push_back(
+        {entry.text("name"), entry.text("fingerprint"), entry.count("samples", 0, most)});
   }
   return read;
 }

@@ -26,9 +26,9 @@ struct SavedSource {
 // How far a run has come.
 struct Progression {
   int64_t step = 0;
-  std::vector<int64_t> skipped;  // Those of the steps that made no update, in order.
-  int64_t samples = 0;           // That the steps took from the data.
-  int64_t seq_len = 1;           // Of each of those.
+  std::vector<int64_t> skipped;      // Those of the steps that made no update, in order.
+  int64_t samples = 0;               // That the steps took from the data.
+  int64_t seq_len = 1;               // Of each of those.
   std::vector<SavedSource> sources;  // Each one's place here picks its shuffle.
 
   int64_t updates() const { return step - std::ssize(skipped); }

@@ -50,7 +50,9 @@ class PackedSamples : public SourceSamples {
 
   bool masks() const override { return corpus_.masks(); }
   std::optional<int64_t> epoch() const override { return count_; }
-  void use_stream(size_t number) override { order_ = stream_of(sampling_.seed, "data.shuffle", number); }
+  void use_stream(size_t number) override {
+    order_ = stream_of(sampling_.seed, "data.shuffle", number);
+  }
 
   // Checkpoints hold it, so it must never be computed in another way.
   std::string fingerprint() const override {
@@ -72,7 +74,8 @@ class PackedSamples : public SourceSamples {
 // Each is one document.
 class RandomSamples : public SourceSamples {
  public:
-  explicit RandomSamples(const Sampling& sampling) : vocabulary_(sampling.vocabulary), seed_(sampling.seed) {}
+  explicit RandomSamples(const Sampling& sampling)
+      : vocabulary_(sampling.vocabulary), seed_(sampling.seed) {}
 
   void read(int64_t index, Sample& sample) const override {
     const size_t length = sample.tokens.size();

@@ -10,8 +10,8 @@
 #include <tuple>
 
 #include "runtime/error.h"
-#include "runtime/files/paths.h"
 #include "runtime/files/output_file.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -74,7 +74,7 @@ std::optional<fs::path> keep_copy(const fs::path& path) {
   std::error_code ignored;
   if (error != std::errc::file_exists) fs::remove(copy, ignored);
   throw RunError("can't keep the earlier {} as {}: {}", path.string(), copy.string(),
-                   error.message());
+                 error.message());
 }
 
 }  // namespace ppl

@@ -111,7 +111,7 @@ class Resuming(Saving):
         self.go("train.steps=1")
         check = ["check", "--data", "p.ppl"]
         self.succeeds(*check)
-        self.assertIn("another model", self.fails(*check, *sets("model=gpt2(1, 4, 1, 256, 8)")))
+        self.assertIn("another model", self.fails(*check, *sets("model=gpt2(1, 4, 1, 256, 9)")))
         self.fails(*check, *sets('checkpoint.dir="new"', 'checkpoint.from="nowhere"'))
         self.assertFalse((self.folder / "new").exists())
 

@@ -8,7 +8,7 @@ import unittest
 
 import small_tokenizers
 from data_harness import IGNORED, PROGRAM, WithData, lines
-from harness import PPL
+from harness import PPL, ppl
 from launching import wait_until
 from test_pretrained import GPT2, LLAMA, TOLERANCE, safetensors, weights
 from test_pretrained import PROGRAM as PRETRAINED
@@ -34,6 +34,23 @@ class Lines(WithData):
         )
         expected = [[*b"plain"], [*ignored("é?".encode()), *b"yes"], ignored(b"silence"), [*b"!"]]
         self.assertEqual(self.documents(SOURCE), expected)
+
+    def test_data_that_would_teach_nothing_or_mislead_gets_a_warning(self):
+        self.write("d.jsonl", lines({"prompt": "silence " * 40, "completion": ""}))
+        self.write("t.txt", "some words " * 40)
+        small_tokenizers.save(self.folder / "t", small_tokenizers.tokenizer("llama3"))
+        self.write("p.ppl", "model gpt2(1, 4, 1, 4096, 8); data { seq_len = 8 }")
+        for source, warning in [
+            (SOURCE, "no token of the first 39 samples of jsonl d.jsonl counts"),
+            (
+                'blend([[1, text("t.txt")], [1, text("t.txt", tokenizer("t"))]])',
+                "another tokenizer",
+            ),
+        ]:
+            sets = [f"--set=data.source={source}", "--set=train.global_batch=1"]
+            result = ppl("check", "--data", "p.ppl", *sets, cwd=self.folder)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertRegex(result.stderr, f"^warning: .*{warning}")
 
     def test_the_tokens_around_a_document_count_as_their_neighbours_do(self):
         contents = small_tokenizers.tokenizer("llama3")

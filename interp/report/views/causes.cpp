@@ -27,8 +27,8 @@ std::string describe_cause(const StepTimeline& timeline, JobRef job) {
   if (!timed.waits_for) return "the step's start";
   const std::string other = name_of(timeline[*timed.waits_for].job);
   std::string from = timed.waits_for->rank == job.rank
-                               ? other
-                               : fmt::format("{} on rank {}", other, timed.waits_for->rank);
+                         ? other
+                         : fmt::format("{} on rank {}", other, timed.waits_for->rank);
   switch (timed.cause) {
     case Cause::input:
       return (timed.job.kind == JobKind::forward ? "the activation from " : "the gradient from ") +

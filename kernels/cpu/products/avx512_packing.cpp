@@ -10,6 +10,9 @@
 namespace ppl::cpu::avx512 {
 namespace {
 
+// Rows are short and lie far apart, so the processor does not fetch them ahead by itself.
+constexpr int64_t rows_ahead = 8;
+
 // Up to a vector's worth of bytes, and then zeros. It touches no memory past them.
 PPL_AVX512 inline __m512i load_first(const std::byte* from, int64_t bytes) {
   if (bytes >= vector_bytes) return _mm512_loadu_si512(from);
@@ -42,10 +45,12 @@ class Cursor {
 
 PPL_AVX512 void copy_rows(Matrix b, int64_t depth, int64_t columns, Panels to) {
   const int64_t bytes = columns * word_bytes;
+  const int64_t ahead = rows_ahead * b.row_stride * word_bytes;
   for (int64_t step = 0; step < depth; ++step) {
     const std::byte* row = b.from(step, 0).first.address;
     Cursor cursor(to, step);
     for (int64_t at = 0; at < bytes; at += vector_bytes) {
+      __builtin_prefetch(row + at + ahead);
       _mm512_storeu_si512(cursor.next(), load_first(row + at, bytes - at));
     }
   }
@@ -55,11 +60,14 @@ PPL_AVX512 void interleave_rows(Matrix b, int64_t depth, int64_t columns, Panels
   // Unpacking works within pieces of 16 bytes, so each piece first gets 8 bytes of either half.
   const __m512i spread = _mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7);
   const int64_t bytes = columns * size_of(DType::bf16);
+  const int64_t stride = b.row_stride * size_of(DType::bf16);
   for (int64_t step = 0; 2 * step < depth; ++step) {
     const std::byte* even = b.from(2 * step, 0).first.address;
     const std::byte* odd = 2 * step + 1 < depth ? b.from(2 * step + 1, 0).first.address : nullptr;
     Cursor cursor(to, step);
     for (int64_t at = 0; at < bytes; at += vector_bytes) {
+      __builtin_prefetch(even + at + rows_ahead * stride);
+      __builtin_prefetch(even + at + (rows_ahead + 1) * stride);
       const __m512i low = _mm512_permutexvar_epi64(spread, load_first(even + at, bytes - at));
       const __m512i high = odd ? _mm512_permutexvar_epi64(spread, load_first(odd + at, bytes - at))
                                : _mm512_setzero_si512();

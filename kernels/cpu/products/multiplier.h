@@ -48,8 +48,8 @@ struct Blocking {
   int64_t rows, columns, depth;
 };
 
-// Packing gives an operand the form that the multiplier's products read, in the dtype of `room`.
-// It leaves alone one that has that form.
+// Packing gives an operand the form that the multiplier's products read, in `room`, which has its
+// product_dtype(). It leaves alone one that has that form.
 class Multiplier {
  public:
   virtual Blocking blocking(const Tensor& a) const = 0;
