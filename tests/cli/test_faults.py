@@ -152,9 +152,9 @@ class CleanErrors(Saving):
         self.refused("train.optimizer=adamw(lr = fn(step) = [0.1, 0.1][step - 1])")
         self.assertEqual((self.steps_saved(), self.logged()), ([], []))
         # Of a long run's rates, only some are tried at the start.
-        rate = "fn(step) = [0.1][if step == 3 then 1 else 0]"
+        rate = "fn(step) = [0.1][if step == 103 then 1 else 0]"
         self.refused(f"train.optimizer=adamw(lr = {rate})", "train.steps=100000")
-        self.assertEqual(self.steps_saved(), [2])
+        self.assertEqual(self.steps_saved(), [102])
 
     def test_a_log_that_cannot_be_written(self):
         error = self.fails(*RUN[:-1], "/dev/full")

@@ -246,7 +246,7 @@ class Saving(Session):
 
     def test_saving_over_another_program_keeps_a_copy(self):
         self.write("mine.ppl", "let mine = 1")
-        output, _ = self.repl("save mine.ppl\nsave mine.ppl", "p.ppl")
+        output = self.repl("save mine.ppl\nsave mine.ppl", "p.ppl")
         self.assertEqual(output.count("the earlier file is kept as"), 1)
         self.assertEqual((self.folder / "mine.ppl.1").read_text(), "let mine = 1")
 
