@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "interp/driver/blaming.h"
-#include "runtime/checkpoint/checksum.h"
 #include "runtime/data/source.h"
 #include "runtime/error.h"
+#include "runtime/files/checksum.h"
 #include "runtime/files/json.h"
 #include "runtime/processes/fingerprint.h"
 

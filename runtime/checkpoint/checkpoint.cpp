@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/files/checksum.h"
 #include "runtime/files/input_file.h"
 #include "runtime/files/json.h"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/files/checksum.h"
 #include "runtime/files/json.h"
 
 namespace ppl {

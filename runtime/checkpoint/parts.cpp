@@ -5,7 +5,7 @@
 #include <fstream>
 #include <tuple>
 
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/files/checksum.h"
 #include "runtime/files/output_file.h"
 #include "runtime/files/paths.h"
 #include "runtime/files/safetensors.h"

@@ -6,10 +6,10 @@
 #include <array>
 
 #include "kernels/philox.h"
-#include "runtime/checkpoint/checksum.h"
 #include "runtime/data/blend.h"
 #include "runtime/data/corpus.h"
 #include "runtime/data/permutation.h"
+#include "runtime/files/checksum.h"
 
 namespace ppl {
 namespace {

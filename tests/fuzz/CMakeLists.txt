@@ -34,13 +34,14 @@ sources(schedules interp/eval/builtins/schedules.cpp interp/eval/argument.cpp in
   interp/schedule/order.cpp interp/schedule/simulate.cpp)
 target_link_libraries(schedules PRIVATE syntax)
 sources(files runtime/files/*.cpp)
+target_link_libraries(files PRIVATE PkgConfig::text_and_hashes)
 sources(tokenizers runtime/tokenizer/*.cpp)
 target_link_libraries(tokenizers PRIVATE files PkgConfig::text_and_hashes)
 sources(data runtime/data/*.cpp kernels/cpu/workers.cpp)
 target_link_libraries(data PRIVATE tokenizers)
 sources(checkpoints
-  runtime/checkpoint/checkpoint.cpp runtime/checkpoint/checksum.cpp runtime/checkpoint/manifest.cpp)
-target_link_libraries(checkpoints PRIVATE files PkgConfig::text_and_hashes)
+  runtime/checkpoint/checkpoint.cpp runtime/checkpoint/manifest.cpp)
+target_link_libraries(checkpoints PRIVATE files)
 
 function(fuzzer name library)
   add_executable(${name} ${name}.cpp)

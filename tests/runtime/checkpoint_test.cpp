@@ -2,8 +2,8 @@
 #include <future>
 
 #include "runtime/checkpoint/backlog.h"
-#include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/files/checksum.h"
 #include "tests/catch.h"
 
 namespace ppl {

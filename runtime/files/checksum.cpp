@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/files/checksum.h"
 
 #include <fmt/core.h>
 
