@@ -18,7 +18,8 @@ void take(NewestCheckpoint found, const Span& span, std::string help, Resumption
     Diagnostic damage(span, "the checkpoint `{}` is damaged: {}", path.string(), cause);
     if (!found.whole) {
       const size_t others = found.damaged.size() - 1;
-      if (others > 0) damage.notes.push_back(fmt::format("so are all {} before it", others));
+      if (others == 1) damage.notes.emplace_back("so is the one before it");
+      if (others > 1) damage.notes.push_back(fmt::format("so are all {} before it", others));
       throw std::move(damage).help(std::move(help));
     }
     damage.is_warning = true;

@@ -217,7 +217,7 @@ std::optional<Record> Training::train(const Samples* given) {
     stop_all_for(bad_batch(failure));
     return std::nullopt;
   } catch (const NotFinite& failure) {
-    throw explain(failure);
+    throw with_earlier_failure(explain(failure));
   } catch (const std::runtime_error& failure) {
     throw Diagnostic(settings_.span_of("model"), "{}", failure.what());
   }
@@ -269,6 +269,14 @@ void Training::stop_for(Diagnostic failure) {
   }
   if (failure.headline != failure_->headline) failure_->notes.push_back(failure.headline);
   std::ranges::move(failure.notes, std::back_inserter(failure_->notes));
+}
+
+// For an error that ends a run which was already stopping.
+Diagnostic Training::with_earlier_failure(Diagnostic error) const {
+  if (!failure_) return error;
+  error.notes.push_back("before that: " + failure_->headline);
+  std::ranges::copy(failure_->notes, std::back_inserter(error.notes));
+  return error;
 }
 
 void Training::throw_failure() {
@@ -347,10 +355,11 @@ void Training::wait_for_save() {
   try {
     saver()->wait();
   } catch (const RunError& error) {
-    throw Diagnostic(settings_.span_of("checkpoint.dir"), "{}", error.what())
-        .note(newest_ ? fmt::format("earlier checkpoints are whole, and the newest is `{}`",
-                                    newest_->string())
-                      : "the run has no earlier checkpoint");
+    throw with_earlier_failure(
+        Diagnostic(settings_.span_of("checkpoint.dir"), "{}", error.what())
+            .note(newest_ ? fmt::format("earlier checkpoints are whole, and the newest is `{}`",
+                                        newest_->string())
+                          : "the run has no earlier checkpoint"));
   }
   saved_ = step;
   newest_ = checkpoint_path(*settings_.checkpoint.dir, step);

@@ -84,6 +84,7 @@ class Training {
   std::optional<Record> train(const Samples* given);
   void evaluate(Record& line);
   void stop_all_for(Diagnostic failure);
+  Diagnostic with_earlier_failure(Diagnostic error) const;
   Diagnostic bad_batch(const RunError& failure) const;
   std::string advice_to_skip() const;
   Diagnostic explain(const NotFinite& failure);

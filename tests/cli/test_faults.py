@@ -103,10 +103,10 @@ class Damage(Saving):
         self.assertIn("no checkpoint there is whole", self.refused())
         self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
 
-    def test_a_failed_write_stops_the_run_and_leaves_the_earlier_whole(self):
-        self.go("train.steps=2")
+    def fails_to_write(self, *arguments):
+        """Standard error, of a run whose files may not pass 20 kB."""
         result = subprocess.run(
-            [PPL, *RUN, *sets(ENDLESS, "checkpoint.every=3", "checkpoint.retain=1")],
+            [PPL, *arguments],
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
             cwd=self.folder,
             capture_output=True,
@@ -114,8 +114,19 @@ class Damage(Saving):
             timeout=200,
         )
         self.assertEqual(result.returncode, 1)
-        self.assertRegex(result.stderr, "can't save the checkpoint of step 3: .* File too large")
-        self.assertIn("the newest is `saved/step-00000002`", result.stderr)
+        return result.stderr
+
+    def test_a_save_that_fails_after_the_log_did_tells_of_both(self):
+        error = self.fails_to_write(*RUN[:-1], "/dev/full")
+        self.assertRegex(error, "(?s)can't save the .*can't write the log.*the step's line is")
+
+    def test_a_failed_write_stops_the_run_and_leaves_the_earlier_whole(self):
+        self.go("train.steps=2")
+        error = self.fails_to_write(
+            *RUN, *sets(ENDLESS, "checkpoint.every=3", "checkpoint.retain=1")
+        )
+        self.assertRegex(error, "can't save the checkpoint of step 3: .* File too large")
+        self.assertIn("the newest is `saved/step-00000002`", error)
         self.assertEqual(list(self.saved.iterdir()), [self.checkpoint(2)])
         self.go()
         self.assert_same_bits(10)
