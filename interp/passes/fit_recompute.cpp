@@ -120,6 +120,14 @@ RuleFitter::RuleFitter(const std::vector<Site>& sites, const LayerCounts& counts
   }
   for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.sites, in_flight);
   measure(std::vector<size_t>(ranks_.size()));
+  // With one microbatch in flight, one call's replay may save more than the layers' would.
+  for (int site = layers_; site < std::ssize(sites_); ++site) {
+    const int rank = rank_of[stage_of[sites_[site].piece]];
+    const std::vector<Mix>& mixes = ranks_[rank].mixes;
+    std::vector<size_t> choice(ranks_.size());
+    choice[rank] = std::ranges::find(mixes, site, &Mix::only_site) - mixes.begin();
+    measure(choice);
+  }
 }
 
 std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& sites,
@@ -162,17 +170,22 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& site
     run = end;
   }
   // Like layers share their slots and temporaries best, which the model doesn't see.
-  const auto add_uniform = [&](size_t index, int spared) {
+  const auto add_uniform = [&](size_t index, int odd_site = no_id, size_t odd_index = 0) {
     Mix mix{.uniform = true};
     for (const int site : sites)
-      mix = extended(std::move(mix), site, site == spared ? most_options : index);
+      mix = extended(std::move(mix), site, site == odd_site ? odd_index : index);
     std::erase_if(mixes, [&](const Mix& other) { return other.options == mix.options; });
     mixes.push_back(std::move(mix));
   };
-  for (size_t index = 0; index < most_options; ++index) add_uniform(index, no_id);
+  for (size_t index = 0; index < most_options; ++index) add_uniform(index);
   // Nor does it see that a replay outside the layers may take more memory than it saves.
   for (const int site : sites) {
-    if (site >= layers_) add_uniform(0, site);
+    if (site >= layers_) add_uniform(0, site, most_options);
+  }
+  for (const int site : sites) {
+    if (site < layers_) continue;
+    add_uniform(most_options, site, 0);
+    mixes.back().only_site = site;
   }
   std::ranges::stable_sort(mixes, std::greater{}, &Mix::seconds);
   return mixes;

@@ -38,6 +38,7 @@ class RuleFitter {
     int64_t held_bytes = 0;  // At the rank's peak.
     double seconds = 0;
     bool uniform = false;
+    int only_site = no_id;  // If it recomputes one call outside the layers, and nothing else.
     std::optional<int64_t> peak_bytes;  // Once it has been probed.
   };
 
