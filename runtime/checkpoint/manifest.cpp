@@ -141,7 +141,7 @@ std::string print_sources(const std::vector<SavedSource>& sources) {
 }
 
 std::string print_file(const SavedFile& file) {
-  return fmt::format(R"({{"bytes": {}, "xxh64": "{}"}})", file.bytes, file.checksum);
+  return fmt::format(R"({{"bytes": {}, "xxh64": {}}})", file.bytes, json_string(file.checksum));
 }
 
 std::string print_weight(const SavedWeight& weight) {

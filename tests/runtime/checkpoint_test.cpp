@@ -17,7 +17,7 @@ Manifest small_manifest() {
                           .sources = {{"text a", "1f", 9}, {"text b", "2e", 3}}},
           .settings = {{"mesh.tp", "2"}, {"data.source", "text(\"\xff\n\")"}},
           .files = {{"weights-00000.safetensors", {80, "0123456789abcdef"}},
-                    {"weights-00001.safetensors", {80, "fedcba9876543210"}}},
+                    {"weights-00001.safetensors", {80, "\"quoted\"\n"}}},
           .weights = {{"w", {.shape = {2, 3}, .tiling = {3, 2, 4}, .ranks = {0, 1}}}}};
 }
 
