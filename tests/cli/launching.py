@@ -65,6 +65,8 @@ class Launching(Scratch):
         self.write("p.ppl", PROGRAM)
 
     def start(self, *command, **variables):
+        if command[0] == "mpirun":  # Open MPI leaks, in modules that it has unloaded by the end.
+            variables["LSAN_OPTIONS"] = "detect_leaks=0"
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=self.folder,
