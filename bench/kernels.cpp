@@ -178,6 +178,7 @@ class Bench {
     stream("cross entropy", {CrossEntropy{}, {logits, ids, losses, losses}});
     stream("cross entropy grad", {CrossEntropyGrad{}, {losses, logits, ids, losses, logits}});
     if (dtype != f32) return;
+    stream("normal", {RandomNormal{}, {matrix}});
     stream("sum of squares", {SumSquares{}, {matrix, scalar}});
     stream("adamw", {AdamW{0.9, 0.95, 1e-8, 0.1, 1}, {scalar, matrix, matrix, matrix, matrix}});
   }

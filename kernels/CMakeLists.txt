@@ -27,8 +27,12 @@ add_library(ppl_kernels STATIC
   cpu/simd/tile_loops.cpp
   cpu/sums.cpp
   cpu/workers.cpp)
+# The loops test their operands' dtypes, and this moves those tests out of them.
+set_source_files_properties(cpu/simd/element_loops.cpp cpu/simd/row_loops.cpp cpu/simd/tile_loops.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-funswitch-loops>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(ppl_kernels PRIVATE cpu/products/avx512.cpp cpu/products/avx512_packing.cpp)
+  target_sources(ppl_kernels PRIVATE
+    cpu/products/avx2.cpp cpu/products/avx512.cpp cpu/products/avx512_packing.cpp)
 endif()
 target_include_directories(ppl_kernels SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 target_link_libraries(ppl_kernels

@@ -50,6 +50,7 @@ DType product_dtype(DType operands) {
 const Multiplier& multiplier() {
 #ifdef __x86_64__
   if (instructions() == Instructions::avx512_bf16) return avx512_multiplier();
+  if (instructions() == Instructions::avx2) return avx2_multiplier();
 #endif
   return onednn_multiplier();
 }

@@ -3,34 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
-#include <utility>
 
 #include "kernels/cpu/routines.h"
+#include "kernels/cpu/simd/loops.h"
 #include "kernels/documents.h"
-#include "kernels/philox.h"
 
 namespace ppl::cpu {
-namespace {
-
-// Elements 4 * counter and the three after it. The logarithm is in fp64, since fp32 would round the
-// draws nearest 1 to a radius of 0.
-std::array<float, 4> draw_normals(const kernel::RandomNormal& op, int64_t counter) {
-  const auto words = Philox{op.key}(counter, 0);
-  std::array<float, 4> values{};
-  for (size_t word = 0; word < 4; word += 2) {
-    const double uniform = (words[word] + 1.0) * 0x1p-32;
-    const auto radius = static_cast<float>(op.stddev * std::sqrt(-2 * std::log(uniform)));
-    // As a signed word, the angle lies in [-pi, pi), where fp32 is finer.
-    const auto angle =
-        static_cast<float>(static_cast<int32_t>(words[word + 1]) * 0x1p-31 * std::numbers::pi);
-    values[word] = op.mean + radius * std::cos(angle);
-    values[word + 1] = op.mean + radius * std::sin(angle);
-  }
-  return values;
-}
-
-}  // namespace
 
 Routine routine(const kernel::Fill& op, const Operands& operands) {
   return [op, n = operands[0].elements(), operand = Dtypes(operands)](const Launch& launch) {
@@ -75,19 +53,16 @@ Routine routine(const kernel::CausalMask& /*op*/, const Operands& operands) {
 }
 
 Routine routine(const kernel::RandomNormal& op, const Operands& operands) {
-  return [op, n = operands[0].elements()](const Launch& launch) {
+  return [op, n = operands[0].elements(), &loops = element_loops()](const Launch& launch) {
     auto* y = reinterpret_cast<float*>(launch.operands[0]);
     const int64_t rank = launch.moment.rank;
     for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
-      for (int64_t j = begin; j < end;) {
-        const int64_t last = std::min(end, j + op.portion.stretch(rank, n, j));
-        int64_t index = op.portion.index(rank, n, j);
-        if (index == padding) std::fill(y + std::exchange(j, last), y + last, 0.F);
-        while (j < last) {
-          const int64_t count = std::min(4 - index % 4, last - j);
-          std::copy_n(draw_normals(op, index / 4).begin() + index % 4, count, y + j);
-          j += count;
-          index += count;
+      for (int64_t j = begin, count = 0; j < end; j += count) {
+        count = std::min(end - j, op.portion.stretch(rank, n, j));
+        if (const int64_t index = op.portion.index(rank, n, j); index == padding) {
+          std::fill_n(y + j, count, 0.F);
+        } else {
+          loops.normals(op, index, y + j, count);
         }
       }
     });

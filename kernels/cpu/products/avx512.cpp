@@ -9,10 +9,10 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 #include <utility>
 
 #include "kernels/cpu/products/avx512_packing.h"
+#include "kernels/cpu/products/lines.h"
 #include "kernels/cpu/products/multiplier.h"
 #include "kernels/cpu/routines.h"
 
@@ -24,13 +24,15 @@ constexpr int patch_rows = 6;
 constexpr int64_t panel_columns = 4 * lanes;
 constexpr int64_t panel_step_bytes = panel_columns * word_bytes;
 
-// A patch asks for one line in this many steps. More at once would fill the queue of misses.
-constexpr int64_t steps_per_fetch = 4;
+// A patch asks for a few lines in every so many steps. More at once would fill the queue of misses.
+constexpr int64_t steps_per_fetch = 8;
 
-// All strides are in bytes.
-struct Patch {
+// Patches of one height that meet one panel of b. All strides are in bytes.
+struct Patches {
+  int64_t count;
+  int64_t rows_apart;
   const std::byte* a;
-  int64_t a_row_stride, a_step_stride;
+  int64_t a_row_stride, a_step_stride, a_patch_stride;
   const std::byte* b;
   int64_t steps;
   uint64_t columns;       // A bit for each.
@@ -40,7 +42,7 @@ struct Patch {
   int64_t result_stride;
   DType result_dtype;
   bool adds;
-  std::span<const std::byte* const> fetches;
+  Lines* upcoming;  // Null if neither they nor the result are worth fetching.
 };
 
 template <DType Type, int Rows, int Vectors>
@@ -66,47 +68,92 @@ PPL_AVX512 inline __attribute__((always_inline)) void take_step(__m512 (&sums)[R
   }
 }
 
-template <DType Type, int Rows, int Vectors>
-PPL_AVX512 void multiply_patch(const Patch& given) {
-  const Patch patch = given;
-  const auto mask = [&](int v) { return static_cast<__mmask16>(patch.columns >> (v * lanes)); };
-  __m512 sums[Rows][Vectors];
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    const int row = i / Vectors, v = i % Vectors;
-    sums[row][v] = patch.sums
-                       ? _mm512_maskz_loadu_ps(
-                             mask(v), patch.sums + row * patch.sums_stride + v * vector_bytes)
-                       : _mm512_setzero_ps();
-  }
-
-  const std::byte* a = patch.a;
-  const std::byte* b = patch.b;
-  const std::byte* const* fetch = patch.fetches.data();
-  const std::byte* const* const end = fetch + patch.fetches.size();
-  for (int64_t step = 0; step < patch.steps; ++step) {
-    if (step % steps_per_fetch == 0 && fetch != end) _mm_prefetch(*fetch++, _MM_HINT_T1);
-    take_step<Type>(sums, a, patch.a_row_stride, b);
-    a += patch.a_step_stride;
-    b += panel_step_bytes;
-  }
-
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    const int row = i / Vectors, v = i % Vectors;
-    std::byte* const line = patch.result + row * patch.result_stride;
-    __m512 sum = sums[row][v];
-    if (patch.result_dtype == DType::bf16) {
-      _mm256_mask_storeu_epi16(line + v * vector_bytes / 2, mask(v),
-                               (__m256i)_mm512_cvtneps_pbh(sum));
-      continue;
+// Calls visit(sum, mask, address) for each vector of a patch whose elements have `Bytes`.
+template <int Bytes, int Rows, int Vectors, class Byte, class Visit>
+PPL_AVX512 inline __attribute__((always_inline)) void for_sums(__m512 (&sums)[Rows][Vectors],
+                                                               uint64_t columns, Byte* first,
+                                                               int64_t stride, Visit visit) {
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row, first += stride) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      visit(sums[row][v], static_cast<__mmask16>(columns >> (v * lanes)),
+            first + v * lanes * Bytes);
     }
-    if (patch.adds) sum += _mm512_maskz_loadu_ps(mask(v), line + v * vector_bytes);
-    _mm512_mask_storeu_ps(line + v * vector_bytes, mask(v), sum);
   }
 }
 
-using PatchCode = void (*)(const Patch&);
+template <int Rows, int Vectors>
+PPL_AVX512 inline __attribute__((always_inline)) void store(__m512 (&sums)[Rows][Vectors],
+                                                            const Patches& patches, std::byte* to) {
+  const int64_t stride = patches.result_stride;
+  if (patches.result_dtype == DType::bf16) {
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row, to += stride) {
+#pragma GCC unroll 2
+      for (int v = 0; v < Vectors; v += 2) {
+        _mm512_mask_storeu_epi16(to + v * vector_bytes / 2,
+                                 static_cast<__mmask32>(patches.columns >> (v * lanes)),
+                                 (__m512i)_mm512_cvtne2ps_pbh(sums[row][v + 1], sums[row][v]));
+      }
+    }
+    return;
+  }
+  if (patches.adds) {
+    for_sums<4>(sums, patches.columns, to, stride,
+                [](__m512& sum, __mmask16 mask, const std::byte* at)
+                    PPL_AVX512 { sum += _mm512_maskz_loadu_ps(mask, at); });
+  }
+  for_sums<4>(sums, patches.columns, to, stride,
+              [](__m512& sum, __mmask16 mask, std::byte* at)
+                  PPL_AVX512 { _mm512_mask_storeu_ps(at, mask, sum); });
+}
+
+template <DType Type, int Rows, int Vectors>
+PPL_AVX512 void multiply_patch(const Patches& patches) {
+  const int64_t a_row_stride = patches.a_row_stride;
+  const int64_t a_step_stride = patches.a_step_stride;
+  for (int64_t patch = 0; patch < patches.count; ++patch) {
+    const int64_t first_row = patch * patches.rows_apart;
+    std::byte* const result = patches.result + first_row * patches.result_stride;
+    __m512 sums[Rows][Vectors];
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = _mm512_setzero_ps();
+    if (patches.sums) {
+      for_sums<4>(sums, patches.columns, patches.sums + first_row * patches.sums_stride,
+                  patches.sums_stride,
+                  [](__m512& sum, __mmask16 mask, const std::byte* at)
+                      PPL_AVX512 { sum = _mm512_maskz_loadu_ps(mask, at); });
+    }
+
+    const std::byte* a = patches.a + patch * patches.a_patch_stride;
+    const std::byte* b = patches.b;
+    int64_t steps = patches.steps;
+    for (int64_t fetch = 0; steps >= steps_per_fetch; steps -= steps_per_fetch, ++fetch) {
+      if (patches.upcoming) {
+        _mm_prefetch(patches.upcoming->next(), _MM_HINT_T1);
+        const std::byte* row = result + std::min<int64_t>(fetch, Rows - 1) * patches.result_stride;
+        const int64_t half = patches.result_dtype == DType::bf16 ? 0 : 2 * vector_bytes;
+        _mm_prefetch(row, _MM_HINT_T1);
+        _mm_prefetch(row + vector_bytes, _MM_HINT_T1);
+        _mm_prefetch(row + half, _MM_HINT_T1);
+        _mm_prefetch(row + half + vector_bytes, _MM_HINT_T1);
+      }
+#pragma GCC unroll 8
+      for (int64_t step = 0; step < steps_per_fetch; ++step) {
+        take_step<Type>(sums, a, a_row_stride, b);
+        a += a_step_stride;
+        b += panel_step_bytes;
+      }
+    }
+    for (; steps > 0; --steps, a += a_step_stride, b += panel_step_bytes) {
+      take_step<Type>(sums, a, a_row_stride, b);
+    }
+    store(sums, patches, result);
+  }
+}
+
+using PatchCode = void (*)(const Patches&);
 
 template <DType Type, int Vectors>
 constexpr auto by_rows = []<int... Index>(std::integer_sequence<int, Index...>) {
@@ -121,29 +168,6 @@ const std::array<PatchCode, patch_rows>& code_for(DType dtype, int64_t columns) 
   return dtype == f32 ? by_rows<f32, 4> : by_rows<bf16, 4>;
 }
 
-// The cache lines of some runs, one after another.
-class Lines {
- public:
-  explicit Lines(const Runs& runs) : runs_(runs) {}
-
-  int64_t count() const { return runs_.count * divide_up(runs_.bytes, vector_bytes); }
-
-  const std::byte** take(int64_t lines, const std::byte** to) {
-    for (; lines > 0 && run_ < runs_.count; --lines) {
-      *to++ = runs_.first + run_ * runs_.stride + at_;
-      if ((at_ += vector_bytes) < runs_.bytes) continue;
-      at_ = 0;
-      ++run_;
-    }
-    return to;
-  }
-
- private:
-  Runs runs_;
-  int64_t run_ = 0;
-  int64_t at_ = 0;
-};
-
 // One step more than it needs, so that strips don't fall on the same sets of the cache.
 constexpr int64_t strip_bytes(int64_t steps) { return (steps + 1) * vector_bytes; }
 
@@ -151,48 +175,46 @@ constexpr int64_t strip_bytes(int64_t steps) { return (steps + 1) * vector_bytes
 bool is_in_strips(const Matrix& a) { return a.column_stride == 0; }
 
 void multiply(const Form& form, const Tile& tile) {
-  constexpr int64_t most_upcoming = 128;  // Lines for one patch to fetch.
   const bool strips = is_in_strips(tile.a);
-  const int64_t group_rows = strips ? lanes : form.rows;
   const Matrix sums{tile.sums, form.columns};
   const Matrix result = tile.result.first ? tile.result : sums;
-  const int64_t result_bytes = size_of(result.first.dtype);
-  Patch patch{.a_row_stride = strips ? word_bytes : tile.a.row_stride * size_of(form.dtype),
-              .a_step_stride = strips ? vector_bytes : word_bytes,
-              .steps = steps_of(form.depth, form.dtype),
-              .sums_stride = form.columns * word_bytes,
-              .result_stride = result.row_stride * result_bytes,
-              .result_dtype = result.first.dtype,
-              .adds = tile.adds_to_result};
-  Lines upcoming(tile.upcoming);
-  const int64_t share =
-      std::min(most_upcoming, divide_up(upcoming.count(), divide_up(form.rows, patch_rows)));
-  std::array<const std::byte*, patch_rows * panel_columns / lanes + most_upcoming> fetches;
+  const int64_t steps = steps_of(form.depth, form.dtype);
+  Lines upcoming(tile.upcoming.first ? tile.upcoming : Runs{tile.b.address});
+  Patches patches{.a_row_stride = strips ? word_bytes : tile.a.row_stride * size_of(form.dtype),
+                  .a_step_stride = strips ? vector_bytes : word_bytes,
+                  .steps = steps,
+                  .sums_stride = form.columns * word_bytes,
+                  .result_stride = result.row_stride * size_of(result.first.dtype),
+                  .result_dtype = result.first.dtype,
+                  .adds = tile.adds_to_result,
+                  .upcoming = tile.result.first || tile.upcoming.first ? &upcoming : nullptr};
+  // Rows come in groups that are all cut alike: strips, or else single patches.
+  const int64_t group_rows = strips ? lanes : patch_rows;
+  patches.rows_apart = group_rows;
+  patches.a_patch_stride = strips ? strip_bytes(steps) : group_rows * patches.a_row_stride;
+  // The last rows are shared evenly, since a low patch waits for its own sums.
+  const int64_t spare_groups = strips || form.rows % group_rows == 0 ? 0 : 2;
+  const int64_t groups = std::max<int64_t>(form.rows / group_rows - spare_groups, 0);
 
   for (int64_t column = 0; column < form.columns; column += panel_columns) {
     const int64_t columns = std::min(panel_columns, form.columns - column);
     const auto& code = code_for(form.dtype, columns);
-    patch.columns = ~uint64_t{0} >> (panel_columns - columns);
-    patch.b = tile.b.address + column * patch.steps * word_bytes;
-    for (int64_t group = 0; group < form.rows; group += group_rows) {
-      const int64_t end = std::min(form.rows, group + group_rows);
-      const std::byte* first = tile.a.first.address + group / lanes * strip_bytes(patch.steps);
-      for (int64_t row = group, rows = 0; row < end; row += rows) {
-        // The last rows are shared evenly, since a low patch waits for its own sums.
-        const int64_t left = end - row;
-        rows = left > 3 * patch_rows ? patch_rows : divide_up(left, divide_up(left, patch_rows));
-        patch.a = first + (row - group) * patch.a_row_stride;
-        patch.sums = form.accumulate ? sums.from(row, column).first.address : nullptr;
-        patch.result = result.from(row, column).first.address;
-        const std::byte** last = fetches.data();
-        if (tile.result.first) {
-          Lines own({patch.result, rows, columns * result_bytes, patch.result_stride});
-          last = own.take(own.count(), last);
-        }
-        patch.fetches = {fetches.data(), upcoming.take(share, last)};
-        code[rows - 1](patch);
+    patches.columns = ~uint64_t{0} >> (panel_columns - columns);
+    patches.b = tile.b.address + column * steps * word_bytes;
+    const auto multiply_groups = [&](int64_t first, int64_t count, int64_t height) {
+      patches.count = count;
+      for (int64_t row = 0, rows = 0; row < height; row += rows) {
+        rows = divide_up(height - row, divide_up(height - row, patch_rows));
+        patches.a =
+            tile.a.first.address + first * patches.a_patch_stride + row * patches.a_row_stride;
+        const int64_t top = first * group_rows + row;
+        patches.sums = form.accumulate ? sums.from(top, column).first.address : nullptr;
+        patches.result = result.from(top, column).first.address;
+        code[rows - 1](patches);
       }
-    }
+    };
+    if (groups > 0) multiply_groups(0, groups, group_rows);
+    multiply_groups(groups, 1, form.rows - groups * group_rows);
   }
 }
 

@@ -66,6 +66,7 @@ class Multiplier {
   ~Multiplier() = default;
 };
 
+const Multiplier& avx2_multiplier();
 const Multiplier& avx512_multiplier();
 const Multiplier& onednn_multiplier();
 

@@ -151,6 +151,41 @@ void draw(Philox philox, uint64_t first, uint64_t high, uint32_t* words, int64_t
 
 #endif
 
+// Turns pairs of words into pairs of normal numbers, in place (Box and Muller).
+void turn_normal(const kernel::RandomNormal& op, uint32_t* words, int64_t count) {
+  const auto as_signed = [](auto x) {
+    return hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Words>(), x));
+  };
+  for (int64_t i = 0; i < count; i += 2 * lanes) {
+    hn::Vec<Words> a, b;
+    hn::LoadInterleaved2(Words(), words + i, a, b);
+    // A word above 2^31 gives the draw less 1, which fp32 holds even if the draw is next to 1.
+    const Vector x = (as_signed(a) + all(1)) * all(0x1p-32F);
+    const Vector logarithm =
+        hn::IfThenElse(x > all(0), hn::Log(Floats(), x), hn::Log1p(Floats(), x));
+    const Vector radius = all(op.stddev) * hn::Sqrt(all(-2) * logarithm);
+    const Vector angle = as_signed(b) * all(0x1p-31F * std::numbers::pi_v<float>);
+    hn::StoreInterleaved2(bits_of(hn::MulAdd(radius, hn::Cos(Floats(), angle), all(op.mean))),
+                          bits_of(hn::MulAdd(radius, hn::Sin(Floats(), angle), all(op.mean))),
+                          Words(), words + i);
+  }
+}
+
+// Calls use(words, done, count) until it has had n words of a stream, from the word `first` on.
+// `prepare` first sees each batch from the start of a counter.
+template <class Prepare, class Use>
+void for_words(Philox philox, uint64_t high, int64_t first, int64_t n, Prepare prepare, Use use) {
+  constexpr int64_t batch = 256;
+  alignas(64) std::array<uint32_t, batch> words;
+  for (int64_t done = 0, count = 0; done < n; done += count) {
+    const int64_t skipped = (first + done) % 4;
+    count = std::min(batch - skipped, n - done);
+    draw(philox, (first + done) / 4, high, words.data(), skipped + count);
+    prepare(words.data(), skipped + count);
+    use(words.data() + skipped, done, count);
+  }
+}
+
 class Loops final : public ElementLoops {
  public:
   void copy(Pointer x, Pointer y, int64_t n) const override {
@@ -203,19 +238,28 @@ class Loops final : public ElementLoops {
 
   void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first, float* factors,
                        int64_t n) const override {
-    constexpr int64_t batch = 256;
     const auto threshold = static_cast<uint32_t>(static_cast<double>(mask.rate) * 0x1p32);
     const float kept = 1 / (1 - mask.rate);
-    alignas(64) std::array<uint32_t, batch> words;
-    for (int64_t done = 0; done < n;) {
-      const int64_t skipped = (first + done) % 4;
-      const int64_t count = std::min(batch - skipped, n - done);
-      draw({mask.key}, (first + done) / 4, step, words.data(), skipped + count);
-      for (int64_t i = 0; i < count; ++i) {
-        factors[done + i] = words[skipped + i] < threshold ? 0 : kept;
-      }
-      done += count;
-    }
+    for_words(
+        {mask.key}, step, first, n, [](uint32_t* /*words*/, int64_t /*count*/) {},
+        [=](const uint32_t* words, int64_t done, int64_t count) {
+          int64_t i = 0;
+          for (; i + lanes <= count; i += lanes) {
+            const auto dropped = hn::LoadU(Words(), words + i) < hn::Set(Words(), threshold);
+            Whole{done + i}.store(factors,
+                                  hn::IfThenZeroElse(hn::RebindMask(Floats(), dropped), all(kept)));
+          }
+          for (; i < count; ++i) factors[done + i] = words[i] < threshold ? 0 : kept;
+        });
+  }
+
+  void normals(const kernel::RandomNormal& op, int64_t first, float* y, int64_t n) const override {
+    for_words(
+        {op.key}, 0, first, n,
+        [&](uint32_t* words, int64_t count) { turn_normal(op, words, count); },
+        [=](const uint32_t* words, int64_t done, int64_t count) {
+          std::memcpy(y + done, words, count * sizeof *y);
+        });
   }
 
   void adamw(const AdamWFactors& factors, float clip, float* gradient, float* weight, float* mean,

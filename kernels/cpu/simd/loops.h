@@ -30,6 +30,10 @@ class ElementLoops {
   virtual void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first,
                                float* factors, int64_t n) const = 0;
 
+  // n elements of the whole tensor, from the index `first` on.
+  virtual void normals(const kernel::RandomNormal& op, int64_t first, float* y,
+                       int64_t n) const = 0;
+
   // `copy` may be null.
   virtual void adamw(const AdamWFactors& factors, float clip, float* gradient, float* weight,
                      float* mean, float* variance, Pointer copy, int64_t n) const = 0;
