@@ -28,8 +28,8 @@ add_custom_command(OUTPUT stdlib.cpp
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 set(command_sources ${sources})
-list(FILTER sources EXCLUDE REGEX "^(cli|repl|syntax)/")
-list(FILTER command_sources INCLUDE REGEX "^(cli|repl)/")
+list(FILTER sources EXCLUDE REGEX "^(cli|repl|syntax|terminal)/")
+list(FILTER command_sources INCLUDE REGEX "^(cli|repl|terminal)/")
 
 add_library(ppl_interp STATIC ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp ${sources})
 target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax

@@ -56,14 +56,15 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
       rank_(rank),
       pipeline_group_(find_group(topology, mesh_.pipeline_axis(), rank)),
       plan_(plan.program_of(rank)),
-      total_count_(plan.weights.size() + 3),
+      total_count_(std::ssize(plan.weights) + 3),
       upload_bytes_(plan.batch.upload_bytes()),
       arena_(host ? host->arena_ : device.allocate(plan_.arena_bytes)),
       staging_(device.allocate_host(std::min(piece * float_bytes, plan_.arena_bytes))),
-      totals_(device.allocate_host(static_cast<int64_t>(total_count_) * float_bytes)),
+      totals_(device.allocate_host(total_count_ * float_bytes)),
       initialize_(prepare(device, plan_.initialize, {})),
       setup_(prepare(device, plan_.setup, {})),
       events_(plan_.events),
+      missed_updates_(plan.weights.size()),
       operands_ready_(device.make_event()),
       passed_(plan_.step.size()),
       compute_(device.make_stream(Purpose::compute)) {
@@ -117,15 +118,8 @@ void Executor::read(const Ref& array, int64_t first, std::span<float> values) {
   std::memcpy(values.data(), staging_->base(), values.size_bytes());
 }
 
-void Executor::set_missed_updates(const HeldWeight& weight, int64_t updates) {
-  if (weight.mean && updates > 0) missed_updates_[weight.mean->offset] = updates;
-}
-
 Moment Executor::moment_of(const Launch& launch, Moment moment) const {
-  constexpr size_t mean_operand = 3;
-  if (!std::holds_alternative<kernel::AdamW>(launch.kernel.operation)) return moment;
-  const auto missed = missed_updates_.find(launch.operands[mean_operand].offset);
-  if (missed != missed_updates_.end()) moment.skipped += missed->second;
+  if (launch.updates) moment.skipped += missed_updates_[*launch.updates];
   return moment;
 }
 
@@ -175,14 +169,16 @@ void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
     ++issued_;
   }
   recorder_.stop();
-  compute_->copy(totals_->base(), at(plan_.totals), std::ssize(totals()) * float_bytes);
+  compute_->copy(totals_->base(), at(plan_.totals), total_count_ * float_bytes);
   compute_->synchronize();
   synchronized_ = issued_.load();
   stepping_ = false;
 }
 
-std::span<const float> Executor::totals() const {
-  return {reinterpret_cast<const float*>(totals_->base()), total_count_};
+Executor::Totals Executor::totals() const {
+  const auto* norms = reinterpret_cast<const float*>(totals_->base());
+  const float* rest = norms + total_count_ - 3;
+  return {{norms, rest}, rest[0], rest[1] > 0, rest[2]};
 }
 
 // If the next step records an event again just before it is asked, the count is only late.

@@ -29,8 +29,8 @@ class Executor {
   void write(const Ref& array, int64_t first, std::span<const float> values);
   void read(const Ref& array, int64_t first, std::span<float> values);
 
-  // AdamW's moments of this weight are younger than the run, by so many updates.
-  void set_missed_updates(const HeldWeight& weight, int64_t updates);
+  // Each weight's moments are younger than the run, by so many updates.
+  void set_missed_updates(std::vector<int64_t> updates) { missed_updates_ = std::move(updates); }
 
   void initialize();
   void set_up();
@@ -39,7 +39,13 @@ class Executor {
   void step(Transport& transport, const Batch& batch, Moment moment);
 
   // RankPlan::totals, as the last step left them.
-  std::span<const float> totals() const;
+  struct Totals {
+    std::span<const float> squared_norms;  // Of each weight's gradient.
+    float loss;
+    bool flagged;
+    float grad_norm;
+  };
+  Totals totals() const;
 
   // Switched on, it times each step.
   Recorder& recorder() { return recorder_; }
@@ -76,7 +82,7 @@ class Executor {
   int rank_;
   int pipeline_group_;
   const RankPlan& plan_;
-  size_t total_count_;
+  int64_t total_count_;
   int64_t upload_bytes_;
   std::shared_ptr<Arena> arena_;
   std::unique_ptr<Arena> staging_;  // On the host, as are the totals.
@@ -85,7 +91,7 @@ class Executor {
   Routines setup_;
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;
-  std::map<int64_t, int64_t> missed_updates_;  // By the address of the weight's mean.
+  std::vector<int64_t> missed_updates_;
 
   std::unique_ptr<Event> operands_ready_;  // For the latest collective.
   // For each instruction, its end on the compute stream. For a transfer that is its start.

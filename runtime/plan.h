@@ -30,6 +30,7 @@ struct Ref {
 struct Launch {
   Kernel kernel;
   std::vector<Ref> operands;
+  std::optional<int32_t> updates{};  // The weight whose step it takes, if any.
 };
 
 // Copies one microbatch's rows of a field from the host.

@@ -120,6 +120,7 @@ void Trainer::start_ranks(const StoredTensors& stored, const Checkpoint* checkpo
 
 void Trainer::load_state(size_t own, const StoredTensors& stored, const Checkpoint* checkpoint,
                          std::atomic<int64_t>& progress) {
+  executors_[own]->set_missed_updates(missed_updates_);
   std::vector<float> values;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     const PlannedWeight& weight = plan_.weights[i];
@@ -134,7 +135,6 @@ void Trainer::load_state(size_t own, const StoredTensors& stored, const Checkpoi
     };
     const std::optional<HeldWeight>& held = plan_.program_of(ranks_[own]).weights[i];
     if (held && checkpoint) {
-      executors_[own]->set_missed_updates(*held, missed_updates_[i]);
       load(held->values, checkpoint->open(weight.path, StateArrayKind::values));
       load(held->mean, checkpoint->open(weight.path, StateArrayKind::mean));
       load(held->variance, checkpoint->open(weight.path, StateArrayKind::variance));
@@ -227,13 +227,12 @@ std::string Trainer::take_step(const StepOrder& order) {
 StepResult Trainer::step(const StepOrder& order) {
   const std::string failure = take_step(order);
 
-  const std::span totals = executors_[0]->totals();
-  const size_t weights = plan_.weights.size();
-  const StepResult result{totals[weights], totals.back(), totals[weights + 1] > 0};
+  const Executor::Totals totals = executors_[0]->totals();
+  const StepResult result{totals.loss, totals.grad_norm, totals.flagged};
   if (!std::isfinite(result.loss)) share_failure(failure);
   const int64_t step = order.moment.step;
-  for (size_t i = 0; i < weights; ++i) {
-    if (!std::isfinite(totals[i])) {
+  for (size_t i = 0; i < plan_.weights.size(); ++i) {
+    if (!std::isfinite(totals.squared_norms[i])) {
       throw NotFinite("step {}: the gradient of `{}` is not finite (the loss is {})", step,
                       plan_.weights[i].path, result.loss);
     }
@@ -281,10 +280,10 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
     evaluating_ = true;
     threads_.run(std::cref(task));
     evaluating_ = false;
-    const std::span totals = evaluators_[0]->totals().subspan(plan_.weights.size());
-    sum += double{totals[0]} * static_cast<double>(input.batch->counted());
+    const Executor::Totals totals = evaluators_[0]->totals();
+    sum += double{totals.loss} * static_cast<double>(input.batch->counted());
     counted += input.batch->counted();
-    flagged = totals[1] > 0;
+    flagged = totals.flagged;
   }
   if (flagged) share_failure(failure);
   if (first < count) return {.flagged = true};

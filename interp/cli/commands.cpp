@@ -1,13 +1,8 @@
 #include "interp/cli/commands.h"
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
-#include "interp/cli/progress.h"
 #include "interp/driver/target.h"
 
 namespace ppl {
@@ -59,21 +54,6 @@ Flag Options::timeout_flag() {
 
 Target target_for(const Machine& machine, const Options& options) {
   return make_target(machine, options.threads, options.timeout_seconds);
-}
-
-void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
-    return;
-  throw Diagnostic({}, "can't write to standard output: {}", std::strerror(errno));
-}
-
-void report(const Diagnostic& diagnostic) {
-  report_text(render(diagnostic), render(diagnostic, true));
-}
-
-void report_text(const std::string& plain, const std::string& colored) {
-  const bool color = is_terminal(STDERR_FILENO) && std::getenv("NO_COLOR") == nullptr;
-  std::fputs((color ? colored : plain).c_str(), stderr);
 }
 
 void exit_at_once() {

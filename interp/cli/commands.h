@@ -9,6 +9,7 @@
 
 #include "interp/cli/command.h"
 #include "interp/driver/failure.h"
+#include "interp/terminal/output.h"
 #include "runtime/machine.h"
 
 namespace ppl {
@@ -34,13 +35,6 @@ struct Options {
 
 // Throws a Diagnostic if the options don't suit the machine.
 Target target_for(const Machine& machine, const Options& options);
-
-// To standard output, at once. Throws a Diagnostic if that fails.
-void print(std::string_view text);
-
-// To standard error, in color if that is a terminal that allows it.
-void report(const Diagnostic& diagnostic);
-void report_text(const std::string& plain, const std::string& colored);
 
 // After a run was abandoned: exit handlers might wait for its threads, or free what they use.
 [[noreturn]] void exit_at_once();

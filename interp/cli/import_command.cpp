@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "interp/cli/commands.h"
-#include "interp/import/catalog.h"
 #include "interp/import/paddlenlp.h"
 
 namespace ppl {

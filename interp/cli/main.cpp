@@ -8,6 +8,7 @@
 #include "interp/api/errors.h"
 #include "interp/cli/commands.h"
 #include "interp/eval/evaluator.h"
+#include "interp/eval/settings.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/supervisor.h"
 
@@ -52,6 +53,24 @@ void declare(CLI::App& app, const Flag& flag) {
   for (const std::string& other : flag.excludes) option->excludes(other);
 }
 
+// For the flags of other trainers.
+std::string advice_on_extras(const CLI::App& app, const std::vector<Command>& commands) {
+  for (const Command& command : commands) {
+    if (!app.got_subcommand(command.name)) continue;
+    if (command.rest) return "the trainer's own flags go after `--`";
+    if (std::ranges::count(command.flags, "--set", &Flag::name) == 0) break;
+    for (std::string name : app.remaining(true)) {
+      if (!name.starts_with("--")) continue;
+      name = name.substr(2, name.find('=') - 2);
+      std::ranges::replace(name, '-', '_');
+      if (const std::string key = key_of_setting(name); !key.empty())
+        return fmt::format("that is a setting: write `--set {}=...`", key);
+      if (std::string advice = advice_on_optimizer(name); !advice.empty()) return advice;
+    }
+  }
+  return "`--help` lists the flags";
+}
+
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Plans and runs pipeline-parallel training of transformers.", "ppl");
   app.set_version_flag("--version", "ppl " PPL_VERSION);
@@ -86,6 +105,9 @@ int parse_and_run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     if (!chosen) throw CLI::RequiredError(fmt::format("A command ({})", fmt::join(names, ", ")));
+  } catch (const CLI::ExtrasError& error) {
+    report(Diagnostic({}, "{}", error.what()).help(advice_on_extras(app, commands)));
+    return usage_status;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_status;
   }

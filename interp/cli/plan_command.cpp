@@ -2,7 +2,6 @@
 #include <deque>
 
 #include "interp/cli/commands.h"
-#include "interp/cli/output.h"
 #include "interp/driver/questions.h"
 #include "interp/pictures/pictures.h"
 #include "interp/report/json.h"
@@ -110,6 +109,11 @@ int show_plan(const PlanOptions& options) {
   const Planned planned = session.plan(session.script.program);
   const Compiled& compiled = planned.compiled();
   std::ranges::for_each(compiled.warnings, report);
+  if (const Settings& settings = planned.prepared->settings; options.threads && settings.device) {
+    report(Diagnostic(settings.span_of("cluster.device"),
+                      "`--threads` changes nothing in a plan for GPUs")
+               .as_warning());
+  }
 
   OtherPlan other;
   std::vector<View> views;

@@ -9,9 +9,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "interp/cli/commands.h"
-#include "interp/cli/output.h"
 #include "interp/report/units.h"
+#include "interp/terminal/output.h"
 
 namespace ppl {
 namespace {
@@ -25,11 +24,6 @@ std::string clock_time(double seconds) {
 }
 
 }  // namespace
-
-bool is_terminal(int descriptor) {
-  const char* kind = std::getenv("TERM");
-  return isatty(descriptor) == 1 && (!kind || std::string_view(kind) != "dumb");
-}
 
 // mpirun gives each rank a terminal, even if its own output goes to a file.
 Progress::Progress(int64_t steps_taken, int64_t steps, bool launched)

@@ -6,9 +6,6 @@
 
 namespace ppl {
 
-// Whether the file descriptor is a terminal that takes escape codes.
-bool is_terminal(int descriptor);
-
 // Shows a run on standard output: in a terminal as a bar under a few lines, and elsewhere, or
 // under a launcher, as a line for each step.
 class Progress {

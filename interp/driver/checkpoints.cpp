@@ -22,8 +22,7 @@ void take(NewestCheckpoint found, const Span& span, std::string help, Resumption
       if (others > 1) damage.notes.push_back(fmt::format("so are all {} before it", others));
       throw std::move(damage).help(std::move(help));
     }
-    damage.is_warning = true;
-    resumption.warnings.push_back(std::move(damage).note(
+    resumption.warnings.push_back(std::move(damage).as_warning().note(
         fmt::format("the newest whole one, `{}`, is used", found.whole->folder().string())));
     if (!resumption.branches) resumption.damaged_steps.push_back(step);
   }

@@ -44,8 +44,7 @@ bool has_a_target(const Samples& samples, int64_t count, int64_t seq_len) {
 }
 
 void warn(Diagnostic warning, RunData& data) {
-  warning.is_warning = true;
-  data.warnings.push_back(std::move(warning));
+  data.warnings.push_back(std::move(warning).as_warning());
 }
 
 void warn_of_silent_sources(const Settings& settings, RunData& data) {
@@ -104,7 +103,6 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
   if (settings.source) {
     blaming(settings.span_of("data.source"), [&] {
       data.training = open_blend(*settings.source, sampling);
-      data.ledger = Ledger(*settings.source, *data.training, {});
       warn_of_silent_sources(settings, data);
     });
     if (settings.epochs) data.steps = steps_of_epochs(settings, *data.training);
@@ -127,6 +125,12 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
   return data;
 }
 
+void start_ledger(const Settings& settings, std::vector<SavedSource> saved, RunData& data) {
+  if (!data.training) return;
+  data.ledger = blaming(settings.span_of("data.source"),
+                        [&] { return Ledger(*settings.source, *data.training, std::move(saved)); });
+}
+
 Progression resume_data(const Settings& settings, Progression saved, RunData& data) {
   // With samples of another length, the data goes on from the same token.
   const int64_t seq_len = settings.seq_len.value();
@@ -136,9 +140,8 @@ Progression resume_data(const Settings& settings, Progression saved, RunData& da
   convert(saved.samples);
   for (SavedSource& source : saved.sources) convert(source.samples);
   saved.seq_len = seq_len;
+  start_ledger(settings, saved.sources, data);
   if (data.training) {
-    data.ledger = blaming(settings.span_of("data.source"),
-                          [&] { return Ledger(*settings.source, *data.training, saved.sources); });
     data.ledger.resume(*data.training, saved.samples);
     if (settings.epochs) {
       data.steps =

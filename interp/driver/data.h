@@ -12,8 +12,8 @@ namespace ppl {
 // A program's sources, opened.
 struct RunData {
   std::unique_ptr<Blend> training;  // Null without `data.source`.
-  Ledger ledger;
-  std::optional<int64_t> steps;  // `train.steps`, or as many as cover `train.epochs`.
+  Ledger ledger;                    // Only a run with checkpoints has one.
+  std::optional<int64_t> steps;     // `train.steps`, or as many as cover `train.epochs`.
 
   std::unique_ptr<Samples> validation;  // Null without `data.validation`. Never shuffled.
   int64_t validation_samples = 0;       // Each evaluation takes this many, from the first.
@@ -24,6 +24,8 @@ struct RunData {
 // Tokenizes what no cache holds yet, for which the program must be the evaluator's current one.
 // Every failure is a Diagnostic.
 RunData open_data(const Settings& settings, int64_t vocabulary);
+
+void start_ledger(const Settings& settings, std::vector<SavedSource> saved, RunData& data);
 
 // Makes the data go on from where a checkpoint left it, and counts `train.epochs` from there.
 // Returns that progression, in samples of the program's length.

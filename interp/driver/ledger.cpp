@@ -9,11 +9,10 @@
 namespace ppl {
 
 std::string name_of(const Ingredient& source) {
+  if (std::holds_alternative<RandomSource>(source.kind)) return "random tokens";
   const auto* text = std::get_if<TextSource>(&source.kind);
-  const auto* tokens = std::get_if<TokenFiles>(&source.kind);
-  if (!text && !tokens) return "random tokens";
-  std::string name = tokens ? "tokens" : text->jsonl ? "jsonl" : "text";
-  for (const Glob& glob : text ? text->globs : tokens->globs) name += " " + glob.pattern;
+  std::string name = !text ? "tokens" : text->jsonl ? "jsonl" : "text";
+  for (const Glob& glob : source.globs()) name += " " + glob.pattern;
   if (source.from == 0 && source.to == 1) return name;
   return fmt::format("{}, from {} to {}", name, source.from, source.to);
 }

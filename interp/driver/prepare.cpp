@@ -116,20 +116,25 @@ Diagnostic too_large(const Prepared& prepared, size_t rank) {
   const RankUsage& usage = prepared.compiled.assembly.ranks[rank];
   const Memory& memory = usage.memory;
   const bool mostly_activations = 2 * memory.activations > memory.peak();
-  return Diagnostic(prepared.settings.span_of("cluster.memory", "model"),
-                    "the plan doesn't fit in memory: rank {} needs {} ({} bytes), but has {}", rank,
-                    format_bytes(memory.peak()), memory.peak(),
-                    format_bytes(prepared.compiled.memory_bytes))
-      .note(fmt::format("weights take {}, gradients {}, the optimizer {}, and workspace {}",
-                        format_bytes(memory.weights), format_bytes(memory.gradients),
-                        format_bytes(memory.optimizer), format_bytes(memory.workspace)))
-      .note(fmt::format("activations take {}, and peak during job {}",
-                        format_bytes(memory.activations), name_of(usage.peak_job)))
-      .help(mostly_activations
-                ? "`recompute` rules or a smaller `train.micro_batch` hold fewer activations"
-            : prepared.settings.mesh.dp > 1 && prepared.settings.mesh.zero < 3
-                ? "a higher `mesh.zero` shards more of this over the replicas"
-                : "more ranks (`mesh.pp` or `mesh.tp`) hold fewer weights each");
+  const Settings& settings = prepared.settings;
+  Diagnostic error =
+      Diagnostic(settings.span_of("cluster.memory", "model"),
+                 "the plan doesn't fit in memory: rank {} needs {} ({} bytes), but has {}", rank,
+                 format_bytes(memory.peak()), memory.peak(),
+                 format_bytes(prepared.compiled.memory_bytes))
+          .note(fmt::format("weights take {}, gradients {}, the optimizer {}, and workspace {}",
+                            format_bytes(memory.weights), format_bytes(memory.gradients),
+                            format_bytes(memory.optimizer), format_bytes(memory.workspace)))
+          .note(fmt::format("activations take {}, and peak during job {}",
+                            format_bytes(memory.activations), name_of(usage.peak_job)))
+          .help(mostly_activations
+                    ? "`recompute` rules or a smaller `train.micro_batch` hold fewer activations"
+                : settings.mesh.dp > 1 && settings.mesh.zero < 3
+                    ? "a higher `mesh.zero` shards more of this over the replicas"
+                    : "more ranks (`mesh.pp` or `mesh.tp`) hold fewer weights each");
+  if (settings.device || settings.memory_bytes) return error;
+  return std::move(error).note(
+      "the ranks share this machine; `cluster { device = h100 }` plans for GPUs that it lacks");
 }
 
 }  // namespace
@@ -147,6 +152,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   check_mesh(settings);
   Strategy strategy{.batch = read_batch(settings),
                     .optimizer = settings.optimizer.adamw,
+                    .whole_logits = settings.whole_logits,
                     .mesh_span = settings.span_of("mesh.tp", "model"),
                     .split_backward = settings.splits(),
                     .layers = settings.layers,

@@ -48,7 +48,7 @@ Graph stop_after(std::string_view wanted, Passes passes) {
 Graph graph_after(Session& session, const Program& program, std::string_view pass) {
   const bool is_late =
       std::ranges::find(pass_names, pass) >= std::ranges::find(pass_names, "cut_stages");
-  Graph graph = stop_after(is_late ? "fold_views" : pass, [&](const PassObserver& observer) {
+  Graph graph = stop_after(is_late ? "stream_logits" : pass, [&](const PassObserver& observer) {
     Target target = session.target();
     target.after_pass = observer;
     session.prepare(program, target);

@@ -60,6 +60,8 @@ Training::Training(Evaluator& evaluator, const Program& program, const Prepared&
     if (tokenizer) options_.more_settings["data.tokenizer"] = *tokenizer;
   }
   if (checkpoint) resume(*checkpoint);
+  warn_of_idle_settings();
+  if (!checkpoint && saver()) start_ledger(settings_, {}, data_);
   const StoredTensors stored = checkpoint ? StoredTensors() : find_stored_weights(prepared.stored);
   trainer_ = blaming(settings_.span_of("model"), [&] {
     return std::make_unique<Trainer>(plan_, prepared.machine, processes, stored, checkpoint);
@@ -126,8 +128,23 @@ void Training::warn_of_late_skips() {
                  "step {} can't be skipped: `{}` has already been trained on it", *late,
                  newest_.value().string())
           .help("to undo it, name an earlier checkpoint in `checkpoint.from`, with another "
-                "`checkpoint.dir`"));
-  warnings_.back().is_warning = true;
+                "`checkpoint.dir`")
+          .as_warning());
+}
+
+void Training::warn_of_idle_settings() {
+  if (steps() && !settings_.skip.empty() && settings_.skip.back() > *steps()) {
+    warnings_.push_back(Diagnostic(settings_.span_of("train.skip"),
+                                   "`train.skip` has step {}, but the run ends at step {}",
+                                   settings_.skip.back(), *steps())
+                            .as_warning());
+  }
+  if (settings_.device && prepared_.machine.device() == DeviceKind::cpu) {
+    warnings_.push_back(
+        Diagnostic(settings_.span_of("cluster.device"),
+                   "the plan and its times are for GPUs, and this run is on the CPU")
+            .as_warning());
+  }
 }
 
 // A source or a rate may change while its text doesn't, so this adds what they give.

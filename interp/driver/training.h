@@ -74,6 +74,7 @@ class Training {
  private:
   void resume(const Checkpoint& checkpoint);
   void warn_of_late_skips();
+  void warn_of_idle_settings();
   Saver* saver() const;
   bool evaluation_is_due() const;
   SavedSettings describe_run(int64_t step) const;

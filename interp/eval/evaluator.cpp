@@ -127,7 +127,11 @@ Diagnostic Evaluator::unknown_name(const std::string& name, const Span& span,
     for (const auto& entry : *names) known.push_back(entry.first);
   }
   known.insert(known.end(), {"true", "false", "none"});
-  return Diagnostic(span, "unknown name `{}`", name).label("not defined here").suggest(name, known);
+  Diagnostic unknown =
+      Diagnostic(span, "unknown name `{}`", name).label("not defined here").suggest(name, known);
+  if (span.source->name != "--set") return unknown;
+  return std::move(unknown).note(
+      "text needs quotes that the shell leaves, as in `--set 'NAME=\"text\"'`");
 }
 
 Object Evaluator::evaluate(const ast::List& list, const Span& span, const Env& env) {

@@ -34,7 +34,12 @@ class Evaluator {
   // A few seconds' work. The schedule of a rank with 10,000 jobs takes a fortieth of it.
   static constexpr int64_t max_steps = 40'000'000;
   // Of expressions within calls, which is about a third as many calls.
+#ifdef __SANITIZE_ADDRESS__
+  // AddressSanitizer's frames are large, and it can't clean up after a throw from below 64 MiB.
+  static constexpr int max_depth = 7'000;
+#else
   static constexpr int max_depth = 20'000;
+#endif
   // What the thread that evaluates must have for that depth, with a wide margin.
   static constexpr size_t stack_bytes = size_t{512} << 20;
 

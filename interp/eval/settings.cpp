@@ -122,6 +122,7 @@ const std::array rows{
     Row{"train.seed", [](Settings& s, A a) { s.seed = a.integer(0); }},
     Row{"train.freeze", set_freeze},
     Row{"train.loss", [](Settings& s, A a) { s.loss = function(a, "logits, targets"); }},
+    Row{"train.whole_logits", [](Settings& s, A a) { s.whole_logits = a.flag(); }},
     Row{"train.deterministic", [](Settings& s, A a) { s.deterministic = a.flag(); }},
     Row{"train.epochs", set_epochs},
     Row{"train.eval_every", [](Settings& s, A a) { s.eval_every = optional_count(a); }},
@@ -208,12 +209,18 @@ void check_block_name(const ast::Name& block) {
 }
 
 std::string check_setting_name(const ast::Name& block, const ast::Name& setting) {
+  if (block.text == "recompute" || block.text == "layout") {
+    throw Diagnostic(block.span, "`{}` holds rules, and has no settings", block.text)
+        .help(fmt::format("write them in a program, as a `{} {{ ... }}` block", block.text));
+  }
   check_block_name(block);
   std::string key = block.text + "." + setting.text;
   if (std::ranges::count(rows, key, &Row::key) > 0) return key;
   Diagnostic unknown =
       Diagnostic(setting.span, "`{}` has no setting named `{}`", block.text, setting.text)
           .label("unknown setting");
+  if (constexpr std::string_view owner = "optimizer."; setting.text.starts_with(owner))
+    throw std::move(unknown).help(advice_on_optimizer(setting.text.substr(owner.size())));
   std::vector<std::string> names;
   for (const auto& [owner, name] : split_keys()) {
     if (name == setting.text)

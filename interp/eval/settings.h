@@ -87,6 +87,7 @@ struct Settings {
   uint64_t seed = 0;
   std::vector<Label> freeze;
   Object loss;  // `none` for cross entropy.
+  bool whole_logits = false;
   bool deterministic = true;
   std::optional<int64_t> eval_every;  // These two are set only if `validation` is.
   std::optional<int64_t> eval_samples;

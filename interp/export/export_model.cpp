@@ -189,8 +189,7 @@ Exported export_model(Script& script, const ExportOptions& options) {
                     .step = newest.checkpoint->manifest().progression.step,
                     .warnings = std::move(newest.warnings)};
   const auto warn = [&](Diagnostic warning) {
-    warning.is_warning = true;
-    exported.warnings.push_back(std::move(warning));
+    exported.warnings.push_back(std::move(warning).as_warning());
   };
 
   for (const std::string& change : describe_changes(newest.checkpoint->manifest().settings,
@@ -205,6 +204,13 @@ Exported export_model(Script& script, const ExportOptions& options) {
   if (!options.tokenizer) {
     if (auto changed = check_same_tokenizer(settings, newest.checkpoint->manifest()))
       warn(*changed);
+  }
+
+  // The config must allow for the sequences that the weights were trained on.
+  if (const int64_t trained = newest.checkpoint->manifest().progression.seq_len;
+      trained > settings.seq_len.value_or(0)) {
+    script.program.settings["data.seq_len"].value = trained;
+    config = config_of(script.evaluator, model, span);
   }
 
   std::map<std::string, std::string> texts = std::move(tokenizer.files);

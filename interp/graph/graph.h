@@ -72,6 +72,8 @@ struct Node {
   bool replay = false;
   bool transient = false;       // The backward pass makes it again, unless a rule keeps it.
   int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
+  bool adds_to_input = false;  // Its last input is no operand: the output is added to it, in place.
+  bool urgent = false;         // It stays in the I job, since what it reads must not wait for W.
   std::vector<Layout> layouts;  // Of its first outputs, where they are known. For reports.
 
   template <typename Operation>
@@ -79,7 +81,11 @@ struct Node {
     return std::get<Operation>(std::get<kernel::Operation>(attributes));
   }
 
-  // Both are null for a node of another kind.
+  // These are null for a node of another kind.
+  template <typename Operation>
+  const Operation* operation_if() const {
+    return std::get_if<Operation>(std::get_if<kernel::Operation>(&attributes));
+  }
   const WeightUse* weight_use() const { return std::get_if<WeightUse>(&attributes); }
   const Collective* collective() const { return std::get_if<Collective>(&attributes); }
 };

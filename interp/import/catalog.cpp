@@ -1,12 +1,8 @@
 #include "interp/import/catalog.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
-
-#include "interp/syntax/literals.h"
+#include <map>
 
 namespace ppl::paddle {
 namespace {
@@ -127,11 +123,6 @@ const std::map<std::string, const Group*, std::less<>>& groups_by_name() {
   return index;
 }
 
-bool is_refused(const Group& group, const Given* given) {
-  if (!given || group.fate == listed) return false;
-  return group.fate == refused ? given->is_on() : given->integer() > 1;
-}
-
 }  // namespace
 
 std::span<const Group> groups() { return all_groups; }
@@ -149,36 +140,12 @@ const Group* group_of(std::string_view name) {
   return nullptr;
 }
 
-std::vector<Diagnostic> refusals(const Arguments& arguments) {
-  std::map<const Group*, std::vector<std::string>> asking;
-  std::vector<std::string> unknown;
-  for (const auto& [name, entry] : arguments.entries()) {
-    const Group* group = group_of(name);
-    if (!group) unknown.push_back(name);
-    if (group && is_refused(*group, arguments.find(name))) asking[group].push_back(name);
-  }
-
-  std::vector<Diagnostic> errors;
-  for (const auto& [group, names] : asking) {
-    errors.push_back(Diagnostic(arguments.entries().at(names[0]).name,
-                                "`{}` {} for {}, which ppl lacks", fmt::join(names, "`, `"),
-                                names.size() == 1 ? "asks" : "ask", group->title));
-  }
+std::vector<std::string> known_names() {
   std::vector<std::string> known;
   for (const auto& entry : groups_by_name()) {
     if (!entry.first.ends_with('*')) known.push_back(entry.first);
   }
-  constexpr size_t shown = 20;
-  for (size_t i = 0; i < std::min(unknown.size(), shown); ++i) {
-    errors.push_back(Diagnostic(arguments.entries().at(unknown[i]).name,
-                                "{} is no argument of PaddleNLP's that ppl knows",
-                                syntax::quote(unknown[i]))
-                         .help("if it changes nothing in the training, leave it out")
-                         .suggest(unknown[i], known));
-  }
-  if (unknown.size() > shown)
-    errors.back().notes.push_back(fmt::format("nor are {} more", unknown.size() - shown));
-  return errors;
+  return known;
 }
 
 }  // namespace ppl::paddle

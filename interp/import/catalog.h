@@ -2,11 +2,11 @@
 
 // Every argument of PaddleNLP's training scripts, by what becomes of it.
 
+#include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
-
-#include "interp/import/arguments.h"
 
 namespace ppl::paddle {
 
@@ -28,7 +28,6 @@ std::span<const Group> groups();
 // Null for a name that PaddleNLP doesn't have.
 const Group* group_of(std::string_view name);
 
-// An error for each feature that the arguments need and ppl lacks, and for each unknown name.
-std::vector<Diagnostic> refusals(const Arguments& arguments);
+std::vector<std::string> known_names();
 
 }  // namespace ppl::paddle

@@ -59,7 +59,7 @@ void Draft::warn(std::string_view argument, std::string_view text) {
 void Draft::warn(std::string_view argument, const Span& span, std::string_view text) {
   named_.emplace(argument);
   comment(fmt::format("Note: {}.", text));
-  warnings.emplace_back(Diagnostic(span, "{}", text)).is_warning = true;
+  warnings.push_back(Diagnostic(span, "{}", text).as_warning());
 }
 
 std::string Draft::finish() {

@@ -1,12 +1,16 @@
 #include "interp/import/paddlenlp.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <sstream>
 
 #include "interp/driver/session.h"
 #include "interp/import/blocks.h"
+#include "interp/import/catalog.h"
 #include "interp/report/table.h"
 #include "interp/report/units.h"
+#include "interp/syntax/literals.h"
 
 namespace ppl::paddle {
 namespace {
@@ -62,7 +66,40 @@ std::optional<Diagnostic> find_failure(const std::string& program, const Argumen
   return std::nullopt;
 }
 
+bool is_refused(const Group& group, const Given* given) {
+  if (!given || group.fate == Group::Fate::listed) return false;
+  return group.fate == Group::Fate::refused ? given->is_on() : given->integer() > 1;
+}
+
 }  // namespace
+
+std::vector<Diagnostic> refusals(const Arguments& arguments) {
+  std::map<const Group*, std::vector<std::string>> asking;
+  std::vector<std::string> unknown;
+  for (const auto& [name, entry] : arguments.entries()) {
+    const Group* group = group_of(name);
+    if (!group) unknown.push_back(name);
+    if (group && is_refused(*group, arguments.find(name))) asking[group].push_back(name);
+  }
+
+  std::vector<Diagnostic> errors;
+  for (const auto& [group, names] : asking) {
+    errors.push_back(Diagnostic(arguments.entries().at(names[0]).name,
+                                "`{}` {} for {}, which ppl lacks", fmt::join(names, "`, `"),
+                                names.size() == 1 ? "asks" : "ask", group->title));
+  }
+  constexpr size_t shown = 20;
+  for (size_t i = 0; i < std::min(unknown.size(), shown); ++i) {
+    errors.push_back(Diagnostic(arguments.entries().at(unknown[i]).name,
+                                "{} is no argument of PaddleNLP's that ppl knows",
+                                syntax::quote(unknown[i]))
+                         .help("if it changes nothing in the training, leave it out")
+                         .suggest(unknown[i], known_names()));
+  }
+  if (unknown.size() > shown)
+    errors.back().notes.push_back(fmt::format("nor are {} more", unknown.size() - shown));
+  return errors;
+}
 
 std::optional<std::string_view> forbids_compiling(const Arguments& arguments) {
   for (const std::string_view name : {"enable_auto_parallel", "to_static"}) {

@@ -7,7 +7,7 @@
 namespace ppl {
 namespace {
 
-// The forward pass of one variant, and the nodes of the backward pass that add up the loss.
+// What the loss needs, in one variant. The backward pass adds it up, and may compute it too.
 std::vector<NodeId> find_needed(const Graph& graph) {
   std::vector<bool> read(graph.size());
   std::vector<NodeId> needed;
@@ -15,7 +15,7 @@ std::vector<NodeId> find_needed(const Graph& graph) {
     const Node& node = graph.nodes[id];
     const bool is_loss =
         node.accumulator != no_id && graph.accumulators[node.accumulator].weight == no_id;
-    if (node.variant > 0 || !(node.part == JobKind::forward || is_loss || read[id])) continue;
+    if (node.variant > 0 || !(is_loss || read[id])) continue;
     for (const Value& input : node.inputs) read[input.node] = true;
     needed.push_back(id);
   }

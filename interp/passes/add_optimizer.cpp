@@ -98,6 +98,7 @@ Body update(int rank, const Graph& graph, const State& state, const kernel::Adam
     kernel::AdamW step = optimizer;
     if (graph.weights[id].shape.size() < 2) step.weight_decay = 0;
     launch(body, step, arrays);
+    std::get<Launch>(body.actions.back()).updates = id;
     // AdamW clears only what it reads.
     for (const int32_t use : weight.accumulators) {
       const Accumulator& sum = own.accumulators.at(use);

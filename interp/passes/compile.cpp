@@ -16,6 +16,7 @@
 #include "interp/passes/replay.h"
 #include "interp/passes/schedule.h"
 #include "interp/passes/split_backward.h"
+#include "interp/passes/stream_logits.h"
 #include "interp/passes/verify.h"
 
 namespace ppl {
@@ -108,6 +109,8 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
       after("propagate_layouts", propagate_layouts(std::move(graph), strategy.mesh_span, warnings));
   graph = after("differentiate", differentiate(std::move(graph)));
   graph = after("fold_views", fold_views(std::move(graph)));
+  graph = after("stream_logits",
+                strategy.whole_logits ? std::move(graph) : stream_logits(std::move(graph)));
 
   // For each cut and set of rules that it tries: cut_stages, match_rules, form_jobs and plan_jobs.
   Compiled compiled = choose_plan(graph, strategy, rates, machine);

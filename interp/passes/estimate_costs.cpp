@@ -98,8 +98,9 @@ void time_reductions(const Graph& graph, const Rates& rates, std::vector<StageCo
   using enum Collective::Kind;
   const Mesh& mesh = graph.mesh;
   std::set<std::pair<int32_t, WeightId>> gathered;
+  std::set<int32_t> reduced;
   for (const Node& node : graph.nodes) {
-    if (node.accumulator == no_id || node.variant > 0) continue;
+    if (node.accumulator == no_id || !reduced.insert(node.accumulator).second) continue;
     const auto [weight, partial] = graph.accumulators[node.accumulator];
     if (weight == no_id) continue;
     StageCost& stage = stages[node.stage];

@@ -5,11 +5,6 @@
 namespace ppl {
 namespace {
 
-template <typename Operation>
-const Operation* operation_if(const Node& node) {
-  return std::get_if<Operation>(std::get_if<kernel::Operation>(&node.attributes));
-}
-
 // Whether the reader sees all of a node's only output, element for element.
 bool reads_whole(const Value& input, const Node& source) {
   return source.outputs.size() == 1 && input.tensor.is_dense() &&
@@ -42,9 +37,9 @@ std::optional<Node> add_in_place(const Node& node, const Node& source) {
 
 // The residual branch's gradient is added as the norm's input gradient is stored.
 std::optional<Node> add_after_norm(const Node& node, const Node& source, size_t input) {
-  const auto* binary = operation_if<kernel::Binary>(node);
+  const auto* binary = node.operation_if<kernel::Binary>();
   if (!binary || binary->operation != kernel::Arithmetic::add ||
-      !operation_if<kernel::NormInputGrad>(source) || source.inputs.size() != 3) {
+      !source.operation_if<kernel::NormInputGrad>() || source.inputs.size() != 3) {
     return std::nullopt;
   }
   const Value& addend = node.inputs[1 - input];

@@ -25,10 +25,10 @@ Graph extract(const Graph& graph, const Nodes& piece) {
         own.nodes.push_back({.op = source.op, .outputs = source.outputs, .part = source.part});
       input.node = entry->second;
     }
+    ids[id] = own.size();
     const auto forward = ids.find(node.origin.forward);
     node.origin.forward = forward == ids.end() ? no_id : forward->second;
     node.stage = 0;
-    ids[id] = own.size();
     own.nodes.push_back(std::move(node));
   }
   return own;
@@ -54,9 +54,7 @@ class Pricer {
         const Node& source = layer_.nodes[input.node];
         const Mark& mark = marks[input.node];
         if (source.op->role != Role::compute || source.part != JobKind::forward) continue;
-        const bool dropped =
-            source.transient || (mark.inner && (mark.segment == segment || mark.alone));
-        if (!dropped || mark.kept_by != no_id) {
+        if (!mark.drops(source, segment)) {
           const uint32_t bit = 1U << input.output;
           if ((held[input.node] & bit) == 0)
             option.held_bytes += source.outputs[input.output].bytes();

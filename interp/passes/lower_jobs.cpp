@@ -1,6 +1,7 @@
 #include "interp/passes/lower_jobs.h"
 
 #include <algorithm>
+#include <span>
 #include <tuple>
 
 #include "interp/graph/op.h"
@@ -104,9 +105,13 @@ class Lowering {
       launch.kernel.operands.push_back(tensor);
       launch.operands.push_back(ref);
     };
-    for (const Value& input : node.inputs) {
-      add_operand(input.tensor, locate(input, launch.operands.size()));
+    std::span inputs(node.inputs);
+    if (node.adds_to_input) {
+      homes_[{id, 0}] = homes_.at({inputs.back().node, inputs.back().output});
+      inputs = inputs.first(inputs.size() - 1);
     }
+    for (const Value& input : inputs)
+      add_operand(input.tensor, locate(input, launch.operands.size()));
     for (int32_t i = 0; i < std::ssize(node.outputs); ++i) {
       add_operand(node.outputs[i],
                   node.accumulator == no_id

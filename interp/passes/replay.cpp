@@ -24,10 +24,7 @@ class Replayer {
   void redirect_inputs(NodeId reader, int32_t segment) {
     for (size_t i = 0; i < graph_.nodes[reader].inputs.size(); ++i) {
       const NodeId source = graph_.nodes[reader].inputs[i].node;
-      const Mark& mark = marks_[source];
-      const bool dropped =
-          graph_.nodes[source].transient || (mark.inner && (mark.segment == segment || mark.alone));
-      if (dropped && mark.kept_by == no_id &&
+      if (marks_[source].drops(graph_.nodes[source], segment) &&
           graph_.nodes[source].stage == graph_.nodes[reader].stage) {
         const NodeId copy = clone(source);
         graph_.nodes[reader].inputs[i].node = copy;

@@ -10,6 +10,7 @@ Graph split_backward(Graph graph) {
   std::vector<bool> awaited(graph.size());
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
+    if (node.urgent) awaited[id] = true;
     for (const Value& input : node.inputs) {
       if (awaited[id] || graph.nodes[input.node].stage != node.stage) awaited[input.node] = true;
     }

@@ -74,6 +74,7 @@ using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
 struct Strategy {
   BatchShape batch;
   kernel::AdamW optimizer;
+  bool whole_logits = false;
   Span mesh_span;
 
   Pipeline pipeline;            // Checked. Under `auto`, it is the first of the patterns.

@@ -17,10 +17,9 @@
 #include <cwchar>
 #include <filesystem>
 
-#include "interp/cli/commands.h"
-#include "interp/cli/output.h"
 #include "interp/syntax/limits.h"
 #include "interp/syntax/unicode.h"
+#include "interp/terminal/output.h"
 #include "runtime/interrupt.h"
 
 namespace ppl {

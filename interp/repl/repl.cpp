@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "interp/cli/commands.h"
-#include "interp/cli/output.h"
 #include "interp/driver/questions.h"
 #include "interp/eval/blocks.h"
 #include "interp/pictures/pictures.h"
@@ -15,6 +13,7 @@
 #include "interp/report/units.h"
 #include "interp/syntax/parse.h"
 #include "interp/syntax/unicode.h"
+#include "interp/terminal/output.h"
 #include "runtime/files/paths.h"
 
 namespace ppl {

@@ -182,11 +182,8 @@ std::map<std::string, std::vector<std::string>> paths_of(const Prepared& prepare
   const auto add_source = [&](const char* key, const std::shared_ptr<const DataSource>& source) {
     if (!source) return;
     for (const Ingredient& ingredient : source->ingredients) {
+      for (const Glob& glob : ingredient.globs()) add(key, glob.directory / glob.pattern);
       const auto* text = std::get_if<TextSource>(&ingredient.kind);
-      const auto* tokens = std::get_if<TokenFiles>(&ingredient.kind);
-      if (!text && !tokens) continue;
-      for (const Glob& glob : text ? text->globs : tokens->globs)
-        add(key, glob.directory / glob.pattern);
       if (text && text->tokenizer) add(key, text->tokenizer->path);
     }
   };

@@ -76,6 +76,11 @@ Diagnostic Diagnostic::replace(Span span, std::string text) && {
   return std::move(*this);
 }
 
+Diagnostic Diagnostic::as_warning() && {
+  is_warning = true;
+  return std::move(*this);
+}
+
 Diagnostic Diagnostic::suggest(std::string_view word,
                                const std::vector<std::string>& candidates) && {
   if (const std::string* near = nearest(word, candidates)) {

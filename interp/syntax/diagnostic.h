@@ -38,6 +38,7 @@ struct Diagnostic : std::exception {
   Diagnostic note(std::string text) &&;
   Diagnostic help(std::string text) &&;
   Diagnostic replace(Span span, std::string text) &&;  // Sets `fix`.
+  Diagnostic as_warning() &&;
 
   // Adds "did you mean" if a candidate is near `word`, with a fix if the primary span is `word`.
   Diagnostic suggest(std::string_view word, const std::vector<std::string>& candidates) &&;

@@ -18,7 +18,7 @@
 #include "runtime/files/input_file.h"
 #include "runtime/files/output_file.h"
 #include "runtime/files/paths.h"
-#include "runtime/processes/poll.h"
+#include "runtime/poll.h"
 
 namespace ppl {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "runtime/checkpoint/parts.h"
 #include "runtime/files/output_file.h"
+#include "runtime/poll.h"
 #include "runtime/processes/agreement.h"
-#include "runtime/processes/poll.h"
 #include "runtime/trainer.h"
 
 namespace ppl {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -54,6 +55,12 @@ struct Ingredient {
   double weight = 1;  // Above 0. The samples are shared out in proportion to the weights.
   double from = 0;    // The part that is taken, in shares of its tokens.
   double to = 1;
+
+  std::span<const Glob> globs() const {
+    if (const auto* text = std::get_if<TextSource>(&kind)) return text->globs;
+    if (const auto* tokens = std::get_if<TokenFiles>(&kind)) return tokens->globs;
+    return {};
+  }
 };
 
 struct DataSource {

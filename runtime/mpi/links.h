@@ -4,8 +4,8 @@
 
 #include <memory>
 
+#include "runtime/mailbox.h"
 #include "runtime/mpi/mpi.h"
-#include "runtime/processes/mailbox.h"
 #include "runtime/transport.h"
 
 namespace ppl {

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "runtime/error.h"
-#include "runtime/processes/poll.h"
+#include "runtime/poll.h"
 
 namespace ppl {
 namespace {

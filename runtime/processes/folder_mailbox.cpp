@@ -20,8 +20,8 @@
 
 #include "runtime/error.h"
 #include "runtime/files/paths.h"
+#include "runtime/poll.h"
 #include "runtime/processes/fingerprint.h"
-#include "runtime/processes/poll.h"
 
 namespace ppl {
 namespace {

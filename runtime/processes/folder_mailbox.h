@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <memory>
 
+#include "runtime/mailbox.h"
 #include "runtime/processes/launcher.h"
-#include "runtime/processes/mailbox.h"
 #include "runtime/watchdog.h"
 
 namespace ppl {

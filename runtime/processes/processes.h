@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/mailbox.h"
 #include "runtime/processes/launcher.h"
-#include "runtime/processes/mailbox.h"
 #include "runtime/watchdog.h"
 
 namespace ppl {

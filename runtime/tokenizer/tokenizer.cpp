@@ -121,6 +121,11 @@ struct Tokenizer::Stages {
     for (const char* text : usual_end_tokens) {
       if (auto found = find(text)) return *found;
     }
+    if (added.empty() && model.largest_id() == 255) {
+      throw RunError(
+          "`{}` has only bytes, and no token that ends a document: write `tokenizer = bytes`",
+          json.string());
+    }
     throw RunError(
         "nothing beside `{}` says which token ends a document: add a tokenizer_config.json with an "
         "`eos_token`, or write `tokenizer(DIR, end = \"...\")`",

@@ -107,6 +107,28 @@ class Command(Scratch):
         self.assertIn("--set:1:7", self.fails("plan", "p.ppl", "--set", "train.step=2"))
         self.assertIn("did you mean `mesh.pp`?", self.fails("plan", "p.ppl", "--set", "pp=4"))
 
+    def test_a_flag_or_set_that_another_trainer_takes_gets_a_hint(self):
+        for line, status, hint in (
+            ("run p.ppl --global-batch 3", 2, "write `--set train.global_batch=...`"),
+            ("run p.ppl --lr=3", 2, "`adamw(lr = ...)`"),
+            ("import paddlenlp --ranks 2 --recompute", 2, "go after `--`"),
+            ("plan p.ppl --set train.optimizer.lr=1", 1, "`adamw(lr = ...)`"),
+            ("plan p.ppl --set recompute.fit=true", 1, "`recompute` holds rules"),
+        ):
+            with self.subTest(line):
+                self.assertIn(hint, self.fails(*line.split(), status=status))
+
+    def test_what_can_have_no_effect_is_warned_of(self):
+        for line, warning in (
+            ("run p.ppl --set train.skip=[99]", "has step 99, but the run ends at step 3"),
+            ("run p.ppl --device cpu --set cluster.device=h100", "this run is on the CPU"),
+            ("plan p.ppl --device cpu --threads 2 --set cluster.device=h100", "`--threads` chang"),
+        ):
+            with self.subTest(line):
+                result = ppl(*line.split(), cwd=self.folder)
+                self.assertEqual(result.returncode, 0)
+                self.assertIn(warning, result.stderr)
+
     def test_set_replaces_only_the_first_let(self):
         self.write("t.ppl", 'let n = 10; let n = n * 2; test "n" { expect n == 10 }')
         self.succeeds("test", "t.ppl", "--set", "n=5")

@@ -107,6 +107,18 @@ class Models(Exporting):
                 self.assertEqual(self.exported_json()["model_type"], family)
                 self.assertAlmostEqual(self.loss_of('model=pretrained("out")'), loss, delta=1e-6)
 
+    def test_the_config_allows_for_the_longer_of_two_sequences(self):
+        self.trained(llama("eps = 0.01"))
+        for seq_len, expected in ((4, SEQ_LEN), (99, 99)):
+            self.succeeds("export", "p.ppl", "out", *sets(f"data.seq_len={seq_len}"))
+            self.assertEqual(self.exported_json()["max_position_embeddings"], expected)
+
+    def test_an_exported_tokenizer_of_bytes_points_back_to_bytes(self):
+        self.exported(llama("eps = 0.01"))
+        source = 'data.source=text("batch.txt", tokenizer = tokenizer("out"))'
+        error = self.fails("run", "p.ppl", *sets(source, "checkpoint.dir=none"))
+        self.assertIn("write `tokenizer = bytes`", error)
+
     def test_a_configs_other_keys_stay(self):
         self.exported('pretrained("m")', LLAMA | {"torch_dtype": "bfloat16", "note": [1, None]})
         config = self.exported_json()

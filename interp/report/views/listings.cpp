@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "interp/report/nodes.h"
 #include "interp/report/units.h"
@@ -186,6 +187,8 @@ struct GraphOps : Listing {
 };
 
 struct Kept {
+  static constexpr size_t first_ops = 16;  // What the text shows of a long list.
+
   const Compiled& compiled;
   std::map<std::string_view, const Node*> by_name;
 
@@ -220,10 +223,15 @@ struct Kept {
     for (const RuleEffect& effect : compiled.recompute) {
       if (!effect.is_keep) continue;
       std::vector<Row> rows{{"  op", "stage", "result", "size"}};
-      for (const std::string& name : effect.kept) {
+      const size_t shown = effect.kept.size() > 2 * first_ops ? first_ops : effect.kept.size();
+      for (const std::string& name : std::span(effect.kept).first(shown)) {
         const Node& node = *by_name.at(name);
         rows.push_back({"  " + name, std::to_string(node.stage), describe(node.outputs[0]),
                         format_bytes(bytes_of(name))});
+      }
+      if (shown < effect.kept.size()) {
+        rows.push_back(
+            {fmt::format("  ({} more, in `kept()`)", effect.kept.size() - shown), "", "", ""});
       }
       parts.push_back(
           wrapped(fmt::format("`{}` matches {}: {} and {} for each microbatch.", effect.rule,
@@ -264,7 +272,7 @@ View kept_view(const Compiled& compiled) {
     // The gathers of `zero = 3` come after the rules, and may repeat a name.
     const bool is_late =
         node.collective() && node.collective()->over == compiled.graph.mesh.data_axis();
-    if (phase_of(node) == "forward" && !is_late) kept.by_name.emplace(node.name, &node);
+    if (!node.replay && !is_late) kept.by_name.emplace(node.name, &node);
   }
   return View::of(std::move(kept));
 }

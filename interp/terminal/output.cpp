@@ -1,18 +1,38 @@
-#include "interp/cli/output.h"
+#include "interp/terminal/output.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
-#include "interp/cli/commands.h"
-#include "interp/cli/progress.h"
-#include "interp/syntax/diagnostic.h"
 #include "runtime/files/paths.h"
 #include "runtime/files/replace_file.h"
 
 namespace ppl {
+
+bool is_terminal(int descriptor) {
+  const char* kind = std::getenv("TERM");
+  return isatty(descriptor) == 1 && (!kind || std::string_view(kind) != "dumb");
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+    return;
+  throw Diagnostic({}, "can't write to standard output: {}", std::strerror(errno));
+}
+
+void report(const Diagnostic& diagnostic) {
+  report_text(render(diagnostic), render(diagnostic, true));
+}
+
+void report_text(const std::string& plain, const std::string& colored) {
+  const bool color = is_terminal(STDERR_FILENO) && std::getenv("NO_COLOR") == nullptr;
+  std::fputs((color ? colored : plain).c_str(), stderr);
+}
 
 Style terminal_style() {
   Style style{.color = is_terminal(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr};
