@@ -23,6 +23,7 @@ class Run:
     tokens_per_s: float  # The median over the steps after the first.
     resident_bytes: int  # At the peak.
     first_step_seconds: float  # From the start of the process.
+    step_seconds: float = 0  # A median too.
 
 
 def command(verb: str, program: str, settings: Sequence[str], threads: int = 1) -> list[str]:
@@ -43,8 +44,11 @@ def train(program: str, *settings: str, threads: int = 1) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             sys.exit(f"error: this run failed: {' '.join(arguments)}")
-        rates = [json.loads(line)["tokens_per_s"] for line in log]
-    return Run(statistics.median(rates[1:]), usage.ru_maxrss * 1024, ends[-len(rates)] - start)
+        steps = [json.loads(line) for line in log]
+    speed, seconds = (
+        statistics.median(step[field] for step in steps[1:]) for field in ("tokens_per_s", "seconds")
+    )
+    return Run(speed, usage.ru_maxrss * 1024, ends[-len(steps)] - start, seconds)
 
 
 def take_turns(sides: Sequence[Callable[[], Run]], rounds: int) -> list[tuple[Run, ...]]:
