@@ -17,8 +17,29 @@ std::string describe(const Tuning& tuning) {
 
 void tell(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
-Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& leanest, int ranks) {
-  std::string help = fmt::format("a `cluster.memory` of {} bytes would do", leanest.peak_bytes);
+struct TuneOptions : Options {
+  int ranks = 1;
+};
+
+// The memory steers the search, so one that is given a plan's peak may not find that plan again.
+int64_t find_enough_memory(const SourcePtr& source, const TuneOptions& options, const Target& target, int64_t bytes) {
+  for (;;) {
+    tell(fmt::format("trying {}\n", format_bytes(bytes)));
+    auto overrides = options.overrides;
+    overrides.push_back(fmt::format("cluster.memory={}", bytes));
+    Session session(target);
+    session.script.load(source, overrides);
+    const Tuning best = tune(session, target, options.ranks, [](const Tuning&) {})[0];
+    if (best.fits) return bytes;
+    bytes = best.peak_bytes + best.peak_bytes / 100;
+  }
+}
+
+Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& leanest,
+                        const TuneOptions& options) {
+  const int ranks = options.ranks;
+  const int64_t enough = find_enough_memory(session.script.file.source, options, target, leanest.peak_bytes);
+  std::string help = fmt::format("a `cluster.memory` of {} bytes would do", enough);
   constexpr int most_growth = 8;
   for (int growth = 2; growth <= most_growth; growth *= 2) {
     tell(fmt::format("trying {} ranks\n", growth * ranks));
@@ -39,10 +60,6 @@ Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& le
       .help(help);
 }
 
-struct TuneOptions : Options {
-  int ranks = 1;
-};
-
 int print_best(const TuneOptions& options) {
   const Target target = target_for(find_machine(options.device()), options);
   Session session(target);
@@ -51,7 +68,7 @@ int print_best(const TuneOptions& options) {
       tune(session, target, options.ranks,
            [](const Tuning& tuning) { tell("tried " + describe(tuning)); });
   const Tuning& best = tunings[0];
-  if (!best.fits) throw nothing_fits(session, target, best, options.ranks);
+  if (!best.fits) throw nothing_fits(session, target, best, options);
 
   constexpr size_t shown = 5;
   tell("\nthe best, and the runners-up:\n");

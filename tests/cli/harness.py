@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import unittest
@@ -9,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PPL = os.path.abspath(os.environ.get("PPL", ROOT / "build/bin/ppl"))
+NO_GPU = "this run is on the CPU"  # The warning for a program whose cluster has GPUs.
 
 
 def ppl(*arguments, cwd=None):
@@ -31,10 +33,12 @@ class Scratch(unittest.TestCase):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return name
 
-    def succeeds(self, *arguments):
-        """Standard output."""
+    def succeeds(self, *arguments, warning=None):
+        """Standard output. Standard error has nothing but the one warning that is named."""
         result = ppl(*arguments, cwd=self.folder)
-        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        self.assertEqual(result.returncode, 0, result.stderr)
+        expected = f"warning: .*{re.escape(warning)}.*\n([ \\d].*\n)*" if warning else ""
+        self.assertRegex(result.stderr, rf"\A{expected}\Z")
         return result.stdout
 
     def fails(self, *arguments, status=1):
@@ -47,7 +51,7 @@ class Scratch(unittest.TestCase):
     def plan(self, *arguments):
         return json.loads(self.succeeds("plan", "--json", *arguments))
 
-    def train(self, *arguments):
+    def train(self, *arguments, warning=None):
         """The lines of the log."""
-        self.succeeds("run", "--log", "log.jsonl", *arguments)
+        self.succeeds("run", "--log", "log.jsonl", *arguments, warning=warning)
         return [json.loads(line) for line in (self.folder / "log.jsonl").read_text().splitlines()]

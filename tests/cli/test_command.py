@@ -125,9 +125,7 @@ class Command(Scratch):
             ("plan p.ppl --device cpu --threads 2 --set cluster.device=h100", "`--threads` chang"),
         ):
             with self.subTest(line):
-                result = ppl(*line.split(), cwd=self.folder)
-                self.assertEqual(result.returncode, 0)
-                self.assertIn(warning, result.stderr)
+                self.succeeds(*line.split(), warning=warning)
 
     def test_set_replaces_only_the_first_let(self):
         self.write("t.ppl", 'let n = 10; let n = n * 2; test "n" { expect n == 10 }')

@@ -6,7 +6,7 @@ import re
 import subprocess
 import unittest
 
-from harness import PPL, Scratch
+from harness import NO_GPU, PPL, Scratch
 
 # Llama's layers, with a gate in the MLP or without one.
 PROGRAM = """\
@@ -111,7 +111,8 @@ class Inspecting(Scratch):
 
     def test_each_step_prints_its_true_loss_whichever_rank_computes_it(self):
         changes = {**TINY, "train.steps": 3, "cluster.device": "a100"}
-        expected = [line["loss"] for line in self.train("p.ppl", *sets({**changes, "mesh.pp": 1}))]
+        alone = self.train("p.ppl", *sets({**changes, "mesh.pp": 1}), warning=NO_GPU)
+        expected = [line["loss"] for line in alone]
         pipelines: list[tuple[dict, int]] = [
             ({"mesh.pp": 4}, 3),
             ({"pipeline.schedule": "zb_v", "pipeline.chunks": 2}, 0),
@@ -119,7 +120,7 @@ class Inspecting(Scratch):
         for pipeline, rank in pipelines:
             arguments = ["p.ppl", *sets(changes | pipeline)]
             self.assertEqual(self.plan(*arguments)["stages"][-1]["rank"], rank)
-            printed = self.succeeds("run", "--log", "log.jsonl", *arguments)
+            printed = self.succeeds("run", "--log", "log.jsonl", *arguments, warning=NO_GPU)
             logged = (self.folder / "log.jsonl").read_text().splitlines()
             self.assertEqual([json.loads(line)["loss"] for line in logged], expected)
             self.assertEqual(

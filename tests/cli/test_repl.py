@@ -6,7 +6,7 @@ import subprocess
 import time
 import unittest
 
-from harness import PPL, Scratch, ppl
+from harness import NO_GPU, PPL, Scratch, ppl
 from terminal import CTRL_A, CTRL_C, CTRL_D, CTRL_R, CTRL_U, LEFT, TAB, UP, Terminal, plain
 
 PROGRAM = """\
@@ -126,7 +126,7 @@ class Piped(Session):
         self.assertEqual([lines[0], lines[-1]], ["4", "1"])
 
     def test_run_trains_as_the_command_does_and_saves_nothing(self):
-        log = self.train("p.ppl", "--set", "train.steps=3")
+        log = self.train("p.ppl", "--set", "train.steps=3", warning=NO_GPU)
         output = self.repl('checkpoint { dir = "saved"; every = 1 }\nrun\nrun 1\n', "p.ppl")
         losses = [f"{line['loss']:.4f}" for line in log]
         self.assertEqual(re.findall(r"loss (\S+)", output), losses + losses[:1])
@@ -219,7 +219,7 @@ class Saving(Session):
             self.assertIn("# A comment.", (self.folder / saved).read_text())
             result = ppl("plan", "--json", self.folder / saved, cwd="/")
             self.assertEqual(json.loads(result.stdout)["step_seconds"], seconds)
-            self.assertEqual([line["loss"] for line in self.train(saved)], losses)
+            self.assertEqual([line["loss"] for line in self.train(saved, warning=NO_GPU)], losses)
 
     def test_a_path_that_moves_or_may_is_a_warning(self):
         self.write("c.txt", "to be or not to be " * 20)

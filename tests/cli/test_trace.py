@@ -7,7 +7,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import PPL, ROOT
+from harness import NO_GPU, PPL, ROOT
 from launching import PATIENCE_SECONDS, RUN, Launching, wait_until
 from traces import Trace
 
@@ -28,8 +28,8 @@ class Traces(Launching):
     def read(self):
         return Trace((self.folder / "t.json").read_bytes().decode())
 
-    def trace(self, *options):
-        self.succeeds("run", *TRACED, *options)
+    def trace(self, *options, warning=None):
+        self.succeeds("run", *TRACED, *options, warning=warning)
         return self.read()
 
     def assert_follows_the_plan(self, trace, *options):
@@ -75,7 +75,7 @@ class Traces(Launching):
 
     def test_a_slow_prediction_skips_the_steps_that_it_would_cover(self):
         slow = "cluster.device=a100 + {fp32_flops: 1e6}"
-        trace = self.trace(*settings(slow))
+        trace = self.trace(*settings(slow), warning=NO_GPU)
         self.assertEqual((trace.steps(), trace.steps("predicted")), ([1, 2, 3, 4], [1]))
 
     def test_messages_and_collectives_have_tracks_of_their_own(self):
