@@ -46,7 +46,8 @@ def train(program: str, *settings: str, threads: int = 1) -> Run:
             sys.exit(f"error: this run failed: {' '.join(arguments)}")
         steps = [json.loads(line) for line in log]
     speed, seconds = (
-        statistics.median(step[field] for step in steps[1:]) for field in ("tokens_per_s", "seconds")
+        statistics.median(step[field] for step in steps[1:])
+        for field in ("tokens_per_s", "seconds")
     )
     return Run(speed, usage.ru_maxrss * 1024, ends[-len(steps)] - start, seconds)
 

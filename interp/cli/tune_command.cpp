@@ -22,7 +22,8 @@ struct TuneOptions : Options {
 };
 
 // The memory steers the search, so one that is given a plan's peak may not find that plan again.
-int64_t find_enough_memory(const SourcePtr& source, const TuneOptions& options, const Target& target, int64_t bytes) {
+int64_t find_enough_memory(const SourcePtr& source, const TuneOptions& options,
+                           const Target& target, int64_t bytes) {
   for (;;) {
     tell(fmt::format("trying {}\n", format_bytes(bytes)));
     auto overrides = options.overrides;
@@ -38,7 +39,8 @@ int64_t find_enough_memory(const SourcePtr& source, const TuneOptions& options, 
 Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& leanest,
                         const TuneOptions& options) {
   const int ranks = options.ranks;
-  const int64_t enough = find_enough_memory(session.script.file.source, options, target, leanest.peak_bytes);
+  const int64_t enough =
+      find_enough_memory(session.script.file.source, options, target, leanest.peak_bytes);
   std::string help = fmt::format("a `cluster.memory` of {} bytes would do", enough);
   constexpr int most_growth = 8;
   for (int growth = 2; growth <= most_growth; growth *= 2) {
