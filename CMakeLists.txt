@@ -32,6 +32,7 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+include(cmake/Batches.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(kernels)

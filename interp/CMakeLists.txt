@@ -34,10 +34,7 @@ list(FILTER command_sources INCLUDE REGEX "^(cli|repl|terminal)/")
 add_library(ppl_interp STATIC ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp ${sources})
 target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::yaml)
-# Parsing these takes half the time of a typical file here.
-target_precompile_headers(ppl_interp PRIVATE
-  <algorithm> <deque> <filesystem> <fmt/format.h> <functional> <map> <memory> <optional> <set>
-  <span> <string> <unordered_map> <variant> <vector>)
+ppl_compile_in_batches(ppl_interp)
 
 add_subdirectory(pictures)
 
@@ -45,6 +42,7 @@ add_subdirectory(pictures)
 add_library(ppl_command OBJECT ${command_sources})
 target_link_libraries(ppl_command PUBLIC ppl_interp
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::edit)
+ppl_compile_in_batches(ppl_command)
 # It only parses arguments, and CLI11 is slow to optimize.
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"

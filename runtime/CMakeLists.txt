@@ -4,6 +4,7 @@ pkg_check_modules(text_and_hashes REQUIRED IMPORTED_TARGET GLOBAL oniguruma libu
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(cuda/|mpi/module)")
 add_library(ppl_runtime STATIC ${sources})
+ppl_compile_in_batches(ppl_runtime)
 set_source_files_properties(cpu/sum.cpp PROPERTIES COMPILE_OPTIONS -O3) # To be vectorised.
 # It leaves the functions of cuda/gpus.h to the executable.
 target_link_libraries(ppl_runtime

@@ -16,11 +16,11 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr const char* tokenizer_name = "tokenizer.json";
-constexpr const char* config_name = "tokenizer_config.json";
+constexpr const char* tokenizer_config_name = "tokenizer_config.json";
 
 constexpr std::array companions{
-    config_name,  "special_tokens_map.json", "added_tokens.json",  "vocab.json",
-    "merges.txt", "tokenizer.model",         "chat_template.json", "chat_template.jinja"};
+    tokenizer_config_name, "special_tokens_map.json", "added_tokens.json",  "vocab.json",
+    "merges.txt",          "tokenizer.model",         "chat_template.json", "chat_template.jinja"};
 
 // It takes tokenizer.json as it stands. Unless told so, transformers goes by the model's type.
 constexpr const char* plain_class = "PreTrainedTokenizerFast";
@@ -45,9 +45,9 @@ TokenizerExport export_bytes() {
       {"decoder", bytes},
       {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}};
   const Json config{{"tokenizer_class", plain_class}, {"clean_up_tokenization_spaces", false}};
-  return {
-      .files = {{tokenizer_name, tokenizer.dump(2) + "\n"}, {config_name, config.dump(2) + "\n"}},
-      .token_ids = {{"bos_token_id", std::nullopt}, {"eos_token_id", std::nullopt}}};
+  return {.files = {{tokenizer_name, tokenizer.dump(2) + "\n"},
+                    {tokenizer_config_name, config.dump(2) + "\n"}},
+          .token_ids = {{"bos_token_id", std::nullopt}, {"eos_token_id", std::nullopt}}};
 }
 
 TokenizerExport copy_files(const fs::path& json) {
@@ -62,8 +62,8 @@ TokenizerExport copy_files(const fs::path& json) {
 // Away from its own model, a tokenizer must name its class and its end token itself.
 TokenizerExport export_foreign(const TokenizerFiles& files) {
   TokenizerExport copy = copy_files(files.json());
-  std::string& text = copy.files[config_name];
-  const std::string origin = (files.json().parent_path() / config_name).string();
+  std::string& text = copy.files[tokenizer_config_name];
+  const std::string origin = (files.json().parent_path() / tokenizer_config_name).string();
   Json config = text.empty() ? Json::object() : parse_json(text, origin);
   if (!config.is_object()) throw RunError("`{}` must hold an object", origin);
   if (config["tokenizer_class"].is_null()) config["tokenizer_class"] = plain_class;
@@ -96,7 +96,8 @@ TokenizerExport export_tokenizer(const Settings& settings,
 
   TokenizerExport copy = has_own ? copy_files(own) : TokenizerExport();
   if (has_own)
-    copy.files.try_emplace(config_name, Json{{"tokenizer_class", plain_class}}.dump(2) + "\n");
+    copy.files.try_emplace(tokenizer_config_name,
+                           Json{{"tokenizer_class", plain_class}}.dump(2) + "\n");
   // It speaks of the model's own tokens.
   constexpr const char* generation_name = "generation_config.json";
   if (model_folder && is_there(*model_folder / generation_name)) {

@@ -28,7 +28,7 @@ namespace {
 // A signal may come to any thread, so its number goes through a pipe to the one that reads keys.
 std::array<int, 2> signal_pipe{-1, -1};
 
-void on_signal(int number) {
+void on_editing_signal(int number) {
   const int saved = errno;
   if (number == SIGINT) interrupt_requested = true;
   const auto byte = static_cast<char>(number);
@@ -38,7 +38,7 @@ void on_signal(int number) {
 
 void handle(int number) {
   struct sigaction action {};
-  action.sa_handler = on_signal;
+  action.sa_handler = on_editing_signal;
   action.sa_flags = SA_RESTART;
   sigaction(number, &action, nullptr);
 }

@@ -7,8 +7,6 @@
 namespace ppl {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
-
 // The most jobs that one move passes.
 constexpr int reach = 4;
 

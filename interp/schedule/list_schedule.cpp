@@ -6,8 +6,6 @@
 namespace ppl {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
-
 // When each rank next decides, as a tournament that the earliest wins.
 class Alarms {
  public:

@@ -69,7 +69,7 @@ void check_completeness(const Pipeline& pipeline, const Span& span) {
         if (flag(part, stage, microbatch)) continue;
         const bool whole = parts[part] == JobKind::input && !flag(part + 1, stage, microbatch);
         throw Diagnostic(span, "the schedule is missing {}",
-                         name_of({whole ? JobKind::backward : parts[part], stage, microbatch}));
+                         name_of(Job{whole ? JobKind::backward : parts[part], stage, microbatch}));
       }
     }
   }

@@ -82,9 +82,9 @@ class Backlog {
   int64_t held_bytes_ = 0;
 };
 
-class Search {
+class Placer {
  public:
-  Search(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
+  Placer(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
       : skeleton_(pipeline), costs_(costs), policy_{std::move(allowances)} {
     for (int rank = 0; rank < pipeline.ranks(); ++rank) {
       drop_weight_jobs(skeleton_.order[rank],
@@ -190,11 +190,11 @@ class Search {
 
 Placement place_weight_jobs(const Pipeline& pipeline, const Costs& costs,
                             std::vector<Allowance> allowances) {
-  return Search(pipeline, costs, std::move(allowances)).find();
+  return Placer(pipeline, costs, std::move(allowances)).find();
 }
 
 double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs) {
-  return Search(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
+  return Placer(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
 }
 
 }  // namespace ppl

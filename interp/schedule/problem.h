@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "interp/schedule/search.h"
 
 namespace ppl {
+
+constexpr double never = std::numeric_limits<double>::infinity();
 
 // The rank of each stage.
 using StageRanks = std::vector<int>;

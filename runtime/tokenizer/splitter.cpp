@@ -9,8 +9,6 @@
 namespace ppl::tokenizer {
 namespace {
 
-using Step = Splitter::Step;
-
 // What becomes of the matches.
 enum class Behavior : uint8_t { removed, isolated, with_previous, with_next, contiguous };
 
@@ -31,7 +29,7 @@ bool joins(Behavior behavior, bool previous_matched, bool matched) {
   }
 }
 
-Step split(Regex pattern, Behavior behavior, bool invert = false) {
+Splitter::Step split(Regex pattern, Behavior behavior, bool invert = false) {
   return [=, pattern = std::move(pattern)](const Word& word, std::vector<Word>& out) {
     size_t begin = 0;  // Of the word that is growing.
     size_t end = 0;
@@ -72,7 +70,7 @@ void spell_bytes(Word word, std::vector<Word>& out) {
   out.push_back(std::move(word));
 }
 
-void add_byte_level(const Field& step, std::vector<Step>& steps) {
+void add_byte_level(const Field& step, std::vector<Splitter::Step>& steps) {
   if (step["add_prefix_space"].flag(true)) {
     steps.emplace_back([](Word word, std::vector<Word>& out) {
       if (!word.text.starts_with(' ')) word.text.insert(0, " ");
@@ -87,7 +85,7 @@ void add_byte_level(const Field& step, std::vector<Step>& steps) {
   steps.emplace_back(spell_bytes);
 }
 
-void add_metaspace(const Field& step, std::vector<Step>& steps) {
+void add_metaspace(const Field& step, std::vector<Splitter::Step>& steps) {
   const std::string& mark = step["replacement"].text();
   if (mark.empty() || first_character(mark).bytes != mark.size())
     throw step["replacement"].error("must be one character");

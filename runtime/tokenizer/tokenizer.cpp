@@ -12,7 +12,9 @@
 
 namespace ppl {
 
-using namespace tokenizer;
+using tokenizer::AddedTokens, tokenizer::Bpe, tokenizer::Field, tokenizer::Match,
+    tokenizer::Normalizer, tokenizer::quote, tokenizer::Splitter, tokenizer::steps_of,
+    tokenizer::Word;
 namespace fs = std::filesystem;
 
 namespace {

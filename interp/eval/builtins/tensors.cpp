@@ -31,9 +31,9 @@ struct OpCall {
   Builder& b;
 };
 
-using C = const OpCall&;
+using O = const OpCall&;
 
-Builtin op(std::string_view name, std::vector<std::string_view> parameters, Value (*add)(C c)) {
+Builtin op(std::string_view name, std::vector<std::string_view> parameters, Value (*add)(O c)) {
   return {name, std::move(parameters),
           [add](const Call& call) { return Traced(add(OpCall(call))); }};
 }
@@ -83,7 +83,7 @@ Object split(const Call& call) {
   return list_of(ops::split(c.b, x, sizes, axis), [](const Value& part) { return Traced(part); });
 }
 
-Value concat(C c) {
+Value concat(O c) {
   std::vector<Value> parts;
   for (const Argument& part : c[0].items()) parts.push_back(c.tracer.tensor(part));
   return ops::concat(c.b, parts, c.integer(1, -1));
@@ -110,18 +110,18 @@ Object sum(const Call& call) {
   return Traced(ops::reshape(c.b, total, shape));
 }
 
-Value gelu(C c) {
+Value gelu(O c) {
   const bool approximate = c[1].given() && c[1].flag();
   return ops::apply(c.b, approximate ? Function::gelu_tanh : Function::gelu, c.tensor(0));
 }
 
-Value rope(C c) {
+Value rope(O c) {
   std::vector<float> frequencies;
   for (const Argument& frequency : c[2].items()) frequencies.push_back(frequency.fp32());
   return ops::rope(c.b, c.tensor(0), c.tensor(1), frequencies, c.tracer.settings.seq_len.value());
 }
 
-Value flash_attn(C c) {
+Value flash_attn(O c) {
   return ops::flash_attn(c.b, c.tensor(0), c.tensor(1), c.tensor(2),
                          {.scale = c[3].given() ? std::optional<double>(c[3].fp32()) : std::nullopt,
                           .causal = !c[5].given() || c[5].flag(),
@@ -130,7 +130,7 @@ Value flash_attn(C c) {
                           .documents = c.tracer.isolated_documents});
 }
 
-Value cast(C c) {
+Value cast(O c) {
   const std::string& word = c[1].text();
   if (word != "fp32" && word != "bf16") throw c[1].mismatch("`fp32` or `bf16`");
   return ops::cast(c.b, c.tensor(0), word == "fp32" ? DType::f32 : DType::bf16);
@@ -144,17 +144,17 @@ Builtins tensor_builtins() {
       {"normal", {"std"}, normal},
 
       op("full", {"shape", "value"},
-         [](C c) { return ops::constant(c.b, c[1].fp32(), c.b.graph.precision, c[0].integers()); }),
+         [](O c) { return ops::constant(c.b, c[1].fp32(), c.b.graph.precision, c[0].integers()); }),
       op("causal_mask", {"size"},
-         [](C c) { return ops::causal_mask(c.b, c[0].integer(), c.tracer.isolated_documents); }),
+         [](O c) { return ops::causal_mask(c.b, c[0].integer(), c.tracer.isolated_documents); }),
 
       op("reshape", {"x", "shape"},
-         [](C c) { return ops::reshape(c.b, c.tensor(0), c[1].integers()); }),
+         [](O c) { return ops::reshape(c.b, c.tensor(0), c[1].integers()); }),
       op("transpose", {"x", "first?", "second?"},
-         [](C c) { return ops::transpose(c.b, c.tensor(0), c.integer(1, -2), c.integer(2, -1)); }),
+         [](O c) { return ops::transpose(c.b, c.tensor(0), c.integer(1, -2), c.integer(2, -1)); }),
       op("broadcast", {"x", "shape"},
-         [](C c) { return ops::broadcast(c.b, c.tensor(0), c[1].integers()); }),
-      op("stop_gradient", {"x"}, [](C c) { return ops::stop_gradient(c.b, c.tensor(0)); }),
+         [](O c) { return ops::broadcast(c.b, c.tensor(0), c[1].integers()); }),
+      op("stop_gradient", {"x"}, [](O c) { return ops::stop_gradient(c.b, c.tensor(0)); }),
       {"split", {"x", "parts", "axis?"}, split},
       op("concat", {"parts", "axis?"}, concat),
       op("cast", {"x", "precision"}, cast),
@@ -164,29 +164,29 @@ Builtins tensor_builtins() {
       elementwise("sqrt", Function::sqrt, [](double x) { return std::sqrt(x); }),
       elementwise("rsqrt", Function::rsqrt, [](double x) { return 1 / std::sqrt(x); }),
       elementwise("tanh", Function::tanh, [](double x) { return std::tanh(x); }),
-      op("sigmoid", {"x"}, [](C c) { return ops::apply(c.b, Function::sigmoid, c.tensor(0)); }),
-      op("relu", {"x"}, [](C c) { return ops::apply(c.b, Function::relu, c.tensor(0)); }),
-      op("silu", {"x"}, [](C c) { return ops::apply(c.b, Function::silu, c.tensor(0)); }),
+      op("sigmoid", {"x"}, [](O c) { return ops::apply(c.b, Function::sigmoid, c.tensor(0)); }),
+      op("relu", {"x"}, [](O c) { return ops::apply(c.b, Function::relu, c.tensor(0)); }),
+      op("silu", {"x"}, [](O c) { return ops::apply(c.b, Function::silu, c.tensor(0)); }),
       op("gelu", {"x", "approximate?"}, gelu),
-      op("swiglu", {"gate", "up"}, [](C c) { return ops::swiglu(c.b, c.tensor(0), c.tensor(1)); }),
+      op("swiglu", {"gate", "up"}, [](O c) { return ops::swiglu(c.b, c.tensor(0), c.tensor(1)); }),
       op("dropout", {"x", "rate"},
-         [](C c) { return ops::dropout(c.b, c.tensor(0), c[1].number(), c.tracer.settings.seed); }),
+         [](O c) { return ops::dropout(c.b, c.tensor(0), c[1].number(), c.tracer.settings.seed); }),
 
       {"sum", {"x", "axis?", "keep_axis?"}, sum},
-      op("softmax", {"x"}, [](C c) { return ops::softmax(c.b, c.tensor(0)); }),
-      op("logsumexp", {"x"}, [](C c) { return ops::logsumexp(c.b, c.tensor(0)); }),
+      op("softmax", {"x"}, [](O c) { return ops::softmax(c.b, c.tensor(0)); }),
+      op("logsumexp", {"x"}, [](O c) { return ops::logsumexp(c.b, c.tensor(0)); }),
       op("cross_entropy", {"logits", "targets"},
-         [](C c) { return ops::cross_entropy(c.b, c.tensor(0), c.tensor(1)); }),
+         [](O c) { return ops::cross_entropy(c.b, c.tensor(0), c.tensor(1)); }),
 
-      op("matmul", {"a", "b"}, [](C c) { return ops::matmul(c.b, c.tensor(0), c.tensor(1)); }),
+      op("matmul", {"a", "b"}, [](O c) { return ops::matmul(c.b, c.tensor(0), c.tensor(1)); }),
       op("embedding", {"table", "ids"},
-         [](C c) { return ops::embedding(c.b, c.tensor(0), c.tensor(1)); }),
+         [](O c) { return ops::embedding(c.b, c.tensor(0), c.tensor(1)); }),
       op("rms_norm", {"x", "weight", "eps?"},
-         [](C c) {
+         [](O c) {
            return ops::norm(c.b, c.tensor(0), c.tensor(1), std::nullopt, c.number(2, 1e-5));
          }),
       op("layer_norm", {"x", "weight", "bias", "eps?"},
-         [](C c) {
+         [](O c) {
            return ops::norm(c.b, c.tensor(0), c.tensor(1), c.tensor(2), c.number(3, 1e-5));
          }),
       op("rope", {"x", "positions", "frequencies"}, rope),
