@@ -52,8 +52,9 @@ struct Tiling {
         factors(scratch.take(drops() ? most_keys * block_queries : 0)),
         bounds(scratch.take(by.isolated ? 2 * block_queries : 0)),
         sums_transposed(scratch.take(d * block_queries)),
-        spare(scratch.take(
-            multiplier.scratch_floats(std::max(most_keys, d) * block_queries, dtype))) {}
+        spare(scratch.take(multiplier.scratch_floats(std::max(most_keys, d) * block_queries,
+                                                     std::max(most_keys, block_queries) * d,
+                                                     dtype))) {}
 
   Tiling(const kernel::Attention& op, const Operands& operands)
       : Tiling(op.by, operands[0], operands[1]) {}

@@ -62,7 +62,8 @@ struct Tiling {
                        dtype)),
         b(scratch.take(by.right_elements(depth.length, columns.length), dtype)),
         sums(scratch.take(tile_floats() * (depth.pieces() > 1 ? strip_panels : 1))),
-        spare(scratch.take(by.scratch_floats(depth.length * columns.length, dtype))) {}
+        spare(scratch.take(by.scratch_floats(depth.length * columns.length,
+                                             depth.pieces() > 1 ? tile_floats() : 0, dtype))) {}
 
   int64_t tile_floats() const { return round_up(rows.length * columns.length, 16); }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <filesystem>
 #include <memory>
 #include <set>
@@ -135,6 +136,24 @@ TEST_CASE("a binary kernel may write over its input", "[cpu]") {
   cpu::prepare({kernel::Binary{kernel::Arithmetic::subtract}, {x, x, x}})(
       {addresses, nullptr, workers});
   CHECK(b == std::vector<float>(37, 2));
+}
+
+TEST_CASE("a product over a vocabulary keeps small terms after a large one", "[cpu][products]") {
+  constexpr int64_t depth = 50'257;
+  constexpr int64_t columns = 16;
+  constexpr double small = 0x1p-25;  // Added to 1 by itself, it is rounded away.
+  Values terms(depth, small);
+  terms[0] = 1;
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Tensor a = Tensor::dense(dtype, {1, depth});
+    const Tensor b = Tensor::dense(dtype, {depth, columns});
+    const Tensor c = Tensor::dense(DType::f32, {1, columns});
+    const std::vector operands{lay_out(a, terms), lay_out(b, Values(b.elements(), 1)),
+                               Bytes(columns * sizeof(float))};
+    const Values sums = read_back(c, launch({kernel::Matmul{}, {a, b, c}}, operands)[2]);
+    const double share_kept = (sums.back() - 1) / ((depth - 1) * small);
+    CHECK(std::abs(share_kept - 1) < 0.05);
+  }
 }
 
 TEST_CASE("offsets may pass 32 bits", "[cpu][products]") {

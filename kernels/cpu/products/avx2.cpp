@@ -1,6 +1,6 @@
 // Products for AVX2, in fp32. A patch of up to 6 rows and 16 columns stays in 12 registers through
 // the whole depth, and goes from there to the result. Each element is one chain of sums in the
-// order of depth, so no cut of a product changes a bit.
+// order of depth. The sums of earlier tiles are added last, since a longer chain loses accuracy.
 //
 // b is packed into panels of 64 columns. a is read where it lies if it is fp32 with dense rows.
 
@@ -33,7 +33,7 @@ struct Band {
   Matrix a;
   const float* b;
   int64_t depth, columns;
-  Matrix sums;  // To go on from, if it is set.
+  Matrix sums;  // Of earlier tiles, if it is set.
   Matrix result;
   bool adds;
   Lines* upcoming;  // May be null.
@@ -49,6 +49,11 @@ PPL_AVX2_INLINE Sums load(const float* from, int64_t columns) {
   std::array<float, patch_columns> padded{};
   std::copy_n(from, columns, padded.begin());
   return {_mm256_loadu_ps(padded.data()), _mm256_loadu_ps(padded.data() + lanes)};
+}
+
+PPL_AVX2_INLINE void add(Sums& sums, Pointer terms, int64_t columns) {
+  const Sums more = load(terms.as<float>(), columns);
+  sums = Sums{sums.low + more.low, sums.high + more.high};
 }
 
 // Like `narrow`, with each result in the low half of its word.
@@ -108,8 +113,7 @@ PPL_AVX2_INLINE void multiply_patch(const Band& band, int64_t column, int64_t co
   for (int row = 0; row < Rows; ++row) {
     a[row] = band.a.first.as<float>() + row * band.a.row_stride;
     __builtin_prefetch(band.result.from(row, column).first.address);
-    sums[row] =
-        band.sums.first ? load(band.sums.from(row, column).first.as<float>(), columns) : Sums{};
+    sums[row] = Sums{};
   }
 
   for (int64_t step = 0; band.upcoming && step < band.depth; step += steps_per_fetch)
@@ -123,10 +127,8 @@ PPL_AVX2_INLINE void multiply_patch(const Band& band, int64_t column, int64_t co
 #pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row) {
     const Pointer to = band.result.from(row, column).first;
-    if (band.adds) {
-      const Sums old = load(to.as<float>(), columns);
-      sums[row] = {sums[row].low + old.low, sums[row].high + old.high};
-    }
+    if (band.sums.first) add(sums[row], band.sums.from(row, column).first, columns);
+    if (band.adds) add(sums[row], to, columns);
     store(sums[row], to, columns);
   }
 }
@@ -202,7 +204,10 @@ class Avx2 final : public Multiplier {
     return depth * round_up(columns, panel_columns);
   }
 
-  int64_t scratch_floats(int64_t /*right_elements*/, DType /*dtype*/) const override { return 0; }
+  int64_t scratch_floats(int64_t /*b_elements*/, int64_t /*accumulated*/,
+                         DType /*dtype*/) const override {
+    return 0;
+  }
 };
 
 }  // namespace

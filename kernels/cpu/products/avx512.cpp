@@ -1,6 +1,6 @@
 // Products for AVX-512 with bf16. A patch of up to 6 rows and 64 columns stays in 24 registers
 // through the whole depth, and goes from there to the result. Each element is one chain of sums in
-// the order of depth, so no cut of a product changes a bit.
+// the order of depth. The sums of earlier tiles are added last, as a longer chain loses accuracy.
 //
 // b is packed into panels of 64 columns. a is read where it lies if its words do, and is otherwise
 // packed into strips of 16 rows.
@@ -36,7 +36,7 @@ struct Patches {
   const std::byte* b;
   int64_t steps;
   uint64_t columns;       // A bit for each.
-  const std::byte* sums;  // To go on from, or null.
+  const std::byte* sums;  // Of earlier tiles, or null.
   int64_t sums_stride;
   std::byte* result;
   int64_t result_stride;
@@ -119,12 +119,6 @@ PPL_AVX512 void multiply_patch(const Patches& patches) {
     __m512 sums[Rows][Vectors];
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = _mm512_setzero_ps();
-    if (patches.sums) {
-      for_sums<4>(sums, patches.columns, patches.sums + first_row * patches.sums_stride,
-                  patches.sums_stride,
-                  [](__m512& sum, __mmask16 mask, const std::byte* at)
-                      PPL_AVX512 { sum = _mm512_maskz_loadu_ps(mask, at); });
-    }
 
     const std::byte* a = patches.a + patch * patches.a_patch_stride;
     const std::byte* b = patches.b;
@@ -148,6 +142,12 @@ PPL_AVX512 void multiply_patch(const Patches& patches) {
     }
     for (; steps > 0; --steps, a += a_step_stride, b += panel_step_bytes) {
       take_step<Type>(sums, a, a_row_stride, b);
+    }
+    if (patches.sums) {
+      for_sums<4>(sums, patches.columns, patches.sums + first_row * patches.sums_stride,
+                  patches.sums_stride,
+                  [](__m512& sum, __mmask16 mask, const std::byte* at)
+                      PPL_AVX512 { sum += _mm512_maskz_loadu_ps(mask, at); });
     }
     store(sums, patches, result);
   }
@@ -258,7 +258,10 @@ class Avx512 final : public Multiplier {
     return round_up(depth, 2) * round_up(columns, panel_columns);
   }
 
-  int64_t scratch_floats(int64_t /*right_elements*/, DType /*dtype*/) const override { return 0; }
+  int64_t scratch_floats(int64_t /*b_elements*/, int64_t /*accumulated*/,
+                         DType /*dtype*/) const override {
+    return 0;
+  }
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ struct Form {
   int64_t columns = 0;
   int64_t depth = 0;
   DType dtype = DType::f32;  // Of a and b, once packed.
-  bool accumulate = false;   // Whether it goes on from the tile's `sums`.
+  bool accumulate = false;   // Whether it is added to the tile's `sums`.
 
   auto operator<=>(const Form&) const = default;
 };
@@ -57,10 +57,10 @@ class Multiplier {
   virtual Pointer pack_right(Matrix b, int64_t depth, int64_t columns, Pointer room) const = 0;
   virtual Product prepare(const Form& form) const = 0;
 
-  // The room that those need, at most.
+  // The room that those need, at most. `accumulated` counts the sums that a product is added to.
   virtual int64_t left_elements(int64_t rows, int64_t depth) const = 0;
   virtual int64_t right_elements(int64_t depth, int64_t columns) const = 0;
-  virtual int64_t scratch_floats(int64_t right_elements, DType dtype) const = 0;
+  virtual int64_t scratch_floats(int64_t b_elements, int64_t accumulated, DType dtype) const = 0;
 
  protected:
   ~Multiplier() = default;

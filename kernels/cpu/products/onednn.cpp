@@ -10,6 +10,7 @@
 
 #include "kernels/cpu/core.h"
 #include "kernels/cpu/products/multiplier.h"
+#include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/loops.h"
 
 // Declared here because not every compiler ships <omp.h>.
@@ -38,11 +39,6 @@ dnnl::matmul::primitive_desc describe(const Form& form) {
   const auto c = dense(form.rows, form.columns, DType::f32);
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  if (form.accumulate) {
-    dnnl::post_ops sum;
-    sum.append_sum();
-    attributes.set_post_ops(sum);
-  }
 #if DNNL_VERSION_MAJOR >= 3
   return {engine(), a, b, c, attributes};
 #else
@@ -58,7 +54,7 @@ struct Binding {
 
 // Room for oneDNN's tables, and for a copy of b with its rows in pairs, as bf16 instructions want.
 int64_t scratch_for(int64_t b_elements, DType dtype) {
-  return 4096 + (dtype == DType::bf16 ? b_elements : 0);
+  return 4096 + (dtype == DType::bf16 ? round_up(b_elements, 16) : 0);
 }
 
 struct Primitive {
@@ -81,7 +77,7 @@ struct Primitive {
     return binding;
   }
 
-  void run(const Tile& tile) const {
+  void run(const Tile& tile, Pointer product) const {
     thread_local const dnnl::stream stream(engine());
     thread_local std::vector<Binding> bindings;
     omp_set_num_threads(1);
@@ -91,7 +87,7 @@ struct Primitive {
 
     binding.memories[0].set_data_handle(tile.a.first.address);
     binding.memories[1].set_data_handle(tile.b.address);
-    binding.memories[2].set_data_handle(tile.sums.address);
+    binding.memories[2].set_data_handle(product.address);
     if (scratch_suffices) binding.memories[3].set_data_handle(tile.scratch.address);
     dnnl::error::wrap_c_api(
         dnnl_primitive_execute(matmul.get(), stream.get(), roles.size(), binding.arguments.data()),
@@ -137,7 +133,7 @@ class OneDnn final : public Multiplier {
     const Matrix first{{nullptr, a.dtype}, a.strides[a.strides.size() - 2], a.strides.back()};
     const bool in_place = has_avx512() && a.shape.back() <= whole_depth &&
                           is_dense(first, a.shape.back(), product_dtype(a.dtype));
-    return {!in_place, 512, has_avx512() ? 64 : 256, in_place ? whole_depth : 768};
+    return {!in_place, 512, has_avx512() ? 64 : 192, in_place ? whole_depth : 768};
   }
 
   Matrix pack_left(Matrix a, int64_t rows, int64_t depth, Pointer room) const override {
@@ -151,8 +147,15 @@ class OneDnn final : public Multiplier {
 
   Product prepare(const Form& form) const override {
     return [form, &primitive = primitive_for(form), &loops = tile_loops()](const Tile& tile) {
-      primitive.run(tile);
       const Matrix sums{tile.sums, form.columns};
+      if (form.accumulate) {
+        // Asked to add, some of oneDNN's code goes on with one chain of sums, and loses accuracy.
+        const Pointer product = tile.scratch + scratch_for(form.depth * form.columns, form.dtype);
+        primitive.run(tile, product);
+        loops.add({product, form.columns}, sums, form.rows, form.columns);
+      } else {
+        primitive.run(tile, tile.sums);
+      }
       if (tile.adds_to_result) {
         loops.add(sums, tile.result, form.rows, form.columns);
       } else if (tile.result.first) {
@@ -163,8 +166,8 @@ class OneDnn final : public Multiplier {
 
   int64_t left_elements(int64_t rows, int64_t depth) const override { return rows * depth; }
   int64_t right_elements(int64_t depth, int64_t columns) const override { return depth * columns; }
-  int64_t scratch_floats(int64_t right_elements, DType dtype) const override {
-    return scratch_for(right_elements, dtype);
+  int64_t scratch_floats(int64_t b_elements, int64_t accumulated, DType dtype) const override {
+    return scratch_for(b_elements, dtype) + accumulated;
   }
 };
 
