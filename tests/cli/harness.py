@@ -10,13 +10,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PPL = os.path.abspath(os.environ.get("PPL", ROOT / "build/bin/ppl"))
+SANITIZED = bool(re.search(r"/[at]san/", PPL))
+# Only keeps a hang from stopping the other tests. A sanitizer makes a search 15 times as slow.
+PATIENCE_SECONDS = 1000 if SANITIZED else 200
 NO_GPU = "this run is on the CPU"  # The warning for a program whose cluster has GPUs.
 
 
 def ppl(*arguments, cwd=None):
-    """The finished process. The time limit only keeps a hang from stopping the other tests."""
+    """The finished process."""
     command = [PPL, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=200)
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, timeout=PATIENCE_SECONDS
+    )
 
 
 class Scratch(unittest.TestCase):

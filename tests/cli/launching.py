@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from harness import PPL, Scratch
+from harness import PATIENCE_SECONDS, PPL, ROOT, Scratch
 
 PROGRAM = """\
 model gpt2(layers = 6, dim = 24, heads = 2, vocab = 256, positions = 64, dropout = 0.1)
@@ -28,10 +28,8 @@ OPEN_MPI = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
 
-# Only keeps a hang from stopping the other tests.
-PATIENCE_SECONDS = 200
-
 RUN = [PPL, "run", "p.ppl", "--device", "cpu"]
+TWO_NODES = ROOT / "tests/cli/two_nodes"
 
 
 def require_open_mpi():
@@ -65,7 +63,8 @@ class Launching(Scratch):
         self.write("p.ppl", PROGRAM)
 
     def start(self, *command, **variables):
-        if command[0] == "mpirun":  # Open MPI leaks, in modules that it has unloaded by the end.
+        # Open MPI leaks, in modules that it has unloaded by the end.
+        if command[0] in ("mpirun", TWO_NODES):
             variables["LSAN_OPTIONS"] = "detect_leaks=0"
         process = subprocess.Popen(
             list(map(str, command)),

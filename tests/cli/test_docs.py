@@ -24,7 +24,7 @@ import sys
 import unittest
 from dataclasses import dataclass, field
 
-from harness import PPL, ROOT, Scratch, ppl
+from harness import PATIENCE_SECONDS, PPL, ROOT, Scratch, ppl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -126,7 +126,7 @@ class Manual(Scratch):
             text=True,
             cwd=self.folder,
             env=self.environment,
-            timeout=200,
+            timeout=PATIENCE_SECONDS,
         )
         self.assertEqual(result.returncode, status, result.stdout)
         if expected:

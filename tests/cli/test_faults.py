@@ -7,7 +7,7 @@ import subprocess
 import time
 import unittest
 
-from harness import PPL, ppl
+from harness import PATIENCE_SECONDS, PPL, ppl
 from saving import GENTLE, PROGRAM, RUN, TEXT, Saving, draw_mesh, draw_pipeline, read_state, sets
 
 ENDLESS = "train.steps=1000000"
@@ -111,7 +111,7 @@ class Damage(Saving):
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=200,
+            timeout=PATIENCE_SECONDS,
         )
         self.assertEqual(result.returncode, 1)
         return result.stderr

@@ -6,7 +6,7 @@ import re
 import subprocess
 import unittest
 
-from harness import NO_GPU, PPL, Scratch
+from harness import NO_GPU, PPL, SANITIZED, Scratch
 
 # Llama's layers, with a gate in the MLP or without one.
 PROGRAM = """\
@@ -86,7 +86,6 @@ class Inspecting(Scratch):
         return 1024 * usage.ru_maxrss - sum(rank["memory"]["peak"] for rank in plan["ranks"]), plan
 
     def test_bytes_agree_with_a_run_and_flops_with_a_hand_count(self):
-        measures = not re.search(r"/[at]san/", PPL)  # A sanitizer's shadow memory is in no plan.
         variants: list[dict] = [{}, {"train.precision": "bf16"}, {"attention": "plain_attention"}]
         variants += [{"ffn": 1536}, {"gated": "false"}, {"kv_heads": 1}]
         totals = []
@@ -94,7 +93,7 @@ class Inspecting(Scratch):
             with self.subTest(changes):
                 excess, plan = self.unplanned_bytes(changes)
                 totals.append(sum(rank["memory"]["peak"] for rank in plan["ranks"]))
-                if measures:
+                if not SANITIZED:  # Shadow memory is in no plan.
                     base, _ = self.unplanned_bytes({**changes, **TINY})
                     self.assertAlmostEqual(excess, base, delta=ALLOWANCE)
 

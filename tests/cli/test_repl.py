@@ -6,7 +6,7 @@ import subprocess
 import time
 import unittest
 
-from harness import NO_GPU, PPL, Scratch, ppl
+from harness import NO_GPU, PATIENCE_SECONDS, PPL, Scratch, ppl
 from terminal import CTRL_A, CTRL_C, CTRL_D, CTRL_R, CTRL_U, LEFT, TAB, UP, Terminal, plain
 
 PROGRAM = """\
@@ -32,7 +32,7 @@ class Session(Scratch):
             input=text.encode() if isinstance(text, str) else text,
             capture_output=True,
             cwd=self.folder,
-            timeout=200,
+            timeout=PATIENCE_SECONDS,
         )
         output, errors = result.stdout.decode(), result.stderr.decode()
         self.assertEqual(result.returncode, status, errors)

@@ -7,8 +7,8 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import NO_GPU, PPL, ROOT
-from launching import PATIENCE_SECONDS, RUN, Launching, wait_until
+from harness import NO_GPU, PATIENCE_SECONDS, PPL
+from launching import RUN, TWO_NODES, Launching, wait_until
 from traces import Trace
 
 TRACED = [*RUN[2:], "--trace", "t.json"]
@@ -175,7 +175,7 @@ class Traces(Launching):
         if subprocess.run(["sh", "-c", shifted, "sh", "true"], capture_output=True).returncode != 0:
             self.skipTest("it needs time namespaces")
         rank = ["sh", "-c", shifted, "sh", PPL, "run", *TRACED]
-        run = self.start(ROOT / "tests/cli/two_nodes", "-n", 3, *rank)
+        run = self.start(TWO_NODES, "-n", 3, *rank)
         output, errors = run.communicate(timeout=PATIENCE_SECONDS)
         if run.returncode == 77:
             self.skipTest(output.strip())

@@ -3,15 +3,14 @@
 import sys
 import unittest
 
-from harness import ROOT
-from launching import PATIENCE_SECONDS, RUN, Launching, require_open_mpi
+from harness import PATIENCE_SECONDS
+from launching import RUN, TWO_NODES, Launching, require_open_mpi
 
 
 class TwoNodes(Launching):
     def test_tcp_gives_the_bits_of_threads(self):
         options = ["--set=pipeline.chunks=2", "--set=pipeline.split_backward=true"]
-        script = ROOT / "tests/cli/two_nodes"
-        run = self.start(script, "-n", 3, *RUN, *options, "--log=tcp.jsonl")
+        run = self.start(TWO_NODES, "-n", 3, *RUN, *options, "--log=tcp.jsonl")
         output, errors = run.communicate(timeout=PATIENCE_SECONDS)
         if run.returncode == 77:
             self.skipTest(output.strip())
