@@ -9,7 +9,10 @@ set_source_files_properties(cpu/sum.cpp PROPERTIES COMPILE_OPTIONS -O3) # To be 
 # It leaves the functions of cuda/gpus.h to the executable.
 target_link_libraries(ppl_runtime
   PUBLIC ppl_kernels fmt::fmt Threads::Threads
-  PRIVATE ppl_cuda_workspace nlohmann_json::nlohmann_json PkgConfig::text_and_hashes ${CMAKE_DL_LIBS})
+  PRIVATE ppl_cuda_workspace nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+# Oniguruma has a regcomp of its own, which libedit would get if libc came later. The compiler
+# would move a plain -lc to the end.
+target_link_libraries(ppl_runtime PRIVATE -Wl,-lc PkgConfig::text_and_hashes)
 
 add_subdirectory(cuda)
 add_subdirectory(mpi)

@@ -34,8 +34,9 @@ class Evaluator {
   // A few seconds' work. The schedule of a rank with 10,000 jobs takes a fortieth of it.
   static constexpr int64_t max_steps = 40'000'000;
   // Of expressions within calls, which is about a third as many calls.
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   // AddressSanitizer's frames are large, and it can't clean up after a throw from below 64 MiB.
+  // ThreadSanitizer records no more than 65,535 frames.
   static constexpr int max_depth = 7'000;
 #else
   static constexpr int max_depth = 20'000;

@@ -17,6 +17,11 @@ using testing::contains;
 
 constexpr int64_t rows = 4;
 constexpr int64_t seq_len = 8;
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr int deep_calls = 2000;  // The evaluator's limit is lower under these.
+#else
+constexpr int deep_calls = 4000;
+#endif
 
 Program tiny(const std::string& more = "") {
   return Program::from_text(R"(
@@ -255,8 +260,8 @@ TEST_CASE("the host's stack, rounding mode and signals don't matter") {
   static std::string too_deep;
   const auto work = [](void*) -> void* {
     std::fesetround(FE_UPWARD);
-    seen =
-        losses(tiny("fn down(n) = if n == 0 then 0 else 1 + down(n - 1)\nlet deep = down(4000)"));
+    seen = losses(tiny("fn down(n) = if n == 0 then 0 else 1 + down(n - 1)\nlet deep = down(" +
+                       std::to_string(deep_calls) + ")"));
     too_deep = failure([] { tiny("fn f(n) = 1 + f(n)\nlet x = f(0)").plan(); }).headline;
     return nullptr;
   };

@@ -53,7 +53,7 @@ class Timeouts(Launching):
         self.assertIn("rank 2 waited 2 s for 1F0 from rank 1\n", errors)
 
     def test_a_step_that_advances_or_is_suspended_may_outlast_the_timeout(self):
-        long_step = ["--set=train.global_batch=8000", "--set=data.seq_len=1024", "--set=mesh.pp=1"]
+        long_step = ["--set=train.global_batch=32000", "--set=data.seq_len=256", "--set=mesh.pp=1"]
         model = "model=llama(layers=2, dim=16, heads=2, ffn=16, vocab=256)"
         run = self.start(*RUN, *long_step, "--set", model, "--threads=1", "--timeout=1")
         self.assertIn("parameters", run.stdout.readline())
