@@ -269,8 +269,8 @@ TEST_CASE("the host's stack, rounding mode and signals don't matter") {
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, size_t{1} << 20);
   pthread_t thread{};
-  REQUIRE(pthread_create(&thread, &attributes, work, nullptr) == 0);
-  pthread_join(thread, nullptr);
+  // Catch2 allows assertions on one thread at a time.
+  if (pthread_create(&thread, &attributes, work, nullptr) == 0) pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
   CHECK(seen == losses(tiny()));
   CHECK_THAT(too_deep, contains("deep"));
