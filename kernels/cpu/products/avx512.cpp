@@ -84,6 +84,15 @@ PPL_AVX512 inline __attribute__((always_inline)) void for_sums(__m512 (&sums)[Ro
 }
 
 template <int Rows, int Vectors>
+PPL_AVX512 inline __attribute__((always_inline)) void add(__m512 (&sums)[Rows][Vectors],
+                                                          uint64_t columns, const std::byte* terms,
+                                                          int64_t stride) {
+  for_sums<4>(sums, columns, terms, stride,
+              [](__m512& sum, __mmask16 mask, const std::byte* at)
+                  PPL_AVX512 { sum += _mm512_maskz_loadu_ps(mask, at); });
+}
+
+template <int Rows, int Vectors>
 PPL_AVX512 inline __attribute__((always_inline)) void store(__m512 (&sums)[Rows][Vectors],
                                                             const Patches& patches, std::byte* to) {
   const int64_t stride = patches.result_stride;
@@ -99,11 +108,7 @@ PPL_AVX512 inline __attribute__((always_inline)) void store(__m512 (&sums)[Rows]
     }
     return;
   }
-  if (patches.adds) {
-    for_sums<4>(sums, patches.columns, to, stride,
-                [](__m512& sum, __mmask16 mask, const std::byte* at)
-                    PPL_AVX512 { sum += _mm512_maskz_loadu_ps(mask, at); });
-  }
+  if (patches.adds) add(sums, patches.columns, to, stride);
   for_sums<4>(sums, patches.columns, to, stride,
               [](__m512& sum, __mmask16 mask, std::byte* at)
                   PPL_AVX512 { _mm512_mask_storeu_ps(at, mask, sum); });
@@ -144,10 +149,8 @@ PPL_AVX512 void multiply_patch(const Patches& patches) {
       take_step<Type>(sums, a, a_row_stride, b);
     }
     if (patches.sums) {
-      for_sums<4>(sums, patches.columns, patches.sums + first_row * patches.sums_stride,
-                  patches.sums_stride,
-                  [](__m512& sum, __mmask16 mask, const std::byte* at)
-                      PPL_AVX512 { sum += _mm512_maskz_loadu_ps(mask, at); });
+      add(sums, patches.columns, patches.sums + first_row * patches.sums_stride,
+          patches.sums_stride);
     }
     store(sums, patches, result);
   }

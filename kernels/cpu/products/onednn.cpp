@@ -100,8 +100,9 @@ struct Primitive {
   bool scratch_suffices;
 };
 
-// Products of one form share their generated code.
-const Primitive& primitive_for(const Form& form) {
+// Products of one form share their generated code, whether or not they accumulate.
+const Primitive& primitive_for(Form form) {
+  form.accumulate = false;
   static std::mutex mutex;
   static auto& primitives = *new std::map<Form, Primitive>;
   // The count belongs to the thread, and oneDNN reads it both when it plans and when it runs.
