@@ -5,7 +5,9 @@
 
 #include "kernels/cpu/pointer.h"
 
+#ifndef PPL_AVX512  // Tests emulate the instructions.
 #define PPL_AVX512 __attribute__((target("avx512f,avx512bw,avx512vl,avx512bf16,bmi2")))
+#endif
 
 namespace ppl::cpu::avx512 {
 
