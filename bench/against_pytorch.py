@@ -22,7 +22,7 @@ MODES = {
     "zbv": ["--pipeline=zbv"],
     "compiled, interleaved": ["--compile", "--pipeline=interleaved"],
 }
-ONE_RANK = ["mesh.pp=1", "pipeline.chunks=1", "pipeline.split_backward=false"]
+ONE_RANK = ["mesh.pp=1", "pipeline.schedule=vpp", "pipeline.chunks=1", "pipeline.split_backward=false"]
 CORES = 2
 STEPS = {"small": 4, "medium": 2}  # Timed, after one that isn't.
 
@@ -62,7 +62,7 @@ def pytorch(options: argparse.Namespace) -> None:
     starts, trials = [], []
     heading(
         *("Model", "Precision", "ppl, tokens/s", "PyTorch, tokens/s", "Its mode", "Ratio"),
-        *("One rank of two threads, over two ranks", "Share of the peak"),
+        *("Whole layers, over halves", "One rank of two threads, over two ranks", "Share of the peak"),
     )
     for size in options.model:
         for precision in options.precision:
@@ -71,12 +71,17 @@ def pytorch(options: argparse.Namespace) -> None:
             best = max(tried, key=lambda mode: tried[mode].tokens_per_s)
             settings = [f'size="{size}"', f"train.precision={precision}"]
             ours = partial(train, "llama.ppl", *settings, f"train.steps={1 + STEPS[size]}")
-            sides = [partial(ours, *ONE_RANK, threads=CORES), ours, partial(baseline.train, best)]
-            one, two, theirs = take_turns(sides, options.rounds)
+            sides = [
+                partial(ours, *ONE_RANK, threads=CORES),
+                partial(ours, "pipeline.layers=balanced"),
+                ours,
+                partial(baseline.train, best),
+            ]
+            one, whole, two, theirs = take_turns(sides, options.rounds)
             share = rate(two) * baseline.flops_per_token / peak_flops(precision)
             row(
                 *(size, precision, f"{rate(two):.0f}", f"{rate(theirs):.0f}", best),
-                *(ratio(two, theirs), ratio(one, two), f"{share:.0%}"),
+                *(ratio(two, theirs), ratio(whole, two), ratio(one, two), f"{share:.0%}"),
             )
 
             eager = tried["eager"]

@@ -85,7 +85,7 @@ struct Plan {
   };
   struct Stage {
     int rank = 0;
-    std::vector<int> layers;
+    std::vector<int> layers;  // One that is cut in halves is in two stages.
   };
 
   int64_t parameters = 0;

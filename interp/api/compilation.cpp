@@ -5,6 +5,7 @@
 #include "interp/driver/data.h"
 #include "interp/driver/target.h"
 #include "interp/report/json.h"
+#include "interp/report/layer_range.h"
 #include "interp/report/plan_record.h"
 #include "interp/report/plan_text.h"
 
@@ -19,12 +20,9 @@ Target target_for(const Machine& machine, const Options& options, bool runs) {
 
 std::vector<Plan::Stage> stages_of(const Compiled& compiled) {
   std::vector<Plan::Stage> stages;
-  int layer = 0;
-  for (const int rank : ranks_of_stages(compiled.assembly.pipeline)) {
-    std::vector<int> layers(compiled.layers[stages.size()]);
-    for (int& number : layers) number = layer++;
-    stages.push_back({rank, std::move(layers)});
-  }
+  const std::vector<int> rank_of = ranks_of_stages(compiled.assembly.pipeline);
+  for (const LayerRange& range : layer_ranges(compiled))
+    stages.push_back({rank_of[stages.size()], range.layers()});
   return stages;
 }
 

@@ -8,6 +8,7 @@
 
 #include "interp/eval/blocks.h"
 #include "interp/passes/cut_stages.h"
+#include "interp/report/layer_range.h"
 #include "interp/syntax/parse.h"
 
 namespace ppl {
@@ -109,7 +110,9 @@ Side side_of(const Planned& planned) {
   std::vector<std::string> splits;
   for (const SplitRule& rule : planned.program.layout) splits.push_back(describe(rule));
   side.settings["layout"] = fmt::format("{}", fmt::join(splits, "; "));
-  side.settings["layers of each stage"] = fmt::format("{}", fmt::join(side.compiled.layers, " "));
+  std::vector<double> counts;
+  for (const LayerRange& range : layer_ranges(side.compiled)) counts.push_back(range.count);
+  side.settings["layers of each stage"] = fmt::format("{}", fmt::join(counts, " "));
   side.settings["parameters"] = std::to_string(side.compiled.parameters);
   return side;
 }

@@ -70,6 +70,7 @@ struct Settings {
   bool searches = false;               // The schedule is `auto`.
   std::optional<bool> split_backward;  // By default, only under `auto`.
   std::variant<LayerRule, LayerCounts> layers = LayerRule::balanced;
+  bool halves = false;
 
   std::shared_ptr<const DataSource> source;
   std::shared_ptr<const DataSource> validation;

@@ -53,7 +53,7 @@ using Attributes =
 struct Origin {
   Span span;
   ScopeId scope = no_id;
-  // 0 before the first layer, l + 1 from layer l on, and layers + 1 after the last.
+  // 0 before the first layer, then one for each layer or half of one, and one more after the last.
   int32_t piece = 0;
   NodeId forward = no_id;  // Of a gradient, the node that it belongs to.
 };
@@ -127,6 +127,7 @@ struct Graph {
   DType precision = DType::f32;
   bool deterministic = true;
   int32_t layers = 0;
+  int32_t pieces_per_layer = 1;
   int64_t vocabulary = 0;  // Tokens must be below it.
 
   // The loss is the sum of their products, over all microbatches.
@@ -134,6 +135,8 @@ struct Graph {
   Value token_weights;
 
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+
+  int32_t layer_pieces() const { return layers * pieces_per_layer; }
 
   Value output(NodeId node, int32_t index = 0) const {
     return {node, index, nodes[node].outputs[index]};

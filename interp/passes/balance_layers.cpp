@@ -14,16 +14,18 @@ namespace {
 // An uneven cut must gain more than the estimates can be trusted for.
 constexpr double least_gain = 0.005;
 
+void add_seconds(StageCost& sum, const StageCost& more) {
+  sum.forward_seconds += more.forward_seconds;
+  sum.input_seconds += more.input_seconds;
+  sum.weight_seconds += more.weight_seconds;
+  sum.overlap_seconds += more.overlap_seconds;
+}
+
 Costs price(const std::vector<StageCost>& pieces, const LayerCounts& counts) {
   Costs costs{.stages = std::vector<StageCost>(counts.size())};
   const std::vector<int> stage_of = stages_of_pieces(counts);
-  for (size_t piece = 0; piece < pieces.size(); ++piece) {
-    StageCost& stage = costs.stages[stage_of[piece]];
-    stage.forward_seconds += pieces[piece].forward_seconds;
-    stage.input_seconds += pieces[piece].input_seconds;
-    stage.weight_seconds += pieces[piece].weight_seconds;
-    stage.overlap_seconds += pieces[piece].overlap_seconds;
-  }
+  for (size_t piece = 0; piece < pieces.size(); ++piece)
+    add_seconds(costs.stages[stage_of[piece]], pieces[piece]);
   // Nobody waits for the first stage's gradients.
   StageCost& first = costs.stages.front();
   first.weight_seconds +=
@@ -136,6 +138,39 @@ LayerCounts climb(const std::vector<StageCost>& pieces, const BusiestRank& bound
   return best;
 }
 
+// `known` cuts are tried first, and so win ties.
+std::vector<LayerCounts> balance(const std::vector<StageCost>& pieces, const Pipeline& pipeline,
+                                 bool split_backward, int64_t effort,
+                                 const std::vector<LayerCounts>& known) {
+  const int stages = pipeline.stages();
+  const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
+  const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
+  std::vector<LayerCounts> starts = known;
+  starts.insert(starts.end(), {even, level_stages(pieces, stages)});
+  const auto simulate_listed = [&](const Costs& costs) {
+    Clock clock(pipeline, costs);
+    clock.run(pipeline.order, [](int, const Job&) {});
+    return clock.makespan();
+  };
+  std::vector<LayerCounts> cuts{
+      climb(pieces, {pipeline, false}, starts, jobs, effort, simulate_listed)};
+  if (split_backward) {
+    // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
+    constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
+    const auto simulate_split = [&](const Costs& costs) {
+      return estimate_split_makespan(pipeline, costs);
+    };
+    starts.push_back(cuts.front());
+    cuts.insert(cuts.begin(), climb(pieces, {pipeline, true}, starts, placing_effort * jobs, effort,
+                                    simulate_split));
+  }
+  cuts.insert(cuts.end(), known.begin(), known.end());
+  cuts.push_back(even);
+  cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  return cuts;
+}
+
 }  // namespace
 
 LayerCounts even_layers(int layers, int stages) {
@@ -147,30 +182,20 @@ LayerCounts even_layers(int layers, int stages) {
 std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
                                         const Pipeline& pipeline, bool split_backward,
                                         int64_t effort) {
-  const int stages = pipeline.stages();
-  const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
-  const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
-  const LayerCounts level = level_stages(pieces, stages);
-  const auto simulate_listed = [&](const Costs& costs) {
-    Clock clock(pipeline, costs);
-    clock.run(pipeline.order, [](int, const Job&) {});
-    return clock.makespan();
-  };
-  const LayerCounts as_listed =
-      climb(pieces, {pipeline, false}, {even, level}, jobs, effort, simulate_listed);
-  std::vector cuts{as_listed, even};
-  if (split_backward) {
-    // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
-    constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
-    const auto simulate_split = [&](const Costs& costs) {
-      return estimate_split_makespan(pipeline, costs);
-    };
-    cuts.insert(cuts.begin(), climb(pieces, {pipeline, true}, {even, level, as_listed},
-                                    placing_effort * jobs, effort, simulate_split));
+  return balance(pieces, pipeline, split_backward, effort, {});
+}
+
+std::vector<LayerCounts> balance_halves(const std::vector<StageCost>& pieces,
+                                        const Pipeline& pipeline, bool split_backward,
+                                        int64_t effort) {
+  std::vector<StageCost> whole(pieces.size() / 2 + 1);
+  for (size_t piece = 0; piece < pieces.size(); ++piece)
+    add_seconds(whole[(piece + 1) / 2], pieces[piece]);
+  std::vector<LayerCounts> known = balance_layers(whole, pipeline, split_backward, effort);
+  for (LayerCounts& counts : known) {
+    for (int& count : counts) count *= 2;
   }
-  cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
-  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
-  return cuts;
+  return balance(pieces, pipeline, split_backward, effort, known);
 }
 
 }  // namespace ppl

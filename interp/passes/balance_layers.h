@@ -18,4 +18,9 @@ std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
                                         const Pipeline& pipeline, bool split_backward,
                                         int64_t effort);
 
+// The same for halves of layers. It starts from the best cut of whole ones.
+std::vector<LayerCounts> balance_halves(const std::vector<StageCost>& pieces,
+                                        const Pipeline& pipeline, bool split_backward,
+                                        int64_t effort);
+
 }  // namespace ppl

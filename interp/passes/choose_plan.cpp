@@ -24,16 +24,16 @@ std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strat
   const int stages = strategy.pipeline.stages();
   if (const auto* counts = std::get_if<LayerCounts>(&strategy.layers)) {
     const int64_t placed = std::accumulate(counts->begin(), counts->end(), int64_t{0});
-    if (placed == graph.layers) return {*counts};
+    if (placed == graph.layer_pieces()) return {*counts};
     throw Diagnostic(strategy.layers_span,
-                     "`pipeline.layers` places {} layers, but the model has {}", placed,
-                     graph.layers);
+                     "`pipeline.layers` places {} layers, but the model has {}",
+                     static_cast<double>(placed) / graph.pieces_per_layer, graph.layers);
   }
   if (graph.layers == 0 && stages > 1) {
     throw Diagnostic(strategy.span, "the model has no list of layers to cut into {} stages", stages)
         .help("bind one in the model, as in `let layers = [block(dim) for i in 0..n]`");
   }
-  const LayerCounts even = even_layers(graph.layers, stages);
+  const LayerCounts even = even_layers(graph.layer_pieces(), stages);
   if (std::get<LayerRule>(strategy.layers) == LayerRule::even || strategy.pipeline.ranks() == 1) {
     return {even};
   }
@@ -42,8 +42,8 @@ std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strat
   const auto marks = match_rules(cut, strategy.recompute, ranks_of_stages(strategy.pipeline));
   cut = replay(std::move(cut), marks);
   // It divides into I and W as it would on any stage but the first.
-  cut = divide_jobs(cut_stages(std::move(cut), {0, graph.layers}));
-  return balance_layers(
+  cut = divide_jobs(cut_stages(std::move(cut), {0, graph.layer_pieces()}));
+  return (strategy.halves ? balance_halves : balance_layers)(
       estimate_pieces(cut, rates), strategy.pipeline, strategy.split_backward,
       strategy.thoroughness == Thoroughness::guess ? balancing_effort / 16 : balancing_effort);
 }
@@ -246,6 +246,10 @@ class Fitting {
 
 Compiled choose_plan(const Graph& graph, const Strategy& strategy, const Rates& rates,
                      const Machine& machine) {
+  if (strategy.fit && strategy.halves) {
+    throw Diagnostic(strategy.layers_span, "`fit` needs stages of whole layers")
+        .help("use `layers = balanced`, or write the rules that `ppl plan` then prints");
+  }
   return strategy.fit ? Fitting(graph, strategy, rates, machine).choose()
                       : choose_cut(graph, strategy, rates, machine);
 }

@@ -11,6 +11,7 @@
 #include "interp/passes/fold_views.h"
 #include "interp/passes/fuse.h"
 #include "interp/passes/gather_weights.h"
+#include "interp/passes/halve_layers.h"
 #include "interp/passes/overlap_collectives.h"
 #include "interp/passes/propagate_layouts.h"
 #include "interp/passes/replay.h"
@@ -103,6 +104,7 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
   graph = after("trace", std::move(graph));
   const double microbatch_flops = count_model_flops(graph);
   std::vector<Diagnostic> warnings;
+  if (strategy.halves) graph = halve_layers(std::move(graph), strategy.layers_span);
 
   // These see no pipeline. They fix every rounding; the rest only say where and when.
   graph =

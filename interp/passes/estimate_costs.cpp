@@ -156,7 +156,7 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
 }
 
 std::vector<StageCost> estimate_pieces(const Graph& graph, const Rates& rates) {
-  return time_jobs(graph, rates, graph.layers + 2,
+  return time_jobs(graph, rates, graph.layer_pieces() + 2,
                    [](const Node& node) { return node.origin.piece; });
 }
 

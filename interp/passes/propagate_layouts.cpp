@@ -87,6 +87,7 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
                 .precision = graph.precision,
                 .deterministic = graph.deterministic,
                 .layers = graph.layers,
+                .pieces_per_layer = graph.pieces_per_layer,
                 .vocabulary = graph.vocabulary};
     Partitioner p(graph, local);
     for (NodeId id = 0; id < graph.size(); ++id) p.place(id);

@@ -46,7 +46,7 @@ struct EachRule {
 
 enum class LayerRule : uint8_t { balanced, even };
 
-// For each stage.
+// For each stage. With Strategy::halves, they count halves of layers.
 using LayerCounts = std::vector<int>;
 
 // A search's plans never run, so it neither verifies them nor prices their rules. For a guess it
@@ -82,6 +82,7 @@ struct Strategy {
   int64_t search_effort = 0;
   bool split_backward = false;
   std::variant<LayerRule, LayerCounts> layers;
+  bool halves = false;  // Whether a stage may end in the middle of a layer.
   Span layers_span;
   std::vector<EachRule> recompute;
   bool fit = false;  // If so, the rules are searched for.

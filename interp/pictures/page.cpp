@@ -14,6 +14,7 @@
 #include "interp/pictures/page_files.h"
 #include "interp/pictures/palette.h"
 #include "interp/pictures/pictures.h"
+#include "interp/report/layer_range.h"
 #include "interp/report/plan_text.h"
 #include "interp/report/timeline.h"
 
@@ -101,11 +102,8 @@ class PlanData {
 
   std::string stages() const {
     Items stages;
-    int first = 0;
-    for (const int layers : compiled_.layers) {
-      stages.push_back(fmt::format(R"({{"firstLayer":{},"layers":{}}})", first, layers));
-      first += layers;
-    }
+    for (const LayerRange& range : layer_ranges(compiled_))
+      stages.push_back(fmt::format(R"({{"layers":"{}"}})", range.text()));
     return json_list(stages);
   }
 

@@ -1,5 +1,7 @@
 #include "interp/report/plan_record.h"
 
+#include "interp/report/layer_range.h"
+
 namespace ppl {
 namespace {
 
@@ -10,10 +12,10 @@ List texts(const std::vector<std::string>& strings) {
 List stages(const Compiled& compiled) {
   const std::vector<int> rank_of = ranks_of_stages(compiled.assembly.pipeline);
   List stages;
-  int layer = 0;
+  const std::vector<LayerRange> ranges = layer_ranges(compiled);
   for (size_t stage = 0; stage < rank_of.size(); ++stage) {
     List layers;
-    for (int i = 0; i < compiled.layers[stage]; ++i) layers.add(layer++);
+    for (const int layer : ranges[stage].layers()) layers.add(layer);
     stages.add(Record{{"rank", rank_of[stage]}, {"layers", layers}});
   }
   return stages;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "interp/report/layer_range.h"
 #include "interp/report/table.h"
 #include "interp/report/units.h"
 
@@ -53,17 +54,12 @@ std::string describe_memory(const Compiled& compiled) {
 std::string stage_table(const Compiled& compiled) {
   const std::vector<int> rank_of = ranks_of_stages(compiled.assembly.pipeline);
   std::vector<Row> rows{{"stage", "rank", "layers", "F", "I", "W"}};
-  int first = 0;
+  const std::vector<LayerRange> ranges = layer_ranges(compiled);
   for (size_t stage = 0; stage < rank_of.size(); ++stage) {
-    const int count = compiled.layers[stage];
     const StageCost& cost = compiled.costs.stages[stage];
-    rows.push_back({std::to_string(stage), std::to_string(rank_of[stage]),
-                    count == 0   ? "none"
-                    : count == 1 ? std::to_string(first)
-                                 : fmt::format("{}-{}", first, first + count - 1),
+    rows.push_back({std::to_string(stage), std::to_string(rank_of[stage]), ranges[stage].text(),
                     format_seconds(cost.forward_seconds), format_seconds(cost.input_seconds),
                     format_seconds(cost.weight_seconds)});
-    first += count;
   }
   return table(rows, "lllr");
 }
@@ -151,12 +147,10 @@ std::string describe_machine(const Machine& machine, const Plan& plan) {
 std::string plan_summary(const Compiled& compiled, const Settings& settings,
                          const Machine& machine) {
   const Plan& plan = compiled.assembly.plan;
-  int layers = 0;
-  for (const int count : compiled.layers) layers += count;
   std::vector<Row> rows{
       {"model", fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
                             format_count(static_cast<double>(compiled.parameters)),
-                            counted(layers, "layer"), name_of(settings.precision))},
+                            counted(compiled.graph.layers, "layer"), name_of(settings.precision))},
       {"batch", fmt::format("{} of {} x {} tokens{}",
                             counted(plan.batch.microbatches, "microbatch"), plan.batch.micro_batch,
                             plan.batch.seq_len, plan.mesh.dp > 1 ? " on each replica" : "")}};

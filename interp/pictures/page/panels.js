@@ -33,10 +33,10 @@ const placedLink = (job) => [jobLink(job), ` on rank ${job.rank}`];
 function describe(job) {
   const { meaning } = view.plan.kinds[job.kind];
   if (job.kind === "U") return `the gradient norm and the optimizer, on rank ${job.rank}`;
-  const { firstLayer, layers } = view.plan.stages[job.stage];
-  const holds = layers === 0 ? "no layers"
-    : layers === 1 ? `layer ${firstLayer}`
-    : `layers ${firstLayer}–${firstLayer + layers - 1}`;
+  const { layers } = view.plan.stages[job.stage];
+  const holds = layers === "none" ? "no layers"
+    : layers.includes("-") ? `layers ${layers.replace("-", "–")}`
+    : `layer ${layers}`;
   const microbatch = job.scheduled ? `, microbatch ${job.microbatch}` : "";
   return `${meaning} of stage ${job.stage} (${holds})${microbatch}, on rank ${job.rank}`;
 }

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "interp/passes/compile.h"
+
+namespace ppl {
+
+// The layers of one stage. Either end may lie in the middle of a layer.
+struct LayerRange {
+  double first = 0;
+  double count = 0;
+
+  std::vector<int> layers() const;  // Of which it holds any part.
+  std::string text() const;         // "none", "3", "0-2", or with halves "2b-4a"
+};
+
+std::vector<LayerRange> layer_ranges(const Compiled& compiled);
+
+}  // namespace ppl
