@@ -121,6 +121,16 @@ void mention_weights(const Arguments& arguments, const Model& model, Draft& draf
   }
 }
 
+void warn_of_other_family(const Arguments& arguments, const Model& model, Draft& draft) {
+  const char* const key = arguments.find("model_type") ? "model_type" : "model_name_or_path";
+  const std::string name = fs::path(arguments.text(key)).filename();
+  const bool says_gpt = mentions(name, "gpt");
+  if (says_gpt == mentions(name, "llama") || says_gpt == model.gpt) return;
+  draft.warn(key, fmt::format("`{}` names a {}, and the config.json is of another family; the "
+                              "program follows the config.json",
+                              key, says_gpt ? "GPT" : "Llama"));
+}
+
 }  // namespace
 
 Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Draft& draft) {
@@ -136,6 +146,7 @@ Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Dr
                             : mentions(arguments.text("model_type", name), "gpt"),
               .layers = count_in(config, {"num_hidden_layers", "n_layer"}),
               .flash = arguments.flag("use_flash_attention")};
+  if (folder) warn_of_other_family(arguments, model, draft);
   Overrides overrides;
   Draft::Names sources{"model_name_or_path", "config_name"};
   for (const auto& [argument, parameter] : sizes) {

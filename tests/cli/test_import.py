@@ -231,6 +231,12 @@ class Models(Importing):
         self.of(hidden_dropout_prob=0.1, continue_training=1)
         self.assert_warned("continue_training", "ignores `hidden_dropout_prob`")
 
+    def test_a_folder_of_another_family(self):
+        self.of(model_name_or_path="gpt2-medium-en")
+        self.assert_warned("`model_name_or_path` names a GPT")
+        self.of(model_name_or_path="gpt-team/Llama-2-7b")
+        self.assert_warned()
+
     def test_without_a_folder(self):
         self.assertIn('from_config("org/name"', self.of(model=None, model_name_or_path="org/name"))
         self.assert_warned("--model DIR")
