@@ -138,6 +138,11 @@ struct Graph {
 
   int32_t layer_pieces() const { return layers * pieces_per_layer; }
 
+  // What its piece would be if no layer were halved.
+  int32_t whole_piece(const Node& node) const {
+    return (node.origin.piece + pieces_per_layer - 1) / pieces_per_layer;
+  }
+
   Value output(NodeId node, int32_t index = 0) const {
     return {node, index, nodes[node].outputs[index]};
   }

@@ -54,7 +54,8 @@ Compiled plan_rules(Graph cut, const std::vector<EachRule>& rules, const Strateg
   return plan_jobs(form_jobs(std::move(cut), variants), strategy, rates, machine);
 }
 
-// The first cut that suits the rules and fits, or else the one that takes least memory.
+// The first cut that suits the rules and fits, or with halves the fastest. If none fits, the one
+// that takes least memory.
 Compiled choose_cut(const Graph& graph, const Strategy& strategy, const Rates& rates,
                     const Machine& machine) {
   const std::vector<LayerCounts> cuts = choose_layers(graph, strategy, rates);
@@ -66,7 +67,8 @@ Compiled choose_cut(const Graph& graph, const Strategy& strategy, const Rates& r
           plan_rules(cut_stages(graph, layers), strategy.recompute, strategy, rates, machine);
       compiled.layers = layers;
       if (!best || compiled.score() < best->score()) best = std::move(compiled);
-      if (best->fits()) break;
+      // The pieces' prices overlook what overlaps between halves, so only whole plans can tell.
+      if (best->fits() && !strategy.halves) break;
     } catch (const Diagnostic&) {
       // A rule that names a stage may match nothing in one cut. The last reports any mistake.
       if (&layers == &cuts.back()) throw;

@@ -20,9 +20,8 @@ bool names_collective(std::string_view word) {
 
 Place place_of(const Graph& graph, const Node& node, const std::vector<int>& rank_of_stage,
                int microbatch) {
-  const int piece = node.origin.piece;
-  const bool in_layer = piece >= 1 && piece <= graph.layer_pieces();
-  return {in_layer ? std::optional((piece - 1) / graph.pieces_per_layer) : std::nullopt, node.stage,
+  const int piece = graph.whole_piece(node);
+  return {piece >= 1 && piece <= graph.layers ? std::optional(piece - 1) : std::nullopt, node.stage,
           rank_of_stage[node.stage], microbatch};
 }
 
