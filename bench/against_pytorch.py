@@ -22,7 +22,12 @@ MODES = {
     "zbv": ["--pipeline=zbv"],
     "compiled, interleaved": ["--compile", "--pipeline=interleaved"],
 }
-ONE_RANK = ["mesh.pp=1", "pipeline.schedule=vpp", "pipeline.chunks=1", "pipeline.split_backward=false"]
+ONE_RANK = [
+    "mesh.pp=1",
+    "pipeline.schedule=vpp",
+    "pipeline.chunks=1",
+    "pipeline.split_backward=false",
+]
 CORES = 2
 STEPS = {"small": 4, "medium": 2}  # Timed, after one that isn't.
 
@@ -62,7 +67,11 @@ def pytorch(options: argparse.Namespace) -> None:
     starts, trials = [], []
     heading(
         *("Model", "Precision", "ppl, tokens/s", "PyTorch, tokens/s", "Its mode", "Ratio"),
-        *("Whole layers, over halves", "One rank of two threads, over two ranks", "Share of the peak"),
+        *(
+            "Whole layers, over halves",
+            "One rank of two threads, over two ranks",
+            "Share of the peak",
+        ),
     )
     for size in options.model:
         for precision in options.precision:
