@@ -27,6 +27,7 @@ if(has_avx2)
   add_executable(emulated_avx512_tests
     avx512/core.cpp ${products}/avx512.cpp ${products}/avx512_packing.cpp)
   target_include_directories(emulated_avx512_tests PRIVATE avx512)
+  target_include_directories(emulated_avx512_tests SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
   target_compile_definitions(emulated_avx512_tests PRIVATE PPL_AVX512=)
   target_compile_options(emulated_avx512_tests PRIVATE -O1 -mavx2 -mfma -Wno-psabi)
   target_link_libraries(emulated_avx512_tests PRIVATE ppl_cpu_checks)
