@@ -250,7 +250,7 @@ Compiled choose_plan(const Graph& graph, const Strategy& strategy, const Rates& 
                      const Machine& machine) {
   if (strategy.fit && strategy.halves) {
     throw Diagnostic(strategy.layers_span, "`fit` needs stages of whole layers")
-        .help("use `layers = balanced`, or write the rules that `ppl plan` then prints");
+        .help("use `layers = balanced`, or write recompute rules in place of `fit`");
   }
   return strategy.fit ? Fitting(graph, strategy, rates, machine).choose()
                       : choose_cut(graph, strategy, rates, machine);
