@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "interp/driver/cluster.h"
@@ -217,7 +216,7 @@ class Tuner {
                                          "recompute {}\ncluster { memory = 2 ** 61 }\n");
     if (!plan) return;
     const Compiled& compiled = plan->compiled;
-    layers_ = std::max(std::accumulate(compiled.layers.begin(), compiled.layers.end(), 0), 1);
+    layers_ = std::max(compiled.graph.layers, 1);
     if (!compiled.warnings.empty() && c.tp > 1 && !by_memory_.empty())
       return;  // It wastes its ranks.
 
@@ -268,9 +267,7 @@ class Tuner {
                     split && schedule != "auto" ? ", split" : "",
                     c.sequence_parallel ? ", sequence parallel" : "",
                     compiled.recompute.empty() ? "" : ", recompute");
-    const bool is_even =
-        compiled.layers ==
-        even_layers(std::reduce(compiled.layers.begin(), compiled.layers.end()), c.pp * c.chunks);
+    const bool is_even = compiled.layers == even_layers(compiled.graph.layers, c.pp * c.chunks);
     const std::string layers =
         is_even ? "even" : fmt::format("[{}]", fmt::join(compiled.layers, ", "));
     const Tuning tuning{summary,

@@ -61,4 +61,6 @@ struct Op {
   bool reduction = false;  // It is cheap, and its result is far smaller than its inputs.
 };
 
+inline double flops_of(const Node& node) { return node.op->flops ? node.op->flops(node) : 0; }
+
 }  // namespace ppl

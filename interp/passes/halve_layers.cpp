@@ -10,8 +10,6 @@
 namespace ppl {
 namespace {
 
-double flops_of(const Node& node) { return node.op->flops ? node.op->flops(node) : 0; }
-
 // For each of the nodes [first, end), the last of them that reads a tensor which it reads too.
 std::vector<NodeId> find_last_sharers(const Graph& graph, NodeId first, NodeId end) {
   std::vector<NodeId> sharers(end - first, no_id);

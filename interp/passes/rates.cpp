@@ -62,7 +62,7 @@ double Rates::seconds_of(const Node& node) const {
 }
 
 double Rates::kernel_seconds(const Node& node) const {
-  const double flops = node.op->flops ? node.op->flops(node) : 0;
+  const double flops = flops_of(node);
   return speeds_.launch_seconds + moved_bytes(node) / speeds_.bytes_per_s +
          flops / (node.op->attention ? flops_.attention : flops_.products);
 }
