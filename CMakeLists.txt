@@ -35,6 +35,7 @@ find_package(nlohmann_json REQUIRED)
 include(cmake/Batches.cmake)
 include(cmake/Cuda.cmake)
 
+add_subdirectory(support)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(interp)

@@ -6,7 +6,7 @@
 #include "interp/cli/commands.h"
 #include "interp/driver/session.h"
 #include "interp/export/export_model.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -31,9 +31,9 @@ int export_program(const ExportFlags& flags) {
                        .shard_bytes = flags.shard_megabytes * megabyte,
                        .tokenizer = flags.tokenizer});
   std::ranges::for_each(exported.warnings, report);
-  print(unicode::printable(fmt::format("exported step {}, from {}, to {}: {}", exported.step,
-                                       exported.checkpoint.string(), flags.folder,
-                                       fmt::join(exported.files, ", "))) +
+  print(text::printable(fmt::format("exported step {}, from {}, to {}: {}", exported.step,
+                                    exported.checkpoint.string(), flags.folder,
+                                    fmt::join(exported.files, ", "))) +
         "\n");
   return 0;
 }

@@ -4,9 +4,9 @@
 #include "interp/cli/find_programs.h"
 #include "interp/format/format.h"
 #include "interp/syntax/diagnostic.h"
-#include "interp/syntax/unicode.h"
 #include "runtime/files/input_file.h"
 #include "runtime/files/replace_file.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -41,7 +41,7 @@ bool format_file(const fs::path& path, bool check) {
   const auto same = static_cast<uint32_t>(std::ranges::mismatch(source->text, formatted).in1 -
                                           source->text.begin());
   const uint32_t first = formatted == source->text ? 0 : same;
-  print(unicode::printable(describe({source, first, first})) + ": not formatted\n");
+  print(text::printable(describe({source, first, first})) + ": not formatted\n");
   return false;
 }
 

@@ -9,8 +9,8 @@
 #include "interp/cli/stop_signals.h"
 #include "interp/report/units.h"
 #include "interp/syntax/diagnostic.h"
-#include "interp/syntax/unicode.h"
 #include "runtime/processes/launcher.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -52,7 +52,7 @@ void introduce(const api::Run& run) {
   std::ranges::for_each(run.plan().warnings, say);
   std::ranges::for_each(run.warnings(), say);
   print(run.plan().summary + "\n");
-  for (const std::string& note : run.notes()) print(unicode::printable(note) + "\n");
+  for (const std::string& note : run.notes()) print(text::printable(note) + "\n");
 }
 
 int train(const RunOptions& options, api::Team& team) {
@@ -75,7 +75,7 @@ int train(const RunOptions& options, api::Team& team) {
   const std::string how_far = fmt::format("after step {} of {}", run.steps_taken(), run.steps());
   if (run.saves()) {
     const auto saved = run.save();
-    if (speaks && saved) print(fmt::format("saved in {}\n", unicode::printable(saved->string())));
+    if (speaks && saved) print(fmt::format("saved in {}\n", text::printable(saved->string())));
     if (speaks && stopped) print(fmt::format("stopped {}; the same command resumes\n", how_far));
     return 0;
   }

@@ -4,11 +4,11 @@
 #include "interp/cli/find_programs.h"
 #include "interp/driver/prepare.h"
 #include "interp/report/units.h"
-#include "interp/syntax/unicode.h"
 #include "interp/testing/junit.h"
 #include "interp/testing/snapshots.h"
 #include "runtime/files/paths.h"
 #include "runtime/files/replace_file.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -23,7 +23,7 @@ struct TestOptions : Options {
 void show(const TestResult& result) {
   std::string title = result.file.string();
   if (result.test) title += ": " + describe(Text(*result.test));
-  print(fmt::format("{}  {}\n", result.failure ? "FAIL" : "ok  ", unicode::printable(title)));
+  print(fmt::format("{}  {}\n", result.failure ? "FAIL" : "ok  ", text::printable(title)));
   if (result.failure) report(*result.failure);
 }
 

@@ -1,5 +1,6 @@
 #include "interp/eval/from_json.h"
 
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -10,7 +11,12 @@ Object from_json(const nlohmann::ordered_json& json, const Span& span) {
   if (json.is_number_unsigned() && json.get<uint64_t>() > std::numeric_limits<int64_t>::max())
     return json.get<double>();
   if (json.is_number_integer()) return json.get<int64_t>();
-  if (json.is_number()) return json.get<double>();
+  if (json.is_number()) {
+    const auto number = json.get<double>();
+    if (std::isfinite(number)) return number;
+    // The language has no such numbers. As words, they are a mistake only where a number is needed.
+    return Text(std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity");
+  }
   if (json.is_string()) return Text(json.get<std::string>());
   if (json.is_array()) {
     List list;

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "interp/syntax/diagnostic.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -16,8 +17,7 @@ namespace {
 void write_quoted(std::string& out, std::string_view text, size_t limit) {
   out += '"';
   for (const char c : text) {
-    const bool starts_character = (c & 0xc0) != 0x80;
-    if (starts_character && out.size() > limit) return;
+    if (!text::continues_character(c) && out.size() > limit) return;
     switch (c) {
       case '"': out += "\\\""; break;
       case '\\': out += "\\\\"; break;

@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "interp/driver/data.h"
-#include "interp/syntax/unicode.h"
 #include "runtime/error.h"
 #include "runtime/files/json.h"
 #include "runtime/files/paths.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -30,7 +30,7 @@ TokenizerExport export_bytes() {
   Json vocabulary = Json::object();
   for (char32_t byte = 0, spare = 256; byte < 256; ++byte) {
     const bool blank = byte <= ' ' || (byte >= 0x7F && byte <= 0xA0) || byte == 0xAD;
-    vocabulary[unicode::encode(blank ? spare++ : byte)] = uint32_t{byte};
+    vocabulary[text::encode(blank ? spare++ : byte)] = uint32_t{byte};
   }
   const Json bytes{{"type", "ByteLevel"},
                    {"add_prefix_space", false},

@@ -5,7 +5,7 @@
 #include "interp/syntax/diagnostic.h"
 #include "interp/syntax/limits.h"
 #include "interp/syntax/outline.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -52,8 +52,7 @@ Gap read_gap(std::string_view text, bool starts_file, bool ends_file) {
 
 std::vector<Gap> read_gaps(const Outline& outline) {
   std::string_view rest = outline.source->text;
-  while (rest.starts_with(unicode::byte_order_mark))
-    rest.remove_prefix(unicode::byte_order_mark.size());
+  while (rest.starts_with(text::byte_order_mark)) rest.remove_prefix(text::byte_order_mark.size());
   std::vector<Gap> gaps;
   for (const Outline::Token& token : outline.tokens) {
     const size_t length = token.text.data() - rest.data();
@@ -140,7 +139,7 @@ class Printer {
 
   void write(std::string_view code) {
     lines_.back().code += code;
-    lines_.back().width += unicode::width_of(code);
+    lines_.back().width += text::width_of(code);
   }
 
   void add_comments(const Gap& gap, size_t indent, bool at_start, bool at_end) {

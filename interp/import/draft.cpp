@@ -5,7 +5,7 @@
 
 #include "interp/format/format.h"
 #include "interp/import/catalog.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl::paddle {
 namespace {
@@ -50,7 +50,7 @@ void Draft::code(std::string_view line, const Names& sources, std::string_view o
   (text_ += line) += '\n';
 }
 
-void Draft::comment(std::string_view text) { text_ += wrapped(unicode::printable(text), "# "); }
+void Draft::comment(std::string_view text) { text_ += wrapped(text::printable(text), "# "); }
 
 void Draft::warn(std::string_view argument, std::string_view text) {
   warn(argument, arguments_.span(argument), text);
@@ -85,7 +85,7 @@ std::string literal(std::string_view text) {
     if (c == '"' || c == '\\') escaped += '\\';
     escaped += c;
   }
-  return '"' + unicode::printable(escaped) + '"';
+  return '"' + text::printable(escaped) + '"';
 }
 
 std::string literal(double number) {

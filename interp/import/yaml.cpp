@@ -3,11 +3,12 @@
 #include <yaml.h>
 
 #include <algorithm>
-#include <charconv>
 #include <map>
+#include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "interp/syntax/diagnostic.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl::yaml {
 namespace {
@@ -17,6 +18,14 @@ using Kind = Value::Kind;
 // Far past any file of arguments. Aliases count as what they stand for.
 constexpr int max_nesting = 20;
 constexpr size_t max_size = 100'000;
+
+void check_depth(int64_t depth, const Span& span) {
+  if (depth > max_nesting) throw Diagnostic(span, "nested more than {} deep", max_nesting);
+}
+
+void check_size(size_t size, const Span& span) {
+  if (size > max_size) throw Diagnostic(span, "there are more than {} values", max_size);
+}
 
 bool looks_like_json(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
@@ -36,57 +45,114 @@ std::string advice_on(std::string_view text, bool at_tab) {
   return {};
 }
 
-// The code of a `\uXXXX` at the start of the text, or 0.
-uint32_t escaped_unit(std::string_view text) {
-  uint32_t code = 0;
-  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
-  return std::from_chars(&text[2], &text[5] + 1, code, 16).ptr == &text[5] + 1 ? code : 0;
-}
+// JSON is nearly YAML, but libyaml refuses its pairs of surrogates, and tabs around its value.
+class JsonReader : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  explicit JsonReader(const Span& span) : span_(span), stream_(std::string(span.text())) {}
 
-// The text for libyaml, and where each of its characters came from. JSON is YAML, but for its pairs
-// of surrogates and the tabs around its value.
-struct Input {
-  explicit Input(const Span& span) {
-    const std::string_view all = span.text();
-    const bool json = looks_like_json(all);
-    const size_t first = all.find_first_not_of(" \t\r\n");
-    const size_t last = all.find_last_not_of(" \t\r\n");
-    for (size_t at = 0; at < all.size();) {
-      const std::string_view rest = all.substr(at);
-      size_t bytes = unicode::decode(rest).bytes;
-      std::string piece(rest.substr(0, bytes));
-      size_t characters = 1;
-      if (json && rest[0] == '\t' && (at < first || at > last)) {
-        piece = " ";
-      } else if (json && rest.starts_with("\\\\")) {
-        piece = rest.substr(0, characters = bytes = 2);
-      } else if (const uint32_t high = escaped_unit(rest);
-                 json && high >> 10 == 0x36 && escaped_unit(rest.substr(6)) >> 10 == 0x37) {
-        const uint32_t low = escaped_unit(rest.substr(6));
-        piece = unicode::encode(0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF)));
-        bytes = 12;
-      }
-      text += piece;
-      offsets.insert(offsets.end(), characters, static_cast<uint32_t>(span.begin + at));
-      at += bytes;
-    }
-    offsets.push_back(span.end);
+  // Nothing if the text is not JSON.
+  std::optional<Value> document() {
+    open_.push_back({Kind::list});
+    if (!nlohmann::json::sax_parse(stream_, this)) return std::nullopt;
+    return std::move(open_.front().items.front());
   }
 
-  std::string text;
-  std::vector<uint32_t> offsets;
+  // Where the text stops being JSON.
+  const Span& mistake() const { return mistake_; }
+
+  bool null() override { return word(Kind::null); }
+  bool boolean(bool /*value*/) override { return word(Kind::scalar); }
+  bool number_integer(int64_t /*value*/) override { return word(Kind::scalar); }
+  bool number_unsigned(uint64_t /*value*/) override { return word(Kind::scalar); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override {
+    return word(Kind::scalar);
+  }
+  bool string(std::string& text) override { return add({Kind::scalar, token(), std::move(text)}); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return start(Kind::map); }
+  bool start_array(size_t /*size*/) override { return start(Kind::list); }
+  bool end_object() override { return finish(); }
+  bool end_array() override { return finish(); }
+
+  bool key(std::string& text) override {
+    open_.back().keys.push_back({Kind::scalar, token(), std::move(text)});
+    return true;
+  }
+
+  bool parse_error(size_t /*bytes_read*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*error*/) override {
+    const size_t begin = next_token();
+    mistake_ = part(begin, begin + 1);
+    return false;
+  }
+
+ private:
+  Span part(size_t begin, size_t end) const {
+    const auto offset = [&](size_t at) {
+      return static_cast<uint32_t>(std::min<size_t>(span_.begin + at, span_.end));
+    };
+    return {span_.source, offset(begin), offset(end)};
+  }
+
+  size_t next_token() const {
+    return std::min(span_.text().find_first_not_of(" \t\r\n,:", end_), span_.text().size());
+  }
+
+  // The one that was just read. The parser reads past a number, so a word's end is looked for.
+  Span token(bool is_word = false) {
+    const size_t begin = next_token();
+    end_ = is_word ? std::min(span_.text().find_first_of(" \t\r\n,]}", begin), span_.text().size())
+                   : static_cast<size_t>(stream_.tellg());
+    return part(begin, end_);
+  }
+
+  bool word(Kind kind) {
+    const Span span = token(true);
+    return add({kind, span, std::string(span.text())});
+  }
+
+  bool add(Value value) {
+    check_size(++size_, value.span);
+    open_.back().items.push_back(std::move(value));
+    return true;
+  }
+
+  bool start(Kind kind) {
+    open_.push_back({kind, token()});
+    check_depth(std::ssize(open_) - 2, open_.back().span);
+    return true;
+  }
+
+  bool finish() {
+    Value value = std::move(open_.back());
+    open_.pop_back();
+    value.span.end = token().end;
+    return add(std::move(value));
+  }
+
+  Span span_;
+  std::istringstream stream_;
+  std::vector<Value> open_;  // The outermost receives the whole value.
+  size_t end_ = 0;           // Of the last token.
+  size_t size_ = 0;
+  Span mistake_;
 };
 
-class Reader {
+class YamlReader {
  public:
-  explicit Reader(const Span& span) : span_(span), input_(span) {
+  explicit YamlReader(const Span& span) : span_(span) {
+    const std::string_view all = span.text();
+    for (size_t at = 0; at < all.size(); at += text::decode(all.substr(at)).bytes)
+      offsets_.push_back(static_cast<uint32_t>(span.begin + at));
+    offsets_.push_back(span.end);
     if (yaml_parser_initialize(&parser_) == 0) throw std::bad_alloc();
     yaml_parser_set_input_string(
-        &parser_, reinterpret_cast<const unsigned char*>(input_.text.c_str()), input_.text.size());
+        &parser_, reinterpret_cast<const unsigned char*>(&span.source->text[span.begin]),
+        all.size());
   }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() {
+  YamlReader(const YamlReader&) = delete;
+  YamlReader& operator=(const YamlReader&) = delete;
+  ~YamlReader() {
     yaml_event_delete(&event_);
     yaml_parser_delete(&parser_);
   }
@@ -109,7 +175,7 @@ class Reader {
 
   Span between(size_t first, size_t end) const {
     const auto offset = [&](size_t character) {
-      return input_.offsets[std::min(character, input_.offsets.size() - 1)];
+      return offsets_[std::min(character, offsets_.size() - 1)];
     };
     return {span_.source, offset(first), offset(end)};
   }
@@ -120,16 +186,13 @@ class Reader {
     yaml_event_delete(&event_);
     if (yaml_parser_parse(&parser_, &event_) != 0) return event_.type;
     if (parser_.error == YAML_MEMORY_ERROR) throw std::bad_alloc();
-    size_t at = parser_.problem_mark.index;
-    if (parser_.error == YAML_READER_ERROR) {
-      const std::string_view before =
-          std::string_view(input_.text).substr(0, parser_.problem_offset);
-      at = before.size() - std::ranges::count_if(before, unicode::is_continuation);
-    }
-    Diagnostic error(between(at, at + 1), "this is not {}: {}",
-                     looks_like_json(input_.text) ? "JSON" : "YAML", parser_.problem);
-    const std::string_view place = error.primary.span.text();
     const std::string_view all = span_.text();
+    const size_t at = parser_.error == YAML_READER_ERROR
+                          ? text::count_characters(all.substr(0, parser_.problem_offset))
+                          : parser_.problem_mark.index;
+    Diagnostic error(between(at, at + 1), "this is not {}: {}",
+                     looks_like_json(all) ? "JSON" : "YAML", parser_.problem);
+    const std::string_view place = error.primary.span.text();
     const size_t line_end = all.find('\n', error.primary.span.begin - span_.begin);
     error.advice = advice_on(all.substr(0, line_end), place == "\t");
     const size_t context = parser_.context_mark.index;
@@ -141,14 +204,11 @@ class Reader {
     return text ? reinterpret_cast<const char*>(text) : "";
   }
 
-  void grow(size_t size) {
-    size_ += size;
-    if (size_ > max_size) throw Diagnostic(here(), "there are more than {} values", max_size);
-  }
+  void grow(size_t size) { check_size(size_ += size, here()); }
 
   // The one that starts at the current event, which is then its last.
   Value value(int depth) {
-    if (depth > max_nesting) throw Diagnostic(here(), "nested more than {} deep", max_nesting);
+    check_depth(depth, here());
     if (event_.type == YAML_ALIAS_EVENT) {
       const auto found = anchors_.find(string_of(event_.data.alias.anchor));
       if (found == anchors_.end()) throw Diagnostic(here(), "no anchor above has this name");
@@ -191,7 +251,7 @@ class Reader {
   }
 
   Span span_;
-  Input input_;
+  std::vector<uint32_t> offsets_;  // Of each character, which is what libyaml counts.
   yaml_parser_t parser_{};
   yaml_event_t event_{};
   std::map<std::string, Anchored> anchors_;
@@ -200,6 +260,16 @@ class Reader {
 
 }  // namespace
 
-Value parse(const Span& text) { return Reader(text).document(); }
+Value parse(const Span& text) {
+  JsonReader json(text);
+  if (std::optional<Value> value = json.document()) return *std::move(value);
+  try {
+    return YamlReader(text).document();
+  } catch (const Diagnostic& error) {
+    // The reader that came further has the true mistake.
+    if (error.primary.span.begin >= json.mistake().begin) throw;
+    throw Diagnostic(json.mistake(), "this is not JSON").label("the first mistake is here");
+  }
+}
 
 }  // namespace ppl::yaml

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 template <typename Spell>
 std::string escaped(std::string_view text, std::string_view special, Spell spell) {
   std::string out;
-  for (const char c : unicode::printable(text)) {
+  for (const char c : text::printable(text)) {
     if (special.find(c) == std::string_view::npos) {
       out += c;
     } else {

@@ -18,9 +18,9 @@
 #include <filesystem>
 
 #include "interp/syntax/limits.h"
-#include "interp/syntax/unicode.h"
 #include "interp/terminal/output.h"
 #include "runtime/interrupt.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -72,9 +72,9 @@ class PipedInput : public Input {
     }
     interrupt_requested = false;
     if (byte == EOF && line.empty()) return std::nullopt;
-    if (line.starts_with(unicode::byte_order_mark)) line.erase(0, unicode::byte_order_mark.size());
+    if (line.starts_with(text::byte_order_mark)) line.erase(0, text::byte_order_mark.size());
     if (line.ends_with('\r')) line.pop_back();
-    if (echo_) print(prompt + unicode::printable(line) + "\n");
+    if (echo_) print(prompt + text::printable(line) + "\n");
     return line;
   }
 
@@ -215,7 +215,7 @@ class Editor : public Input {
     auto [length, words] = complete_(before);
     if (words.empty()) return CC_ERROR;
     size_t shared = std::ranges::mismatch(words.front(), words.back()).in1 - words.front().begin();
-    while (shared > 0 && unicode::is_continuation(words[0][shared])) --shared;
+    while (shared > 0 && text::continues_character(words[0][shared])) --shared;
     if (shared > length) {
       el_insertstr(line_.get(), words[0].substr(length, shared - length).c_str());
       return CC_REFRESH;

@@ -12,9 +12,9 @@
 #include "interp/report/plan_text.h"
 #include "interp/report/units.h"
 #include "interp/syntax/parse.h"
-#include "interp/syntax/unicode.h"
 #include "interp/terminal/output.h"
 #include "runtime/files/paths.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -24,7 +24,7 @@ std::string lay_out(const Object& value, int width) {
   constexpr size_t most_bytes = 4000;
   constexpr size_t most_rows = 40;
   const auto shown = [](const Object& part, size_t limit) {
-    return unicode::printable(describe(part, limit));
+    return text::printable(describe(part, limit));
   };
   const std::string line = shown(value, most_bytes);
   std::vector<std::pair<std::string, Object>> rows;
@@ -225,7 +225,7 @@ void Repl::show_value(ast::ExprPtr expression) {
   } else {
     constexpr size_t whole = size_t{1} << 30;
     print(for_person_ ? lay_out(value, style().width)
-                      : unicode::printable(describe(value, whole)) + "\n");
+                      : text::printable(describe(value, whole)) + "\n");
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -17,8 +17,8 @@ size_t count_cells(std::string_view text) {
       text.remove_prefix(std::min(text.find('m'), text.size() - 1) + 1);
       continue;
     }
-    const unicode::Character character = unicode::decode(text);
-    cells += character.code < 0x80 ? 1 : unicode::width_of(character.code);
+    const text::Character character = text::decode(text);
+    cells += text::width_of(character.code);
     text.remove_prefix(character.bytes);
   }
   return cells;
@@ -63,14 +63,14 @@ std::string one_line(std::string_view text) {
     if (!blank || !line.ends_with(' ')) line += blank ? ' ' : c;
     plain &= blank || (c > ' ' && c <= '~');
   }
-  return plain ? line : unicode::printable(line);
+  return plain ? line : text::printable(line);
 }
 
 std::string shortened(std::string_view text, int width) {
   std::string line = one_line(text);
   std::vector<size_t> starts;
   for (size_t i = 0; i < line.size() && std::ssize(starts) <= width; ++i) {
-    if (!unicode::is_continuation(line[i])) starts.push_back(i);
+    if (!text::continues_character(line[i])) starts.push_back(i);
   }
   return std::ssize(starts) <= width ? line : line.substr(0, starts[width - 3]) + "...";
 }

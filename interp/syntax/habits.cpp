@@ -3,7 +3,7 @@
 #include "interp/syntax/explain.h"
 #include "interp/syntax/lexer.h"
 #include "interp/syntax/literals.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl::syntax {
 namespace {
@@ -61,9 +61,9 @@ Diagnostic stray_character(const Mistake& mistake) {
         .help("write `\"`")
         .replace(mistake.span(), fmt::format("\"{}\"", text.substr(1, text.size() - 2)));
   }
-  const uint32_t code = unicode::decode(text).code;
+  const uint32_t code = text::decode(text).code;
   Diagnostic error(mistake.span(), "unexpected `{}`", text);
-  if (unicode::is_control(code)) {
+  if (text::is_control(code)) {
     error.headline = fmt::format("unexpected invisible character U+{:04X}", code);
   } else if (code >= 0x80) {
     error.headline += fmt::format(" (U+{:04X})", code);

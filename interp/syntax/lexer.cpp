@@ -1,6 +1,6 @@
 #include "interp/syntax/lexer.h"
 
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl::syntax {
 namespace {
@@ -77,7 +77,7 @@ std::unique_ptr<antlr4::Token> Lexer::scan() {
 // Tokens come in order, so one pass over the text places them all.
 size_t Lexer::byte_offset(size_t code_point) {
   for (; code_points_read_ < code_point; ++code_points_read_) {
-    bytes_read_ += unicode::decode(text_.substr(bytes_read_)).bytes;
+    bytes_read_ += text::decode(text_.substr(bytes_read_)).bytes;
   }
   return bytes_read_;
 }

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "interp/syntax/diagnostic.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl::syntax {
 namespace {
@@ -91,11 +91,11 @@ Escape read_code_point(const Span& rest) {
   }
   uint32_t code = 0;
   const auto result = std::from_chars(&text[3], &text[close], code, 16);
-  if (result.ec != std::errc{} || !unicode::is_scalar(code)) {
+  if (result.ec != std::errc{} || !text::is_scalar(code)) {
     const Span escape = part_of(rest, 0, close + 1);
     throw Diagnostic(escape, "{} is not a Unicode character", quote(escape.text()));
   }
-  return {unicode::encode(code), close + 1};
+  return {text::encode(code), close + 1};
 }
 
 // `rest` runs from a backslash to the string's closing quote.
@@ -108,7 +108,7 @@ Escape read_escape(const Span& rest) {
     case '\\': return {"\\", 2};
     case 'u': return read_code_point(rest);
     default:
-      const Span escape = part_of(rest, 0, 1 + unicode::decode(rest.text().substr(1)).bytes);
+      const Span escape = part_of(rest, 0, 1 + text::decode(rest.text().substr(1)).bytes);
       throw Diagnostic(escape, "unknown escape `{}`", escape.text())
           .note(R"(the escapes are \n, \t, \r, \", \\ and \u{...})")
           .help("for a backslash, write two")
@@ -173,7 +173,7 @@ bool is_unit(std::string_view word) {
 std::string quote(std::string_view token) {
   size_t length = 40;
   if (token.size() <= length) return fmt::format("`{}`", token);
-  while (unicode::is_continuation(token[length])) --length;
+  while (text::continues_character(token[length])) --length;
   return fmt::format("`{}...`", token.substr(0, length));
 }
 

@@ -4,7 +4,7 @@
 #include "interp/syntax/explain.h"
 #include "interp/syntax/lexer.h"
 #include "interp/syntax/limits.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace syntax {
@@ -101,8 +101,8 @@ template <typename Use>
 auto with_parser(const SourcePtr& source, size_t begin, Use use) {
   std::string_view text = std::string_view(source->text).substr(begin);
   // ANTLR would drop it unasked, and so shift every span.
-  while (text.starts_with(unicode::byte_order_mark)) {
-    text.remove_prefix(unicode::byte_order_mark.size());
+  while (text.starts_with(text::byte_order_mark)) {
+    text.remove_prefix(text::byte_order_mark.size());
   }
   antlr4::ANTLRInputStream input(text.data(), text.size());
   Lexer lexer(input, *source, source->text.size() - text.size());

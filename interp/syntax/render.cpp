@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "interp/syntax/diagnostic.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -22,10 +22,10 @@ constexpr std::string_view reset = "\x1b[0m";
 // A message may have several lines, and quotes the user's strings and file names.
 std::string printable(std::string_view text) {
   const size_t end = text.find('\n');
-  std::string shown = unicode::printable(text.substr(0, end));
+  std::string shown = text::printable(text.substr(0, end));
   for (size_t at = end; at != std::string_view::npos;) {
     const size_t next = text.find('\n', at + 1);
-    shown += "\n  " + unicode::printable(text.substr(at + 1, next - at - 1));
+    shown += "\n  " + text::printable(text.substr(at + 1, next - at - 1));
     at = next;
   }
   return shown;
@@ -40,13 +40,10 @@ struct Excerpt {
 
 // Where the window opens, in a line whose span begins at `begin`.
 size_t window_start(std::string_view line, size_t begin) {
-  const auto characters = [](std::string_view text) -> size_t {
-    return text.size() - std::count_if(text.begin(), text.end(), unicode::is_continuation);
-  };
-  if (characters(line) <= window_characters) return 0;
+  if (text::count_characters(line) <= window_characters) return 0;
   size_t start = std::min(begin, line.size());
   for (size_t lead = 0; start > 0 && lead < lead_characters;) {
-    if (!unicode::is_continuation(line[--start])) ++lead;
+    if (!text::continues_character(line[--start])) ++lead;
   }
   return start;
 }
@@ -62,16 +59,16 @@ Excerpt excerpt_of(std::string_view text, size_t begin, size_t end) {
   size_t offset = window_start(line, begin - line_start);
   if (offset > 0) excerpt = {std::string(ellipsis), ellipsis.size(), 0};
   for (size_t count = 0; offset < line.size() && count < window_characters; ++count) {
-    const auto [code, bytes, valid] = unicode::decode(line.substr(offset));
+    const auto [code, bytes, valid] = text::decode(line.substr(offset));
     size_t cells = 1;
     if (code == '\t') {
       excerpt.line += tab;
       cells = tab.size();
-    } else if (!valid || unicode::is_control(code)) {
-      excerpt.line += unicode::replacement_character;
+    } else if (!valid || text::is_control(code)) {
+      excerpt.line += text::replacement_character;
     } else {
       excerpt.line += line.substr(offset, bytes);
-      cells = unicode::width_of(code);
+      cells = text::width_of(code);
     }
     if (line_start + offset + bytes <= begin) {
       excerpt.indent += cells;

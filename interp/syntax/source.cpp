@@ -11,40 +11,13 @@
 
 #include "interp/syntax/diagnostic.h"
 #include "interp/syntax/limits.h"
-#include "interp/syntax/unicode.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
 
 Span byte_at(const SourcePtr& source, size_t offset) {
   return {source, static_cast<uint32_t>(offset), static_cast<uint32_t>(offset + 1)};
-}
-
-// Has UTF-16's byte-order mark, or starts with two ASCII characters of two bytes each.
-bool looks_like_utf16(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return true;
-  if (text.size() < 4) return false;
-  const auto is_nul = [&](size_t i) { return text[i] == '\0'; };
-  return is_nul(0) != is_nul(1) && is_nul(0) == is_nul(2) && is_nul(1) == is_nul(3);
-}
-
-void check_encoding(const SourcePtr& source) {
-  const std::string_view text = source->text;
-  if (looks_like_utf16(text)) {
-    throw Diagnostic(byte_at(source, 0), "this text is UTF-16").help("save it as UTF-8");
-  }
-  for (size_t offset = 0; offset < text.size();) {
-    const unicode::Character character = unicode::decode(text.substr(offset));
-    if (!character.valid) {
-      throw Diagnostic(byte_at(source, offset), "this text is not UTF-8")
-          .label(fmt::format("byte 0x{:02X}", uint32_t{character.code}))
-          .help("save it as UTF-8");
-    }
-    if (character.code == 0) {
-      throw Diagnostic(byte_at(source, offset), "this is not text: it holds a NUL byte");
-    }
-    offset += character.bytes;
-  }
 }
 
 // Otherwise a comment would run on past it, and hide the lines that an editor shows below.
@@ -72,7 +45,7 @@ std::string read_text(const std::filesystem::path& path, const Span& named_at) {
 
   std::string text;
   std::array<char, 16384> buffer{};
-  while (text.size() <= max_source_bytes + unicode::byte_order_mark.size()) {
+  while (text.size() <= max_source_bytes + text::byte_order_mark.size()) {
     const ssize_t count = read(descriptor, buffer.data(), buffer.size());
     if (count == 0) break;
     if (count < 0 && errno != EINTR) throw system_failure();
@@ -100,7 +73,7 @@ Position position_of(const Span& span) {
   for (const char byte : Span{span.source, 0, span.begin}.text()) {
     if (byte == '\n') {
       position = {position.line + 1, 1};
-    } else if (!unicode::is_continuation(byte)) {
+    } else if (!text::continues_character(byte)) {
       ++position.column;
     }
   }
@@ -115,8 +88,8 @@ std::string describe(const Span& span) {
 
 SourcePtr make_source(Source source) {
   end_lines_at_lone_returns(source.text);
-  if (source.text.starts_with(unicode::byte_order_mark)) {
-    source.text.erase(0, unicode::byte_order_mark.size());
+  if (source.text.starts_with(text::byte_order_mark)) {
+    source.text.erase(0, text::byte_order_mark.size());
   }
   auto shared = std::make_shared<const Source>(std::move(source));
   if (shared->text.size() > max_source_bytes) {
@@ -124,7 +97,10 @@ SourcePtr make_source(Source source) {
                      max_source_bytes >> 20)
         .label("the limit is reached here");
   }
-  check_encoding(shared);
+  if (const std::optional<text::Flaw> flaw = text::find_flaw(shared->text)) {
+    throw Diagnostic(byte_at(shared, flaw->offset), "this is {}", flaw->cause)
+        .help(std::string(text::Flaw::advice));
+  }
   return shared;
 }
 

@@ -4,14 +4,13 @@
 #include <array>
 
 #include "runtime/error.h"
-#include "runtime/tokenizer/utf8.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 constexpr int64_t bytes_of_a_read = 1 << 18;
 
 // Without its mark, UTF-16 of Latin letters is valid UTF-8, in which every second byte is NUL.
@@ -45,13 +44,13 @@ TextFile::TextFile(const std::filesystem::path& path) : file_(path) {
   std::string_view kind = kind_by_mark(file_);
   if (kind.empty() && seems_wide(start)) kind = "full of NUL bytes, as UTF-16 or a binary file is";
   if (!kind.empty()) throw RunError("`{}` is not UTF-8 text, but {}", path.string(), kind);
-  if (start.starts_with(byte_order_mark)) offset_ = std::ssize(byte_order_mark);
+  if (start.starts_with(text::byte_order_mark)) offset_ = std::ssize(text::byte_order_mark);
 }
 
 bool TextFile::read_more(std::string& text) {
   if (offset_ == file_.size()) return false;
   std::string more = file_.read_text(offset_, std::min(bytes_of_a_read, file_.size() - offset_));
-  const size_t valid = tokenizer::valid_prefix(more);
+  const size_t valid = text::valid_prefix(more);
   if (valid == 0) {
     throw RunError(
         "{}:{}: the byte 0x{:02X} at offset {} is not UTF-8: the file is in another "

@@ -9,7 +9,7 @@
 #include "runtime/files/json.h"
 #include "runtime/interrupt.h"
 #include "runtime/machine.h"
-#include "runtime/tokenizer/utf8.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -59,7 +59,7 @@ std::vector<Piece> default_pieces(Json& line, const std::string& place) {
 bool is_blank(char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
 
 size_t start_of_character(std::string_view text, size_t at) {
-  while (at < text.size() && tokenizer::continues_character(text[at])) ++at;
+  while (at < text.size() && text::continues_character(text[at])) ++at;
   return at;
 }
 

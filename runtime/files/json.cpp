@@ -1,17 +1,47 @@
 #include "runtime/files/json.h"
 
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <map>
 #include <set>
 #include <sstream>
 
 #include "runtime/error.h"
 #include "runtime/files/input_file.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+using Double = std::numeric_limits<double>;
+
+constexpr std::array<std::pair<std::string_view, double>, 3> non_finite_words{
+    {{"NaN", Double::quiet_NaN()},
+     {"Infinity", Double::infinity()},
+     {"-Infinity", -Double::infinity()}}};
+
+// The library knows none of these words, so each one outside a string becomes a 0 between spaces,
+// which keeps all places. Returns their values, by the offset of that 0.
+std::map<size_t, double> hide_non_finite(std::string& text) {
+  std::map<size_t, double> hidden;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') in_string = !in_string;
+    if (in_string) {
+      if (text[at] == '\\') ++at;
+      continue;
+    }
+    for (const auto& [word, value] : non_finite_words) {
+      if (!std::string_view(text).substr(at).starts_with(word)) continue;
+      text.replace(at, word.size(), word.size(), ' ')[at + 1] = '0';
+      hidden[at + 1] = value;
+    }
+  }
+  return hidden;
+}
 
 // The library's message, without its code, its place and its echo of the input.
 std::string cause_of(const Json::exception& error) {
@@ -27,13 +57,14 @@ std::string cause_of(const Json::exception& error) {
 class Reader : public nlohmann::json_sax<Json> {
  public:
   Reader(const std::string& text, const std::string& origin, int64_t first_line)
-      : text_(text), origin_(origin), first_line_(first_line), stream_(text) {}
+      : text_(text), origin_(origin), first_line_(first_line) {}
 
   Json read() {
-    // The library would take it for the end of the text.
-    if (const size_t nul = text_.find('\0'); nul != std::string::npos) {
-      throw error_at(nul, "not JSON: a NUL byte, as in a binary or UTF-16 file");
-    }
+    if (const std::optional<text::Flaw> flaw = text::find_flaw(text_))
+      throw error_at(flaw->offset, fmt::format("{}; {}", flaw->cause, text::Flaw::advice));
+    std::string standard = text_;
+    non_finite_ = hide_non_finite(standard);
+    stream_.str(std::move(standard));
     open_.push_back({Json::array()});
     Json::sax_parse(stream_, this);
     return std::move(open_.front().value.front());
@@ -42,7 +73,6 @@ class Reader : public nlohmann::json_sax<Json> {
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(int64_t value) override { return add(value); }
-  bool number_unsigned(uint64_t value) override { return add(value); }
   bool number_float(double value, const std::string& /*text*/) override { return add(value); }
   bool string(std::string& value) override { return add(std::move(value)); }
   bool binary(Json::binary_t& value) override { return add(std::move(value)); }
@@ -50,6 +80,13 @@ class Reader : public nlohmann::json_sax<Json> {
   bool start_array(size_t /*size*/) override { return start(Json::array()); }
   bool end_object() override { return finish(); }
   bool end_array() override { return finish(); }
+
+  bool number_unsigned(uint64_t value) override {
+    if (non_finite_.empty()) return add(value);
+    // The parser has read one byte past the number.
+    const auto hidden = non_finite_.find(static_cast<size_t>(stream_.tellg()) - 2);
+    return hidden == non_finite_.end() ? add(value) : add(hidden->second);
+  }
 
   bool key(std::string& key) override {
     Container& object = open_.back();
@@ -102,18 +139,19 @@ class Reader : public nlohmann::json_sax<Json> {
 
   RunError error_at(size_t offset, std::string_view cause) const {
     std::string_view before = std::string_view(text_).substr(0, offset);
-    if (before.starts_with(byte_order_mark)) before.remove_prefix(byte_order_mark.size());
+    if (before.starts_with(text::byte_order_mark))
+      before.remove_prefix(text::byte_order_mark.size());
     const std::string_view line = before.substr(before.rfind('\n') + 1);
-    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
     return RunError("{}:{}:{}: {}", origin_,
                     first_line_ + std::count(before.begin(), before.end(), '\n'),
-                    1 + std::count_if(line.begin(), line.end(), starts_character), cause);
+                    1 + text::count_characters(line), cause);
   }
 
   const std::string& text_;
   const std::string& origin_;
   int64_t first_line_;
   std::istringstream stream_;
+  std::map<size_t, double> non_finite_;
   std::vector<Container> open_;  // The outermost receives the whole value.
 };
 

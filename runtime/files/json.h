@@ -13,8 +13,10 @@ inline constexpr int64_t max_json_bytes = 100'000'000;
 // Copying, comparing or converting a value recurses this deep.
 inline constexpr size_t max_json_nesting = 100;
 
-// Throws a RunError that starts with "origin:line:column" if the text is not JSON, is nested too
-// deeply or repeats a key. A byte-order mark is no mistake.
+// Throws a RunError that starts with "origin:line:column" if the text is not UTF-8 or not JSON, is
+// nested too deeply or repeats a key. A byte-order mark is no mistake. Nor are `NaN`, `Infinity`
+// and
+// `-Infinity`, which Python writes: they are floats that aren't finite, which `dump` makes null.
 nlohmann::ordered_json parse_json(const std::string& text, const std::string& origin,
                                   int64_t first_line = 1);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/tokenizer/utf8.h"
+#include "support/text.h"
 
 namespace ppl::tokenizer {
 
@@ -37,10 +37,10 @@ std::vector<AddedTokens::Stretch> AddedTokens::cut(std::string_view text) const 
     const auto& [content, token] = *found;
     // A token may lie in the space that the one before it took.
     std::string_view before = text.substr(begin, std::max(at, begin) - begin);
-    if (token.takes_space_before) before.remove_suffix(trailing_space(before));
+    if (token.takes_space_before) before.remove_suffix(text::trailing_space(before));
     stretches.push_back({before, token.id});
     at += content.size();
-    begin = at + (token.takes_space_after ? leading_space(text.substr(at)) : 0);
+    begin = at + (token.takes_space_after ? text::leading_space(text.substr(at)) : 0);
   }
   stretches.push_back({text.substr(begin), std::nullopt});
   return stretches;

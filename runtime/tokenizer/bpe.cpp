@@ -5,7 +5,7 @@
 #include <queue>
 #include <utility>
 
-#include "runtime/tokenizer/utf8.h"
+#include "support/text.h"
 
 namespace ppl::tokenizer {
 namespace {
@@ -110,7 +110,7 @@ std::vector<int32_t> Bpe::characters_of(std::string_view word) const {
     if (const auto id = std::exchange(pending, std::nullopt)) ids.push_back(*id);
   };
   while (!word.empty()) {
-    const std::string character(word.substr(0, std::max<size_t>(first_character(word).bytes, 1)));
+    const std::string character(word.substr(0, text::decode(word).bytes));
     word.remove_prefix(character.size());
     if (const std::optional<int32_t> id = id_of(character)) {
       flush();

@@ -1,10 +1,9 @@
 #include "runtime/tokenizer/normalizer.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <map>
+
+#include "support/text.h"
 
 namespace ppl::tokenizer {
 namespace {
@@ -12,19 +11,6 @@ namespace {
 using Step = std::function<std::string(const std::string&)>;
 
 constexpr size_t max_inserted_bytes = 64;
-
-Step unicode_form(int options) {
-  return [options](const std::string& text) {
-    if (std::ranges::all_of(text, [](char byte) { return (byte & 0x80) == 0; })) return text;
-    uint8_t* bytes = nullptr;
-    const auto size =
-        utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &bytes,
-                     static_cast<utf8proc_option_t>(options | UTF8PROC_STABLE));
-    const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
-    if (size < 0) throw RunError("the text can't be normalized: {}", utf8proc_errmsg(size));
-    return std::string(bytes, bytes + size);
-  };
-}
 
 const std::string& inserted(const Field& field) {
   if (field.text().size() > max_inserted_bytes)
@@ -46,12 +32,12 @@ Step replace(const Field& step) {
 }
 
 Step read_step(const Field& step) {
-  static const std::map<std::string, int> forms{{"NFC", UTF8PROC_COMPOSE},
-                                                {"NFD", UTF8PROC_DECOMPOSE},
-                                                {"NFKC", UTF8PROC_COMPOSE | UTF8PROC_COMPAT},
-                                                {"NFKD", UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT}};
+  using enum text::NormalForm;
+  static const std::map<std::string, text::NormalForm> forms{
+      {"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}};
   const std::string& type = step["type"].text();
-  if (forms.contains(type)) return unicode_form(forms.at(type));
+  if (forms.contains(type))
+    return [form = forms.at(type)](const std::string& text) { return text::normalize(text, form); };
   if (type == "Replace") return replace(step);
   if (type == "Prepend")
     return [prefix = inserted(step["prepend"])](const std::string& text) { return prefix + text; };

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "runtime/error.h"
+#include "support/text.h"
 
 namespace ppl::tokenizer {
 namespace {
@@ -57,7 +58,7 @@ std::vector<Match> Regex::find_all(std::string_view text) const {
     const Match match{std::clamp<size_t>(region->beg[0], from, last), last};
     if (!matches.empty() && matches.back().end == match.end) {
       // An empty match, right after another: go on from the next character.
-      for (++from; from < text.size() && (text[from] & 0xC0) == 0x80;) ++from;
+      for (++from; from < text.size() && text::continues_character(text[from]);) ++from;
       continue;
     }
     matches.push_back(match);

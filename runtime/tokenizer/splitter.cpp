@@ -4,7 +4,7 @@
 #include <array>
 
 #include "runtime/tokenizer/normalizer.h"
-#include "runtime/tokenizer/utf8.h"
+#include "support/text.h"
 
 namespace ppl::tokenizer {
 namespace {
@@ -60,7 +60,7 @@ void spell_bytes(Word word, std::vector<Word>& out) {
     char32_t spare = 256;
     for (char32_t byte = 0; byte < all.size(); ++byte) {
       const bool printable = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
-      all[byte] = encode_character(printable ? byte : spare++);
+      all[byte] = text::encode(printable ? byte : spare++);
     }
     return all;
   }();
@@ -87,7 +87,7 @@ void add_byte_level(const Field& step, std::vector<Splitter::Step>& steps) {
 
 void add_metaspace(const Field& step, std::vector<Splitter::Step>& steps) {
   const std::string& mark = step["replacement"].text();
-  if (mark.empty() || first_character(mark).bytes != mark.size())
+  if (mark.empty() || text::decode(mark).bytes != mark.size())
     throw step["replacement"].error("must be one character");
   const Field field = step["prepend_scheme"];
   const std::string scheme = !step["add_prefix_space"].flag(true) ? "never"

@@ -143,6 +143,7 @@ no_recompute_layers: [1, 2]
         doubling = "".join(f"a{n + 1}: &{n + 1} [*{n}, *{n}]\n" for n in range(40))
         for text, message in {
             '{"é": 1,\n "seed" 2}': r"not JSON: .*\n.*a:2:9",
+            '{"a": "\\ud83d\\ude00",\n "seed" 2}': r"not JSON\n.*a:2:9",
             "seed: 1\n  bf16: 2": r"not YAML: .*\n.*a:2:7",
             "run_name: 世界\nmax_steps: 1.5": r"takes an integer, but was given `1.5`\n.*a:2:12",
             '// Mine\n{\n"seed": 1}': "`//` starts no comment",

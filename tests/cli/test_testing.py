@@ -175,7 +175,7 @@ class JUnit(Scratch):
         self.assertEqual(failed.get("name"), "bell \\u{7}")
         self.assertIn('right: "]]>"', failed.findtext("failure", ""))
         self.assertEqual(broken[0].tag, "error")
-        self.assertEqual(broken[0].get("message"), "this text is not UTF-8")
+        self.assertEqual(broken[0].get("message"), "this is not UTF-8 text: it has the byte 0xFF")
 
     def test_the_report_destroys_no_program(self):
         self.write("t.ppl", 'test "t" { expect true }')

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "runtime/error.h"
-#include "runtime/tokenizer/utf8.h"
+#include "support/text.h"
 #include "tests/fuzz/fuzz.h"
 
 void ppl::test::fuzz(std::string_view input) {
@@ -14,7 +14,7 @@ void ppl::test::fuzz(std::string_view input) {
   try {
     const Tokenizer read(
         {unpack(input, {"tokenizer.json", "tokenizer_config.json", "config.json"})});
-    read.encode(text.substr(0, tokenizer::valid_prefix(text)), ids);
+    read.encode(text.substr(0, text::valid_prefix(text)), ids);
     ids.push_back(read.end_token().id);
   } catch (const RunError&) {
     return;

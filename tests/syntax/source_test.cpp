@@ -25,14 +25,13 @@ std::string refusal(const std::string& text) {
 }
 
 TEST_CASE("text that is not UTF-8 is refused with a place") {
-  CHECK(refusal("a\né\xE9z") == "t:2:2 this text is not UTF-8");
-  CHECK(refusal("\xC0\x80") == "t:1:1 this text is not UTF-8");
-  CHECK(refusal("\xED\xA0\x80") == "t:1:1 this text is not UTF-8");
-  CHECK(refusal("\xF4\x90\x80\x80") == "t:1:1 this text is not UTF-8");
-  CHECK(refusal("a\xE4\xB8") == "t:1:2 this text is not UTF-8");
-  CHECK(refusal("\xFF\xFEl\0"s) == "t:1:1 this text is UTF-16");
-  CHECK(refusal("l\0e\0t\0"s) == "t:1:1 this text is UTF-16");
-  CHECK(refusal("let\0"s) == "t:1:4 this is not text: it holds a NUL byte");
+  CHECK(refusal("a\né\xE9z") == "t:2:2 this is not UTF-8 text: it has the byte 0xE9");
+  CHECK(refusal("\xC0\x80") == "t:1:1 this is not UTF-8 text: it has the byte 0xC0");
+  CHECK(refusal("\xED\xA0\x80") == "t:1:1 this is not UTF-8 text: it has the byte 0xED");
+  CHECK(refusal("\xF4\x90\x80\x80") == "t:1:1 this is not UTF-8 text: it has the byte 0xF4");
+  CHECK(refusal("a\xE4\xB8") == "t:1:2 this is not UTF-8 text: it has the byte 0xE4");
+  CHECK(refusal("\xFF\xFEl\0"s) == "t:1:1 this is not UTF-8 text: it has the byte 0xFF");
+  CHECK(refusal("l\0e\0t\0"s) == "t:1:2 this is not UTF-8 text: it has a NUL byte");
 }
 
 TEST_CASE("a source holds at most 4 MiB") {

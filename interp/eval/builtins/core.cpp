@@ -5,6 +5,7 @@
 #include "interp/eval/operators.h"
 #include "interp/eval/tracer.h"
 #include "runtime/error.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -16,7 +17,7 @@ Object length(C call) {
   if (const auto* record = x.as<Record>()) return std::ssize(record->fields);
   if (const auto* text = x.as<Text>()) {
     call.evaluator.spend(std::ssize(text->text) / 8, call.span);
-    return std::ranges::count_if(text->text, [](char c) { return (c & 0xc0) != 0x80; });
+    return static_cast<int64_t>(text::count_characters(text->text));
   }
   if (!x.as<List>()) throw call[0].mismatch("a list, a record or a string");
   return std::ssize(x.as<List>()->items);
