@@ -72,7 +72,7 @@ class Driver {
                 .warnings = messages_of(checkpoints_->warnings()),
                 .saves = checkpoints_->saves(),
                 .steps = *training_->steps()};
-    if (writers_->note()) facts.notes.push_back(*writers_->note());
+    std::ranges::copy(writers_->notes(), std::back_inserter(facts.notes));
     std::ranges::move(messages_of(training_->warnings()), std::back_inserter(facts.warnings));
     for (const PlannedWeight& weight : plan().weights) facts.weight_paths.push_back(weight.path);
     return facts;

@@ -16,14 +16,14 @@ class Writers {
 
   void write(int64_t step, const Record& line);
 
-  // Says where an earlier log is kept.
-  const std::optional<std::string>& note() const { return note_; }
+  // They say where an earlier run's files are kept.
+  const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   std::optional<Trace> trace_;
   std::optional<TensorBoard> board_;
   std::optional<Log> log_;
-  std::optional<std::string> note_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace ppl::api

@@ -121,15 +121,13 @@ int show_plan(const PlanOptions& options) {
     if (view.is_wanted()) views.push_back(view.answer(session));
   }
   std::vector<Pictured> pictured{{options.file, planned.prepared.get()}};
-  std::vector<std::string> programs{options.file};
   if (options.compare) {
     other = plan_other(session, "--compare", *options.compare);
-    if (other.session) programs.push_back(*options.compare);
     views.push_back(compare(planned, other.planned));
     pictured.push_back({*options.compare, other.planned.prepared.get()});
   }
-  if (options.svg) write_picture(*options.svg, draw_svg(pictured), programs);
-  if (options.html) write_picture(*options.html, draw_page(pictured), programs);
+  if (options.svg) write_picture(*options.svg, OutputKind::picture, draw_svg(pictured));
+  if (options.html) write_picture(*options.html, OutputKind::page, draw_page(pictured));
   if (options.prints_picture()) return 0;
 
   Style style = terminal_style();

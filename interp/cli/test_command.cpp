@@ -3,11 +3,9 @@
 #include "interp/cli/commands.h"
 #include "interp/cli/find_programs.h"
 #include "interp/driver/prepare.h"
+#include "interp/report/outputs.h"
 #include "interp/report/units.h"
 #include "interp/testing/junit.h"
-#include "interp/testing/snapshots.h"
-#include "runtime/files/paths.h"
-#include "runtime/files/replace_file.h"
 #include "support/text.h"
 
 namespace ppl {
@@ -27,6 +25,7 @@ void show(const TestResult& result) {
   if (result.failure) report(*result.failure);
 }
 
+// `ppl test` would take such a file for its input, even if the report is the first of that name.
 std::string check_report(const std::string& path) {
   if (path.ends_with(".snap.json")) return "the report would overwrite snapshots";
   return path.ends_with(".ppl") ? "the report would overwrite a program" : "";
@@ -37,13 +36,7 @@ int test(const TestOptions& options) {
       target_for(test_machine(options.device().value_or(DeviceKind::cpu)), options);
   const std::vector<std::filesystem::path> files =
       find_programs(options.paths.empty() ? std::vector<std::string>{"."} : options.paths);
-  for (const std::filesystem::path& file : files) {
-    if (!options.junit) break;
-    if (same_file(*options.junit, file))
-      throw Diagnostic({}, "the report {} would overwrite a program", *options.junit);
-    if (same_file(*options.junit, snapshots_of(file)))
-      throw Diagnostic({}, "the report {} would overwrite snapshots", *options.junit);
-  }
+  if (options.junit) guard_output(*options.junit, OutputKind::report);
 
   std::vector<TestResult> results;
   TestRunner runner{target, options.overrides, options.filters, options.update,
@@ -60,7 +53,7 @@ int test(const TestOptions& options) {
                           ? fmt::format("; {} updated", counted(runner.updated, "snapshot"))
                           : ""));
   }
-  if (options.junit) replace_file(*options.junit, junit_xml(results));
+  if (options.junit) write_output(*options.junit, OutputKind::report, junit_xml(results));
   if (results.empty() && runner.left_out > 0) {
     throw Diagnostic({}, "`--filter` matches no test's name, of {}",
                      counted(runner.left_out, "test"));

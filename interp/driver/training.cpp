@@ -241,6 +241,7 @@ std::optional<Record> Training::train(const Samples* given) {
   const double seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   flagged_ = result.flagged;
+  progression_.loss = result.loss;
   return Record{{"step", step},
                 {"loss", double{result.loss}},
                 {"grad_norm", double{result.grad_norm}},

@@ -36,6 +36,7 @@ class Training {
   std::optional<int64_t> steps() const { return data_.steps; }
   // At first, those of the checkpoint that it resumes, which may be more than steps().
   int64_t steps_taken() const { return progression_.step; }
+  std::optional<double> last_loss() const { return progression_.loss; }
 
   // Lines that say where it resumes, and which settings have changed.
   const std::vector<std::string>& notes() const { return notes_; }

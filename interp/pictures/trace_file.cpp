@@ -9,8 +9,10 @@
 #include <cstring>
 
 #include "interp/pictures/escape.h"
+#include "interp/report/outputs.h"
 #include "interp/syntax/diagnostic.h"
 #include "runtime/files/output_file.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -28,8 +30,10 @@ TraceFile::TraceFile(std::string path, std::string_view title)
     : path_(std::move(path)),
       ending_(fmt::format("\n],\"displayTimeUnit\":\"ms\",\"otherData\":{{\"program\":{}}}}}\n",
                           json_text(title))),
-      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)),
-      seekable_(descriptor_ >= 0 && lseek(descriptor_, 0, SEEK_CUR) == 0) {
+      seekable_(!is_stream(path_)) {
+  guard_output(path_, OutputKind::trace);
+  descriptor_ =
+      open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (seekable_ ? O_TRUNC : O_APPEND), 0666);
   if (descriptor_ < 0) throw unwritable(path_, errno);
 }
 

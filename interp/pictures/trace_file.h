@@ -44,8 +44,8 @@ class TraceFile {
 
   std::string path_;
   std::string ending_;
-  int descriptor_;
   bool seekable_;
+  int descriptor_ = -1;
   std::string pending_ = R"({"traceEvents":[)";
   int64_t written_ = 0;  // Without the ending.
   int64_t events_ = 0;

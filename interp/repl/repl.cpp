@@ -359,7 +359,8 @@ void Repl::draw(const Span& arguments, bool as_page) {
   const std::string& file = workspace_.versions()[0].entry->source->name;
   const Pictured plan{workspace_.versions().size() > 1 ? file + ", changed" : file,
                       planned.prepared.get()};
-  write_picture(path, as_page ? draw_page({&plan, 1}) : draw_svg({&plan, 1}), {file});
+  write_picture(path, as_page ? OutputKind::page : OutputKind::picture,
+                as_page ? draw_page({&plan, 1}) : draw_svg({&plan, 1}));
   if (path != "-") print(fmt::format("wrote {}\n", one_line(path.string())));
 }
 

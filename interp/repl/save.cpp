@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "interp/report/outputs.h"
 #include "interp/report/plan_record.h"
 #include "interp/syntax/literals.h"
 #include "interp/syntax/outline.h"
@@ -165,12 +166,9 @@ class Writer {
 };
 
 void check_target(const Script::State& state, const fs::path& path) {
-  std::error_code absent;
   if (state.imports.contains(resolved(path)))
     throw Diagnostic({}, "the program imports {}, so it can't be saved there", path.string());
-  if (path.extension() != ".ppl" && fs::is_regular_file(path, absent) &&
-      fs::file_size(path, absent) > 0)
-    throw Diagnostic({}, "{} exists, and is not a .ppl file", path.string());
+  guard_output(path, OutputKind::program);
 }
 
 // What a run reads and writes, by the setting that names it.

@@ -11,6 +11,9 @@
 #include <string>
 
 #include "interp/syntax/diagnostic.h"
+#include "runtime/data/glob.h"
+#include "runtime/files/output_file.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -63,14 +66,24 @@ double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+std::optional<std::filesystem::path> move_events_aside(const std::filesystem::path& folder) {
+  const std::vector<std::filesystem::path> files = match_glob(folder, "events.out.tfevents.*ppl");
+  if (files.empty()) return std::nullopt;
+  std::filesystem::path earlier = first_free_name(folder / "earlier");
+  make_folder(earlier);
+  for (const std::filesystem::path& file : files) rename_path(file, earlier / file.filename());
+  return earlier;
+}
+
 }  // namespace
 
 // TensorBoard reads a folder's files in the order of their names.
-TensorBoard::TensorBoard(const std::filesystem::path& folder, int64_t first_step)
-    : path_(folder / fmt::format("events.out.tfevents.{:017.6f}.ppl", unix_seconds())) {
+TensorBoard::TensorBoard(const std::filesystem::path& folder, int64_t first_step, bool resumes)
+    : path_(folder / fmt::format("events.out.tfevents.{:017.6f}-ppl", unix_seconds())) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw Diagnostic({}, "can't make the folder {}: {}", folder.string(), error.message());
+  if (!resumes) earlier_ = move_events_aside(folder);
   file_.open(path_, std::ios::binary);
   write_event(0, sized_field(Key::file_version, "brain.Event:2"));
   write_event(first_step, sized_field(Key::session_log, field(Key::status, varint(status_start))));

@@ -9,9 +9,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/files/paths.h"
-#include "runtime/files/replace_file.h"
-
 namespace ppl {
 
 bool is_terminal(int descriptor) {
@@ -45,19 +42,9 @@ Style terminal_style() {
   return style;
 }
 
-void write_picture(const std::filesystem::path& path, std::string_view picture,
-                   const std::vector<std::string>& programs) {
-  if (path == "-") {
-    print(picture);
-    return;
-  }
-  std::error_code absent;
-  if (std::ranges::any_of(programs,
-                          [&](const std::string& program) { return same_file(path, program); }) ||
-      (path.extension() == ".ppl" && std::filesystem::exists(path, absent))) {
-    throw Diagnostic({}, "the picture would overwrite the program {}", path.string());
-  }
-  replace_file(path, picture);
+void write_picture(const std::filesystem::path& path, OutputKind kind, std::string_view picture) {
+  if (path == "-") return print(picture);
+  write_output(path, kind, picture);
 }
 
 }  // namespace ppl

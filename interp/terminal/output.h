@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "interp/report/outputs.h"
 #include "interp/report/table.h"
 #include "interp/syntax/diagnostic.h"
 
@@ -25,9 +25,7 @@ void report_text(const std::string& plain, const std::string& colored);
 // Of standard output. If that is no terminal, it has no color, and is as wide as COLUMNS says.
 Style terminal_style();
 
-// To standard output if the path is "-". Throws a Diagnostic, and leaves the file as it was, if it
-// can't be written or is a program.
-void write_picture(const std::filesystem::path& path, std::string_view picture,
-                   const std::vector<std::string>& programs);
+// As write_output(), or to standard output if the path is "-".
+void write_picture(const std::filesystem::path& path, OutputKind kind, std::string_view picture);
 
 }  // namespace ppl

@@ -49,6 +49,11 @@ class Members {
 
   const Json& list(const char* key) const { return at(key, Json::value_t::array); }
 
+  std::optional<double> number_if_any(const char* key) const {
+    if (!json_.contains(key) || !json_[key].is_number()) return std::nullopt;
+    return json_[key].get<double>();
+  }
+
   bool flag(const char* key) const { return at(key, Json::value_t::boolean).get<bool>(); }
 
   std::string text(const char* key) const {
@@ -79,7 +84,8 @@ class Members {
 Progression read_progression(const Members& top, const std::string& origin) {
   Progression read{.step = top.count("step", 1, max_step),
                    .skipped = top.counts("skipped", 1),
-                   .seq_len = top.count("seq_len", 1, max_step)};
+                   .seq_len = top.count("seq_len", 1, max_step),
+                   .loss = top.number_if_any("loss")};
   const std::vector<int64_t>& skipped = read.skipped;
   top.require(std::ranges::adjacent_find(skipped, std::greater_equal{}) == skipped.end() &&
                   (skipped.empty() || skipped.back() <= read.step),
@@ -203,7 +209,7 @@ Manifest parse_manifest(const std::string& text, const std::string& origin) {
 }
 
 std::string print_manifest(const Manifest& manifest) {
-  const auto& [step, skipped, samples, seq_len, sources] = manifest.progression;
+  const auto& [step, skipped, samples, seq_len, sources, loss] = manifest.progression;
   const std::string text = fmt::format(
       R"({{
   "format": {},
@@ -212,14 +218,16 @@ std::string print_manifest(const Manifest& manifest) {
   "samples": {},
   "seq_len": {},
   "sources": {},
+  "loss": {},
   "milestone": {},
   "settings": {},
   "files": {},
   "weights": {},
   )",
       Manifest::format, step, fmt::join(skipped, ", "), samples, seq_len, print_sources(sources),
-      manifest.milestone, print_object(manifest.settings, json_string),
-      print_object(manifest.files, print_file), print_object(manifest.weights, print_weight));
+      loss ? fmt::to_string(*loss) : "null", manifest.milestone,
+      print_object(manifest.settings, json_string), print_object(manifest.files, print_file),
+      print_object(manifest.weights, print_weight));
   return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,7 @@ struct Progression {
   int64_t samples = 0;               // That the steps took from the data.
   int64_t seq_len = 1;               // Of each of those.
   std::vector<SavedSource> sources;  // Each one's place here picks its shuffle.
+  std::optional<double> loss;        // Of the last update. A run knows its own log by it.
 
   int64_t updates() const { return step - std::ssize(skipped); }
 };

@@ -35,6 +35,20 @@ bool same_file(const fs::path& a, const fs::path& b) {
   return resolved(a) == resolved(b);
 }
 
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return is_there(path) &&
+         (!fs::is_regular_file(path, ignored) || path == "/dev/stdout" || path == "/dev/stderr" ||
+          path.parent_path() == "/dev/fd" || path.parent_path() == "/proc/self/fd");
+}
+
+fs::path first_free_name(const fs::path& path) {
+  for (int number = 1;; ++number) {
+    fs::path name = path.string() + "." + std::to_string(number);
+    if (!name_is_taken(name)) return name;
+  }
+}
+
 std::string expand_home(std::string_view path) {
   const char* home = std::getenv("HOME");
   return home && path.starts_with("~/") ? home + std::string(path.substr(1)) : std::string(path);

@@ -22,6 +22,13 @@ std::filesystem::path resolved(const std::filesystem::path& path);
 // Whether writing the first would overwrite the second. Neither need exist yet.
 bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 
+// Whether it is there, and can only be added to: a pipe, a device, or a descriptor of this process
+// such as /dev/stdout, even if that leads to a regular file.
+bool is_stream(const std::filesystem::path& path);
+
+// The first of PATH.1, PATH.2, ... that is not taken.
+std::filesystem::path first_free_name(const std::filesystem::path& path);
+
 // With the home folder in place of a leading `~/`.
 std::string expand_home(std::string_view path);
 

@@ -33,14 +33,13 @@ void replace_file(const fs::path& path, std::string_view text) {
   const auto failure = [&](int cause) {
     return RunError("can't write `{}`: {}", path.string(), std::generic_category().message(cause));
   };
-  struct stat old {};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  // These two name a stream even where it leads to a regular file.
-  if (exists && (!S_ISREG(old.st_mode) || path == "/dev/stdout" || path == "/dev/stderr")) {
+  if (is_stream(path)) {
     const int stream = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     if (stream < 0 || !write_and_close(stream, text, false)) throw failure(errno);
     return;
   }
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && access(path.c_str(), W_OK) != 0) throw failure(errno);
 
   std::error_code error;
@@ -65,11 +64,7 @@ void replace_file(const fs::path& path, std::string_view text) {
 std::optional<fs::path> keep_copy(const fs::path& path) {
   std::error_code error;
   if (!fs::is_regular_file(path, error) || fs::is_empty(path, error)) return std::nullopt;
-  const fs::path file = fs::is_symlink(path, error) ? fs::canonical(path, error) : path;
-  fs::path copy;
-  for (int number = 1; copy.empty() || name_is_taken(copy); ++number) {
-    copy = fmt::format("{}.{}", file.string(), number);
-  }
+  fs::path copy = first_free_name(fs::is_symlink(path, error) ? resolved(path) : path);
   if (fs::copy_file(path, copy, error)) return copy;
   std::error_code ignored;
   if (error != std::errc::file_exists) fs::remove(copy, ignored);

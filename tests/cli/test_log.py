@@ -1,5 +1,6 @@
 """The log of a run that resumes, and what stops a run."""
 
+import fcntl
 import json
 import resource
 import signal
@@ -7,7 +8,7 @@ import subprocess
 import unittest
 
 from harness import PPL
-from launching import PROGRAM, RUN, Launching, wait_until
+from launching import RUN, Launching, wait_until
 
 SAVING = [*RUN[1:], "--set=mesh.pp=1", '--set=checkpoint.dir="saved"', "--log=log"]
 
@@ -30,21 +31,39 @@ class Log(Launching):
         self.assertIn("nothing to do", self.succeeds(*SAVING, "--set=train.steps=2"))
         self.assertEqual((self.folder / "log").read_text(), earlier)
         self.succeeds(*RUN[1:], "--log=log", "--set=train.steps=1")
-        self.assertEqual(self.steps(), [1])
+        self.assertEqual((self.steps(), self.text("log.2")), ([1], earlier))
 
-    def test_no_input_is_overwritten(self):
-        self.write("p.ppl", 'import "./more.ppl"\n' + PROGRAM + 'data { source = text("*.txt") }')
-        self.write("more.ppl", "let more = 1")
-        self.write("a.txt", "some words " * 20)
+    def text(self, name="log"):
+        return (self.folder / name).read_text()
+
+    def test_a_log_that_goes_on_is_not_copied_and_one_that_is_cut_is(self):
         self.succeeds(*SAVING, "--set=train.steps=1")
-        for option, name in [
-            ("--log", "a.txt"),
-            ("--trace", "more.ppl"),
-            ("--log", "saved/step-00000001/manifest.json"),
-        ]:
-            before = (self.folder / name).read_text()
-            self.assertIn(f"{name} would overwrite the", self.fails(*SAVING[:-1], option, name))
-            self.assertEqual((self.folder / name).read_text(), before)
+        self.write("log", "# A remark.\n" + self.text())
+        self.assertNotIn("earlier log", self.succeeds(*SAVING, "--set=train.steps=2"))
+        own = self.text()
+        self.write("log", own + '{"step":3,"loss":1}\n')
+        self.assertIn("kept as log.1", self.succeeds(*SAVING, "--set=train.steps=3"))
+        self.assertEqual(self.text("log.1"), own + '{"step":3,"loss":1}\n')
+        self.assertTrue(self.text().startswith(own))
+
+    def test_another_runs_log_is_kept_and_not_joined(self):
+        self.succeeds(*SAVING[:-1], "--set=train.steps=2")
+        for step, length in ((3, 2), (4, 1), (5, 6)):
+            other = [*RUN[1:], "--set=mesh.pp=1", "--set=train.seed=7", "--log=other"]
+            self.succeeds(*other, f"--set=train.steps={length}")
+            (self.folder / "other").chmod(0o600)
+            (self.folder / "other").replace(self.folder / "log")
+            before = self.text()
+            self.succeeds(*SAVING, f"--set=train.steps={step}")
+            self.assertEqual((self.text(f"log.{step - 2}"), self.steps()), (before, [step]))
+            self.assertEqual((self.folder / "log").stat().st_mode & 0o777, 0o600)
+
+    def test_a_run_that_is_still_going_keeps_its_file(self):
+        with (self.folder / "log").open("a") as theirs:
+            fcntl.flock(theirs, fcntl.LOCK_EX)
+            self.succeeds(*SAVING, "--set=train.steps=1")
+            theirs.write("theirs")
+        self.assertEqual((self.text("log.1"), self.steps()), ("theirs", [1]))
 
     def test_a_line_that_doesnt_fit_is_taken_back(self):
         result = subprocess.run(

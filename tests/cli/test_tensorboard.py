@@ -109,6 +109,14 @@ class TensorBoard(Launching):
         self.assertEqual(list(losses), [1, 2, 3, 4, 5, 6])
         self.assertEqual(self.curves()["loss"], list(losses.items()))
 
+    def test_an_earlier_runs_curve_is_kept(self):
+        self.train(*BOARD, "--set=train.steps=1")
+        (first,) = self.files()
+        self.train(*BOARD, "--set=train.steps=1")
+        self.assertEqual(len(self.files()), 1)
+        self.assertTrue((first.parent / "earlier.1" / first.name).exists())
+        self.assertIn("found no .ppl file", self.fails("fmt", "runs"))
+
     def test_a_folder_that_cannot_be_made_is_named(self):
         error = self.fails(*RUN[1:], "--tensorboard", "p.ppl/runs")
         self.assertIn("can't make the folder p.ppl/runs", error)
