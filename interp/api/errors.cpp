@@ -7,6 +7,7 @@
 #include "interp/driver/team.h"
 #include "kernels/notices.h"
 #include "runtime/supervisor.h"
+#include "support/text.h"
 
 namespace ppl::api {
 namespace {
@@ -27,7 +28,7 @@ Notices& notices() {
 void pass_on(const char* text) {
   const std::lock_guard lock(notices().mutex);
   const std::shared_ptr<const Handler> handler = notices().handler;
-  if (*handler) (*handler)(text);
+  if (*handler) (*handler)(text::printable_lines(text));
 }
 
 }  // namespace
@@ -62,7 +63,7 @@ Error current_error() {
   } catch (const Error& error) {
     return error;
   } catch (const Abandoned& error) {
-    const std::string text = error.what();
+    const std::string text = text::printable_lines(error.what());
     const std::string line = text.substr(0, text.find('\n'));
     return {Error::Kind::abandoned,
             {.headline = line.substr(line.find(' ') + 1), .text = text, .colored = text}};

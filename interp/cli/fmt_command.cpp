@@ -30,7 +30,7 @@ bool format_file(const fs::path& path, bool check) {
   const std::string formatted = format_program(source);
   const bool is_stream = path == "-" || !fs::is_regular_file(path);
   if (is_stream && !check) {
-    print(formatted);
+    print_data(formatted);
     return true;
   }
   if (formatted == (is_stream ? source->text : bytes_of(path))) return true;

@@ -34,7 +34,7 @@ int import_arguments(const ImportOptions& options) {
     report(*imported.failure);
     return failure_status;
   }
-  print(imported.program);
+  print_data(imported.program);
   return 0;
 }
 

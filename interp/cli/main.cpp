@@ -3,7 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
-#include <cstdio>
+#include <iostream>
+#include <sstream>
 
 #include "interp/api/errors.h"
 #include "interp/cli/commands.h"
@@ -109,7 +110,10 @@ int parse_and_run(int argc, char** argv) {
     report(Diagnostic({}, "{}", error.what()).help(advice_on_extras(app, commands)));
     return usage_status;
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : usage_status;
+    std::ostringstream complaint;
+    const int status = app.exit(error, std::cout, complaint);
+    tell(complaint.str());
+    return status == 0 ? 0 : usage_status;
   }
   return carry_out(*chosen);
 }
@@ -121,7 +125,6 @@ int parse_and_run(int argc, char** argv) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   std::signal(SIGXFSZ, SIG_IGN);   // A limit on files' size is then a write error like any other.
   ppl::set_gpu_environment();
-  ppl::api::set_notice_handler(
-      [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); });
+  ppl::api::set_notice_handler(ppl::tell);
   return ppl::parse_and_run(argc, argv);
 }

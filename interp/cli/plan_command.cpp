@@ -133,15 +133,19 @@ int show_plan(const PlanOptions& options) {
   Style style = terminal_style();
   style.width = options.width.value_or(style.width);
   for (const View& view : views) {
-    print(options.json ? to_json(view.value()) + "\n"
-                       : (&view == views.data() ? "" : "\n") + view.text(style));
+    if (options.json) {
+      print_data(to_json(view.value()) + "\n");
+    } else {
+      print_painted((&view == views.data() ? "" : "\n") + view.text(style));
+    }
   }
   if (!views.empty()) return 0;
-  print(options.json ? to_json(plan_record(compiled)) + "\n"
-        : options.csv
-            ? plan_csv(compiled)
-            : plan_summary(compiled, planned.prepared->settings, planned.prepared->cluster) + "\n" +
-                  plan_details(compiled));
+  if (options.json || options.csv) {
+    print_data(options.json ? to_json(plan_record(compiled)) + "\n" : plan_csv(compiled));
+  } else {
+    print(plan_summary(compiled, planned.prepared->settings, planned.prepared->cluster) + "\n" +
+          plan_details(compiled));
+  }
   return 0;
 }
 

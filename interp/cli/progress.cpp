@@ -15,8 +15,6 @@
 namespace ppl {
 namespace {
 
-constexpr std::string_view clear_line = "\r\x1b[K";
-
 std::string clock_time(double seconds) {
   const auto whole = static_cast<int64_t>(std::round(seconds));
   return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
@@ -37,7 +35,7 @@ Progress::~Progress() {
 void Progress::show(const api::Step& step) {
   const std::string count =
       fmt::format("{:>{}}/{}", step.step, std::to_string(steps_).size(), steps_);
-  if (step.skipped) return print(fmt::format("{}step {}  skipped\n", clear_bar(), count));
+  if (step.skipped) return replace_bar(fmt::format("step {}  skipped\n", count));
 
   ++trained_;
   seconds_ += step.seconds;
@@ -59,18 +57,19 @@ void Progress::show(const api::Step& step) {
   const int width = std::clamp(columns - static_cast<int>(status.size()) - 2, 0, 40);
   const std::string bar =
       fmt::format("[{:<{}}]{}", std::string(width * step.step / steps_, '#'), width, status);
-  print(fmt::format("{}{}{}", clear_line, stays ? text : "", bar.substr(0, columns)));
+  print_over((stays ? text : "") + bar.substr(0, columns));
   bar_shown_ = true;
 }
 
 void Progress::finish() {
   if (trained_ == 0) return;
-  print(fmt::format("{}{} in {}, at {:.0f} tokens/s\n", clear_bar(), counted(trained_, "step"),
-                    format_seconds(seconds_), tokens_ / seconds_));
+  replace_bar(fmt::format("{} in {}, at {:.0f} tokens/s\n", counted(trained_, "step"),
+                          format_seconds(seconds_), tokens_ / seconds_));
 }
 
-std::string_view Progress::clear_bar() {
-  return std::exchange(bar_shown_, false) ? clear_line : "";
+void Progress::replace_bar(std::string_view line) {
+  if (std::exchange(bar_shown_, false)) return print_over(line);
+  print(line);
 }
 
 }  // namespace ppl

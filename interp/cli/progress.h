@@ -19,7 +19,7 @@ class Progress {
   void finish();
 
  private:
-  std::string_view clear_bar();
+  void replace_bar(std::string_view line);
 
   int64_t first_;
   int64_t steps_;

@@ -15,8 +15,6 @@ std::string describe(const Tuning& tuning) {
                      tuning.fits ? "" : ": doesn't fit");
 }
 
-void tell(const std::string& text) { std::fputs(text.c_str(), stderr); }
-
 struct TuneOptions : Options {
   int ranks = 1;
 };
@@ -76,7 +74,7 @@ int print_best(const TuneOptions& options) {
   tell("\nthe best, and the runners-up:\n");
   for (size_t i = 0; i < std::min(shown, tunings.size()) && tunings[i].fits; ++i)
     tell("      " + describe(tunings[i]));
-  print(
+  print_data(
       fmt::format("# For {}: a step of about {}, at an MFU of {:.1f}%, in up to {} on a rank.\n{}",
                   counted(options.ranks, "rank"), format_seconds(best.step_seconds), 100 * best.mfu,
                   format_bytes(best.peak_bytes), best.blocks));

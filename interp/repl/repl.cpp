@@ -76,7 +76,7 @@ void Repl::add_commands() {
   for (const Question& question : questions()) {
     commands_.push_back(
         {question.name, usage_of(question), question.help, [this, &question](A words) {
-           print(ask(session_, question, match_words(question, words)).text(style()));
+           print_painted(ask(session_, question, match_words(question, words)).text(style()));
          }});
   }
   const auto quit = [this](A) { quits_ = true; };
@@ -92,7 +92,7 @@ void Repl::add_commands() {
        {"history", "", "Lists the versions of the program", [this](A) { list_versions(); }},
        {"undo", "", "Takes back the last change",
         [this](A) {
-          print(workspace_.undo(style()));
+          print_painted(workspace_.undo(style()));
           warn();
         }},
        {"save", "FILE", "Writes the program, with all changes", [this](A words) { save(words); }},
@@ -209,7 +209,7 @@ void Repl::enter(ast::File statements) {
                          let->name.text);
     }
   }
-  print(workspace_.enter(std::move(statements), style()) + hint);
+  print_painted(workspace_.enter(std::move(statements), style()) + hint);
   warn();
 }
 
@@ -221,7 +221,7 @@ void Repl::show_value(ast::ExprPtr expression) {
   });
   const Object value = session_.script.evaluate(std::move(expression), "").value;
   if (value.boxed() && value.boxed() == last.second.boxed()) {
-    print(last.first.text(style()));
+    print_painted(last.first.text(style()));
   } else {
     constexpr size_t whole = size_t{1} << 30;
     print(for_person_ ? lay_out(value, style().width)
@@ -274,13 +274,13 @@ void Repl::compare(const Span& arguments) {
     }
   }
   if (earlier) {
-    print(ppl::compare(session_.plan(earlier->state.program), current).text(style()));
+    print_painted(ppl::compare(session_.plan(earlier->state.program), current).text(style()));
     return;
   }
   const std::string path = expand_home(words.text());
   const OtherPlan other = plan_other(session_, arguments.source->name,
                                      names_a_file(path) ? path : std::string(arguments.text()));
-  print(ppl::compare(current, other.planned).text(style()));
+  print_painted(ppl::compare(current, other.planned).text(style()));
 }
 
 void Repl::run(const Span& arguments) {

@@ -83,5 +83,32 @@ class Files(Outputs):
             self.assertIn(start, text)
 
 
+class Terminal(Outputs):
+    def test_escape_codes_stay_text(self):
+        odd = "\x1b[31m\x1b]0;title\x07\u009b2J\r"
+        self.write(f"{odd}/{odd}.ppl", PROGRAM.replace("./empty", "../empty"))
+        program = f"{odd}/{odd}.ppl"
+        for words in (
+            ["run", program, "--device", odd],
+            ["run", program, "--threads", odd],
+            ["run", program, f"--{odd}"],
+            ["run", odd + "absent"],
+            ["import", odd, "--ranks", "1"],
+            ["test", "--junit", f"{odd}/absent/out.xml", program],
+            ["fmt", "--check", self.write(odd + "x.ppl", "let  x = 1")],
+            [odd],
+        ):
+            with self.subTest(words):
+                result = subprocess.run([PPL, *words], capture_output=True, cwd=self.folder)
+                shown = (result.stdout + result.stderr).decode()
+                self.assertIn(r"\u{1b}[31m", shown)
+                self.assertNotRegex(shown, "[\x07\x1b\u009b\r]")
+
+    def test_a_program_on_standard_output_keeps_its_bytes(self):
+        text = 'let family = "\U0001f468\u200d\U0001f467"  # \u200f\n'
+        result = subprocess.run([PPL, "fmt", "-"], input=text, capture_output=True, text=True)
+        self.assertEqual(result.stdout.replace("    #", "  #"), text)
+
+
 if __name__ == "__main__":
     unittest.main()
