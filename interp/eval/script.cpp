@@ -7,6 +7,7 @@
 #include "interp/eval/settings.h"
 #include "interp/eval/stdlib.h"
 #include "interp/syntax/parse.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -37,6 +38,11 @@ Diagnostic no_such_let(const ast::Name& name, const std::string& file, const Env
   if (const std::string key = key_of_setting(name.text); !key.empty())
     return std::move(error).help(fmt::format("did you mean `{}`?", key)).replace(name.span, key);
   return std::move(error).help(advice_on_optimizer(name.text)).suggest(name.text, names);
+}
+
+std::filesystem::path path_of_import(const ast::Statement& statement) {
+  const std::string& path = std::get<ast::Import>(statement.node).path;
+  return (statement.span.source->directory / path).lexically_normal();
 }
 
 }  // namespace
@@ -112,6 +118,10 @@ Argument Script::evaluate(ast::ExprPtr expression, std::string_view name) {
   return evaluator.argument(*expressions_.emplace_back(std::move(expression)), env_, name);
 }
 
+const ast::File& Script::imported_by(const ast::Statement& statement) const {
+  return *imports_.at(resolved(path_of_import(statement)))->file->file;
+}
+
 void Script::restore(State state) {
   program = std::move(state.program);
   env_ = std::move(state.env);
@@ -137,7 +147,8 @@ void Script::apply_overrides(size_t end) {
   const Env& env = *top_;
   const Scoped busy(top_, nullptr);
   for (; applied_ < end; ++applied_) {
-    const Override& change = overrides_[applied_];
+    Override& change = overrides_[applied_];
+    if (!change.used) change.met = statement_;
     const auto budget = evaluator.fresh_budget();
     if (change.block) {
       apply_setting(evaluator, *change.block, change.name, *change.value, env, overridden_);
@@ -189,6 +200,7 @@ Env Script::evaluate_statements(const ast::File& parsed, Env env, FileScope& sco
   const Scoped top(top_, &env);
   const auto budget = evaluator.fresh_budget();
   for (const ast::Statement& statement : parsed.statements) {
+    const Scoped current(statement_, &statement);
     const auto& node = statement.node;
     if (const auto* test = std::get_if<ast::Test>(&node)) {
       found.push_back({test, env});
@@ -217,6 +229,7 @@ Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& 
   for (Override& change : overrides_) {
     if (change.block || change.used || change.name.text != let->name.text) continue;
     change.used = true;
+    change.met = &statement;
     replacement = change.value.get();
   }
   return replacement ? extend(env, let->name.text, evaluator.evaluate(*replacement, env))
@@ -226,12 +239,9 @@ Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& 
 // A file is evaluated once, in a scope of its own, so only its first import applies its blocks.
 Env Script::import(const ast::Statement& statement, Env env) {
   const Span& span = statement.span;
-  const auto path =
-      (span.source->directory / std::get<ast::Import>(statement.node).path).lexically_normal();
+  const std::filesystem::path path = path_of_import(statement);
   const SourcePtr source = read_source(path, span);
-  std::error_code ignored;  // The file has just been read.
-  const auto [entry, fresh] =
-      imports_.try_emplace(std::filesystem::weakly_canonical(path, ignored));
+  const auto [entry, fresh] = imports_.try_emplace(resolved(path));
   Env& loaded = entry->second;
   if (fresh) {
     if (import_depth_ == max_import_depth)

@@ -26,6 +26,8 @@ class Script {
     ast::Name name;
     ast::ExprPtr value;
     bool used = false;  // In place of a `let`'s value.
+    // That `let`, or the statement that first read the settings, in the file or in an import.
+    const ast::Statement* met = nullptr;
   };
 
   // All that enter() changes.
@@ -54,6 +56,9 @@ class Script {
 
   const Env& names() const { return env_; }
   const std::vector<Override>& overrides() const { return overrides_; }
+
+  // The file that an `import` has brought in.
+  const ast::File& imported_by(const ast::Statement& statement) const;
 
   State state() const { return {program, env_, entered_.declarations, tests, imports_}; }
   void restore(State state);
@@ -87,6 +92,7 @@ class Script {
   size_t applied_ = 0;        // The overrides that have been evaluated, which are the first.
   Program overridden_;        // What those set.
   const Env* top_ = nullptr;  // The names so far, while a file is evaluated.
+  const ast::Statement* statement_ = nullptr;     // The top-level one that is being evaluated.
   std::map<std::filesystem::path, Env> imports_;  // Null until the file's end.
   int import_depth_ = 0;
 };

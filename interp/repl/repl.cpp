@@ -7,7 +7,6 @@
 #include "interp/pictures/pictures.h"
 #include "interp/repl/help.h"
 #include "interp/repl/names.h"
-#include "interp/repl/save.h"
 #include "interp/repl/words.h"
 #include "interp/report/plan_text.h"
 #include "interp/report/units.h"
@@ -64,6 +63,8 @@ void show_step(const Record& line) {
 
 Repl::Repl(Workspace& workspace, bool for_person)
     : workspace_(workspace), session_(workspace.session), for_person_(for_person) {
+  const Source& file = *workspace.versions()[0].entry->source;
+  known_files_[resolved(file.name)] = file.text;
   add_commands();
 }
 
@@ -344,12 +345,9 @@ void Repl::list_versions() {
 
 void Repl::save(const Span& arguments) {
   const std::filesystem::path path = read_path(arguments);
-  const bool is_own = saved_.contains(resolved(path)) ||
-                      same_file(path, workspace_.versions()[0].entry->source->name);
-  const auto [warnings, earlier] = save_program(workspace_, path, !is_own);
-  saved_.insert(resolved(path));
+  const auto [notes, warnings] = save_program(workspace_, path, known_files_);
   print(fmt::format("saved {}\n", one_line(path.string())));
-  if (earlier) print(fmt::format("the earlier file is kept as {}\n", one_line(earlier->string())));
+  for (const std::string& note : notes) print(one_line(note) + "\n");
   std::ranges::for_each(warnings, report);
 }
 

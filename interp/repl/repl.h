@@ -2,11 +2,11 @@
 
 #include <filesystem>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "interp/repl/entry.h"
+#include "interp/repl/save.h"
 #include "interp/repl/workspace.h"
 
 namespace ppl {
@@ -57,7 +57,7 @@ class Repl {
   void set_width(const Span& arguments);
 
   Workspace& workspace_;
-  std::set<std::filesystem::path> saved_;  // The files that `save` has written.
+  KnownFiles known_files_;
   Session& session_;
   bool for_person_;
   std::vector<Command> commands_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "interp/report/outputs.h"
 #include "interp/report/plan_record.h"
@@ -20,32 +21,23 @@ namespace fs = std::filesystem;
 
 class Writer {
  public:
-  Writer(const Script& script, const fs::path& folder)
-      : script_(script), folder_(resolved(folder)) {}
+  // An imported file with the `--set`s that it takes.
+  struct Copy {
+    std::string name;  // In the program's folder.
+    std::string text;
+  };
+
+  Writer(const Script& script, const fs::path& path)
+      : script_(script), folder_(resolved(path.parent_path())), stem_(path.stem()) {}
 
   void add_file(const ast::File& file) {
-    Edits edits = edits_of(file);
-    for (const Script::Override& change : script_.overrides()) {
-      const auto let = std::ranges::find_if(file.statements, [&](const ast::Statement& statement) {
-        const auto* own = std::get_if<ast::Let>(&statement.node);
-        return own && own->name.text == change.name.text;
-      });
-      if (change.block || let == file.statements.end()) continue;
-      const Span& value = std::get<ast::Let>(let->node).value->span;
-      edits.erase(edits.lower_bound(value.begin), edits.lower_bound(value.end));
-      edits[value.begin] = {value.end, text_of(change)};
-    }
+    const Edits edits = edits_of(file);
     find_doubts(file, edits);
     add(edited(whole(file), edits));
 
     std::string blocks;
     for (const Script::Override& change : script_.overrides()) {
-      if (change.block) {
-        blocks += fmt::format("{} {{ {} = {} }}\n", change.block->text, change.name.text,
-                              text_of(change));
-      } else if (!change.used) {
-        blocks += fmt::format("model {}\n", text_of(change));
-      }
+      if (!change.used) blocks += block_of(change);
     }
     add(blocks);
   }
@@ -68,6 +60,8 @@ class Writer {
   }
 
   std::string finish() { return std::move(text_); }
+
+  const std::map<const ast::File*, Copy>& copies() const { return copies_; }
 
   // Strings that were left as they are, and that code which hasn't run may read as relative paths.
   const std::vector<Span>& doubts() const { return doubts_; }
@@ -95,6 +89,11 @@ class Writer {
 
   std::string text_of(const Script::Override& change) const {
     return edited(change.value->span, path_edits(change.value->span.source));
+  }
+
+  std::string block_of(const Script::Override& change) const {
+    if (!change.block) return fmt::format("model {}\n", text_of(change));
+    return fmt::format("{} {{ {} = {} }}\n", change.block->text, change.name.text, text_of(change));
   }
 
   void add(const std::string& part) {
@@ -127,12 +126,61 @@ class Writer {
     return edits;
   }
 
-  Edits edits_of(const ast::File& file) const {
+  Edits edits_of(const ast::File& file) {
     Edits edits = path_edits(file.source);
     for (const ast::Statement& statement : file.statements) {
-      if (std::holds_alternative<ast::Import>(statement.node)) redirect(statement.span, edits);
+      const Span& span = statement.span;
+      if (std::holds_alternative<ast::Import>(statement.node)) {
+        if (const Copy* copy = copy_of(script_.imported_by(statement))) {
+          edits[span.begin] = {span.end,
+                               "import " + describe(Text("./" + copy->name), max_path_bytes)};
+        } else {
+          redirect(span, edits);
+        }
+      }
+      for (const Script::Override& change : script_.overrides()) {
+        if (change.met == &statement) apply(change, edits);
+      }
     }
     return edits;
+  }
+
+  // A setting that the file reads must stand above the reader, as well as at the end.
+  void apply(const Script::Override& change, Edits& edits) const {
+    if (!change.used) {
+      const uint32_t begin = change.met->span.begin;
+      edits.try_emplace(begin, Edit{begin}).first->second.text += block_of(change);
+      return;
+    }
+    const Span& value = std::get<ast::Let>(change.met->node).value->span;
+    edits.erase(edits.lower_bound(value.begin), edits.lower_bound(value.end));
+    edits[value.begin] = {value.end, text_of(change)};
+  }
+
+  // Null if neither the file nor any that it imports takes a `--set`.
+  const Copy* copy_of(const ast::File& file) {
+    const auto changes = [&](const ast::Statement& statement) {
+      return std::ranges::count(script_.overrides(), &statement, &Script::Override::met) > 0 ||
+             (std::holds_alternative<ast::Import>(statement.node) &&
+              copy_of(script_.imported_by(statement)) != nullptr);
+    };
+    if (seen_.insert(&file).second && std::ranges::any_of(file.statements, changes)) {
+      const Edits edits = edits_of(file);
+      find_doubts(file, edits);
+      copies_[&file] = {name_for_copy(file), edited(whole(file), edits)};
+    }
+    const auto copy = copies_.find(&file);
+    return copy == copies_.end() ? nullptr : &copy->second;
+  }
+
+  // Imports from several folders may have one name.
+  std::string name_for_copy(const ast::File& file) const {
+    const std::string start = stem_ + "." + fs::path(file.source->name).stem().string();
+    std::string name = start + ".ppl";
+    const auto has_name = [&](const auto& entry) { return entry.second.name == name; };
+    for (int number = 2; std::ranges::any_of(copies_, has_name); ++number)
+      name = fmt::format("{}-{}.ppl", start, number);
+    return name;
   }
 
   void find_doubts(const ast::File& file, const Edits& edits) {
@@ -160,15 +208,32 @@ class Writer {
 
   const Script& script_;
   fs::path folder_;
+  std::string stem_;
   std::string text_;
+  std::set<const ast::File*> seen_;
+  std::map<const ast::File*, Copy> copies_;
   std::vector<Span> doubts_;
   ptrdiff_t likely_ = 0;  // The first doubts, which name files.
 };
 
-void check_target(const Script::State& state, const fs::path& path) {
+void check_target(const Script::State& state, const KnownFiles& known, const fs::path& path) {
   if (state.imports.contains(resolved(path)))
     throw Diagnostic({}, "the program imports {}, so it can't be saved there", path.string());
   guard_output(path, OutputKind::program);
+  const auto file = known.find(resolved(path));
+  if (file == known.end() || !is_there(path) || is_stream(path)) return;
+  if (read_source(path)->text == file->second) return;
+  throw Diagnostic({}, "{} has been edited since this REPL read or wrote it", path.string())
+      .help("saving there would lose those edits: save under another name");
+}
+
+void write_program(const fs::path& path, const std::string& text, KnownFiles& known, Saved& saved) {
+  if (!known.contains(resolved(path))) {
+    if (const std::optional<fs::path> earlier = keep_copy(path))
+      saved.notes.push_back(fmt::format("the earlier file is kept as {}", earlier->string()));
+  }
+  write_output(path, OutputKind::program, text);
+  known[resolved(path)] = text;
 }
 
 // What a run reads and writes, by the setting that names it.
@@ -198,8 +263,7 @@ void compare_saved(const Prepared& own, const Prepared& saved, const fs::path& p
                    std::vector<Diagnostic>& warnings) {
   if (!agree(plan_record(saved.compiled), plan_record(own.compiled))) {
     warnings.push_back(Diagnostic({}, "{} gives another plan than this one", path.string())
-                           .note("a `--set` can't be saved if an imported file has its `let`, or "
-                                 "if the file reads the setting"));
+                           .note("a file that it imports or reads may have changed"));
   }
   auto saved_paths = paths_of(saved);
   for (const auto& [key, paths] : paths_of(own)) {
@@ -228,15 +292,24 @@ Diagnostic doubt(const std::vector<Span>& strings, const fs::path& path) {
 
 }  // namespace
 
-Saved save_program(Workspace& workspace, const fs::path& path, bool keeps_earlier) {
+Saved save_program(Workspace& workspace, const fs::path& path, KnownFiles& known) {
   const std::vector<Workspace::Version>& versions = workspace.versions();
-  check_target(versions.back().state, path);
-  Writer writer(workspace.session.script, path.parent_path());
+  check_target(versions.back().state, known, path);
+  Writer writer(workspace.session.script, path);
   writer.add_file(*versions[0].entry);
   for (size_t i = 1; i < versions.size(); ++i) writer.add_entry(*versions[i].entry);
   const SourcePtr source = make_source({path.string(), writer.finish(), path.parent_path()});
 
-  std::vector<Diagnostic> warnings;
+  Saved saved;
+  for (const auto& [file, copy] : writer.copies()) {
+    const fs::path beside = path.parent_path() / copy.name;
+    check_target(versions.back().state, known, beside);
+    write_program(beside, copy.text, known, saved);
+    saved.notes.push_back(fmt::format("it imports {}, which is {} with the `--set`s",
+                                      beside.string(), file->source->name));
+  }
+
+  std::vector<Diagnostic>& warnings = saved.warnings;
   try {
     Session fresh(workspace.session.target());
     fresh.script.load(source);
@@ -248,8 +321,7 @@ Saved save_program(Workspace& workspace, const fs::path& path, bool keeps_earlie
   }
   if (!writer.doubts().empty()) warnings.push_back(doubt(writer.doubts(), path));
   for (Diagnostic& warning : warnings) warning.is_warning = true;
-  Saved saved{std::move(warnings), keeps_earlier ? keep_copy(path) : std::nullopt};
-  replace_file(path, source->text);
+  write_program(path, source->text, known, saved);
   return saved;
 }
 

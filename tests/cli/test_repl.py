@@ -250,14 +250,43 @@ class Saving(Session):
         self.assertEqual(output.count("the earlier file is kept as"), 1)
         self.assertEqual((self.folder / "mine.ppl.1").read_text(), "let mine = 1")
 
-    def test_saving_destroys_nothing_and_says_what_it_cant_keep(self):
+    def test_saving_destroys_nothing(self):
         self.write("top.ppl", 'import "./p.ppl"')
         self.write("notes.txt", "mine")
         text = "save p.ppl\nsave notes.txt\nsave s.ppl"
         _, errors = self.repl(text, "top.ppl", "--set", "layers=2", status=1)
-        self.assertRegex(errors, "(?s)imports p.ppl.*not a .ppl file.*warning: s.ppl gives another")
+        self.assertRegex(errors, "(?s)imports p.ppl.*not a .ppl file")
         self.assertEqual((self.folder / "p.ppl").read_text(), PROGRAM)
         self.assertEqual((self.folder / "notes.txt").read_text(), "mine")
+
+    def test_saving_refuses_a_file_that_was_edited_meanwhile(self):
+        pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+        with subprocess.Popen([PPL, "repl", "p.ppl"], cwd=self.folder, text=True, **pipes) as repl:
+            assert repl.stdin and repl.stdout
+            print("save s.ppl", file=repl.stdin, flush=True)
+            self.assertEqual(repl.stdout.readline(), "saved s.ppl\n")
+            for name in ("p.ppl", "s.ppl"):
+                self.write(name, PROGRAM + "# An edit.")
+            _, errors = repl.communicate("save ./p.ppl\nsave s.ppl\nsave new.ppl")
+        self.assertEqual(errors.count("has been edited since"), 2)
+        for name in ("p.ppl", "s.ppl"):
+            self.assertEqual((self.folder / name).read_text(), PROGRAM + "# An edit.")
+        self.assertEqual((self.folder / "new.ppl").read_text(), PROGRAM)
+
+    def test_a_set_is_saved_wherever_it_took_effect(self):
+        self.write("lib/p.ppl", 'import "../p.ppl"\nlet rate = read_json("rate.json")')
+        self.write("lib/rate.json", "0.25")
+        self.write("lib/reader.ppl", 'import "./p.ppl"\nlet length = setting("train.steps")')
+        self.write("top.ppl", 'import "./lib/reader.ppl"\nimport "./p.ppl"\nlet layers = 9')
+        self.write("out/.keep", "")
+        sets = ["--set", "layers=6", "--set", "train.steps=5"]
+        asked = '[layers, length, rate, setting("train.steps"), len(plan().stages[0].layers)]'
+        output = self.repl(f"{asked}\nsave out/s.ppl\nsave out/s.ppl", "top.ppl", *sets)
+        self.assertEqual(output.splitlines()[0], "[9, 5, 0.25, 5, 3]")
+        self.assertEqual(self.repl(asked, "out/s.ppl"), "[9, 5, 0.25, 5, 3]\n")
+        saved = sorted(path.name for path in (self.folder / "out").glob("s*"))
+        self.assertEqual(saved, ["s.p-2.ppl", "s.p.ppl", "s.ppl", "s.reader.ppl"])
+        self.assertEqual((self.folder / "p.ppl").read_text(), PROGRAM)
 
 
 class Views(Session):
