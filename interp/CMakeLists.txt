@@ -13,6 +13,7 @@ set(stdlib
   stdlib/gpt2.ppl
   stdlib/llama.ppl
   stdlib/configs.ppl
+  stdlib/paddlenlp.ppl
   stdlib/exports.ppl
   stdlib/schedules.ppl
   stdlib/data.ppl

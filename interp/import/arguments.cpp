@@ -149,7 +149,7 @@ bool Given::is_on() const {
 }
 
 void Arguments::add(const std::string& name, const Span& span, yaml::Value value) {
-  Entry& entry = entries_[name];
+  Entry& entry = entries_[std::string(older_name(name))];
   entry.name = span;
   entry.values.push_back({name, std::move(value)});
 }
@@ -204,14 +204,14 @@ void Arguments::read_flags(const std::vector<std::string>& words) {
 }
 
 const Given* Arguments::find(std::string_view name) const {
-  const auto found = entries_.find(name);
+  const auto found = entries_.find(older_name(name));
   if (found == entries_.end()) return nullptr;
   const Given& last = found->second.values.back();
   return last.value.kind == Kind::null ? nullptr : &last;
 }
 
 std::vector<Given> Arguments::repeats(std::string_view name) const {
-  return find(name) ? entries_.find(name)->second.values : std::vector<Given>{};
+  return find(name) ? entries_.find(older_name(name))->second.values : std::vector<Given>{};
 }
 
 Span Arguments::span(std::string_view name) const {

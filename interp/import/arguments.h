@@ -37,12 +37,15 @@ struct Given {
 };
 
 // PaddleNLP's arguments, from a file and then from flags. Of several with one name, the last
-// counts.
+// counts. One that PaddleFormers has renamed is filed and found under either name.
 class Arguments {
  public:
   struct Entry {
     Span name;
     std::vector<Given> values;
+
+    // As the user last wrote it.
+    const std::string& spelling() const { return values.back().name; }
   };
 
   void read_file(const SourcePtr& source);

@@ -43,11 +43,11 @@ void write_recompute(const Arguments& arguments, const Model& model, const Shape
 // `data`, `train` and `checkpoint`.
 void write_training(const Arguments& arguments, const Shape& shape, Draft& draft);
 
-// Split backward and patterns exist only in Paddle's compiled mode. This is the argument that rules
-// that mode out, if one does; a fragment that is silent about the mode is taken at its word.
-std::optional<std::string_view> forbids_compiling(const Arguments& arguments);
-// Warns of an argument's feature that belongs to that mode, and was asked for without it.
-void mention_compiling(const Arguments& arguments, std::string_view argument,
-                       std::string_view feature, Draft& draft);
+// It runs five steps from fresh weights, and neither evaluates nor saves.
+bool is_benchmark(const Arguments& arguments);
+
+// Split backward and patterns exist only in Paddle's compiled mode. Outside it, this says what the
+// arguments lack: "without `to_static`". In it, this is empty.
+std::string lack_of_compiling(const Arguments& arguments);
 
 }  // namespace ppl::paddle

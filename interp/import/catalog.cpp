@@ -17,7 +17,7 @@ constexpr std::array all_groups{
           "use_flash_attention continue_training resume_from_checkpoint "
           "tensor_parallel_degree pipeline_parallel_degree data_parallel_degree sequence_parallel "
           "sharding sharding_degree sharding_parallel_degree virtual_pp_degree "
-          "pipeline_schedule_mode pipeline_parallel_config n_microbatches "
+          "pipeline_schedule_mode pipeline_parallel_config split_backward n_microbatches "
           "recompute recompute_granularity no_recompute_layers pp_recompute_interval "
           "refined_ops_patterns refined_recompute sr "
           "input_dir split max_seq_length per_device_train_batch_size gradient_accumulation_steps "
@@ -25,7 +25,7 @@ constexpr std::array all_groups{
           "optim learning_rate min_learning_rate lr_scheduler_type warmup_steps warmup_ratio "
           "decay_steps lr_end power num_cycles adam_beta1 adam_beta2 adam_epsilon weight_decay "
           "max_grad_norm do_eval evaluation_strategy eval_steps "
-          "output_dir save_strategy save_steps save_total_limit"},
+          "output_dir overwrite_output_dir save_strategy save_steps save_total_limit"},
 
     Group{listed, "How Paddle runs, fuses and overlaps the same work, which ppl decides for itself",
           "enable_auto_parallel to_static use_intermediate_api device no_cuda local_rank "
@@ -37,7 +37,13 @@ constexpr std::array all_groups{
           "enable_linear_fused_grad_add eliminate_transpose release_grads flatten_param_grads "
           "ddp_find_unused_parameters split_inputs_sequence_dim split_norm_comm optim_shard_num "
           "flash_mask use_attn_mask_startend_row_indices reorder_pipeline_priority "
-          "pre_alloc_memory force_reshard_pp enable_optimizer_timer"},
+          "pre_alloc_memory force_reshard_pp enable_optimizer_timer "
+          // PaddleFormers has these as arguments, where PaddleNLP has words of a `*_config`.
+          "stage1_tensor_fusion stage1_overlap stage2_overlap split_param sd_release_grads "
+          "mp_async_allreduce tp_delay_scale_loss tp_sync_param sync_grad tp_sync_moment "
+          "send_recv_overlap p2p_cache_shape pp_delay_scale_loss batch_p2p_comm overlap_p2p_comm "
+          "clear_every_step_cache best_unbalanced_scheduler gradient_sync_after_accumulate "
+          "dp_allreduce_avg_in_gradinent_scale sp_allreduce_avg_in_gradinent_scale"},
     Group{listed, "Offloading, which changes no result; ppl keeps everything on the device",
           "offload_optim tensorwise_offload_optimizer offload_recompute_inputs"},
     Group{listed, "Mixed precision; ppl's master weights, gradients and moments are always fp32",
@@ -54,7 +60,7 @@ constexpr std::array all_groups{
           "load_best_model_at_end metric_for_best_model greater_is_better "
           "eval_with_do_generation save_generation_output benchmark"},
     Group{listed, "The form of Paddle's checkpoints",
-          "overwrite_output_dir output_signal_dir unified_checkpoint unified_checkpoint_config "
+          "output_signal_dir unified_checkpoint unified_checkpoint_config "
           "ckpt_quant_stage save_on_each_node save_sharded_model load_sharded_model "
           "use_async_save ordered_save_group_size ignore_load_lr_and_optim "
           "ignore_save_lr_and_optim auto_parallel_resume_form_hybrid_parallel "
@@ -70,7 +76,7 @@ constexpr std::array all_groups{
           "job_schedule_profiler_end profiler_options nvprof_start nvprof_end"},
     Group{listed, "Options of features that are off",
           "expert_max_capacity expert_min_capacity first_k_dense_replace "
-          "task_name src_length max_length max_seq_len max_prompt_len zero_padding "
+          "task_name src_length max_length max_prompt_len zero_padding "
           "greedy_zero_padding intokens lazy chat_template pad_to_multiple_of pad_to_max_length "
           "autoregressive dataset_text_field dataset_num_proc dataset_batch_size dataset_kwargs "
           "model_init_kwargs eval_packing lora_rank lora_alpha lora_plus_scale lora_use_mixer "
@@ -82,6 +88,7 @@ constexpr std::array all_groups{
     Group{refused_above_one, "context parallelism", "sep_parallel_degree context_parallel_degree"},
     Group{refused_above_one, "expert parallelism",
           "expert_parallel_degree expert_tensor_parallel_degree"},
+    Group{refused, "the DualPipeV schedule", "use_dualpipev"},
     Group{refused, "a mixture of experts",
           "use_expert_parallel use_moe moe_* n_routed_experts n_shared_experts num_experts* "
           "num_local_experts aux_loss_alpha"},
@@ -99,6 +106,21 @@ constexpr std::array all_groups{
           "weight_quantize_algo do_ptq do_gptq do_qat do_awq load_quant_model use_fp8 qlora_*"},
     Group{refused, "sparse or extended attention", "use_ssa use_long_sequence_strategies"},
 };
+
+// PaddleFormers' names, each with PaddleNLP's.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 11> renamed{{
+    {"tensor_model_parallel_size", "tensor_parallel_degree"},
+    {"pipeline_model_parallel_size", "pipeline_parallel_degree"},
+    {"virtual_pipeline_model_parallel_size", "virtual_pp_degree"},
+    {"data_parallel_size", "data_parallel_degree"},
+    {"sharding_parallel_size", "sharding_parallel_degree"},
+    {"sep_parallel_size", "sep_parallel_degree"},
+    {"context_parallel_size", "context_parallel_degree"},
+    {"expert_model_parallel_size", "expert_parallel_degree"},
+    {"expert_tensor_model_parallel_size", "expert_tensor_parallel_degree"},
+    {"max_seq_len", "max_seq_length"},
+    {"min_lr", "min_learning_rate"},
+}};
 
 std::vector<std::string> names_in(const Group& group) {
   std::vector<std::string> names(1);
@@ -118,6 +140,7 @@ const std::map<std::string, const Group*, std::less<>>& groups_by_name() {
     for (const Group& group : all_groups) {
       for (const std::string& name : names_in(group)) by_name[name] = &group;
     }
+    for (const auto& [newer, older] : renamed) by_name.emplace(newer, by_name.find(older)->second);
     return by_name;
   }();
   return index;
@@ -138,6 +161,13 @@ const Group* group_of(std::string_view name) {
       return group;
   }
   return nullptr;
+}
+
+std::string_view older_name(std::string_view name) {
+  for (const auto& [newer, older] : renamed) {
+    if (name == newer) return older;
+  }
+  return name;
 }
 
 std::vector<std::string> known_names() {

@@ -25,8 +25,11 @@ struct Group {
 // The first is of the arguments that a program can make use of.
 std::span<const Group> groups();
 
-// Null for a name that PaddleNLP doesn't have.
+// Null for a name that neither PaddleNLP nor PaddleFormers has.
 const Group* group_of(std::string_view name);
+
+// PaddleNLP's name for an argument that PaddleFormers has renamed, and any other name as it is.
+std::string_view older_name(std::string_view name);
 
 std::vector<std::string> known_names();
 

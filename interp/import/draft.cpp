@@ -36,8 +36,9 @@ void Draft::close() { text_ += "}\n\n"; }
 void Draft::code(std::string_view line, const Names& sources, std::string_view otherwise) {
   Names given;
   for (const std::string_view name : sources) {
-    if (!arguments_.find(name)) continue;
-    given.push_back(name);
+    const Given* source = arguments_.find(name);
+    if (!source) continue;
+    given.push_back(source->name);
     named_.emplace(name);
   }
   const std::string remark =
@@ -58,8 +59,12 @@ void Draft::warn(std::string_view argument, std::string_view text) {
 
 void Draft::warn(std::string_view argument, const Span& span, std::string_view text) {
   named_.emplace(argument);
-  comment(fmt::format("Note: {}.", text));
-  warnings.push_back(Diagnostic(span, "{}", text).as_warning());
+  std::string said(text);
+  const size_t name = said.find(fmt::format("`{}`", argument));
+  if (const Given* given = arguments_.find(argument); given && name != std::string::npos)
+    said.replace(name + 1, argument.size(), given->name);
+  comment(fmt::format("Note: {}.", said));
+  warnings.push_back(Diagnostic(span, "{}", said).as_warning());
 }
 
 std::string Draft::finish() {
@@ -68,7 +73,8 @@ std::string Draft::finish() {
     if (named_.contains(entry.first)) continue;
     const Group* group = group_of(entry.first);
     // One that would be refused is off.
-    unnamed[group->fate == Group::Fate::listed ? group : groups().data()].push_back(entry.first);
+    unnamed[group->fate == Group::Fate::listed ? group : groups().data()].push_back(
+        entry.second.spelling());
   }
   paragraph();
   if (!unnamed.empty()) comment("These arguments have no effect here.");

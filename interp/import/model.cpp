@@ -63,12 +63,23 @@ void override_llama(const Arguments& arguments, const Json& config, Overrides& o
     overrides.emplace_back("padding", "none");
 }
 
+bool has_type(const Json& config, const char* type) {
+  return config.contains("model_type") && config["model_type"] == type;
+}
+
+// Whether the run starts from the weights in the model's folder.
+bool continues(const Arguments& arguments) {
+  return arguments.flag("continue_training") == true && !is_benchmark(arguments);
+}
+
 void override_gpt(const Arguments& arguments, const Json& config, Overrides& overrides) {
-  // As PaddleNLP does, the table of positions grows to hold a sample.
-  const int64_t own = count_in(config, {"max_position_embeddings", "n_positions"}).value_or(1024);
+  // As PaddleNLP does, a fresh table of positions grows to hold a sample.
+  const int64_t own = count_in(config, {"max_position_embeddings", "n_positions"})
+                          .value_or(has_type(config, "gpt") ? 512 : 1024);
   const int64_t positions = std::max(arguments.count("max_position_embeddings", own),
                                      arguments.count("max_seq_length", 1024));
-  if (positions != own) overrides.emplace_back("positions", std::to_string(positions));
+  if (positions != own && !continues(arguments))
+    overrides.emplace_back("positions", std::to_string(positions));
 
   if (!arguments.find("hidden_dropout_prob") && !arguments.find("attention_probs_dropout_prob"))
     return;
@@ -84,10 +95,10 @@ void override_gpt(const Arguments& arguments, const Json& config, Overrides& ove
 std::string call(std::string_view function, const std::optional<std::string>& folder,
                  const Overrides& overrides) {
   std::vector<std::string> parts;
-  if (folder) parts.push_back(literal(*folder));
+  if (folder) parts = {literal(*folder), "architecture = paddlenlp_architecture"};
   for (const auto& [name, value] : overrides) parts.push_back(fmt::format("{} = {}", name, value));
   std::string line = fmt::format("{}({})", function, fmt::join(parts, ", "));
-  if (line.size() <= 94 || parts.size() == 1) return line;
+  if (line.size() <= 94) return line;
   return fmt::format("{}(\n{})", function, fmt::join(parts, ",\n"));
 }
 
@@ -104,17 +115,23 @@ std::vector<std::string> stand_ins(const Model& model, bool biased) {
   return samples;
 }
 
-void mention_weights(const Arguments& arguments, const Model& model, Draft& draft) {
-  if (arguments.flag("continue_training") == true) {
-    draft.warn("continue_training",
-               "under `continue_training` Paddle starts from the model's weights, and this program "
-               "from fresh ones; for a Hugging Face folder of them, call `pretrained`");
-  }
+void refuse_unreadable_weights(const Arguments& arguments, bool has_path) {
   if (const Given* resume = arguments.find("resume_from_checkpoint"); resume && resume->is_on()) {
-    draft.warn("resume_from_checkpoint",
-               "ppl can't read the checkpoint of `resume_from_checkpoint`, and resumes only from "
-               "its own");
+    throw Diagnostic(
+        resume->value.span,
+        "`resume_from_checkpoint` asks for a checkpoint of Paddle's, which ppl can't read")
+        .help(
+            "leave it out; to start from its weights, save them as a Hugging Face folder, and give "
+            "that to `--model`, with `continue_training`");
   }
+  if (continues(arguments) && !has_path) {
+    throw Diagnostic(arguments.span("continue_training"),
+                     "`continue_training` starts from a model's weights, and no model is named")
+        .help("import with `--model DIR`, a Hugging Face folder");
+  }
+}
+
+void mention_dropout(const Arguments& arguments, const Model& model, Draft& draft) {
   for (const std::string_view rate : {"hidden_dropout_prob", "attention_probs_dropout_prob"}) {
     if (!model.gpt && arguments.number(rate, 0, 1) > 0)
       draft.warn(rate, fmt::format("Paddle ignores `{}` in this model, as does ppl", rate));
@@ -138,11 +155,9 @@ Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Dr
   std::error_code absent;
   if (!folder && !name.empty() && fs::exists(fs::path(name) / "config.json", absent)) folder = name;
   const Json config = folder ? read_config(*folder) : Json::object();
-  if (config.contains("alibi") && config["alibi"] == true)
-    throw Diagnostic({}, "the model's config.json asks for `alibi`, which ppl lacks");
 
   Model model{.at_hand = folder.has_value(),
-              .gpt = folder ? config.contains("model_type") && config["model_type"] == "gpt2"
+              .gpt = folder ? has_type(config, "gpt2") || has_type(config, "gpt")
                             : mentions(arguments.text("model_type", name), "gpt"),
               .layers = count_in(config, {"num_hidden_layers", "n_layer"}),
               .flash = arguments.flag("use_flash_attention")};
@@ -173,8 +188,12 @@ Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Dr
   if (folder) path = fs::weakly_canonical(fs::absolute(*folder)).string();
   if (!folder && !name.empty()) path = name;
 
+  refuse_unreadable_weights(arguments, path.has_value());
+  if (continues(arguments)) sources.emplace_back("continue_training");
+  const char* const function = continues(arguments) ? "pretrained" : path ? "from_config" : "llama";
+
   draft.paragraph();
-  mention_weights(arguments, model, draft);
+  mention_dropout(arguments, model, draft);
   if (complete && !arguments.find("use_flash_attention"))
     draft.comment("PaddleNLP's attention is the plain one, unless `use_flash_attention` is set.");
   if (path && !folder) {
@@ -183,7 +202,7 @@ Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Dr
                "import with `--model DIR`, or put such a folder in the program");
   }
   if (complete) {
-    draft.code("model " + call(path ? "from_config" : "llama", path, overrides), sources);
+    draft.code("model " + call(function, path, overrides), sources);
   } else {
     draft.warn("model_name_or_path",
                "without `model_name_or_path` the program has no model; import with `--model DIR`, "

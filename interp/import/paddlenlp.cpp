@@ -79,12 +79,13 @@ std::vector<Diagnostic> refusals(const Arguments& arguments) {
   for (const auto& [name, entry] : arguments.entries()) {
     const Group* group = group_of(name);
     if (!group) unknown.push_back(name);
-    if (group && is_refused(*group, arguments.find(name))) asking[group].push_back(name);
+    if (group && is_refused(*group, arguments.find(name)))
+      asking[group].push_back(entry.spelling());
   }
 
   std::vector<Diagnostic> errors;
   for (const auto& [group, names] : asking) {
-    errors.push_back(Diagnostic(arguments.entries().at(names[0]).name,
+    errors.push_back(Diagnostic(arguments.entries().at(std::string(older_name(names[0]))).name,
                                 "`{}` {} for {}, which ppl lacks", fmt::join(names, "`, `"),
                                 names.size() == 1 ? "asks" : "ask", group->title));
   }
@@ -101,21 +102,12 @@ std::vector<Diagnostic> refusals(const Arguments& arguments) {
   return errors;
 }
 
-std::optional<std::string_view> forbids_compiling(const Arguments& arguments) {
+std::string lack_of_compiling(const Arguments& arguments) {
+  std::vector<std::string_view> off;
   for (const std::string_view name : {"enable_auto_parallel", "to_static"}) {
-    if (arguments.flag(name) == false) return name;
+    if (arguments.flag(name) != true) off.push_back(name);
   }
-  return std::nullopt;
-}
-
-void mention_compiling(const Arguments& arguments, std::string_view argument,
-                       std::string_view feature, Draft& draft) {
-  if (arguments.find("enable_auto_parallel") && arguments.find("to_static")) return;
-  draft.warn(
-      argument,
-      fmt::format(
-          "Paddle ignores `{}` without `enable_auto_parallel` and `to_static`; here it applies",
-          feature));
+  return off.empty() ? "" : fmt::format("without `{}`", fmt::join(off, "` and `"));
 }
 
 Imported import_arguments(const Arguments& arguments, int ranks,

@@ -130,8 +130,15 @@ void write_mesh(const Arguments& arguments, const Shape& shape, Draft& draft) {
   draft.close();
 }
 
+// The argument that asks for split backward, and the word that does.
+struct Split {
+  std::string_view argument;
+  std::string_view word;
+  Span span;
+};
+
 struct Config {
-  std::optional<Span> split_backward;
+  std::optional<Split> split;
   std::vector<std::string> others;
 };
 
@@ -154,6 +161,8 @@ Config read_config(const Arguments& arguments) {
                                               "enable_timer",
                                               "forward_backward_overlap_scheduler"};
   Config config;
+  if (constexpr std::string_view name = "split_backward"; arguments.flag(name) == true)
+    config.split = {name, name, arguments.span(name)};
   const Given* given = arguments.find(config_name);
   if (!given) return config;
   for (const Given& word : given->items()) {
@@ -168,7 +177,7 @@ Config read_config(const Arguments& arguments) {
           .suggest(text, known);
     }
     if (text == known[0]) {
-      config.split_backward = word.value.span;
+      config.split = {config_name, known[0], word.value.span};
     } else {
       config.others.push_back(text);
     }
@@ -243,37 +252,23 @@ void write_layers(const Model& model, const Shape& shape, Draft& draft) {
   draft.code("layers = even", {}, "`balanced` goes by cost");
 }
 
-// Whether Paddle would split, with a warning if it wouldn't.
-bool splits(const Arguments& arguments, const Span& asked, const std::string& mode,
-            const Shape& shape, Draft& draft) {
-  const std::optional<std::string_view> forbidding = forbids_compiling(arguments);
+// It changes no result, so it is on as asked, whatever Paddle would do.
+void write_split(const Arguments& arguments, const Split& split, const std::string& mode,
+                 const Shape& shape, Draft& draft) {
   const std::string condition =
       shape.pp == 1   ? "without a pipeline"
-      : forbidding    ? fmt::format("without `{}`", *forbidding)
       : mode != "VPP" ? "unless `pipeline_schedule_mode` is VPP"
       : shape.microbatches != shape.pp
           ? "unless `gradient_accumulation_steps` equals `pipeline_parallel_degree`"
-          : "";
-  if (condition.empty()) return true;
-  draft.warn(config_name, asked,
-             fmt::format("Paddle ignores `enable_split_backward` {}, so it is off here too, though "
-                         "ppl's `split_backward` works with any schedule",
-                         condition));
-  return false;
+          : lack_of_compiling(arguments);
+  if (!condition.empty()) {
+    draft.warn(split.argument, split.span,
+               fmt::format("Paddle ignores `{}` {}; here it applies", split.word, condition));
+  }
+  draft.code("split_backward = true", {split.argument});
 }
 
-void write_pipeline(const Arguments& arguments, const Model& model, Shape& shape, Draft& draft) {
-  const Config config = read_config(arguments);
-  if (shape.pp > 1) draft.open("pipeline");
-  const std::string mode = settle_mode(arguments, shape, draft);
-  const bool split =
-      config.split_backward && splits(arguments, *config.split_backward, mode, shape, draft);
-  if (!config.others.empty()) {
-    draft.comment(fmt::format("Of `{}`, these have no effect here: {}.", config_name,
-                              fmt::join(config.others, ", ")));
-  }
-  if (shape.pp == 1) return;
-
+void write_schedule(const std::string& mode, const Shape& shape, bool splits, Draft& draft) {
   const bool lacks_v = mode == "ZBVPP" && shape.chunks != 2;
   if (lacks_v) {
     draft.warn(mode_name,
@@ -285,10 +280,22 @@ void write_pipeline(const Arguments& arguments, const Model& model, Shape& shape
   draft.code(fmt::format("schedule = {}", lacks_v ? "vpp" : schedules.at(mode)), {mode_name},
              "Paddle's choice");
   if (shape.chunks > 1) draft.code(fmt::format("chunks = {}", shape.chunks), {"virtual_pp_degree"});
-  if (split) mention_compiling(arguments, config_name, "enable_split_backward", draft);
-  if (split || lacks_v) draft.code("split_backward = true", {split ? config_name : mode_name});
-  write_layers(model, shape, draft);
-  draft.close();
+  if (lacks_v && !splits) draft.code("split_backward = true", {mode_name});
+}
+
+void write_pipeline(const Arguments& arguments, const Model& model, Shape& shape, Draft& draft) {
+  const Config config = read_config(arguments);
+  const bool has_block = shape.pp > 1 || config.split;
+  if (has_block) draft.open("pipeline");
+  const std::string mode = settle_mode(arguments, shape, draft);
+  if (!config.others.empty()) {
+    draft.comment(fmt::format("Of `{}`, these have no effect here: {}.", config_name,
+                              fmt::join(config.others, ", ")));
+  }
+  if (shape.pp > 1) write_schedule(mode, shape, config.split.has_value(), draft);
+  if (config.split) write_split(arguments, *config.split, mode, shape, draft);
+  if (shape.pp > 1) write_layers(model, shape, draft);
+  if (has_block) draft.close();
 }
 
 }  // namespace

@@ -188,11 +188,12 @@ void write_recompute(const Arguments& arguments, const Model& model, const Shape
     return;
   }
   if (arguments.positive("sr")) draft.warn("sr", "Paddle's recompute ignores `sr`");
-  if (const auto forbidding = forbids_compiling(arguments))
-    ignore(keeps, fmt::format("without `{}`", *forbidding), draft);
   if (arguments.flag("enable_auto_parallel") == true)
     ignore(refined, "under `enable_auto_parallel`", draft);
-  if (!keeps.empty()) mention_compiling(arguments, keeps[0].argument, keeps[0].argument, draft);
+  if (const std::string lack = lack_of_compiling(arguments); !keeps.empty() && !lack.empty()) {
+    draft.warn(keeps[0].argument,
+               fmt::format("Paddle ignores `{}` {}; here it applies", keeps[0].argument, lack));
+  }
   if (!keeps.empty() && !refined.empty()) {
     draft.warn(refined[0].argument,
                "Paddle heeds `refined_ops_patterns` under `enable_auto_parallel`, and otherwise "

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "interp/import/blocks.h"
+#include "runtime/data/glob.h"
 #include "runtime/files/paths.h"
 
 namespace ppl::paddle {
@@ -25,13 +26,14 @@ std::string path_literal(std::string_view given) {
   return is_here ? absolute_literal(path) : literal(path);
 }
 
-// A folder of token files, or weights and prefixes in turn.
+// A folder of data sets, which Paddle weighs equally, or weights and prefixes in turn.
 std::string read_corpus(const Given& given) {
   const std::string& text = given.text();
   if (text.empty()) throw given.mismatch("a folder");
   const size_t weight = text.find_first_not_of("0123456789.eE+-", text.find_first_not_of(' '));
   if (weight == std::string::npos || text[weight] != ' ')
-    return fmt::format("tokens({})", path_literal(text));
+    return fmt::format("blend([\n[1, tokens(path)] for path in data_sets({})\n])",
+                       path_literal(text));
   const std::vector<Given> words = given.items();
   if (words.size() % 2 != 0) throw given.mismatch("a folder, or weights and prefixes in turn");
   std::string parts;
@@ -66,11 +68,6 @@ std::string read_strategy(const Arguments& arguments, std::string_view name,
   if (given->text() != "steps" && given->text() != "epoch")
     throw given->mismatch("`no`, `steps` or `epoch`");
   return given->text();
-}
-
-// It runs five steps, and neither evaluates nor saves.
-bool is_benchmark(const Arguments& arguments) {
-  return arguments.flag("autotuner_benchmark") == true;
 }
 
 // Returns whether there is validation data.
@@ -259,14 +256,34 @@ void write_evaluation(const Arguments& arguments, const Shape& shape, Draft& dra
              {shape.pp > 1 ? "" : "per_device_eval_batch_size"}, "ten batches, as in PaddleNLP");
 }
 
+// Paddle would start from other weights than the program.
+void refuse_other_starts(const Arguments& arguments, const fs::path& folder) {
+  if (arguments.flag("overwrite_output_dir") == true) {
+    throw Diagnostic(
+        arguments.span("overwrite_output_dir"),
+        "`overwrite_output_dir` starts afresh over earlier checkpoints, and ppl resumes from them")
+        .help(
+            "add `--overwrite_output_dir false` after `--`, and give each run its own "
+            "`output_dir`");
+  }
+  if (const auto files = match_glob(folder, "checkpoint-[0-9]*/*"); !files.empty()) {
+    throw Diagnostic(arguments.span("output_dir"),
+                     "Paddle would resume from {}, which ppl can't read",
+                     files.back().parent_path().string())
+        .help("give another `output_dir`");
+  }
+}
+
 void write_checkpoint(const Arguments& arguments, Draft& draft) {
   const std::string folder = arguments.text("output_dir");
   if (folder.empty() || is_benchmark(arguments)) return;
+  refuse_other_starts(arguments, expand_home(folder));
   draft.open("checkpoint");
   draft.code("dir = " + absolute_literal(folder), {"output_dir"});
   const std::string strategy = read_strategy(arguments, "save_strategy", "steps");
   if (strategy == "epoch") {
-    draft.warn("save_strategy", "ppl saves by steps, so under this `save_strategy` only the last");
+    draft.warn("save_strategy",
+               "ppl can't save by epochs, so under this `save_strategy` it saves as by default");
   } else if (strategy == "no") {
     draft.code("every = none", {"save_strategy"});
   } else if (!arguments.find("save_steps") || arguments.positive("save_steps")) {
@@ -279,6 +296,10 @@ void write_checkpoint(const Arguments& arguments, Draft& draft) {
 }
 
 }  // namespace
+
+bool is_benchmark(const Arguments& arguments) {
+  return arguments.flag("autotuner_benchmark") == true;
+}
 
 void write_training(const Arguments& arguments, const Shape& shape, Draft& draft) {
   const bool validates = write_data(arguments, draft);

@@ -229,8 +229,50 @@ class Models(Importing):
             "each attn",
         ):
             self.assertIn(text, program)
-        self.of(hidden_dropout_prob=0.1, continue_training=1)
-        self.assert_warned("continue_training", "ignores `hidden_dropout_prob`")
+        self.of(hidden_dropout_prob=0.1)
+        self.assert_warned("ignores `hidden_dropout_prob`")
+
+    def assert_trains_as(self, config, model):
+        self.write("model/config.json", json.dumps(config))
+        self.of(max_steps=1, per_device_train_batch_size=1, use_flash_attention=1)
+        data = "with { data { source = random_tokens() } }"
+        self.expect(f"run({data}).loss == run({data} + with {{ model {model} }}).loss")
+
+    def test_paddles_own_keys_in_config_json(self):
+        llama = LLAMA | {"num_hidden_layers": 1, "initializer_range": 0.5}
+        linear = {"rope_scaling_type": "linear", "rope_scaling_factor": 4.0}
+        own = "llama(1, 32, 4, ffn = 48, vocab = 64, std = 0.5, eps = 1e-6, rope_scaling = {})"
+        self.assert_trains_as(llama | linear, own.format("linear_scaling(4)"))
+        self.assert_trains_as(llama | linear | {"rope_scaling_type": None}, own.format("none"))
+        gpt = llama | {"model_type": "gpt", "hidden_dropout_prob": 0.5}
+        rates = "{embedding: 0.5, attention: 0.1, residual: 0.5}"
+        self.assert_trains_as(gpt, f"gpt2(1, 32, 4, 64, 512, {rates}, ffn = 48, std = 0.5)")
+
+        for config, key, value in (
+            (llama, "rope_scaling_type", "ntk"),
+            (llama, "alibi", True),
+            (gpt, "normalize_before", False),
+        ):
+            self.write("model/config.json", json.dumps(config | {key: value}))
+            self.assertIn(f"config.json has `{key}`", self.refused())
+
+    def test_continue_training_starts_from_the_folders_weights(self):
+        rate = {"learning_rate": 0, "lr_scheduler_type": "constant"}
+        self.of(max_steps=1, num_hidden_layers=1, output_dir="out", seed=1, **rate)
+        self.train("p.ppl", "--set", "data.source=random_tokens()")
+        self.succeeds("export", "p.ppl", "trained")
+        self.of(model="trained", continue_training=1, seed=2, max_steps=1, **rate)
+        data = "with { data { source = random_tokens() } }"
+        fresh = 'with { model from_config("trained"); train { seed = 1 } }'
+        self.expect(f"run({data}).weights == run({data} + {fresh}).weights")
+        self.assertIn("no model", self.fails(*self.command("--", "--continue_training", model=None)))
+
+    def test_a_start_that_ppl_cant_give_is_refused(self):
+        self.assertIn("afresh", self.refused(output_dir="out", overwrite_output_dir=True))
+        self.assertIn("can't read", self.refused(resume_from_checkpoint="out/checkpoint-5"))
+        self.of(output_dir="out", overwrite_output_dir=False)
+        self.write("out/checkpoint-5/model_state.pdparams", "")
+        self.assertIn("resume from out/checkpoint-5", self.refused(output_dir="out"))
 
     def test_a_folder_of_another_family(self):
         self.of(model_name_or_path="gpt2-medium-en")
@@ -270,6 +312,26 @@ class Parallelism(Importing):
         self.of(per_device_train_batch_size=6, n_microbatches=3)
         self.expect('plan().microbatches == 3 and setting("train.micro_batch") == 2')
 
+    def test_paddleformers_names(self):
+        names = {
+            "tensor_model_parallel_size": ("tensor_parallel_degree", 2),
+            "pipeline_model_parallel_size": ("pipeline_parallel_degree", 2),
+            "virtual_pipeline_model_parallel_size": ("virtual_pp_degree", 2),
+            "sharding_parallel_size": ("sharding_parallel_degree", 2),
+            "context_parallel_size": ("context_parallel_degree", 1),
+            "max_seq_len": ("max_seq_length", 24),
+            "min_lr": ("min_learning_rate", 1e-6),
+            "split_backward": ("pipeline_parallel_config", "enable_split_backward"),
+        }
+        common = {"sharding": "stage1", "gradient_accumulation_steps": 4}
+        older = self.of(8, **common, **dict(names.values()))
+        values = {name: value for name, (_, value) in names.items()} | {"split_backward": True}
+        newer = self.of(8, **common, **values)
+        self.assertEqual(*(re.sub(r"\s*#.*", "", text).split() for text in (older, newer)))
+        self.assertEqual([name for name in names if name not in newer], [])
+        error = self.refused(expert_model_parallel_size=2, use_dualpipev=True)
+        self.assertRegex(error, "(?s)`expert_model_parallel_size` asks.*`use_dualpipev` asks")
+
     def test_sharding(self):
         for arguments, zero, warning in (
             ({"sharding": "stage1", "sharding_parallel_degree": 1}, "none", "is 1"),
@@ -305,13 +367,15 @@ class Parallelism(Importing):
         for arguments, expected, warnings in (
             (mode("FThenB"), "gpipe, none, none", []),
             (mode("Eager1F1B"), "eager_1f1b, none, none", ["below 3"]),
+            (mode("ZBH1", **split), "zb_h1, none, true", ["here it applies"]),
+            (split | {"pipeline_parallel_degree": 1}, "none, none, true", ["without a pipeline"]),
             (mode("ZBH1"), "zb_h1, none, none", []),
             (mode("ZBVPP", 2), "zb_v, 2, none", []),
             (mode("ZBVPP", 4), "vpp, 4, true", ["two chunks"]),
             (mode("VPP", 2, **split), "vpp, 2, true", []),
-            (mode("VPP", 2, to_static=0, **split), "vpp, 2, none", ["without `to_static`"]),
-            (mode("VPP", 2, gradient_accumulation_steps=4, **split), "vpp, 2, none", ["equals"]),
-            (mode("1F1B", 2, **split), "one_f_one_b, none, none", ["virtual_pp", "split_backward"]),
+            (mode("VPP", 2, to_static=0, **split), "vpp, 2, true", ["without `to_static`"]),
+            (mode("VPP", 2, gradient_accumulation_steps=4, **split), "vpp, 2, true", ["equals"]),
+            (mode("1F1B", 2, **split), "one_f_one_b, none, true", ["virtual_pp", "split_backward"]),
             (mode("FThenB", 2, enable_auto_parallel=0), "vpp, 2, none", ["schedule_mode"]),
             ({"virtual_pp_degree": 2}, "vpp, 2, none", []),
         ):
@@ -484,6 +548,20 @@ class Training(Importing):
 
         self.of(input_dir="0.25 data/corpus 0.75 data/corpus", num_train_epochs=0.5)
         self.assertGreater(len(self.train("p.ppl")), 1)
+
+    def test_a_folders_data_sets_weigh_the_same_and_each_is_split(self):
+        # The data comes only after the import.
+        self.of(input_dir="data", num_hidden_layers=1, max_steps=1, split="9,1,0", do_eval=1)
+        for name, tokens in (("big", [1] * 4000), ("small", [2] * 400)):
+            self.write(f"data/{name}.bin", pack("H", tokens))
+            self.write(f"data/{name}.idx", mapped_index("H", [len(tokens)], [0, 1]))
+        both = 'blend([[1, tokens("data/big")], [1, tokens("data/small")]])'
+        own = f"source = part({both}, 0, 0.9); validation = part({both}, 0.9, 1)"
+        self.expect(
+            'data_sets("data") == ["data/big.idx", "data/small.idx"]',
+            f"run().weights == run(with {{ data {{ {own} }} }}).weights",
+            'run().weights != run(with { data { source = part(tokens("data"), 0, 0.9) } }).weights',
+        )
 
 
 if __name__ == "__main__":

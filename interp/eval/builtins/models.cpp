@@ -1,6 +1,7 @@
 #include "interp/eval/builtins.h"
 #include "interp/eval/evaluator.h"
 #include "interp/eval/from_json.h"
+#include "runtime/data/glob.h"
 #include "runtime/error.h"
 #include "runtime/files/json.h"
 
@@ -59,12 +60,30 @@ Object pretrained(const Call& call) {
   return model;
 }
 
+// What is no such folder stands for itself, so a program plans without its data.
+Object data_sets(const Call& call) {
+  const Text& folder = call[0].as<Text>();
+  const SourcePtr& origin = folder.origin ? folder.origin : call[0].span->source;
+  List paths;
+  try {
+    for (const char* indexes : {"*.idx", "*_idx.npz"}) {
+      for (const std::filesystem::path& index : match_glob(call[0].path(), indexes))
+        paths.add(Text(folder.text / index.filename(), origin, folder.quoted), call.span);
+    }
+  } catch (const RunError& error) {
+    throw Diagnostic(*call[0].span, "{}", error.what());
+  }
+  if (paths.items.empty()) paths.add(call[0].value, call.span);
+  return paths;
+}
+
 }  // namespace
 
 Builtins model_builtins() {
   return {
       {"from_config", {"folder", "architecture?", "..."}, from_config},
       {"pretrained", {"folder", "architecture?", "..."}, pretrained},
+      {"data_sets", {"folder"}, data_sets},
       {"read_json",
        {"file"},
        [](const Call& call) { return read_json(call[0].path(), *call[0].span); }},
