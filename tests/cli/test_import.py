@@ -260,12 +260,14 @@ class Models(Importing):
         rate = {"learning_rate": 0, "lr_scheduler_type": "constant"}
         self.of(max_steps=1, num_hidden_layers=1, output_dir="out", seed=1, **rate)
         self.train("p.ppl", "--set", "data.source=random_tokens()")
-        self.succeeds("export", "p.ppl", "trained")
+        self.assertEqual(ppl("export", "p.ppl", "trained", cwd=self.folder).returncode, 0)
         self.of(model="trained", continue_training=1, seed=2, max_steps=1, **rate)
         data = "with { data { source = random_tokens() } }"
         fresh = 'with { model from_config("trained"); train { seed = 1 } }'
         self.expect(f"run({data}).weights == run({data} + {fresh}).weights")
-        self.assertIn("no model", self.fails(*self.command("--", "--continue_training", model=None)))
+        self.assertIn(
+            "no model", self.fails(*self.command("--", "--continue_training", model=None))
+        )
 
     def test_a_start_that_ppl_cant_give_is_refused(self):
         self.assertIn("afresh", self.refused(output_dir="out", overwrite_output_dir=True))

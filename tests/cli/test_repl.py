@@ -260,8 +260,10 @@ class Saving(Session):
         self.assertEqual((self.folder / "notes.txt").read_text(), "mine")
 
     def test_saving_refuses_a_file_that_was_edited_meanwhile(self):
-        pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
-        with subprocess.Popen([PPL, "repl", "p.ppl"], cwd=self.folder, text=True, **pipes) as repl:
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            [PPL, "repl", "p.ppl"], stdin=pipe, stdout=pipe, stderr=pipe, cwd=self.folder, text=True
+        ) as repl:
             assert repl.stdin and repl.stdout
             print("save s.ppl", file=repl.stdin, flush=True)
             self.assertEqual(repl.stdout.readline(), "saved s.ppl\n")
