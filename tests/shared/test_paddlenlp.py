@@ -16,7 +16,7 @@ GPT3_13B = "--num_hidden_layers 40 --hidden_size 5120 --num_attention_heads 40 -
 # The model, further flags, and the ranks; then dp, tp, pp, stages, microbatches, and whether the
 # backward pass is split. Baichuan2 has the layers of Llama 2.
 PLANS = {
-    "auto_gpt3_13b.json": ("gpt2", GPT3_13B, 32, [4, 2, 4, 4, 32, False]),
+    "auto_gpt3_13b.json": ("gpt2", GPT3_13B, 32, [4, 2, 4, 4, 32, True]),
     "auto_llama2_13b.json": ("Llama-2-13B", "", 32, [8, 1, 4, 20, 4, True]),
     "auto_llama2_70b.json": ("Llama-2-70B", "", 32, [1, 4, 8, 40, 32, False]),
     "auto_llama_7b.json": ("Llama-2-7B", "", 8, [2, 2, 2, 2, 8, False]),
