@@ -40,11 +40,6 @@ Diagnostic no_such_let(const ast::Name& name, const std::string& file, const Env
   return std::move(error).help(advice_on_optimizer(name.text)).suggest(name.text, names);
 }
 
-std::filesystem::path path_of_import(const ast::Statement& statement) {
-  const std::string& path = std::get<ast::Import>(statement.node).path;
-  return (statement.span.source->directory / path).lexically_normal();
-}
-
 }  // namespace
 
 Script::Script(const Builtins& more) {
@@ -116,10 +111,6 @@ const ast::File& Script::enter(ast::File more) {
 Argument Script::evaluate(ast::ExprPtr expression, std::string_view name) {
   const auto budget = evaluator.fresh_budget();
   return evaluator.argument(*expressions_.emplace_back(std::move(expression)), env_, name);
-}
-
-const ast::File& Script::imported_by(const ast::Statement& statement) const {
-  return *imports_.at(resolved(path_of_import(statement)))->file->file;
 }
 
 void Script::restore(State state) {
@@ -239,7 +230,8 @@ Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& 
 // A file is evaluated once, in a scope of its own, so only its first import applies its blocks.
 Env Script::import(const ast::Statement& statement, Env env) {
   const Span& span = statement.span;
-  const std::filesystem::path path = path_of_import(statement);
+  const auto path =
+      (span.source->directory / std::get<ast::Import>(statement.node).path).lexically_normal();
   const SourcePtr source = read_source(path, span);
   const auto [entry, fresh] = imports_.try_emplace(resolved(path));
   Env& loaded = entry->second;
@@ -252,6 +244,7 @@ Env Script::import(const ast::Statement& statement, Env env) {
   } else if (!loaded) {
     throw Diagnostic(span, "{} imports itself, through this cycle of imports", source->name);
   }
+  imported_[&statement] = loaded->file->file;
   for (const auto& [name, value] : exports(loaded)) {
     evaluator.spend(10, span);
     env = extend(env, name, value);

@@ -58,7 +58,9 @@ class Script {
   const std::vector<Override>& overrides() const { return overrides_; }
 
   // The file that an `import` has brought in.
-  const ast::File& imported_by(const ast::Statement& statement) const;
+  const ast::File& imported_by(const ast::Statement& statement) const {
+    return *imported_.at(&statement);
+  }
 
   State state() const { return {program, env_, entered_.declarations, tests, imports_}; }
   void restore(State state);
@@ -94,6 +96,7 @@ class Script {
   const Env* top_ = nullptr;  // The names so far, while a file is evaluated.
   const ast::Statement* statement_ = nullptr;     // The top-level one that is being evaluated.
   std::map<std::filesystem::path, Env> imports_;  // Null until the file's end.
+  std::map<const ast::Statement*, const ast::File*> imported_;
   int import_depth_ = 0;
 };
 

@@ -151,7 +151,14 @@ void warn_of_other_family(const Arguments& arguments, const Model& model, Draft&
 }  // namespace
 
 Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Draft& draft) {
-  const std::string name = arguments.text("config_name", arguments.text("model_name_or_path"));
+  const std::string weights = arguments.text("model_name_or_path");
+  const std::string name = arguments.text("config_name", weights);
+  if (continues(arguments) && !folder && name != weights) {
+    throw Diagnostic(
+        arguments.span("config_name"),
+        "under `continue_training`, ppl reads the config and the weights from one folder")
+        .help("put both in one, and give that to `--model`");
+  }
   std::error_code absent;
   if (!folder && !name.empty() && fs::exists(fs::path(name) / "config.json", absent)) folder = name;
   const Json config = folder ? read_config(*folder) : Json::object();

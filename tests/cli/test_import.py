@@ -272,6 +272,8 @@ class Models(Importing):
     def test_a_start_that_ppl_cant_give_is_refused(self):
         self.assertIn("afresh", self.refused(output_dir="out", overwrite_output_dir=True))
         self.assertIn("can't read", self.refused(resume_from_checkpoint="out/checkpoint-5"))
+        apart = ["--continue_training", "--config_name=model", "--model_name_or_path=weights"]
+        self.assertIn("one folder", self.fails(*self.command("--", *apart, model=None)))
         self.of(output_dir="out", overwrite_output_dir=False)
         self.write("out/checkpoint-5/model_state.pdparams", "")
         self.assertIn("resume from out/checkpoint-5", self.refused(output_dir="out"))
