@@ -225,7 +225,7 @@ std::string print_manifest(const Manifest& manifest) {
   "weights": {},
   )",
       Manifest::format, step, fmt::join(skipped, ", "), samples, seq_len, print_sources(sources),
-      loss ? fmt::to_string(*loss) : "null", manifest.milestone,
+      (loss ? Json(*loss) : Json()).dump(), manifest.milestone,
       print_object(manifest.settings, json_string), print_object(manifest.files, print_file),
       print_object(manifest.weights, print_weight));
   return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
