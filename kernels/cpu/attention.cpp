@@ -1,5 +1,6 @@
 // Flash attention (Dao et al., 2022): a block of queries meets the keys a chunk at a time, and
-// under a causal mask stops at its own last query. Chunks of other documents alone are passed over.
+// under a causal mask stops at its own last query. Under isolated documents it meets only the tiles
+// of a chunk, each a block long, that hold some of its own documents.
 //
 // Scores are kept transposed, as [keys, queries]. A softmax then runs down the columns with one
 // query to a lane, and any leading part of a chunk is a dense matrix, as products like.
@@ -94,22 +95,25 @@ class Products {
     const auto prepare = [&](int64_t keys) {
       if (keys > 0) products_[index(keys)] = tiling.multiplier.prepare(form_for(keys));
     };
-    for (int64_t keys = tiling.by.causal ? block_queries : chunk_keys; keys <= tiling.most_keys;
-         keys += block_queries) {
+    const kernel::Attending& by = tiling.by;
+    for (int64_t keys = by.causal || by.isolated ? block_queries : chunk_keys;
+         keys <= tiling.most_keys; keys += block_queries) {
       prepare(keys);
     }
-    prepare(tiling.seq % chunk_keys);
+    // Only the end of the sequence can fall inside a tile.
+    const int64_t last_chunk = tiling.seq % chunk_keys;
+    if (!by.isolated) prepare(last_chunk);
+    for (int64_t keys = last_chunk; by.isolated && keys > 0; keys -= block_queries) prepare(keys);
   }
 
   const Product& operator[](int64_t keys) const { return products_[index(keys)]; }
 
  private:
-  // Only the end of the sequence can fall inside a block.
   static int64_t index(int64_t keys) {
-    return keys % block_queries == 0 ? keys / block_queries : 0;
+    return keys / block_queries + divide_up(keys, block_queries);
   }
 
-  std::array<Product, chunk_keys / block_queries + 1> products_;
+  std::array<Product, 2 * chunk_keys / block_queries + 1> products_;
 };
 
 // Some consecutive queries of one head.
@@ -134,18 +138,34 @@ class Pass : protected Tiling {
             by.isolated ? documents + batch * seq : nullptr};
   }
 
-  // All that the block sees, from the start of a chunk to where there is a Product for it.
+  // All that the block sees, in whole tiles.
   Positions visible_keys(const Block& block) const {
     const int64_t last = block.first + block.queries - 1;
     Positions keys{0, by.causal ? last + 1 : seq};
     if (!by.isolated) return keys;
-    keys.first = document_around(block.documents, seq, block.first).first / chunk_keys * chunk_keys;
+    const int64_t first = document_around(block.documents, seq, block.first).first;
     const int64_t end = document_around(block.documents, seq, last).end;
-    keys.end = std::min(keys.end, round_up(end, chunk_keys));
-    return keys;
+    return {first - first % block_queries, std::min(keys.end, round_up(end, block_queries))};
   }
 
-  // Scores::bounds for the chunk that starts at `first_key`. Padding repeats the last query.
+  // Calls visit(chunk, key, keys) for each chunk that the block sees, with its first key and the
+  // part that is seen. Chunks start at the same keys whatever the documents, so the tiles that are
+  // left out would only have added zeros to the same sums.
+  template <class Visit>
+  void for_chunks(const Block& block, const Visit& visit) const {
+    const auto [first, end] = visible_keys(block);
+    for (int64_t chunk = first - first % chunk_keys; chunk < end; chunk += chunk_keys) {
+      const int64_t key = std::max(chunk, first);
+      visit(chunk, key, std::min(chunk + chunk_keys, end) - key);
+    }
+  }
+
+  // The rows of a packed chunk, from a key on.
+  Matrix from_key(std::byte* share, Scratch::Buffer chunk, int64_t key) const {
+    return {chunk.in(share) + key % chunk_keys * d, d};
+  }
+
+  // Scores::bounds for the keys from `first_key` on. Padding repeats the last query.
   const float* bound_queries(std::byte* share, const Block& block, int64_t first_key) const {
     auto* limits = bounds.in(share).as<float>();
     const auto in_chunk = [&](int64_t key) {
@@ -209,7 +229,8 @@ class Pass : protected Tiling {
       }
       tiles_->copy(Matrix{values, keys}.transposed(), {kept, block_queries}, keys, block_queries);
     }
-    multiply(share, by_queries_[keys], {k_chunk.in(share), d}, keys, d, queries, values);
+    multiply(share, by_queries_[keys], from_key(share, k_chunk, first_key), keys, d, queries,
+             values);
     return {.values = values.as<float>(),
             .factors = kept.as<float>(),
             .keys = keys,
@@ -288,17 +309,15 @@ class Forward : Pass {
     softmax.maxima.fill(std::numeric_limits<float>::lowest());
     clear(softmax.sums, d * block_queries);
 
-    const Positions visible = visible_keys(block);
-    for (int64_t key = visible.first; key < visible.end; key += chunk_keys) {
-      if (std::exchange(packed_key, key) != key) {
-        tiles_->copy(all_keys.from(key, 0), {k_chunk.in(share), d}, std::min(chunk_keys, seq - key),
-                     d);
+    for_chunks(block, [&](int64_t chunk, int64_t key, int64_t keys) {
+      if (std::exchange(packed_key, chunk) != chunk) {
+        tiles_->copy(all_keys.from(chunk, 0), {k_chunk.in(share), d},
+                     std::min(chunk_keys, seq - chunk), d);
       }
-      const int64_t keys = std::min(chunk_keys, visible.end - key);
       const Scores tile = score(launch, share, block, queries, key, keys);
       tiles_->weigh(tile, softmax);
       add_weighted(share, all_values.from(key, 0), tile.values, keys);
-    }
+    });
 
     tiles_->normalize(softmax);
     store_sums(share, block, rows_of(launch, output(y), block));
@@ -353,7 +372,6 @@ class Backward : Pass {
   void differentiate(const Launch& launch, std::byte* share, const Block& block,
                      int64_t& packed_key) const {
     const int64_t kv_head = block.head / (heads / kv_heads);
-    const Matrix packed_keys{k_chunk.in(share), d};
     const Pointer grads = score_grads.in(share);
     const Matrix q_rows = pad(rows_of(launch, q, block), block, q_block.in(share));
     const Matrix dy_rows = pad(rows_of(launch, dy, block), block, dy_block.in(share));
@@ -364,26 +382,26 @@ class Backward : Pass {
     const FinishedSoftmax softmax = recall_softmax(launch, block);
     clear(sums_transposed.in(share), d * block_queries);
 
-    const Positions visible = visible_keys(block);
-    for (int64_t key = visible.first; key < visible.end; key += chunk_keys) {
-      if (std::exchange(packed_key, key) != key) {
-        const int64_t all = std::min(chunk_keys, seq - key);
-        tiles_->copy(head_of(launch, k, block.batch, kv_head).from(key, 0), packed_keys, all, d);
-        tiles_->copy(head_of(launch, v, block.batch, kv_head).from(key, 0), {v_chunk.in(share), d},
-                     all, d);
+    for_chunks(block, [&](int64_t chunk, int64_t key, int64_t keys) {
+      if (std::exchange(packed_key, chunk) != chunk) {
+        const int64_t all = std::min(chunk_keys, seq - chunk);
+        for (const auto& [operand, room] : {std::pair{k, k_chunk}, std::pair{v, v_chunk}}) {
+          tiles_->copy(head_of(launch, operand, block.batch, kv_head).from(chunk, 0),
+                       {room.in(share), d}, all, d);
+        }
       }
-      const int64_t keys = std::min(chunk_keys, visible.end - key);
       const Scores tile = score(launch, share, block, queries, key, keys);
       const auto add_over_queries = [&](Pointer weights, Pointer rows, Scratch::Buffer sums) {
         multiply(share, over_queries_[keys], {{weights.address, dtype}, block_queries}, keys,
                  block_queries, rows, sums.in(share) + key * d);
       };
-      multiply(share, by_queries_[keys], {v_chunk.in(share), d}, keys, d, output_grads, grads);
+      multiply(share, by_queries_[keys], from_key(share, v_chunk, key), keys, d, output_grads,
+               grads);
       tiles_->weigh_grads(tile, softmax, grads.as<float>());
       add_over_queries(tile.values, for_dv, dv_sums);
       add_over_queries(grads, for_dk, dk_sums);
-      add_weighted(share, packed_keys, grads, keys);
-    }
+      add_weighted(share, from_key(share, k_chunk, key), grads, keys);
+    });
     store_sums(share, block, rows_of(launch, output(dq), block));
   }
 
