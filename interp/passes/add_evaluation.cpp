@@ -62,12 +62,17 @@ void add_evaluation(Assembly& training, const Graph& graph, const Strategy& stra
   for (RankState& own : state.ranks) freeze(own, graph, nodes);
 
   // Ordered by the training step's times, no more messages are in flight than in that step.
+  // A stage takes its microbatches in ascending order, so the loss is summed alike under every
+  // schedule. The times still hold: when a stage starts its nth job, those before it have ended n.
+  std::vector<int> due(trained.stages());
   Pipeline pipeline{Order(trained.ranks()), trained.chunks, trained.microbatches};
   Timeline timeline{.ranks = std::vector<std::vector<Interval>>(trained.ranks())};
   for (int rank = 0; rank < trained.ranks(); ++rank) {
     for (size_t i = 0; i < trained.order[rank].size(); ++i) {
-      if (trained.order[rank][i].kind != JobKind::forward) continue;
-      pipeline.order[rank].push_back(trained.order[rank][i]);
+      Job job = trained.order[rank][i];
+      if (job.kind != JobKind::forward) continue;
+      job.microbatch = due[job.stage]++;
+      pipeline.order[rank].push_back(job);
       timeline.ranks[rank].push_back(training.timeline.ranks[rank][i]);
     }
   }

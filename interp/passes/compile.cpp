@@ -84,7 +84,7 @@ Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observe
     graph.add_variant(divide_jobs(replay(spare, variants.marks[kind])), kind);
   }
   graph.variants = variants.of_microbatch;
-  return graph;
+  return split_variants_alike(std::move(graph));
 }
 
 Compiled plan_jobs(Graph jobs, const Strategy& strategy, const Rates& rates,

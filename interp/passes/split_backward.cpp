@@ -31,4 +31,15 @@ Graph split_backward(Graph graph) {
   return graph;
 }
 
+Graph split_variants_alike(Graph graph) {
+  std::vector<bool> late(graph.accumulators.size());
+  for (const Node& node : graph.nodes) {
+    if (node.accumulator != no_id && node.part == JobKind::weight) late[node.accumulator] = true;
+  }
+  for (Node& node : graph.nodes) {
+    if (node.accumulator != no_id && late[node.accumulator]) node.part = JobKind::weight;
+  }
+  return graph;
+}
+
 }  // namespace ppl
