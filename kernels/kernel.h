@@ -69,7 +69,8 @@ struct Scale {
   float offset = 0;
 };
 
-enum class Arithmetic : uint8_t { add, subtract, multiply, divide };
+// `multiply_no_nan` gives 0 where b is 0, even if a is not finite.
+enum class Arithmetic : uint8_t { add, subtract, multiply, divide, multiply_no_nan };
 
 // a, b -> y, of one shape. Inputs have any strides. y may be the very memory of a dense input.
 struct Binary {
@@ -84,6 +85,7 @@ struct Unary {
 };
 
 // dy, x -> dy * f'(x). Inputs have any strides.
+// For relu it is 0 wherever x <= 0, even if dy is not finite, as in PyTorch.
 struct UnaryGrad {
   Function function = Function::exp;
 };
@@ -102,10 +104,12 @@ struct Mask {
   float rate = 0;  // In [0, 1).
   uint64_t key = 0;
   Slice slice;
+  bool shared = false;  // By all the microbatches of a step, which then count as microbatch 0.
 
   // That is e, for a slice of `elements`.
   constexpr int64_t global_index(const Moment& moment, int64_t elements, int64_t i) const {
-    return moment.microbatch * slice.whole_elements(elements) + slice.position(moment.rank, i);
+    const int64_t microbatch = shared ? 0 : moment.microbatch;
+    return microbatch * slice.whole_elements(elements) + slice.position(moment.rank, i);
   }
 };
 
@@ -167,13 +171,15 @@ struct Vocabulary {
 // table [rows, d], ids [...] in int32 -> y [..., d]. An id outside the part gives zeros.
 struct Embedding {
   Vocabulary part;
+  int64_t padding_id = -1;  // Only its gradient reads this.
 };
 
 // dy [..., d], ids -> dtable [rows, d], in fp32. Rows are added in the order of the ids, and an id
-// outside the part adds nothing.
+// outside the part adds nothing. Nor does `padding_id`, which counts from the whole table's start.
 struct EmbeddingGrad {
   bool accumulate = false;
   Vocabulary part;
+  int64_t padding_id = -1;
 };
 
 // -> table [positions, d], in fp32: d / 2 cosines, then d / 2 sines.
@@ -236,12 +242,14 @@ struct CrossEntropyGrad {
 // -> y, in fp32: a portion of a tensor, with zeros for padding.
 // The tensor's elements 4j to 4j + 3 come from Philox{key}(j, 0): each pair of words (a, b) gives
 // mean + r cos t and mean + r sin t, with r = stddev * sqrt(-2 log((a + 1) / 2^32)) and
-// t = 2 pi b / 2^32.
+// t = 2 pi b / 2^32. Its elements [zeros_first, zeros_end) are 0 instead.
 struct RandomNormal {
   float stddev = 1;
   uint64_t key = 0;
   float mean = 0;
   Portion portion;
+  int64_t zeros_first = 0;
+  int64_t zeros_end = 0;
 };
 
 // x in fp32 -> the sum of its squares, a scalar in fp32. Partial sums are added in fp64.

@@ -177,6 +177,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   Graph graph = Tracer::trace(evaluator, settings, naming);
   apply_layout(program.layout, naming, strategy.mesh_span, graph);
   prepared.vocabulary = graph.vocabulary;
+  strategy.batch.documents = graph.documents;
   prepared.stored = claim_stored_weights(naming, graph);
 
   prepared.cluster = choose_cluster(evaluator, settings, target.machine);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -15,7 +16,8 @@ struct Initializer {
   static constexpr std::string_view name = "an initializer, such as `normal(0.02)`";
 
   bool random = false;
-  float value = 0;  // The standard deviation if random.
+  float value = 0;                  // The standard deviation if random.
+  std::optional<int64_t> zero_row;  // A row that is zeros instead.
 };
 
 // What `param` returns.

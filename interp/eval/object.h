@@ -80,6 +80,10 @@ class Object {
 
   std::string_view kind() const;
 
+  // A number that comes from a tensor's shape remembers how the samples lie along that axis, so
+  // that a shape which is made from it has a batch axis too. This is Extent::run (batched.h).
+  int64_t sample_run = 0;
+
  private:
   std::variant<std::monostate, bool, int64_t, double, Job, std::shared_ptr<const Boxed>> data_;
 };

@@ -65,15 +65,17 @@ Object tensor_arithmetic(Tracer& tracer, Infix op, const Argument& left, const A
   using kernel::Arithmetic;
   Builder& b = tracer.at(span);
   if (right.value.is_number()) {
-    const Value x = tracer.tensor(left);
+    const Batched x = tracer.tensor(left);
     const double number = right.number();
     if (op == Infix::add || op == Infix::subtract)
-      return Traced(ops::shift(b, x, op == Infix::add ? number : -number));
-    if (op == Infix::multiply) return Traced(ops::scale(b, x, number));
-    if (op == Infix::divide)
-      return Traced(ops::scale(b, x, number_arithmetic(op, 1, number, span).number()));
+      return Traced(x.with(ops::shift(b, x.value, op == Infix::add ? number : -number)));
+    if (op == Infix::multiply) return Traced(x.with(ops::scale(b, x.value, number)));
+    if (op == Infix::divide) {
+      const double factor = number_arithmetic(op, 1, number, span).number();
+      return Traced(x.with(ops::scale(b, x.value, factor)));
+    }
     if (op == Infix::power && number == 2)
-      return Traced(ops::arithmetic(b, Arithmetic::multiply, x, x));
+      return Traced(x.with(ops::arithmetic(b, Arithmetic::multiply, x.value, x.value)));
     if (op == Infix::power) {
       throw Diagnostic(span, "the only power of a tensor is 2")
           .help("there are also `sqrt`, `rsqrt`, `exp` and `log`");
@@ -81,16 +83,16 @@ Object tensor_arithmetic(Tracer& tracer, Infix op, const Argument& left, const A
     throw unsupported(left, right, span);
   }
 
-  const Value y = tracer.tensor(right);
-  if (left.value.is_number() && op == Infix::add) return Traced(ops::shift(b, y, left.number()));
-  if (left.value.is_number() && op == Infix::multiply)
-    return Traced(ops::scale(b, y, left.number()));
+  const Batched y = tracer.tensor(right);
   // On either side, a number is fp32 and leaves the tensor's precision as it is.
   const bool number = left.value.is_number();
-  const Value x = number ? ops::constant(b, left.fp32(), DType::f32, {}) : tracer.tensor(left);
+  if (number && op == Infix::add) return Traced(y.with(ops::shift(b, y.value, left.number())));
+  if (number && op == Infix::multiply) return Traced(y.with(ops::scale(b, y.value, left.number())));
+  const Batched x =
+      number ? Batched{ops::constant(b, left.fp32(), DType::f32, {})} : tracer.tensor(left);
   const auto result = [&](Arithmetic operation) {
-    return Traced(
-        ops::arithmetic(b, operation, x, y, number ? std::optional(y.dtype()) : std::nullopt));
+    return Traced(batched::arithmetic(b, operation, x, y,
+                                      number ? std::optional(y.value.dtype()) : std::nullopt));
   };
   switch (op) {
     case Infix::add: return result(Arithmetic::add);
@@ -129,7 +131,14 @@ Object arithmetic(Evaluator& evaluator, Infix op, const Argument& left, const Ar
                   const Span& span) {
   const Object& a = left.value;
   const Object& b = right.value;
-  if (a.is_number() && b.is_number()) return number_arithmetic(op, a, b, span);
+  if (a.is_number() && b.is_number()) {
+    Object result = number_arithmetic(op, a, b, span);
+    // `batch * heads` has the samples in it, but doesn't say in what order. A quotient cancels
+    // them.
+    const bool cancels = (op == Infix::divide || op == Infix::floor_divide) && b.sample_run != 0;
+    if ((a.sample_run != 0 || b.sample_run != 0) && !cancels) result.sample_run = Extent::unknown;
+    return result;
+  }
   if ((is_tensor(a) || a.is_number()) && (is_tensor(b) || b.is_number())) {
     return tensor_arithmetic(Tracer::of(evaluator, span), op, left, right, span);
   }
@@ -244,7 +253,7 @@ Object field_of(Evaluator& evaluator, const Object& object, const std::string& n
   } else if (const auto* array = object.as<Array>()) {
     made = {{"shape", list_of(array->shape)}};
   } else if (is_tensor(object)) {
-    made = {{"shape", list_of(shape_of(object))}};
+    made = {{"shape", shape_field(object)}};
   }
   if (!record) record = &made;
   evaluator.spend((std::ssize(record->fields) + std::ssize(name)) / 16, span);

@@ -9,9 +9,15 @@ namespace ppl {
 namespace {
 
 kernel::Operation initializer_of(const Naming::NamedWeight& weight, uint64_t seed) {
-  const auto [random, value] = weight.param->initializer;
+  const auto& [random, value, zero_row] = weight.param->initializer;
   if (!random) return kernel::Fill{value};
-  return kernel::RandomNormal{value, random_stream(seed, weight.paths.front()).key};
+  kernel::RandomNormal draw{value, random_stream(seed, weight.paths.front()).key};
+  if (zero_row) {
+    const int64_t row_elements = dense_strides(weight.param->shape).front();
+    draw.zeros_first = *zero_row * row_elements;
+    draw.zeros_end = draw.zeros_first + row_elements;
+  }
+  return draw;
 }
 
 void freeze(std::vector<Weight>& weights, const Label& glob) {
@@ -34,8 +40,24 @@ void freeze(std::vector<Weight>& weights, const Label& glob) {
 
 bool is_tensor(const Object& object) { return object.as<Traced>() || object.as<Param>(); }
 
-const Shape& shape_of(const Object& tensor) {
-  return tensor.as<Traced>() ? tensor.as<Traced>()->value.shape() : tensor.as<Param>()->shape;
+Shape shape_of(const Object& tensor) {
+  return tensor.as<Traced>() ? tensor.as<Traced>()->tensor.shape() : tensor.as<Param>()->shape;
+}
+
+List shape_field(const Object& tensor) {
+  if (!tensor.as<Traced>()) return list_of(shape_of(tensor));
+  return list_of(tensor.as<Traced>()->tensor.extents(), [](const Extent& extent) {
+    Object number = extent.size;
+    number.sample_run = extent.run;
+    return number;
+  });
+}
+
+Extents extents_of(const Argument& shape) {
+  Extents extents;
+  for (const Argument& item : shape.items())
+    extents.push_back({item.integer(), item.value.sample_run});
+  return extents;
 }
 
 Tracer::Tracer(const Settings& settings, const Naming& naming)
@@ -43,6 +65,7 @@ Tracer::Tracer(const Settings& settings, const Naming& naming)
   graph_.mesh = settings.mesh;
   graph_.precision = settings.precision;
   graph_.deterministic = settings.deterministic;
+  graph_.micro_batch = settings.micro_batch;
   graph_.vocabulary = std::numeric_limits<int32_t>::max();
   for (const Naming::NamedWeight& weight : naming.weights) {
     graph_.weights.push_back({.paths = weight.paths,
@@ -67,15 +90,15 @@ Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming
 void Tracer::trace_loss(Evaluator& evaluator) {
   const Span& span = settings.span_of("model");
   const Shape rows{settings.micro_batch, settings.seq_len.value()};
-  const auto field = [&](BatchField which) { return ops::batch_field(at(span), which, rows); };
+  const auto field = [&](BatchField which) { return batched::field(at(span), which, rows); };
 
   const Record batch{{"tokens", Traced(field(BatchField::tokens))},
                      {"positions", Traced(field(BatchField::positions))},
                      {"documents", Traced(field(BatchField::documents))}};
-  if (settings.isolated) isolated_documents = batch.find("documents")->as<Traced>()->value;
+  if (settings.isolated) isolated_documents = batch.find("documents")->as<Traced>()->tensor.value;
   const Object logits = evaluator.call_with(settings.model, {batch}, span);
-  if (!logits.as<Traced>() || shape_of(logits).size() != 3 ||
-      !std::equal(rows.begin(), rows.end(), shape_of(logits).begin())) {
+  const Shape shape = logits.as<Traced>() ? shape_of(logits) : Shape{};
+  if (shape.size() != 3 || !std::equal(rows.begin(), rows.end(), shape.begin())) {
     throw Diagnostic(span, "the model returns {}, but logits have shape [{}, {}, vocabulary]",
                      is_tensor(logits) ? "a tensor of shape " + describe(shape_of(logits))
                                        : std::string(logits.kind()),
@@ -92,9 +115,10 @@ void Tracer::trace_loss(Evaluator& evaluator) {
                      describe(rows))
         .note("ppl takes the mean, over the whole global batch");
   }
-  graph_.token_losses = ops::cast(at(loss_span), losses.as<Traced>()->value, DType::f32);
-  graph_.token_weights = field(BatchField::loss_weights);
-  graph_.vocabulary = std::min(graph_.vocabulary, shape_of(logits).back());
+  Builder& b = at(loss_span);
+  graph_.token_losses = ops::cast(b, batched::plain(b, losses.as<Traced>()->tensor), DType::f32);
+  graph_.token_weights = field(BatchField::loss_weights).value;
+  graph_.vocabulary = std::min(graph_.vocabulary, shape.back());
 }
 
 Tracer& Tracer::of(Evaluator& evaluator, const Span& span) {
@@ -107,8 +131,8 @@ Builder& Tracer::at(const Span& span) {
   return builder_;
 }
 
-Value Tracer::tensor(const Argument& argument) {
-  if (const auto* traced = argument.value.as<Traced>()) return traced->value;
+Batched Tracer::tensor(const Argument& argument) {
+  if (const auto* traced = argument.value.as<Traced>()) return traced->tensor;
   const auto* param = argument.value.as<Param>();
   if (!param) {
     const auto* record = argument.value.as<Record>();
@@ -123,7 +147,7 @@ Value Tracer::tensor(const Argument& argument) {
   }
   NodeId& node = weight_nodes_[named->second];
   if (node == no_id) node = ops::weight(builder_, {static_cast<WeightId>(named->second)}).node;
-  return graph_.output(node);
+  return {graph_.output(node)};
 }
 
 Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* instance,

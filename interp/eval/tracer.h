@@ -5,7 +5,7 @@
 #include "interp/eval/evaluator.h"
 #include "interp/eval/naming.h"
 #include "interp/eval/settings.h"
-#include "interp/graph/builder.h"
+#include "interp/graph/batched.h"
 
 namespace ppl {
 
@@ -13,14 +13,18 @@ namespace ppl {
 struct Traced final : Boxed {
   std::string_view kind() const override { return "a tensor"; }
 
-  explicit Traced(Value value) : value(std::move(value)) {}
+  explicit Traced(Batched tensor) : tensor(std::move(tensor)) {}
 
-  Value value;
+  Batched tensor;
 };
 
 // Of a Traced or a Param.
 bool is_tensor(const Object& object);
-const Shape& shape_of(const Object& tensor);
+Shape shape_of(const Object& tensor);
+
+// A tensor's `shape` as a program gets it, and a shape that a program gives.
+List shape_field(const Object& tensor);
+Extents extents_of(const Argument& shape);
 
 // Turns the tensor ops that evaluation meets into a graph.
 class Tracer {
@@ -48,7 +52,7 @@ class Tracer {
 
   // The builder, set to add nodes for this place in the program.
   Builder& at(const Span& span);
-  Value tensor(const Argument& argument);
+  Batched tensor(const Argument& argument);
 
   const Settings& settings;
   std::optional<Value> isolated_documents;  // The batch's, if attention must keep them apart.

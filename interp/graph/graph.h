@@ -4,6 +4,7 @@
 // with whole tensors; from `propagate_layouts` on, it has one rank's slices of them.
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <variant>
@@ -128,7 +129,9 @@ struct Graph {
   bool deterministic = true;
   int32_t layers = 0;
   int32_t pieces_per_layer = 1;
-  int64_t vocabulary = 0;  // Tokens must be below it.
+  int64_t micro_batch = 1;
+  int64_t vocabulary = 0;                                   // Tokens must be below it.
+  int64_t documents = std::numeric_limits<int64_t>::max();  // And a sample's documents below this.
 
   // The loss is the sum of their products, over all microbatches.
   Value token_losses;

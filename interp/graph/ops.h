@@ -16,9 +16,8 @@ Value batch_field(Builder& b, BatchField field, const Shape& shape);
 Value constant(Builder& b, float value, DType dtype, const Shape& shape);
 // [size, size], or with `documents` a mask for each sample: [batch, size, size].
 Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents);
-// If x is such a mask for each sample, gives it `axes` axes, of which the samples' is the first.
-Value line_up_mask(Builder& b, const Value& x, int axes);
-// Checks that `ids` are integers below `count`. For tokens, that limits the vocabulary.
+// Checks that `ids` are integers below `count`. For tokens and documents, which only the data can
+// tell, it lowers the graph's limit.
 void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
 
 // ops/views.cpp
@@ -43,9 +42,14 @@ Value scale(Builder& b, const Value& x, double factor);
 Value shift(Builder& b, const Value& x, double offset);
 Value apply(Builder& b, kernel::Function function, const Value& x);
 Value swiglu(Builder& b, const Value& gate, const Value& up);
-Value dropout(Builder& b, const Value& x, double rate, uint64_t seed);
+struct DropoutOptions {
+  double rate = 0;
+  uint64_t seed = 0;
+  bool shared = false;  // As in kernel::Mask. Otherwise the samples must lie one after another.
+};
+Value dropout(Builder& b, const Value& x, const DropoutOptions& options);
 // The mask of the next node of `op`.
-kernel::Mask dropout_mask(Builder& b, const Op& op, double rate, uint64_t seed);
+kernel::Mask dropout_mask(Builder& b, const Op& op, const DropoutOptions& options);
 
 // ops/reductions.cpp
 // Sums over the axes [first, last], which stay, with extent 1.
@@ -63,8 +67,8 @@ Value matmul(Builder& b, const Value& x, const Value& y);
 Value norm(Builder& b, const Value& x, const Value& weight, const std::optional<Value>& bias,
            double eps);
 
-// ops/embedding.cpp
-Value embedding(Builder& b, const Value& table, const Value& ids);
+// ops/embedding.cpp. The row `padding_id` gets no gradient; -1 is no row.
+Value embedding(Builder& b, const Value& table, const Value& ids, int64_t padding_id);
 
 // ops/rope.cpp
 Value rope(Builder& b, const Value& x, const Value& positions, std::vector<float> frequencies,
@@ -74,8 +78,7 @@ Value rope(Builder& b, const Value& x, const Value& positions, std::vector<float
 struct AttentionOptions {
   std::optional<double> scale;  // 1 / sqrt(head_dim) if absent.
   bool causal = true;
-  double dropout = 0;
-  uint64_t seed = 0;
+  DropoutOptions dropout;
   std::optional<Value> documents;  // [batch, seq], if they are isolated.
 };
 Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,

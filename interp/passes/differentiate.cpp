@@ -20,7 +20,8 @@ class Differentiator {
     if (!trained_[losses.node]) {
       throw b_.error("there is nothing to train: the loss depends on no weight that isn't frozen");
     }
-    const auto multiply = kernel::Arithmetic::multiply;
+    // A target that doesn't count may have an infinite loss, if the model rules its token out.
+    const auto multiply = kernel::Arithmetic::multiply_no_nan;
     ops::accumulate(b_, ops::arithmetic(b_, multiply, losses, graph_.token_weights), {});
     contribute(losses, graph_.token_weights);
 

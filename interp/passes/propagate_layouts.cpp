@@ -88,7 +88,9 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
                 .deterministic = graph.deterministic,
                 .layers = graph.layers,
                 .pieces_per_layer = graph.pieces_per_layer,
-                .vocabulary = graph.vocabulary};
+                .micro_batch = graph.micro_batch,
+                .vocabulary = graph.vocabulary,
+                .documents = graph.documents};
     Partitioner p(graph, local);
     for (NodeId id = 0; id < graph.size(); ++id) p.place(id);
     for (const auto& [id, ways] : p.narrowed) {

@@ -63,6 +63,8 @@ Routine routine(const kernel::RandomNormal& op, const Operands& operands) {
           std::fill_n(y + j, count, 0.F);
         } else {
           loops.normals(op, index, y + j, count);
+          const auto place = [&](int64_t at) { return y + j + std::clamp(at - index, {}, count); };
+          std::fill(place(op.zeros_first), place(op.zeros_end), 0.F);
         }
       }
     });

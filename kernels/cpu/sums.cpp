@@ -128,7 +128,7 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands) {
       if (!op.accumulate) std::fill(table + begin * d, table + end * d, 0.F);
       for (int64_t token = 0; token < tokens; ++token) {
         const int64_t id = ids[token] - first_id;
-        if (id < begin || id >= end) continue;
+        if (id < begin || id >= end || ids[token] == op.padding_id) continue;
         float* row = table + id * d;
         loops.binary(Arithmetic::add, row, operand(launch, 0) + token * d, row, d);
       }

@@ -103,7 +103,9 @@ struct UnaryGradOp {
 
   template <class X>
   __device__ Packs<1> operator()(int64_t /*offset*/, const X& dys, const X& xs) const {
-    return {each([](float dy, float slope) { return dy * slope; }, dys, slopes(xs))};
+    const bool selects = function == Function::relu;
+    return {each([=](float dy, float slope) { return selects && slope == 0 ? 0.F : dy * slope; },
+                 dys, slopes(xs))};
   }
 };
 

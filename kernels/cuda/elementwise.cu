@@ -48,6 +48,8 @@ struct BinaryOp {
       case Arithmetic::add: return {plus(as, bs)};
       case Arithmetic::subtract: return {each([](float a, float b) { return a - b; }, as, bs)};
       case Arithmetic::multiply: return {each([](float a, float b) { return a * b; }, as, bs)};
+      case Arithmetic::multiply_no_nan:
+        return {each([](float a, float b) { return b == 0 ? 0.F : a * b; }, as, bs)};
       case Arithmetic::divide: break;
     }
     return {each([](float a, float b) { return a / b; }, as, bs)};

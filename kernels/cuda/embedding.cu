@@ -131,7 +131,8 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands, Align
   return [op, tokens, clear, rows = operands[2].shape[0],
           at = Pointers(operands, alignments)](const Launch& call) {
     if (!op.accumulate) clear({call.operands.last(1), nullptr, call.stream});
-    const TokenKey* keys = sort_tokens(Ids(call, 1, op.part, rows), tokens.count, call);
+    const TokenKey* keys =
+        sort_tokens(Ids(call, 1, op.part, rows, op.padding_id), tokens.count, call);
     launch_either<add_rows<PackedBf16>, add_rows<Floats>>(
         at.packed(0) && tokens.length % pack_size == 0, tokens.grid(), call.stream, tokens,
         at(call, 0), keys, at(call, 2));

@@ -31,6 +31,11 @@ __device__ Pack<4> draw_normals(const kernel::RandomNormal& op, int64_t counter)
     normals.items[k] = op.mean + static_cast<float>(radius * cosine);
     normals.items[k + 1] = op.mean + static_cast<float>(radius * sine);
   }
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int64_t index = 4 * counter + k;
+    if (index >= op.zeros_first && index < op.zeros_end) normals.items[k] = 0;
+  }
   return normals;
 }
 

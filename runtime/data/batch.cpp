@@ -4,6 +4,8 @@
 #include <bit>
 #include <span>
 
+#include "runtime/error.h"
+
 namespace ppl {
 
 int64_t Batch::bytes(BatchShape shape, std::optional<int64_t> replica) {
@@ -58,6 +60,12 @@ void Batch::store(int64_t row) {
     }
     words(BatchField::documents)[first + i] = document;
     words(BatchField::positions)[first + i] = position++;
+  }
+  if (document >= shape_.documents) {
+    throw RunError(
+        "a sample has {} documents, but the model gives `batch.documents` to an `embedding` or a "
+        "`cross_entropy` that has room for only {}",
+        document + 1, shape_.documents);
   }
 }
 

@@ -19,6 +19,7 @@ struct BatchShape {
   int64_t micro_batch = 1;
   int64_t seq_len = 1;
   int64_t replicas = 1;  // They take the global batch's microbatches in turn.
+  int64_t documents = std::numeric_limits<int64_t>::max();  // The most that a sample may have.
 
   int64_t samples() const { return replicas * microbatches * micro_batch; }
   int64_t tokens() const { return samples() * seq_len; }

@@ -65,6 +65,7 @@ class Cases : public CaseBuilder {
     attention(dtype, {2, 128, 1, 16}, 1, {0.25F, false, {}, true});
     attention(dtype, {1, 770, 1, 6}, 1, {0.4F, true, {}, true});
     attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, {}, true});
+    attention(dtype, {2, 200, 2, 8}, 1, {0.4F, true, {.rate = 0.25F, .shared = true}, true});
     const Shape shape{1, 70, 1, 8};
     add("not finite", Attention{}, attention_bf16,
         {with(random(dense(dtype, shape)), 100, nan), random(dense(dtype, shape)),
@@ -89,6 +90,15 @@ class Cases : public CaseBuilder {
       add("swiglu", SwigluGrad{}, formula, {x, slice, turned, y, y});
       add("dropout", Dropout{{0.3F, 0xfedcba9876543210}}, formula, {x, y}, late);
     }
+    const Tensor six = dense(dtype, {6});
+    add("dropout of the whole step", Dropout{{.rate = 0.5F, .key = 3, .shared = true}}, formula,
+        {random(dense(dtype, {99})), output(dtype, {99})}, late);
+    add("multiply_no_nan", Binary{Arithmetic::multiply_no_nan}, exact,
+        {holding(six, {infinity, nan, 3, 3, infinity, 0}), holding(six, {0, 0, 0, 2, -1, nan}),
+         output(dtype, {6})});
+    add("relu selects", UnaryGrad{Function::relu}, exact,
+        {holding(six, {infinity, nan, -infinity, infinity, nan, 2}),
+         holding(six, {-1, -1, 0, 1, 1, 1}), output(dtype, {6})});
     add("scalars", Binary{}, formula,
         {random(dense(dtype, {})), random(dense(other, {})), output(dtype, {})});
     add("mask", CausalMask{}, exact, {output(dtype, {190, 190})});
@@ -156,6 +166,10 @@ class Cases : public CaseBuilder {
         add("split embedding", EmbeddingGrad{accumulate, part}, sum_of(20),
             {random(dense(dtype, {90, 16})), ids, random(dense(f32, {24, 16}))}, moment);
       }
+      add("split embedding with padding", EmbeddingGrad{false, part, 25}, exact,
+          {holding(dense(dtype, {4, 1}), {1, infinity, 2, 3}),
+           holding(dense(i32, {4}), {1, 25, 26, 73}), output(f32, {24, 1})},
+          moment);
       add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, each, each}, moment);
       add("masked part", CrossEntropy{part}, exact,
           {holding(dense(dtype, {1, 2}), {-infinity, -infinity}), holding(dense(i32, {1}), {4}),
@@ -169,6 +183,8 @@ class Cases : public CaseBuilder {
       // Slices of [5, 26], the last with padding, in shards that end in padding too.
       add("portion", RandomNormal{0.5F, 9, 1, {{four, 7, 26}, {3, 4}, 35}}, formula,
           {output(f32, {12})}, moment);
+      add("portion with a row of zeros", RandomNormal{0.5F, 9, 1, {{four, 7, 26}}, 26, 52}, formula,
+          {output(f32, {35})}, moment);
       add("portion", RandomNormal{0.5F, 9, 0, {{}, {3, 4}, 100'001}}, formula,
           {output(f32, {33'334})}, moment);
     }

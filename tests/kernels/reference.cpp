@@ -105,7 +105,7 @@ struct Reference {
 
   double dropout(const Mask& mask, int64_t count, int64_t i) const {
     const auto [over, run, whole] = mask.slice;
-    const int64_t line = moment.microbatch * (count / run) + i / run;
+    const int64_t line = (mask.shared ? 0 : moment.microbatch) * (count / run) + i / run;
     const int64_t e = line * whole + coordinate(over) * run + i % run;
     const double word = Philox{mask.key}(e / 4, moment.step)[e % 4];
     return word < std::floor(mask.rate * 0x1p32) ? 0 : 1 / (1.0 - mask.rate);
@@ -152,6 +152,7 @@ struct Reference {
         case Arithmetic::add: return v[0][i] + v[1][i];
         case Arithmetic::subtract: return v[0][i] - v[1][i];
         case Arithmetic::multiply: return v[0][i] * v[1][i];
+        case Arithmetic::multiply_no_nan: return v[1][i] == 0 ? 0 : v[0][i] * v[1][i];
         case Arithmetic::divide: break;
       }
       return v[0][i] / v[1][i];
@@ -163,7 +164,10 @@ struct Reference {
   }
 
   void operator()(const UnaryGrad& op) const {
-    generate([&](int64_t i) { return v[0][i] * evaluate(op.function, v[1][i]).slope; });
+    generate([&](int64_t i) {
+      if (op.function == Function::relu && v[1][i] <= 0) return 0.0;
+      return v[0][i] * evaluate(op.function, v[1][i]).slope;
+    });
   }
 
   void operator()(const Swiglu& /*op*/) const {
@@ -256,7 +260,8 @@ struct Reference {
   void operator()(const EmbeddingGrad& op) const {
     if (!op.accumulate) clear(2);
     for (int64_t r = 0; r < rows(0); ++r) {
-      if (const int64_t at = id(1, r, op.part, rows(2)); at >= 0) {
+      if (const int64_t at = id(1, r, op.part, rows(2));
+          at >= 0 && integer(1, r) != op.padding_id) {
         add_scaled(row(2, at), 1, row(0, r));
       }
     }
@@ -380,6 +385,7 @@ struct Reference {
       const int64_t column = coordinate(slice.over) * slice.run + sliced % slice.run;
       if (sliced >= op.portion.slice_elements || column >= slice.whole) return 0.0;
       const int64_t i = sliced / slice.run * slice.whole + column;
+      if (i >= op.zeros_first && i < op.zeros_end) return 0.0;
       const auto words = Philox{op.key}(i / 4, 0);
       const double radius = op.stddev * std::sqrt(-2 * std::log((words[i & 2] + 1.0) / 0x1p32));
       const double angle = 2 * pi * words[(i & 2) + 1] / 0x1p32;

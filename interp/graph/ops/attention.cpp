@@ -121,11 +121,11 @@ Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
                             "of the batch, {}",
                             describe(options.documents->shape())));
     }
-    inputs.push_back(*options.documents);
+    inputs.push_back(dense(b, *options.documents));
   }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(shape[3])));
   const kernel::Attending by{static_cast<float>(scale), options.causal,
-                             dropout_mask(b, flash_attn_op, options.dropout, options.seed),
+                             dropout_mask(b, flash_attn_op, options.dropout),
                              options.documents.has_value()};
   return b.add(flash_attn_op, kernel::Attention{by}, inputs,
                {b.tensor(dtype, shape), b.tensor(DType::f32, {shape[0], shape[2], shape[1]})});

@@ -21,6 +21,7 @@ Gradients arithmetic_gradient(Builder& b, const Backward& call) {
     case Arithmetic::add: return {dy, dy};
     case Arithmetic::subtract: return {dy, scale(b, dy, -1)};
     case Arithmetic::multiply:
+    case Arithmetic::multiply_no_nan:
       return {arithmetic(b, Arithmetic::multiply, dy, call.input(1), call.wanted[0]),
               arithmetic(b, Arithmetic::multiply, dy, call.input(0), call.wanted[1])};
     case Arithmetic::divide: break;
@@ -32,11 +33,12 @@ Gradients arithmetic_gradient(Builder& b, const Backward& call) {
 }
 
 // In the order of kernel::Arithmetic.
-const std::array<Op, 4> arithmetic_ops{{
+const std::array<Op, 5> arithmetic_ops{{
     {.name = "add", .gradient = arithmetic_gradient, .layout = by_element},
     {.name = "subtract", .gradient = arithmetic_gradient, .layout = by_element},
     {.name = "multiply", .gradient = arithmetic_gradient, .layout = by_element},
     {.name = "divide", .gradient = arithmetic_gradient, .layout = by_element},
+    {.name = "multiply", .gradient = arithmetic_gradient, .layout = by_element},
 }};
 
 Gradients scale_gradient(Builder& b, const Backward& call) {
@@ -121,15 +123,12 @@ Value arithmetic(Builder& b, Arithmetic operation, const Value& x, const Value& 
   const Op& op = arithmetic_ops[static_cast<size_t>(operation)];
   b.need_floats(op.name, x);
   b.need_floats(op.name, y);
-  const Value left = line_up_mask(b, x, y.axes());
-  const Value right = line_up_mask(b, y, x.axes());
-  const std::optional<Shape> shape = common_shape(left.shape(), right.shape());
+  const std::optional<Shape> shape = common_shape(x.shape(), y.shape());
   if (!shape) {
     throw b.error("can't {} tensors of shapes {} and {}", op.name, describe(x.shape()),
                   describe(y.shape()));
   }
-  return b.add(op, kernel::Binary{operation},
-               {broadcast(b, left, *shape), broadcast(b, right, *shape)},
+  return b.add(op, kernel::Binary{operation}, {broadcast(b, x, *shape), broadcast(b, y, *shape)},
                dtype.value_or(wider(x, y)), *shape);
 }
 
@@ -153,17 +152,20 @@ Value swiglu(Builder& b, const Value& gate, const Value& up) {
   return b.add(swiglu_op, kernel::Swiglu{}, {gate, up}, wider(gate, up), gate.shape());
 }
 
-kernel::Mask dropout_mask(Builder& b, const Op& op, double rate, uint64_t seed) {
+kernel::Mask dropout_mask(Builder& b, const Op& op, const DropoutOptions& options) {
+  const auto [rate, seed, shared] = options;
   if (rate < 0 || static_cast<float>(rate) >= 1) {
     throw b.error("a dropout rate is at least 0 and below 1, but this one is {}", rate);
   }
-  return {static_cast<float>(rate), random_stream(seed, b.next_name(op)).key};
+  return {.rate = static_cast<float>(rate),
+          .key = random_stream(seed, b.next_name(op)).key,
+          .shared = shared};
 }
 
-Value dropout(Builder& b, const Value& x, double rate, uint64_t seed) {
+Value dropout(Builder& b, const Value& x, const DropoutOptions& options) {
   b.need_floats("dropout", x);
-  const kernel::Dropout operation{dropout_mask(b, dropout_op, rate, seed)};
-  return rate == 0 ? x : b.add(dropout_op, operation, {dense(b, x)}, x.dtype(), x.shape());
+  const kernel::Dropout operation{dropout_mask(b, dropout_op, options)};
+  return options.rate == 0 ? x : b.add(dropout_op, operation, {dense(b, x)}, x.dtype(), x.shape());
 }
 
 }  // namespace ppl::ops

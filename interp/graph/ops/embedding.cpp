@@ -15,7 +15,8 @@ double grad_bytes(const Node& node) {
 const Op grad_op{.name = "embedding_grad", .bytes = grad_bytes};
 
 Gradients gradient(Builder& b, const Backward& call) {
-  const kernel::EmbeddingGrad operation{.part = call.node.operation<kernel::Embedding>().part};
+  const auto [part, padding_id] = call.node.operation<kernel::Embedding>();
+  const kernel::EmbeddingGrad operation{.part = part, .padding_id = padding_id};
   return {b.add(grad_op, operation, {dense(b, call.dy()), call.input(1)}, DType::f32,
                 call.input(0).shape()),
           std::nullopt};
@@ -30,7 +31,8 @@ Results layout(Partitioner& p, const Node& node) {
   const Value ids = p.get(node.inputs[1], Layout::of({}));
   Shape shape = ids.shape();
   shape.push_back(table.shape()[1]);
-  const kernel::Embedding operation{{cut.axis == 0 ? cut.over : MeshAxis{}}};
+  auto operation = node.operation<kernel::Embedding>();
+  if (cut.axis == 0) operation.part = {cut.over};
   const Value rows = p.b.add(*node.op, operation, {table, ids}, table.dtype(), shape);
   return {cut.axis == 0 ? p.reduce(rows, cut.over)
                         : Placed{rows, Layout::of({cut.on(ids.axes())})}};
@@ -40,7 +42,7 @@ const Op embedding_op{.name = "embedding", .gradient = gradient, .layout = layou
 
 }  // namespace
 
-Value embedding(Builder& b, const Value& table, const Value& ids) {
+Value embedding(Builder& b, const Value& table, const Value& ids, int64_t padding_id) {
   b.need_floats("embedding", table);
   if (table.axes() != 2) {
     throw b.error("`embedding` takes a table of shape [rows, dim], but was given {}",
@@ -49,8 +51,8 @@ Value embedding(Builder& b, const Value& table, const Value& ids) {
   need_ids_below(b, "embedding", ids, table.shape()[0]);
   Shape shape = ids.shape();
   shape.push_back(table.shape()[1]);
-  return b.add(embedding_op, kernel::Embedding{}, {dense(b, table), dense(b, ids)}, table.dtype(),
-               shape);
+  return b.add(embedding_op, kernel::Embedding{.padding_id = padding_id},
+               {dense(b, table), dense(b, ids)}, table.dtype(), shape);
 }
 
 }  // namespace ppl::ops

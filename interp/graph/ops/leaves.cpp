@@ -43,18 +43,6 @@ Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& document
   return b.add(document_mask_op, kernel::CausalMask{}, {*documents}, dtype, {rows[0], size, size});
 }
 
-Value line_up_mask(Builder& b, const Value& x, int axes) {
-  if (x.axes() != 3 || axes <= 3) return x;
-  const Node* node = &b.graph.nodes[x.node];
-  // Through casts, scales and functions.
-  while (node->inputs.size() == 1 && node->inputs[0].shape() == x.shape())
-    node = &b.graph.nodes[node->inputs[0].node];
-  if (node->op != &document_mask_op) return x;
-  Shape shape = x.shape();
-  shape.insert(shape.begin() + 1, axes - 3, 1);
-  return reshape(b, x, shape);
-}
-
 void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count) {
   if (ids.dtype() != DType::i32) {
     throw b.error("`{}` takes integer ids, such as tokens, but was given {}", op,
@@ -75,6 +63,8 @@ void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t c
     const int64_t seq_len = node.outputs[0].shape.back();
     if (*field == BatchField::tokens || *field == BatchField::targets) {
       b.graph.vocabulary = std::min(b.graph.vocabulary, count);
+    } else if (*field == BatchField::documents) {
+      b.graph.documents = std::min(b.graph.documents, count);
     } else if (*field == BatchField::positions && seq_len > count) {
       throw b.error("`data.seq_len` is {}, but this `{}` has only {} positions", seq_len, op,
                     count);

@@ -67,6 +67,7 @@ HWY_INLINE Vector apply(Arithmetic op, Vector a, Vector b) {
     case Arithmetic::add: return a + b;
     case Arithmetic::subtract: return a - b;
     case Arithmetic::multiply: return a * b;
+    case Arithmetic::multiply_no_nan: return hn::IfThenZeroElse(b == all(0), a * b);
     case Arithmetic::divide: break;
   }
   return a / b;
@@ -110,6 +111,11 @@ HWY_INLINE Vector slope(Function f, Vector x) {
     case Function::gelu_tanh: break;
   }
   return gated_slope(x, gelu_gate(x), hn::MulAdd(x * x, all(3 * gelu_cubic), all(gelu_linear)));
+}
+
+HWY_INLINE Vector chain(Function f, Vector dy, Vector x) {
+  return apply(f == Function::relu ? Arithmetic::multiply_no_nan : Arithmetic::multiply, dy,
+               slope(f, x));
 }
 
 // Writes the words of the counters (first, high), (first + 1, high)..., until it has `count` or a
@@ -215,7 +221,7 @@ class Loops final : public ElementLoops {
   }
 
   void unary_grad(Function f, Pointer dy, Pointer x, Pointer dx, int64_t n) const override {
-    for_vectors(n, [=](auto at) { at.store(dx, at.load(dy) * slope(f, at.load(x))); });
+    for_vectors(n, [=](auto at) { at.store(dx, chain(f, at.load(dy), at.load(x))); });
   }
 
   void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const override {
