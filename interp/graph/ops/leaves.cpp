@@ -38,7 +38,8 @@ Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& document
     throw b
         .error("a `causal_mask` of size {} can't keep apart the documents of {} positions", size,
                rows[1])
-        .note("`data.documents` is `isolated`");
+        .note("`data.documents` is `isolated`")
+        .help("make it as long as the sequence, or let documents see each other with `joined`");
   }
   return b.add(document_mask_op, kernel::CausalMask{}, {*documents}, dtype, {rows[0], size, size});
 }
