@@ -8,6 +8,7 @@
 #include "interp/passes/balance_layers.h"
 #include "interp/passes/cut_stages.h"
 #include "interp/passes/fit_recompute.h"
+#include "interp/passes/halve_layers.h"
 #include "interp/passes/replay.h"
 
 namespace ppl {
@@ -24,7 +25,7 @@ std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strat
   const int stages = strategy.pipeline.stages();
   if (const auto* counts = std::get_if<LayerCounts>(&strategy.layers)) {
     const int64_t placed = std::accumulate(counts->begin(), counts->end(), int64_t{0});
-    if (placed == graph.layer_pieces()) return {*counts};
+    if (placed == graph.layer_pieces()) return {keep_whole(graph, *counts, &strategy.layers_span)};
     throw Diagnostic(strategy.layers_span,
                      "`pipeline.layers` places {} layers, but the model has {}",
                      static_cast<double>(placed) / graph.pieces_per_layer, graph.layers);
@@ -33,7 +34,7 @@ std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strat
     throw Diagnostic(strategy.span, "the model has no list of layers to cut into {} stages", stages)
         .help("bind one in the model, as in `let layers = [block(dim) for i in 0..n]`");
   }
-  const LayerCounts even = even_layers(graph.layer_pieces(), stages);
+  const LayerCounts even = keep_whole(graph, even_layers(graph.layer_pieces(), stages));
   if (std::get<LayerRule>(strategy.layers) == LayerRule::even || strategy.pipeline.ranks() == 1) {
     return {even};
   }
@@ -43,9 +44,11 @@ std::vector<LayerCounts> choose_layers(const Graph& graph, const Strategy& strat
   cut = replay(std::move(cut), marks);
   // It divides into I and W as it would on any stage but the first.
   cut = divide_jobs(cut_stages(std::move(cut), {0, graph.layer_pieces()}));
-  return (strategy.halves ? balance_halves : balance_layers)(
+  std::vector<LayerCounts> cuts = (strategy.halves ? balance_halves : balance_layers)(
       estimate_pieces(cut, rates), strategy.pipeline, strategy.split_backward,
       strategy.thoroughness == Thoroughness::guess ? balancing_effort / 16 : balancing_effort);
+  for (LayerCounts& counts : cuts) counts = keep_whole(graph, std::move(counts));
+  return cuts;
 }
 
 Compiled plan_rules(Graph cut, const std::vector<EachRule>& rules, const Strategy& strategy,

@@ -104,7 +104,7 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
   graph = after("trace", std::move(graph));
   const double microbatch_flops = count_model_flops(graph);
   std::vector<Diagnostic> warnings;
-  if (strategy.halves) graph = halve_layers(std::move(graph), strategy.layers_span);
+  if (strategy.halves) graph = halve_layers(std::move(graph));
 
   // These see no pipeline. They fix every rounding; the rest only say where and when.
   graph =

@@ -50,7 +50,7 @@ std::optional<NodeId> find_middle(const Graph& graph, NodeId first, NodeId end) 
 
 }  // namespace
 
-Graph halve_layers(Graph graph, const Span& span) {
+Graph halve_layers(Graph graph) {
   const auto start_of = [&](int32_t piece) {
     const auto is_earlier = [&](const Node& node) { return node.origin.piece < piece; };
     return static_cast<NodeId>(std::ranges::partition_point(graph.nodes, is_earlier) -
@@ -59,14 +59,8 @@ Graph halve_layers(Graph graph, const Span& span) {
   std::vector<NodeId> starts;  // Of the new pieces, from 1 on.
   for (int32_t layer = 0; layer < graph.layers; ++layer) {
     const NodeId first = start_of(layer + 1);
-    const std::optional<NodeId> middle = find_middle(graph, first, start_of(layer + 2));
-    if (!middle) {
-      throw Diagnostic(span, "layer {} can't be cut in halves", layer)
-          .note(
-              "that takes a place between two products where no tensor is read on both sides, "
-              "as there is between two residual branches");
-    }
-    starts.insert(starts.end(), {first, *middle});
+    const NodeId end = start_of(layer + 2);
+    starts.insert(starts.end(), {first, find_middle(graph, first, end).value_or(end)});
   }
   starts.push_back(start_of(graph.layers + 1));
 
@@ -76,6 +70,27 @@ Graph halve_layers(Graph graph, const Span& span) {
   }
   graph.pieces_per_layer = 2;
   return graph;
+}
+
+LayerCounts keep_whole(const Graph& graph, LayerCounts counts, const Span* given) {
+  if (graph.pieces_per_layer == 1) return counts;
+  std::vector<bool> filled(graph.layer_pieces() + 2);
+  for (const Node& node : graph.nodes) filled[node.origin.piece] = true;
+  int placed = 0;
+  int end = 0;
+  for (int& count : counts) {
+    end += count;
+    const bool lacks_middle = end % 2 == 1 && !filled[end + 1];
+    if (lacks_middle && given) {
+      throw Diagnostic(*given, "layer {} can't be cut in halves", end / 2)
+          .note(
+              "that takes a place between two products where no tensor is read on both sides, "
+              "as there is between two residual branches");
+    }
+    count = end + (lacks_middle ? 1 : 0) - placed;
+    placed += count;
+  }
+  return counts;
 }
 
 }  // namespace ppl
