@@ -1,5 +1,7 @@
 #include "runtime/processes/launcher.h"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
@@ -67,13 +69,21 @@ std::optional<Launcher> mpich() {
   return launcher;
 }
 
+// `srun --pty bash` gives its terminal to task 0, and what is typed there starts on no other task.
+// A step that is started from that shell inherits the terminal's variable, but its programs stay in
+// their task's process group, while the shell gives each command a group of its own.
+bool is_typed_at_a_shell(const Launcher& srun) {
+  if (srun.rank != 0 || !is_set("SLURM_PTY_PORT")) return false;
+  return !is_set("SLURM_TASK_PID") || getpgid(number_of("SLURM_TASK_PID")) != getpgrp();
+}
+
 // A batch script has a task's variables too, but is no step. A step of one task is how Slurm runs
 // any single program, a shell included.
 std::optional<Launcher> srun() {
   if (!is_set("SLURM_STEP_NODELIST")) return std::nullopt;
   const char* tasks = is_set("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS";
   auto launcher = read("srun", "SLURM_PROCID", tasks, "SLURM_LOCALID");
-  if (!launcher || launcher->processes == 1) return std::nullopt;
+  if (!launcher || launcher->processes == 1 || is_typed_at_a_shell(*launcher)) return std::nullopt;
   // Several nodes are written "a,b" or "n[1-2]".
   launcher->one_node = text_of("SLURM_STEP_NODELIST").find_first_of(",[") == std::string::npos;
   launcher->offers_mpi = is_set("PMIX_RANK");
@@ -81,18 +91,25 @@ std::optional<Launcher> srun() {
   return launcher;
 }
 
+// A script often copies a launcher's numbers into torchrun's variables. The real torchrun numbers
+// the nodes by itself, so that its numbers may match on some of them and not on others.
+bool only_repeats(const Launcher& inner, const Launcher& outer) {
+  return !is_set("TORCHELASTIC_RUN_ID") && inner.rank == outer.rank &&
+         inner.processes == outer.processes;
+}
+
 }  // namespace
 
-// Launchers nest, and the innermost counts. But a script often copies an outer one's numbers into
-// torchrun's variables, and then the outer one's MPI can still be used.
+// Launchers nest, and the innermost counts, unless it only repeats one that offers MPI.
 std::optional<Launcher> find_launcher() {
   std::optional<Launcher> found;
   for (const auto candidate : {torchrun, open_mpi, mpich, srun}) {
-    const std::optional<Launcher> outer = candidate();
-    if (!found || (outer && outer->offers_mpi && !found->offers_mpi && outer->rank == found->rank &&
-                   outer->processes == found->processes)) {
+    std::optional<Launcher> outer = candidate();
+    if (found && outer && outer->offers_mpi && !found->offers_mpi && only_repeats(*found, *outer)) {
+      outer->job = found->job;  // The ranks whose numbers don't match go by this one.
       found = outer;
     }
+    if (!found) found = outer;
   }
   return found;
 }
