@@ -7,6 +7,7 @@
 #include <map>
 
 #include "interp/report/layer_range.h"
+#include "interp/report/pretrained_positions.h"
 #include "interp/report/table.h"
 #include "interp/report/units.h"
 
@@ -154,6 +155,12 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
       {"batch", fmt::format("{} of {} x {} tokens{}",
                             counted(plan.batch.microbatches, "microbatch"), plan.batch.micro_batch,
                             plan.batch.seq_len, plan.mesh.dp > 1 ? " on each replica" : "")}};
+  if (const auto positions = pretrained_positions(settings);
+      positions && plan.batch.seq_len > *positions) {
+    rows.push_back({"", fmt::format("`seq_len` is past the {} positions that the model was "
+                                    "pretrained for (`max_position_embeddings`)",
+                                    *positions)});
+  }
   if (plan.mesh.peers().size > 1) rows.push_back({"mesh", describe_mesh(plan.mesh)});
   for (const auto& [ways, paths] : compiled.narrowed) {
     rows.push_back(
