@@ -27,12 +27,24 @@ add_custom_command(OUTPUT stdlib.cpp
   DEPENDS ${stdlib} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
   VERBATIM)
 
+# The sources that decide what a model's function hashes to. See driver/model_function.h.
+file(GLOB_RECURSE tracing CONFIGURE_DEPENDS eval/* graph/* driver/model_function.cpp)
+list(APPEND tracing ${stdlib} ${PROJECT_SOURCE_DIR}/kernels/kernel.h
+  ${PROJECT_SOURCE_DIR}/kernels/mesh.h ${PROJECT_SOURCE_DIR}/runtime/processes/fingerprint.h)
+list(JOIN tracing "," tracing_names)
+add_custom_command(OUTPUT tracer_version.cpp
+  COMMAND ${CMAKE_COMMAND} -DFILES=${tracing_names} -DOUTPUT=tracer_version.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/TracerVersion.cmake
+  DEPENDS ${tracing} ${PROJECT_SOURCE_DIR}/cmake/TracerVersion.cmake
+  VERBATIM)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 set(command_sources ${sources})
 list(FILTER sources EXCLUDE REGEX "^(cli|repl|syntax|terminal)/")
 list(FILTER command_sources INCLUDE REGEX "^(cli|repl|terminal)/")
 
-add_library(ppl_interp STATIC ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp ${sources})
+add_library(ppl_interp STATIC ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/tracer_version.cpp ${sources})
 target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::yaml)
 ppl_compile_in_batches(ppl_interp)

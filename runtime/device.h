@@ -2,6 +2,7 @@
 
 // A device is memory, streams, events and kernel launches, with CUDA's semantics.
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -43,12 +44,22 @@ class Arena : public Resource {
   virtual std::byte* base() const = 0;
 };
 
+// A way out of work that has been issued, and is no longer wanted.
+struct Dropping {
+  const std::atomic<bool>* when = nullptr;
+  float* spoiled = nullptr;  // In the device's arena. It becomes NaN if anything is dropped.
+};
+
 // Runs its work in order, and in no order with other streams but what events give. Only
 // synchronize() waits for the work. Nothing here allocates, and one host thread drives a stream.
 class Stream : public Resource {
  public:
   virtual void launch(const Routine& routine, std::span<std::byte* const> operands,
                       std::byte* workspace, const Moment& moment) = 0;
+
+  // Lets the stream drop the launches that follow, if `when` is set as their turn comes. Those that
+  // make integers still run, since other ranks may take them as indices. Only a CPU can.
+  virtual void allow_dropping(Dropping /*dropping*/) {}
 
   // Either side may be in a host arena, which must stay as it is until the copy has run, or in the
   // arena of another device of this kind.

@@ -132,7 +132,10 @@ void Executor::set_up() {
   compute_->synchronize();
 }
 
-void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
+void Executor::step(Transport& transport, const Batch& batch, Moment moment,
+                    const std::atomic<bool>* drop) {
+  // The rank's part of the loss lies before its flag.
+  const Dropping dropping{drop, reinterpret_cast<float*>(at(plan_.flag)) - 1};
   stepping_ = true;
   moment.rank = rank_;
   const int64_t replica = mesh_.data_axis().coordinate(rank_);
@@ -143,6 +146,9 @@ void Executor::step(Transport& transport, const Batch& batch, Moment moment) {
     std::visit(Overloaded{
                    [&](const Run& job) {
                      moment.microbatch = int64_t{job.job.microbatch} * mesh_.dp + replica;
+                     const bool of_passes =
+                         is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
+                     compute_->allow_dropping(of_passes ? dropping : Dropping{});
                      // A name is short enough for a string to hold without allocating.
                      compute_->begin(name_of(job.job).c_str());
                      recorder_.time(*compute_, Lap::whole, [&] {

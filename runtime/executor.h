@@ -36,7 +36,10 @@ class Executor {
   void set_up();
 
   // Issues a whole step, together with the other ranks, and then waits for it.
-  void step(Transport& transport, const Batch& batch, Moment moment);
+  // Once `*drop` is set, the device may leave out the rest of the forward and backward passes. The
+  // messages still go, and the loss is NaN, which holds back the update on every rank.
+  void step(Transport& transport, const Batch& batch, Moment moment,
+            const std::atomic<bool>* drop = nullptr);
 
   // RankPlan::totals, as the last step left them.
   struct Totals {

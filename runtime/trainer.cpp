@@ -185,6 +185,11 @@ void Trainer::share_failure(const std::string& own) {
   if (!first.empty()) throw BadBatch("{}", first);
 }
 
+// For a loss that isn't finite. If that is the model's own, the run that resumes meets it again.
+bool Trainer::was_dropped(const std::atomic<bool>* drop) {
+  return drop && any_process(processes_, "word of whether the step was dropped", *drop);
+}
+
 // Returns why the batch couldn't be read, if so.
 std::string Trainer::take_step(const StepOrder& order) {
   const int64_t step = order.moment.step;
@@ -210,7 +215,7 @@ std::string Trainer::take_step(const StepOrder& order) {
         executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, -1,
                                std::array{std::numeric_limits<float>::quiet_NaN()});
       }
-      executors_[own]->step(*transports_[own], *batch, order.moment);
+      executors_[own]->step(*transports_[own], *batch, order.moment, order.drop);
       transports_[own]->check();
     } catch (const std::exception& error) {
       fail(ranks_[own], step, error);
@@ -229,7 +234,10 @@ StepResult Trainer::step(const StepOrder& order) {
 
   const Executor::Totals totals = executors_[0]->totals();
   const StepResult result{totals.loss, totals.grad_norm, totals.flagged};
-  if (!std::isfinite(result.loss)) share_failure(failure);
+  if (!std::isfinite(result.loss)) {
+    share_failure(failure);
+    if (was_dropped(order.drop)) return {.dropped = true};
+  }
   const int64_t step = order.moment.step;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     if (!std::isfinite(totals.squared_norms[i])) {
@@ -244,7 +252,7 @@ StepResult Trainer::step(const StepOrder& order) {
 }
 
 Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step,
-                             const std::function<bool()>& flag) {
+                             const std::function<bool()>& flag, const std::atomic<bool>* drop) {
   // The other input holds the next step's batch.
   Input& input = inputs_[(latest_input_ + 1) % batches];
   input.samples = nullptr;
@@ -252,7 +260,7 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
   const auto task = [&](size_t own) {
     try {
       if (flag_changes) set_flag(own, flag_);
-      evaluators_[own]->step(*transports_[own], *input.batch, {.step = step});
+      evaluators_[own]->step(*transports_[own], *input.batch, {.step = step}, drop);
       transports_[own]->check();
     } catch (const std::exception& error) {
       fail(ranks_[own], step, error);
@@ -281,6 +289,7 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
     threads_.run(std::cref(task));
     evaluating_ = false;
     const Executor::Totals totals = evaluators_[0]->totals();
+    if (!std::isfinite(totals.loss) && was_dropped(drop)) return {.flagged = true};
     sum += double{totals.loss} * static_cast<double>(input.batch->counted());
     counted += input.batch->counted();
     flagged = totals.flagged;

@@ -24,12 +24,15 @@ struct StepOrder {
   // for this step alone, and it takes the first.
   std::optional<int64_t> first;
   bool flag = false;  // For all processes to see.
+  // Once it is set, in any process, the step may end early and make no update.
+  const std::atomic<bool>* drop = nullptr;
 };
 
 struct StepResult {
   float loss = 0;  // Both are taken before the clipping and the update.
   float grad_norm = 0;
   bool flagged = false;  // By any process.
+  bool dropped = false;  // If so, the other fields mean nothing.
 };
 
 // A step's loss or gradient. It has made no update.
@@ -72,9 +75,9 @@ class Trainer {
 
   // The mean loss of the first `count` samples, by the plan's evaluation. All processes call it at
   // once, after `step`, which only errors name. `flag` is asked before each batch, and ends it in
-  // all. Throws BadBatch in every process or in none.
+  // all, as `drop` does within a batch. Throws BadBatch in every process or in none.
   Evaluation evaluate(const Samples& samples, int64_t count, int64_t step,
-                      const std::function<bool()>& flag);
+                      const std::function<bool()>& flag, const std::atomic<bool>* drop);
 
   // Of the run's updates, those that were made before the moments of this weight started.
   int64_t missed_updates(size_t weight) const { return missed_updates_[weight]; }
@@ -105,6 +108,7 @@ class Trainer {
   std::string take_step(const StepOrder& order);
   void set_flag(size_t own, bool flag);
   void share_failure(const std::string& own);
+  bool was_dropped(const std::atomic<bool>* drop);
   void fail(int rank, int64_t step, const std::exception& error);
   Executor& at_work(size_t own) const { return *(evaluating_ ? evaluators_ : executors_)[own]; }
   void catch_up();

@@ -67,6 +67,8 @@ struct Options {
   // Once this is true, in any process, a run saves its step and is done(). A signal handler may
   // set it. It must outlive the run and its team.
   const std::atomic<bool>* stop = nullptr;
+  // On a CPU, a stop then drops the step that it meets, so that the save comes at once.
+  bool stop_at_once = false;
 };
 
 // One training step, as the compiler laid it out.
@@ -218,6 +220,7 @@ struct Step {
   double tokens_per_s = 0;
   std::optional<double> val_loss;
   bool skipped = false;  // By `train.skip`. It then has only its number, and no line in the log.
+  bool dropped = false;  // By `stop_at_once`. The same holds, and it is not counted as taken.
 };
 
 struct Weight {
@@ -249,6 +252,7 @@ class Run {
   int64_t steps() const;        // Of the whole run.
   int64_t steps_taken() const;  // With those before a resume.
   bool done() const;            // It has taken them all, or was stopped.
+  bool stopped() const;         // It is done, but a run that resumes would have more to do.
 
   // Takes the next step. The one after which the run is done() also saves. After a step has
   // failed, the weights can still be read, but step() and save() throw its error again.

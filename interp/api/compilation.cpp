@@ -1,13 +1,14 @@
 #include "interp/api/compilation.h"
 
 #include "interp/api/errors.h"
-#include "interp/driver/checkpoints.h"
-#include "interp/driver/data.h"
+#include "interp/driver/disk_space.h"
+#include "interp/driver/run_state.h"
 #include "interp/driver/target.h"
 #include "interp/report/json.h"
 #include "interp/report/layer_range.h"
 #include "interp/report/plan_record.h"
 #include "interp/report/plan_text.h"
+#include "runtime/processes/processes.h"
 
 namespace ppl::api {
 namespace {
@@ -112,11 +113,17 @@ void Compilation::check() {
 }
 
 void Compilation::check_data() {
+  if (!prepared.settings.source && !host_batches)
+    throw unset(prepared.settings, "data.source", "text(\"*.txt\")");
+  Processes alone(std::numeric_limits<double>::infinity());
+  Resumption resumption = find_resumption(prepared.settings, alone);
+  Script& script = session.script;
+  RunState state(script.evaluator, script.program, prepared, &resumption,
+                 describe_overridden_names(script));
+  if (state.data.steps) require_disk_space(prepared, state.progression.step, *state.data.steps);
   const auto warnings = std::back_inserter(prepared.compiled.warnings);
-  std::ranges::move(check_checkpoints(prepared), warnings);
-  if (host_batches) return;
-  if (!prepared.settings.source) throw unset(prepared.settings, "data.source", "text(\"*.txt\")");
-  std::ranges::move(open_data(prepared.settings, prepared.vocabulary).warnings, warnings);
+  std::ranges::move(resumption.warnings, warnings);
+  std::ranges::move(state.warnings, warnings);
 }
 
 }  // namespace ppl::api

@@ -25,7 +25,9 @@ void check_runnable(const Settings& settings, const std::optional<Launcher>& lau
 }
 
 Step step_of(const Record& line) {
-  const auto field = [&](std::string_view name) { return line.find(name)->number(); };
+  const auto field = [&](std::string_view name) {
+    return line.find(name) ? line.find(name)->number() : 0;
+  };
   Step step{.step = *line.find("step")->as<int64_t>(),
             .loss = field("loss"),
             .grad_norm = field("grad_norm"),
@@ -49,6 +51,7 @@ struct Facts {
 struct Position {
   int64_t steps_taken = 0;
   bool done = false;
+  bool stopped = false;
 };
 
 // A run, on its team's thread.
@@ -63,7 +66,7 @@ class Driver {
     team_.together("word that the log is open", [&] {
       writers_.emplace(outputs, *compilation_, *training_, team_.processes());
     });
-    position_ = {training_->steps_taken(), training_->steps_taken() >= *training_->steps()};
+    position_ = {training_->steps_taken(), training_->is_complete()};
   }
 
   Facts facts() const {
@@ -72,6 +75,9 @@ class Driver {
                 .warnings = messages_of(checkpoints_->warnings()),
                 .saves = checkpoints_->saves(),
                 .steps = *training_->steps()};
+    std::string& summary = facts.plan.summary;
+    const size_t column = summary.find_first_not_of(' ', summary.find(' '));
+    summary += fmt::format("{:<{}}{}\n", "saving", column, describe_saving(settings().checkpoint));
     std::ranges::copy(writers_->notes(), std::back_inserter(facts.notes));
     std::ranges::move(messages_of(training_->warnings()), std::back_inserter(facts.warnings));
     for (const PlannedWeight& weight : plan().weights) facts.weight_paths.push_back(weight.path);
@@ -138,6 +144,7 @@ class Driver {
       training_.emplace(script.evaluator, script.program, compilation_->prepared, team_.processes(),
                         TrainingOptions{.checkpoints = &*checkpoints_,
                                         .stop = options.stop,
+                                        .stop_at_once = options.stop_at_once,
                                         .given_batches = compilation_->host_batches,
                                         .more_settings = describe_overridden_names(script)});
     });
@@ -169,11 +176,14 @@ class Driver {
     team_.alike([&] { line = training_->step(samples); });
     const int64_t taken = training_->steps_taken();
     if (line) write(taken, *line);
-    position_ = {taken, taken >= *training_->steps() || training_->stopped()};
+    const bool dropped = taken == position_.steps_taken;
+    const bool stopped = training_->stopped() && !training_->is_complete();
+    position_ = {taken, stopped || training_->is_complete(), stopped};
     if (position_.done) {
       finish();
       team_.together("word that the run has ended well", [&] { training_->throw_failure(); });
     }
+    if (dropped) return {.step = taken + 1, .dropped = true};
     return line ? step_of(*line) : Step{.step = taken, .skipped = true};
   }
 
@@ -253,6 +263,7 @@ int64_t Run::steps() const { return state_->facts.steps; }
 
 int64_t Run::steps_taken() const { return state_->driver.call(&Driver::position).steps_taken; }
 bool Run::done() const { return state_->driver.call(&Driver::position).done; }
+bool Run::stopped() const { return state_->driver.call(&Driver::position).stopped; }
 
 Step Run::step() {
   return state_->together([](Driver& driver) { return driver.step(nullptr); });

@@ -22,7 +22,8 @@ void check_outputs(const Outputs& outputs) {
 }  // namespace
 
 Writers::Writers(const Outputs& outputs, const Compilation& compilation, Training& training,
-                 Processes& processes) {
+                 Processes& processes)
+    : resumed_step_(training.steps_trained()) {
   // So that neither file is touched if the other is refused.
   if (processes.rank() == 0 && outputs.log) guard_output(*outputs.log, OutputKind::log);
   if (processes.rank() == 0 && outputs.trace) guard_output(*outputs.trace, OutputKind::trace);
@@ -33,9 +34,10 @@ Writers::Writers(const Outputs& outputs, const Compilation& compilation, Trainin
                    training.trainer(), processes);
   }
   if (processes.rank() != 0) return;
-  const Log::Start start{training.steps_taken(), training.last_loss(), training.branches()};
+  const Log::Start start{resumed_step_, training.last_loss(), training.branches(),
+                         training.steps_taken() < resumed_step_};
   if (outputs.tensorboard) {
-    board_.emplace(*outputs.tensorboard, start.steps_taken + 1,
+    board_.emplace(*outputs.tensorboard, training.steps_taken() + 1,
                    start.steps_taken > 0 && !start.branches);
     if (const auto& kept = board_->earlier())
       notes_.push_back(fmt::format("the earlier events are kept in {}", kept->string()));
@@ -59,7 +61,7 @@ void Writers::write(int64_t step, const Record& line) {
   };
   if (log_) attempt([&] { log_->write(line); });
   if (board_) attempt([&] { board_->write(line); });
-  if (trace_) attempt([&] { trace_->add_step(step); });
+  if (trace_ && step > resumed_step_) attempt([&] { trace_->add_step(step); });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -20,6 +20,7 @@ class Writers {
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
+  int64_t resumed_step_;  // It may get a line, for its evaluation, but has no times to trace.
   std::optional<Trace> trace_;
   std::optional<TensorBoard> board_;
   std::optional<Log> log_;

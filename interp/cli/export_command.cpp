@@ -19,6 +19,7 @@ struct ExportFlags : Options {
   std::string precision = "fp32";
   int shard_megabytes = static_cast<int>(ExportOptions().shard_bytes / megabyte);
   std::optional<std::string> tokenizer;
+  bool same_model = false;
 };
 
 int export_program(const ExportFlags& flags) {
@@ -29,7 +30,8 @@ int export_program(const ExportFlags& flags) {
                        .checkpoint = flags.checkpoint,
                        .precision = flags.precision == "bf16" ? DType::bf16 : DType::f32,
                        .shard_bytes = flags.shard_megabytes * megabyte,
-                       .tokenizer = flags.tokenizer});
+                       .tokenizer = flags.tokenizer,
+                       .same_model = flags.same_model});
   std::ranges::for_each(exported.warnings, report);
   print(text::printable(fmt::format("exported step {}, from {}, to {}: {}", exported.step,
                                     exported.checkpoint.string(), flags.folder,
@@ -63,7 +65,9 @@ Command export_command() {
                             flags->shard_megabytes),
         .value_name = "MB",
         .range = {{1, 1'000'000}}},
-       {"--tokenizer", &flags->tokenizer, "The tokenizer to include, if not the data's", "DIR"}},
+       {"--tokenizer", &flags->tokenizer, "The tokenizer to include, if not the data's", "DIR"},
+       {"--same-model", &flags->same_model,
+        "Takes your word that a rewritten model computes what the checkpoint's did"}},
       [flags] { return export_program(*flags); }};
 }
 

@@ -1,5 +1,7 @@
 // `ppl run` and `ppl check`, as clients of the public API.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -43,7 +45,8 @@ api::Options options_of(const Options& options) {
                                                            : api::Device::cpu,
           .threads = options.threads,
           .timeout_seconds = options.timeout_seconds,
-          .stop = &told_to_stop};
+          .stop = &told_to_stop,
+          .stop_at_once = true};
 }
 
 void say(const api::Message& message) { report_text(message.text, message.colored); }
@@ -55,35 +58,69 @@ void introduce(const api::Run& run) {
   for (const std::string& note : run.notes()) print(text::printable(note) + "\n");
 }
 
+// Rank 0's standard output, whose failure must not cost the steps that have been trained.
+class Console {
+ public:
+  explicit Console(bool speaks) : speaks_(speaks) {}
+
+  template <typename Printing>
+  void show(Printing printing) {
+    try {
+      if (speaks_) printing();
+    } catch (const Diagnostic& failure) {
+      speaks_ = false;
+      // Whether a run outlives its terminal is for SIGHUP to say, which `disown` holds back.
+      if (terminal_) return;
+      failure_ = failure;
+      failure_->is_warning = told_to_stop.exchange(true);
+    }
+  }
+
+  // Says on standard error how the run ended, if that is lost otherwise. Returns the exit status.
+  int close(const std::string& outcome) {
+    if (!failure_) return 0;
+    failure_->notes.push_back(outcome);
+    report(*failure_);
+    return failure_->is_warning ? 0 : failure_status;
+  }
+
+ private:
+  bool speaks_;
+  bool terminal_ = isatty(STDOUT_FILENO) == 1;
+  std::optional<Diagnostic> failure_;
+};
+
 int train(const RunOptions& options, api::Team& team) {
   api::Run run(program_of(options), team,
                {options.log, options.tensorboard, options.trace, options.trace_steps});
   // Until now, and with nothing to save, a signal may as well end the process.
   if (run.saves()) catch_stop_signals();
 
-  const bool speaks = team.rank() == 0;
-  if (speaks) introduce(run);
-  if (run.done()) return 0;
+  Console console(team.rank() == 0);
+  console.show([&] { introduce(run); });
+  if (run.done()) return console.close("there was nothing to do");
   Progress progress(run.steps_taken(), run.steps(), team.launched());
   while (!run.done()) {
     const api::Step step = run.step();
-    if (speaks) progress.show(step);
+    if (!step.dropped) console.show([&] { progress.show(step); });
   }
-  if (speaks) progress.finish();
+  console.show([&] { progress.finish(); });
 
-  const bool stopped = run.steps_taken() < run.steps();
   const std::string how_far = fmt::format("after step {} of {}", run.steps_taken(), run.steps());
-  if (run.saves()) {
-    const auto saved = run.save();
-    if (speaks && saved) print(fmt::format("saved in {}\n", text::printable(saved->string())));
-    if (speaks && stopped) print(fmt::format("stopped {}; the same command resumes\n", how_far));
-    return 0;
+  if (const auto saved = run.saves() ? run.save() : std::nullopt) {
+    console.show([&] {
+      print(fmt::format("saved in {}\n", text::printable(saved->string())));
+      if (run.stopped()) print(fmt::format("stopped {}; the same command resumes\n", how_far));
+    });
+    return console.close(fmt::format("the run ended {}, and saved `{}`", how_far, saved->string()));
   }
-  if (speaks && stopped) {
+  const int status = console.close("the run ended " + how_far);
+  if (!run.stopped()) return status;
+  if (team.rank() == 0) {
     report(Diagnostic({}, "the run was stopped {}, and saved nothing", how_far)
                .help("with `checkpoint { dir = ... }` it saves, and can resume"));
   }
-  return stopped ? failure_status : 0;
+  return failure_status;
 }
 
 // An error is reported while the team lives, since a launcher ends all at the first exit.

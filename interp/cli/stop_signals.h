@@ -4,7 +4,7 @@
 
 namespace ppl {
 
-// Set by SIGTERM and Ctrl-C, once they are caught.
+// Set by any signal that warns of an end, once those are caught.
 extern std::atomic<bool> told_to_stop;
 
 // From now on they only ask the run to stop. A second Ctrl-C ends the process at once.

@@ -1,10 +1,8 @@
 #include "interp/driver/checkpoints.h"
 
-#include <limits>
-
 #include "interp/driver/blaming.h"
 #include "interp/driver/prepare.h"
-#include "interp/driver/saved_settings.h"
+#include "interp/driver/run_identity.h"
 #include "runtime/checkpoint/saver.h"
 #include "runtime/files/paths.h"
 #include "runtime/processes/agreement.h"
@@ -29,27 +27,6 @@ void take(NewestCheckpoint found, const Span& span, std::string help, Resumption
   resumption.checkpoint = std::move(found.whole);
 }
 
-void require_same_model(const Settings& settings, const std::map<std::string, Shape>& weights,
-                        const Resumption& resumption) {
-  const Manifest& manifest = resumption.checkpoint->manifest();
-  const auto refusal = [&](const std::string& difference) {
-    return Diagnostic(settings.span_of(resumption.branches ? "checkpoint.from" : "checkpoint.dir"),
-                      "the checkpoint `{}` is of another model: {}",
-                      resumption.checkpoint->folder().string(), difference);
-  };
-  if (const std::string difference = compare_weights(weights, manifest); !difference.empty()) {
-    throw refusal(difference)
-        .help(resumption.branches ? "" : "give this model a `checkpoint.dir` of its own");
-  }
-  if (resumption.branches) return;
-  const std::string difference = compare_sizes(*settings.model.as<Instance>(), manifest);
-  if (difference.empty()) return;
-  throw refusal(difference)
-      .help(
-          "give this model a `checkpoint.dir` of its own; `checkpoint.from` can start it from "
-          "these weights");
-}
-
 // The run would otherwise start afresh, inside the checkpoint that it was meant to resume.
 void require_run_folder(const std::filesystem::path& dir, Processes& processes) {
   all_or_none(processes, "word that the checkpoints' folder can be read", [&] {
@@ -61,19 +38,13 @@ void require_run_folder(const std::filesystem::path& dir, Processes& processes) 
   });
 }
 
-std::map<std::string, Shape> shapes_of(const Plan& plan) {
-  std::map<std::string, Shape> shapes;
-  for (const PlannedWeight& weight : plan.weights) shapes[weight.path] = weight.shape;
-  return shapes;
-}
-
 }  // namespace
 
-Resumption find_resumption(const Settings& settings, const std::map<std::string, Shape>& weights,
-                           Processes& processes) {
+Resumption find_resumption(const Settings& settings, Processes& processes) {
   Resumption resumption;
   if (const auto& dir = settings.checkpoint.dir) {
     const Span& span = settings.span_of("checkpoint.dir");
+    blaming(span, [&] { require_run_folder(*dir, processes); });
     take(blaming(span, [&] { return find_newest(*dir, processes); }), span,
          "no checkpoint there is whole; restore one, or start afresh in another `checkpoint.dir`",
          resumption);
@@ -89,17 +60,13 @@ Resumption find_resumption(const Settings& settings, const std::map<std::string,
               "reads a Hugging Face folder");
     }
   }
-  if (resumption.checkpoint) require_same_model(settings, weights, resumption);
-  return resumption;
-}
-
-std::vector<Diagnostic> check_checkpoints(const Prepared& prepared) {
-  const Settings& settings = prepared.settings;
-  Processes alone(std::numeric_limits<double>::infinity());
-  if (const auto& dir = settings.checkpoint.dir) {
-    blaming(settings.span_of("checkpoint.dir"), [&] { require_run_folder(*dir, alone); });
+  if (const Checkpoint* found = resumption.checkpoint.get()) {
+    require_same_weights(
+        settings, *found,
+        settings.span_of(resumption.branches ? "checkpoint.from" : "checkpoint.dir"),
+        resumption.branches ? "" : "give this model a `checkpoint.dir` of its own");
   }
-  return find_resumption(settings, shapes_of(prepared.compiled.assembly.plan), alone).warnings;
+  return resumption;
 }
 
 void refuse_from_inside_dir(const Settings& settings, const std::filesystem::path& newest) {
@@ -122,12 +89,11 @@ Checkpoints::Checkpoints(const Prepared& prepared, Processes& processes) {
   const Plan& plan = prepared.compiled.assembly.plan;
   if (wanted.dir) {
     saver_ = blaming(settings.span_of("checkpoint.dir"), [&] {
-      require_run_folder(*wanted.dir, processes);
       return std::make_unique<Saver>(*wanted.dir, Retention{wanted.retain, wanted.retain_every},
                                      plan, processes);
     });
   }
-  resumption_ = find_resumption(settings, shapes_of(plan), processes);
+  resumption_ = find_resumption(settings, processes);
   for (const int64_t step : resumption_.damaged_steps) saver_->mark_damaged(step);
 }
 

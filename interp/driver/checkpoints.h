@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,13 +22,9 @@ struct Resumption {
   std::vector<Diagnostic> warnings;        // They name what was passed over.
 };
 
-// All processes call it at once, and fail alike: if the checkpoints are all damaged, or are another
-// model's. It changes no file.
-Resumption find_resumption(const Settings& settings, const std::map<std::string, Shape>& weights,
-                           Processes& processes);
-
-// Fails and warns as a run would at its start, but changes no file and takes no lock.
-std::vector<Diagnostic> check_checkpoints(const Prepared& prepared);
+// All processes call it at once, and fail alike: if the checkpoints are all damaged, or have other
+// weights than the model. It changes no file and takes no lock.
+Resumption find_resumption(const Settings& settings, Processes& processes);
 
 // For a run that resumes from `newest`, in `dir`, and has a `from`. If that lay inside `dir`, it
 // would be passed over, and then perhaps deleted by `retain`.

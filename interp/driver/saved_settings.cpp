@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <sstream>
 
 #include "interp/driver/data.h"
@@ -15,6 +16,7 @@ namespace ppl {
 namespace {
 
 constexpr size_t longest_text = 1000;
+constexpr std::string_view before_folder = ", from ";
 
 std::string on_one_line(const Span& span) {
   std::istringstream words{std::string(span.text())};
@@ -106,10 +108,6 @@ void add_ingredients(std::string_view key, const DataSource* source, SavedSettin
   }
 }
 
-bool is_integer(std::string_view text) {
-  return text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
 }  // namespace
 
 SavedSettings describe_settings(const Program& program, const Settings& settings) {
@@ -122,16 +120,22 @@ SavedSettings describe_settings(const Program& program, const Settings& settings
   const Instance& model = *settings.model.as<Instance>();
   saved["model"] = model.type_name();
   if (std::error_code ignored; model.folder) {
-    saved["model"] +=
-        ", from " + std::filesystem::weakly_canonical(*model.folder, ignored).string();
+    saved["model"] += before_folder;
+    saved["model"] += std::filesystem::weakly_canonical(*model.folder, ignored).string();
   }
-  for (const Argument& argument : model.arguments) {
-    add_argument(fmt::format("model.{}", argument.name), argument.value, saved);
-  }
+  saved.merge(describe_arguments(model));
   add_rules(program, saved);
   add_typed(settings, saved);
   add_ingredients("data.source", settings.source.get(), saved);
   add_ingredients("data.validation", settings.validation.get(), saved);
+  return saved;
+}
+
+SavedSettings describe_arguments(const Instance& model) {
+  SavedSettings saved;
+  for (const Argument& argument : model.arguments) {
+    add_argument(fmt::format("model.{}", argument.name), argument.value, saved);
+  }
   return saved;
 }
 
@@ -143,49 +147,47 @@ SavedSettings describe_overridden_names(const Script& script) {
   return saved;
 }
 
-std::vector<std::string> describe_changes(const SavedSettings& before, const SavedSettings& now) {
-  std::map<std::string, std::pair<std::string, std::string>> both;
-  for (const auto& [key, value] : before) both[key] = {value, "unset"};
-  for (const auto& [key, value] : now)
-    both.try_emplace(key, "unset", "").first->second.second = value;
-  std::vector<std::string> lines;
-  for (const auto& [key, values] : both) {
-    if (values.first == values.second) continue;
-    lines.push_back(fmt::format("{}: {} -> {}", key, values.first, values.second));
-  }
-  return lines;
+std::optional<std::filesystem::path> pretrained_folder(const SavedSettings& saved) {
+  const auto model = saved.find("model");
+  const size_t at = model == saved.end() ? std::string::npos : model->second.find(before_folder);
+  if (at == std::string::npos) return std::nullopt;
+  return model->second.substr(at + before_folder.size());
 }
 
-std::string compare_weights(const std::map<std::string, Shape>& weights, const Manifest& manifest) {
-  for (const auto& [path, shape] : weights) {
-    const auto saved = manifest.weights.find(path);
-    if (saved == manifest.weights.end()) return fmt::format("it lacks the weight `{}`", path);
-    if (saved->second.shape == shape) continue;
-    return fmt::format("its `{}` has shape {}, and the program's has {}", path,
-                       describe(saved->second.shape), describe(shape));
-  }
-  for (const auto& [path, saved] : manifest.weights) {
-    if (!weights.contains(path)) return fmt::format("the program's has no weight `{}`", path);
-  }
-  return "";
+bool bears_on_results(std::string_view key) {
+  // The text of `model` has its folder's path, which may move.
+  constexpr std::array<std::string_view, 13> others{"mesh",
+                                                    "pipeline",
+                                                    "recompute",
+                                                    "layout",
+                                                    "cluster",
+                                                    "device",
+                                                    "checkpoint",
+                                                    "model",
+                                                    "train.steps",
+                                                    "train.epochs",
+                                                    "train.micro_batch",
+                                                    "train.whole_logits",
+                                                    "train.deterministic"};
+  const std::string_view block = key.substr(0, key.find('.'));
+  return key.starts_with("model.") ||
+         (std::ranges::count(others, key) == 0 && std::ranges::count(others, block) == 0);
 }
 
-std::string compare_sizes(const Instance& model, const Manifest& manifest) {
-  const auto& parameters = model.type.as<ModuleType>()->module->parameters;
-  SavedSettings sizes;
-  for (const Argument& argument : model.arguments) {
-    const bool required = std::ranges::any_of(parameters, [&](const ast::Parameter& parameter) {
-      return parameter.name.text == argument.name && !parameter.fallback;
-    });
-    if (required) add_argument(std::string(argument.name), argument.value, sizes);
+std::string Change::text() const {
+  return fmt::format("{}: {} -> {}", key, before.value_or("unset"), now.value_or("unset"));
+}
+
+std::vector<Change> find_changes(const SavedSettings& before, const SavedSettings& now) {
+  std::map<std::string, Change> both;
+  for (const auto& [key, value] : before) both[key].before = value;
+  for (const auto& [key, value] : now) both[key].now = value;
+  std::vector<Change> changes;
+  for (auto& [key, change] : both) {
+    change.key = key;
+    if (change.before != change.now) changes.push_back(std::move(change));
   }
-  for (const auto& [name, value] : sizes) {
-    const auto saved = manifest.settings.find("model." + name);
-    if (saved == manifest.settings.end() || saved->second == value) continue;
-    if (!is_integer(saved->second) || !is_integer(value)) continue;
-    return fmt::format("its `{}` is {}, and the program's is {}", name, saved->second, value);
-  }
-  return "";
+  return changes;
 }
 
 }  // namespace ppl

@@ -3,11 +3,11 @@
 // A program's settings as text, which a checkpoint keeps so that a later run can say what changed.
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "interp/eval/settings.h"
-#include "runtime/checkpoint/manifest.h"
 
 namespace ppl {
 
@@ -18,17 +18,26 @@ using SavedSettings = std::map<std::string, std::string>;
 // Without what only a run knows: its device, its data and its rates.
 SavedSettings describe_settings(const Program& program, const Settings& settings);
 
+// Those of them that start with "model.".
+SavedSettings describe_arguments(const Instance& model);
+
 // The `--set`s that replace a `let`.
 SavedSettings describe_overridden_names(const Script& script);
 
-// "mesh.pp: 4 -> 2", for each that differs.
-std::vector<std::string> describe_changes(const SavedSettings& before, const SavedSettings& now);
+// The folder that `pretrained` read the whole model from.
+std::optional<std::filesystem::path> pretrained_folder(const SavedSettings& saved);
 
-// How the weights differ from the checkpoint's, by name or by shape. Empty if they don't.
-std::string compare_weights(const std::map<std::string, Shape>& weights, const Manifest& manifest);
+// Whether a setting says what is trained and measured, and not just how, where or for how long.
+bool bears_on_results(std::string_view key);
 
-// Models with equal weights may still differ, as in their heads. This compares the sizes that a
-// model can't be built without: the integers that its parameters with no default were given.
-std::string compare_sizes(const Instance& model, const Manifest& manifest);
+struct Change {
+  std::string key;
+  std::optional<std::string> before;
+  std::optional<std::string> now;
+
+  std::string text() const;  // "mesh.pp: 4 -> 2"
+};
+
+std::vector<Change> find_changes(const SavedSettings& before, const SavedSettings& now);
 
 }  // namespace ppl

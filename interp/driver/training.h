@@ -4,19 +4,16 @@
 #include <filesystem>
 #include <memory>
 
-#include "interp/driver/data.h"
-#include "interp/driver/prepare.h"
-#include "interp/driver/saved_settings.h"
+#include "interp/driver/run_state.h"
+#include "interp/driver/saving.h"
 #include "runtime/trainer.h"
 
 namespace ppl {
 
-class Checkpoints;
-class Saver;
-
 struct TrainingOptions {
   Checkpoints* checkpoints = nullptr;       // Without them, it starts afresh and saves nothing.
   const std::atomic<bool>* stop = nullptr;  // Any process may set its own: see stopped().
+  bool stop_at_once = false;                // A stop drops the step that it meets, if it can.
   bool given_batches = false;               // If so, `data.source` may be unset.
   SavedSettings more_settings = {};         // For checkpoints to record, beside the program's.
 };
@@ -33,14 +30,18 @@ class Training {
   void connect();
 
   // `train.steps`, or what `train.epochs` comes to.
-  std::optional<int64_t> steps() const { return data_.steps; }
-  // At first, those of the checkpoint that it resumes, which may be more than steps().
-  int64_t steps_taken() const { return progression_.step; }
-  std::optional<double> last_loss() const { return progression_.loss; }
+  std::optional<int64_t> steps() const { return state_.data.steps; }
+  // At first, those of the checkpoint that it resumes, which may be more than steps(). If the last
+  // of them lacks its evaluation, that one counts only once step() has completed it.
+  int64_t steps_taken() const { return steps_trained() - (completes_step_ ? 1 : 0); }
+  int64_t steps_trained() const { return state_.progression.step; }
+  std::optional<double> last_loss() const { return state_.progression.loss; }
+  // Whether a run that resumed from here would have nothing to do.
+  bool is_complete() const { return steps() && steps_trained() >= *steps() && !state_.unevaluated; }
 
   // Lines that say where it resumes, and which settings have changed.
-  const std::vector<std::string>& notes() const { return notes_; }
-  const std::vector<Diagnostic>& warnings() const { return warnings_; }
+  const std::vector<std::string>& notes() const { return state_.notes; }
+  const std::vector<Diagnostic>& warnings() const { return state_.warnings; }
   bool branches() const;
 
   // Of what the plan doesn't hold, at places all through the run, which must have a length.
@@ -49,7 +50,7 @@ class Training {
 
   // Starts the save that is due after the step before, so that step's line can be logged first.
   // Then takes the next step, on the first samples of `given` or else on the data's next, and
-  // returns its line of the log. A step in `train.skip` has none.
+  // returns its line of the log. A step in `train.skip` has none, nor has one that is dropped.
   // With checkpoints, a failure that leaves the weights sound doesn't throw, but stops the run.
   std::optional<Record> step(const Samples* given = nullptr);
 
@@ -73,43 +74,34 @@ class Training {
   Trainer& trainer() { return *trainer_; }
 
  private:
-  void resume(const Checkpoint& checkpoint);
-  void warn_of_late_skips();
-  void warn_of_idle_settings();
-  Saver* saver() const;
-  bool evaluation_is_due() const;
-  SavedSettings describe_run(int64_t step) const;
-  bool wants_to_stop() const;
-  bool save_is_due() const;
-  void start_save();
-  void wait_for_save();
   std::optional<Record> train(const Samples* given);
-  void evaluate(Record& line);
+  Record evaluate(Record line);
+  void record_evaluation();
+  void save(bool interim = false);
+  void wait_for_save();
+  bool wants_to_stop() const;
+  const std::atomic<bool>* drop() const;
   void stop_all_for(Diagnostic failure);
   Diagnostic with_earlier_failure(Diagnostic error) const;
   Diagnostic bad_batch(const RunError& failure) const;
-  std::string advice_to_skip() const;
-  Diagnostic explain(const NotFinite& failure);
+  Diagnostic save_and_explain(const NotFinite& failure);
 
   Evaluator& evaluator_;
-  Program program_;
-  const Prepared& prepared_;
   const Settings& settings_;
   const Plan& plan_;
   Processes& processes_;
   TrainingOptions options_;
-  RunData data_;
+  Saving saving_;
+  RunState state_;
   std::unique_ptr<Trainer> trainer_;
-  Progression progression_;
-  std::vector<std::string> notes_;
-  std::vector<Diagnostic> warnings_;
   std::optional<Diagnostic> failure_;
 
-  int64_t backlog_bytes_ = 0;
-  std::optional<int64_t> saving_;  // The step whose save has started.
-  int64_t saved_ = 0;              // The step of `newest_`.
-  std::optional<std::filesystem::path> newest_;
-  bool flagged_ = false;  // By any rank, in the last step.
+  bool completes_step_;          // The next step() only evaluates the checkpoint's step.
+  bool completed_step_ = false;  // It has, and the checkpoint has yet to be told.
+  double step_seconds_ = 0;      // Of the last step.
+  // All processes agree on these two.
+  bool stopping_ = false;
+  bool interim_is_due_ = false;
 };
 
 }  // namespace ppl

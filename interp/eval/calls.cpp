@@ -130,6 +130,8 @@ Object Evaluator::invoke(const Object& callee, Arguments arguments, const Span& 
   if (const auto* closure = callee.as<Closure>()) {
     if (!tracer || closure->title.empty())
       return invoke_closure(callee, std::move(arguments), span);
+    if (const auto other = tracer->stand_ins.find(closure); other != tracer->stand_ins.end())
+      return invoke(other->second, std::move(arguments), span);
     const Tracer::Frame frame(*tracer, closure->title, nullptr, span);
     return invoke_closure(callee, std::move(arguments), span);
   }

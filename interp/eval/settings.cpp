@@ -140,6 +140,10 @@ const std::array rows{
 
     Row{"checkpoint.dir", [](Settings& s, A a) { s.checkpoint.dir = optional_path(a); }},
     Row{"checkpoint.every", [](Settings& s, A a) { s.checkpoint.every = optional_count(a); }},
+    Row{"checkpoint.every_minutes",
+        [](Settings& s, A a) {
+          if (a.given()) s.checkpoint.every_minutes = a.number_at_least(0);
+        }},
     Row{"checkpoint.retain", [](Settings& s, A a) { s.checkpoint.retain = optional_count(a); }},
     Row{"checkpoint.retain_every",
         [](Settings& s, A a) { s.checkpoint.retain_every = optional_count(a); }},
@@ -190,6 +194,7 @@ void Settings::check_together() const {
   }
   if (!checkpoint.dir) {
     needs(checkpoint.every.has_value(), "checkpoint.every", "checkpoint.dir");
+    needs(checkpoint.every_minutes.has_value(), "checkpoint.every_minutes", "checkpoint.dir");
     needs(checkpoint.retain.has_value(), "checkpoint.retain", "checkpoint.dir");
     needs(checkpoint.retain_every.has_value(), "checkpoint.retain_every", "checkpoint.dir");
   }

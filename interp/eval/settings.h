@@ -33,6 +33,7 @@ struct Optimizer {
 struct CheckpointSettings {
   std::optional<std::filesystem::path> dir;
   std::optional<int64_t> every;
+  std::optional<double> every_minutes;
   std::optional<int64_t> retain;
   std::optional<int64_t> retain_every;
   std::optional<std::filesystem::path> from;

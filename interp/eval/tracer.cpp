@@ -75,8 +75,10 @@ Tracer::Tracer(const Settings& settings, const Naming& naming)
   for (const Label& glob : settings.freeze) freeze(graph_.weights, glob);
 }
 
-Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming& naming) {
+Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                    StandIns stand_ins) {
   Tracer tracer(settings, naming);
+  tracer.stand_ins = std::move(stand_ins);
   const Scoped tracing(evaluator.tracer, &tracer);
   const auto budget = evaluator.fresh_budget();
   tracer.trace_loss(evaluator);

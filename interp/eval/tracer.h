@@ -29,8 +29,12 @@ Extents extents_of(const Argument& shape);
 // Turns the tensor ops that evaluation meets into a graph.
 class Tracer {
  public:
+  // Named functions, each with the one to call in its place.
+  using StandIns = std::map<const Boxed*, Object>;
+
   // One microbatch's forward pass and loss. The graph's weights are those of `naming`, in order.
-  static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming);
+  static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                     StandIns stand_ins = {});
 
   // Throws a Diagnostic if no model is being traced.
   static Tracer& of(Evaluator& evaluator, const Span& span);
@@ -55,6 +59,7 @@ class Tracer {
   Batched tensor(const Argument& argument);
 
   const Settings& settings;
+  StandIns stand_ins;
   std::optional<Value> isolated_documents;  // The batch's, if attention must keep them apart.
 
  private:

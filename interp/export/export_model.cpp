@@ -1,21 +1,19 @@
 #include "interp/export/export_model.h"
 
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "interp/driver/checkpoints.h"
 #include "interp/driver/data.h"
 #include "interp/driver/prepare.h"
-#include "interp/driver/saved_settings.h"
+#include "interp/driver/run_identity.h"
 #include "interp/eval/from_json.h"
+#include "interp/export/described_weights.h"
+#include "interp/export/export_folder.h"
 #include "interp/export/tokenizer_files.h"
 #include "interp/export/weight_files.h"
 #include "interp/report/json.h"
-#include "runtime/checkpoint/folder.h"
 #include "runtime/files/json.h"
-#include "runtime/files/output_file.h"
-#include "runtime/files/paths.h"
 #include "runtime/processes/processes.h"
 
 namespace ppl {
@@ -23,10 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
-
-// The names of an export's files, one on each line, so that the next knows what it may replace.
-constexpr std::string_view listing_name = ".ppl-export";
-constexpr const char* config_name = "config.json";
 
 // What the model's `exported_config` makes of the config that it was built from; else that config.
 std::optional<Json> config_of(Evaluator& evaluator, const Instance& model, const Span& span) {
@@ -88,27 +82,6 @@ std::optional<Diagnostic> check_same_tokenizer(const Settings& settings, const M
       .help("`--tokenizer DIR` names another");
 }
 
-std::vector<std::string> earlier_export(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::ifstream listing(folder / listing_name);
-  for (std::string name; std::getline(listing, name);) {
-    if (!name.empty() && name.find('/') == std::string::npos) names.push_back(name);
-  }
-  return names;
-}
-
-void require_room(const fs::path& folder, std::vector<std::string> names) {
-  // transformers would prefer the first to shards, and the second would mislead other readers.
-  names.insert(names.end(), {"model.safetensors", "model.safetensors.index.json"});
-  const std::vector<std::string> replaceable = earlier_export(folder);
-  for (const std::string& name : names) {
-    if (!name_is_taken(folder / name)) continue;
-    if (std::ranges::count(replaceable, name) > 0) continue;
-    throw Diagnostic({}, "`{}` is already there, and no export wrote it", (folder / name).string())
-        .help("export to another folder");
-  }
-}
-
 void require_other_than_sources(const fs::path& folder, const Naming& naming) {
   for (const Naming::NamedModule& module : naming.modules) {
     const std::optional<fs::path>& source = module.instance->config_folder;
@@ -117,40 +90,6 @@ void require_other_than_sources(const fs::path& folder, const Naming& naming) {
                      folder.string())
         .help("export to another folder");
   }
-}
-
-// config.json leaves first and comes last, so a folder that has one is whole.
-void move_into_place(const fs::path& draft, const fs::path& folder,
-                     std::vector<std::string> names) {
-  std::ranges::stable_partition(names, [](const std::string& name) { return name != config_name; });
-  std::string listing;
-  for (const std::string& name : names) listing += name + "\n";
-  write_file(draft / listing_name, listing);
-
-  std::vector<std::string> earlier = earlier_export(folder);
-  std::ranges::reverse(earlier);
-  std::error_code ignored;
-  for (const std::string& name : earlier) fs::remove(folder / name, ignored);
-  rename_path(draft / listing_name, folder / listing_name);
-  for (const std::string& name : names) rename_path(draft / name, folder / name);
-  sync_folder(folder);
-}
-
-void write_folder(const fs::path& folder, const std::map<std::string, std::string>& texts,
-                  const WeightFiles& weights, const std::vector<std::string>& names) {
-  const FolderLock lock(folder);
-  const fs::path draft = draft_path(folder, lock.word(), 0);
-  std::error_code ignored;
-  try {
-    make_folder(draft);
-    weights.write(draft);
-    for (const auto& [name, text] : texts) write_file(draft / name, text);
-    move_into_place(draft, folder, names);
-  } catch (const std::exception&) {
-    fs::remove_all(draft, ignored);
-    throw;
-  }
-  fs::remove(draft, ignored);
 }
 
 }  // namespace
@@ -172,18 +111,19 @@ Exported export_model(Script& script, const ExportOptions& options) {
   std::optional<Json> config = config_of(script.evaluator, model, span);
   TokenizerExport tokenizer = export_tokenizer(settings, model.config_folder, options.tokenizer);
 
-  std::map<std::string, Shape> shapes;
   std::vector<std::string> paths;
-  for (const Naming::NamedWeight& weight : naming.weights) {
-    paths.push_back(weight.paths.front());
-    shapes[paths.back()] = weight.param->shape;
-  }
+  for (const Naming::NamedWeight& weight : naming.weights) paths.push_back(weight.paths.front());
   Processes alone(std::numeric_limits<double>::infinity());
-  Resumption newest = find_resumption(settings, shapes, alone);
+  Resumption newest = find_resumption(settings, alone);
   if (!newest.checkpoint) {
     throw Diagnostic(settings.span_of("checkpoint.dir"), "there is no checkpoint in `{}`",
                      settings.checkpoint.dir->string())
         .help("`ppl run` saves one");
+  }
+  if (!options.same_model) {
+    require_same_model(script.evaluator, settings, *newest.checkpoint, span,
+                       "export with the model that was trained; if this one only writes the same "
+                       "function in another way, add `--same-model`");
   }
   Exported exported{.checkpoint = newest.checkpoint->folder(),
                     .step = newest.checkpoint->manifest().progression.step,
@@ -191,15 +131,6 @@ Exported export_model(Script& script, const ExportOptions& options) {
   const auto warn = [&](Diagnostic warning) {
     exported.warnings.push_back(std::move(warning).as_warning());
   };
-
-  for (const std::string& change : describe_changes(newest.checkpoint->manifest().settings,
-                                                    describe_settings(script.program, settings))) {
-    if (!change.starts_with("model.")) continue;
-    warn(Diagnostic(
-        span,
-        "the export describes the program's model, which has changed since the checkpoint: {}",
-        change));
-  }
 
   if (!options.tokenizer) {
     if (auto changed = check_same_tokenizer(settings, newest.checkpoint->manifest()))
@@ -220,6 +151,7 @@ Exported export_model(Script& script, const ExportOptions& options) {
              .help("`--tokenizer DIR` adds the one that made the tokens"));
   }
   if (config) {
+    require_described_weights(script.evaluator, naming, *config, span);
     if (auto larger = check_vocabulary(tokenizer, *config, span)) warn(*larger);
     for (const auto& [key, id] : tokenizer.token_ids) (*config)[key] = id ? Json(*id) : Json();
     // Older versions of transformers read the second.
@@ -238,8 +170,7 @@ Exported export_model(Script& script, const ExportOptions& options) {
   const WeightFiles weights(*newest.checkpoint, paths, options.precision, options.shard_bytes);
   exported.files = weights.names();
   for (const auto& text : texts) exported.files.push_back(text.first);
-  require_room(options.folder, exported.files);
-  write_folder(options.folder, texts, weights, exported.files);
+  write_export(options.folder, run_of(newest.checkpoint->manifest()), weights, texts);
   return exported;
 }
 

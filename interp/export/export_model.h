@@ -16,6 +16,7 @@ struct ExportOptions {
   DType precision = DType::f32;
   int64_t shard_bytes = 5'000'000'000;             // A larger weight has a file to itself.
   std::optional<std::filesystem::path> tokenizer;  // In place of the data's.
+  bool same_model = false;  // The user's word that the model computes what the checkpoint's did.
 };
 
 struct Exported {
@@ -26,8 +27,8 @@ struct Exported {
 };
 
 // Writes the program's newest checkpoint as a Hugging Face folder. It makes no plan, and holds no
-// whole weight. It replaces an earlier export, and no other file. Throws a Diagnostic or a
-// RunError.
+// whole weight. It replaces an earlier export of that run, and no other file. Throws a Diagnostic
+// or a RunError.
 Exported export_model(Script& script, const ExportOptions& options);
 
 }  // namespace ppl

@@ -36,7 +36,8 @@ std::optional<double> number_in(std::string_view line, std::string_view key) {
 
 // What a file holds, as a run that starts sees it. A killed run's half line counts for nothing.
 struct Past {
-  std::string own;  // The lines that lead to the start.
+  std::string own;              // The lines that lead to the start.
+  int64_t last_step_start = 0;  // The end of `own`, if its last line is no step's.
   bool has_others = false;
 };
 
@@ -50,6 +51,7 @@ Past read_past(const fs::path& path, const Log::Start& start) {
     past.has_others = step > static_cast<double>(start.steps_taken);
     if (past.has_others) break;
     if (step) last_loss = number_in(line, R"("loss")");
+    past.last_step_start = std::ssize(past.own) + (step ? 0 : std::ssize(line) + 1);
     (past.own += line) += '\n';
   }
   if (file.bad()) throw failure(path, errno);
@@ -68,6 +70,7 @@ Log::Log(fs::path path, const Start& start) : Log(std::move(path)) {
   const bool is_free = open_and_claim(fs::perms{0666});
   if (is_stream(path_)) return;
   const Past past = read_past(path_, start);
+  if (start.completes_last) replaced_from_ = past.last_step_start;
   if (is_free && !past.has_others && (!start.branches || past.own.empty())) {
     if (ftruncate(descriptor_, std::ssize(past.own)) != 0) throw failure(path_, errno);
     return;
@@ -94,7 +97,11 @@ bool Log::open_and_claim(fs::perms permissions) {
   return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-void Log::write(const Record& line) { append(to_json(line) + '\n'); }
+void Log::write(const Record& line) {
+  const std::optional<int64_t> end = std::exchange(replaced_from_, std::nullopt);
+  if (end && ftruncate(descriptor_, *end) != 0) throw failure(path_, errno);
+  append(to_json(line) + '\n');
+}
 
 void Log::append(std::string_view text) {
   for (size_t written = 0; written < text.size();) {

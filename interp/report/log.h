@@ -15,8 +15,9 @@ class Log {
   // Where a run starts.
   struct Start {
     int64_t steps_taken = 0;
-    std::optional<double> loss;  // The last that those logged, if the checkpoint has it.
-    bool branches = false;       // If so, those steps are another run's.
+    std::optional<double> loss;   // The last that those logged, if the checkpoint has it.
+    bool branches = false;        // If so, those steps are another run's.
+    bool completes_last = false;  // The first line that is written replaces the last of theirs.
   };
 
   // The log goes on from the file's lines up to the start, if they lead there. A file with any
@@ -40,6 +41,7 @@ class Log {
 
   std::filesystem::path path_;
   std::optional<std::filesystem::path> earlier_;
+  std::optional<int64_t> replaced_from_;  // Where the line starts that the next one replaces.
   int descriptor_ = -1;
 };
 

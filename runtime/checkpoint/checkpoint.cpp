@@ -22,14 +22,7 @@ void verify_file(const fs::path& path, const SavedFile& saved) {
                    file.size() < saved.bytes ? "is cut short" : "has grown", file.size(),
                    saved.bytes);
   }
-  Checksum checksum;
-  std::vector<std::byte> buffer(size_t{1} << 20);
-  for (int64_t offset = 0; offset < file.size(); offset += std::ssize(buffer)) {
-    buffer.resize(std::min(std::ssize(buffer), file.size() - offset));
-    file.read(offset, buffer);
-    checksum.add(buffer);
-  }
-  if (checksum.text() != saved.checksum) {
+  if (checksum_of_file(path) != saved.checksum) {
     throw RunError("`{}` doesn't match its checksum", path.string());
   }
 }

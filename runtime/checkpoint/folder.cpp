@@ -71,12 +71,22 @@ RunError unlockable(const fs::path& folder, int cause) {
                       : std::generic_category().message(cause));
 }
 
+constexpr std::string_view not_deleted = "an old checkpoint stays";
+
 template <typename Action>
-void warning_of_failure(Action action) {
+void warning_of_failure(std::string_view outcome, Action action) {
   try {
     action();
   } catch (const RunError& error) {
-    give_notice(fmt::format("warning: an old checkpoint stays: {}\n", error.what()));
+    give_notice(fmt::format("warning: {}: {}\n", outcome, error.what()));
+  }
+}
+
+bool is_interim(const fs::path& path) {
+  try {
+    return Checkpoint(path).manifest().interim;
+  } catch (const RunError&) {
+    return false;
   }
 }
 
@@ -114,6 +124,13 @@ std::vector<int64_t> list_checkpoints(const fs::path& folder) {
     }
   }
   std::ranges::sort(steps, std::greater{});
+  return steps;
+}
+
+std::vector<int64_t> list_displaceable(const fs::path& folder, const Retention& retention) {
+  std::vector<int64_t> steps = list_checkpoints(folder);
+  if (retention.newest) return steps;
+  std::erase_if(steps, [&](int64_t step) { return !is_interim(checkpoint_path(folder, step)); });
   return steps;
 }
 
@@ -197,13 +214,21 @@ void FolderLock::publish(int64_t step) const {
   sync_folder(folder_);
 }
 
+void FolderLock::amend(const Manifest& manifest) const {
+  const int64_t step = manifest.progression.step;
+  warning_of_failure("a checkpoint's manifest stays as it was", [&] {
+    const fs::path draft = draft_path(folder_, word_, step);
+    write_file(draft, print_manifest(manifest));
+    rename_path(draft, checkpoint_path(folder_, step) / manifest_name);
+  });
+}
+
 void FolderLock::prune(int64_t step, const Retention& retention) const {
-  if (!retention.newest) return;
-  warning_of_failure([&] {
+  warning_of_failure(not_deleted, [&] {
     int64_t seen = 0;
-    for (const int64_t older : list_checkpoints(folder_)) {
-      if (older > step || ++seen <= *retention.newest || retention.is_milestone(older)) continue;
-      warning_of_failure([&] { remove(older); });
+    for (const int64_t older : list_displaceable(folder_, retention)) {
+      if (older > step || ++seen <= retention.kept() || retention.is_milestone(older)) continue;
+      warning_of_failure(not_deleted, [&] { remove(older); });
     }
   });
 }

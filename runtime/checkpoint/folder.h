@@ -9,6 +9,8 @@
 
 namespace ppl {
 
+struct Manifest;
+
 // "FOLDER/step-00000100"
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t step);
 
@@ -24,11 +26,17 @@ std::filesystem::path draft_path(const std::filesystem::path& folder, const std:
 
 // Which checkpoints stay: the newest so many, and those of every so many steps.
 struct Retention {
-  std::optional<int64_t> newest;  // All, if absent.
+  std::optional<int64_t> newest;  // If absent, all stay but the older interim ones.
   std::optional<int64_t> every;
 
+  // Of those that list_displaceable() gives.
+  int64_t kept() const { return newest.value_or(2); }
   bool is_milestone(int64_t step) const { return every && step % *every == 0; }
 };
+
+// The steps of the checkpoints that newer ones displace in time, newest first.
+std::vector<int64_t> list_displaceable(const std::filesystem::path& folder,
+                                       const Retention& retention);
 
 // The sole right to change a folder. It ends with the process, however that ends.
 class FolderLock {
@@ -50,6 +58,9 @@ class FolderLock {
 
   // Makes the draft of this step its checkpoint.
   void publish(int64_t step) const;
+
+  // Replaces a checkpoint's manifest in one rename. A failure is only given notice of.
+  void amend(const Manifest& manifest) const;
 
   // Deletes the checkpoints before `step` that don't stay: only files that a whole manifest lists.
   // One that was saved as a milestone always stays. A failure is only given notice of.

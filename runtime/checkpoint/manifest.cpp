@@ -35,6 +35,8 @@ class Members {
     if (!holds) throw RunError("`{}`: {} has no valid `{}`", origin_, owner_, key);
   }
 
+  bool has(const char* key) const { return json_.contains(key); }
+
   int64_t count(const char* key, int64_t least, int64_t most = max_count) const {
     return count(at(key, Json::value_t::number_unsigned), key, least, most);
   }
@@ -62,6 +64,24 @@ class Members {
 
   const Json::object_t& object(const char* key) const {
     return at(key, Json::value_t::object).get_ref<const Json::object_t&>();
+  }
+
+  std::map<std::string, std::string> texts(const char* key) const {
+    std::map<std::string, std::string> texts;
+    for (const auto& [name, value] : object(key)) {
+      require(value.is_string(), key);
+      texts[name] = value.get<std::string>();
+    }
+    return texts;
+  }
+
+  std::vector<std::pair<std::string, double>> numbers(const char* key) const {
+    std::vector<std::pair<std::string, double>> numbers;
+    for (const auto& [name, value] : object(key)) {
+      require(value.is_number(), key);
+      numbers.emplace_back(name, value.get<double>());
+    }
+    return numbers;
   }
 
  private:
@@ -127,13 +147,13 @@ SavedWeight read_weight(const Members& entry, const Manifest& manifest) {
 }
 
 // An object with a line for each entry.
-template <typename Value, typename Print>
-std::string print_object(const std::map<std::string, Value>& entries, Print print) {
+template <typename Entries, typename Print>
+std::string print_object(const Entries& entries, Print print) {
   std::string text;
   for (const auto& [name, value] : entries) {
     text += fmt::format("{}\n    {}: {}", text.empty() ? "" : ",", json_string(name), print(value));
   }
-  return "{" + text + "\n  }";
+  return text.empty() ? "{}" : "{" + text + "\n  }";
 }
 
 std::string print_sources(const std::vector<SavedSource>& sources) {
@@ -191,11 +211,11 @@ Manifest parse_manifest(const std::string& text, const std::string& origin) {
   }
 
   Manifest manifest{.progression = read_progression(top, origin),
-                    .milestone = top.flag("milestone")};
-  for (const auto& [name, value] : top.object("settings")) {
-    top.require(value.is_string(), "settings");
-    manifest.settings[name] = value.get<std::string>();
-  }
+                    .milestone = top.flag("milestone"),
+                    .interim = top.has("interim") && top.flag("interim"),
+                    .settings = top.texts("settings")};
+  if (top.has("identity")) manifest.identity = top.texts("identity");
+  if (top.has("unevaluated")) manifest.unevaluated = top.numbers("unevaluated");
   for (const auto& [name, value] : top.object("files")) {
     top.require(is_part_name(name), "files");
     const Members entry(value, origin, "the file " + name);
@@ -220,14 +240,18 @@ std::string print_manifest(const Manifest& manifest) {
   "sources": {},
   "loss": {},
   "milestone": {},
+  "interim": {},
   "settings": {},
+  "identity": {},
+  "unevaluated": {},
   "files": {},
   "weights": {},
   )",
       Manifest::format, step, fmt::join(skipped, ", "), samples, seq_len, print_sources(sources),
-      (loss ? Json(*loss) : Json()).dump(), manifest.milestone,
-      print_object(manifest.settings, json_string), print_object(manifest.files, print_file),
-      print_object(manifest.weights, print_weight));
+      (loss ? Json(*loss) : Json()).dump(), manifest.milestone, manifest.interim,
+      print_object(manifest.settings, json_string), print_object(manifest.identity, json_string),
+      print_object(manifest.unevaluated, [](double number) { return Json(number).dump(); }),
+      print_object(manifest.files, print_file), print_object(manifest.weights, print_weight));
   return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kernels/tensor.h"
@@ -72,7 +73,11 @@ struct Manifest {
 
   Progression progression;
   bool milestone = false;                       // No run deletes it.
+  bool interim = false;                         // The clock asked for it.
   std::map<std::string, std::string> settings;  // To say what has changed.
+  std::map<std::string, std::string> identity;  // Of its model and its run. It may be empty.
+  // If the step's evaluation was cut short: its line of the log, for a later run to complete.
+  std::vector<std::pair<std::string, double>> unevaluated;
   std::map<std::string, SavedFile> files;
   std::map<std::string, SavedWeight> weights;
 };

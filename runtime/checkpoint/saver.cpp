@@ -51,9 +51,9 @@ Saver::~Saver() {
   end_commit(Parts::abandoned);
 }
 
-void Saver::start(Trainer& trainer, const Progression& progression,
-                  const std::map<std::string, std::string>& settings, int64_t most_bytes) {
+void Saver::start(Trainer& trainer, Manifest manifest, int64_t most_bytes) {
   wait();
+  const Progression& progression = manifest.progression;
   step_ = unpruned_ = progression.step;
   parts_ = Parts::coming;
   const int64_t ranks = plan_.mesh.ranks() / processes_.count();
@@ -70,16 +70,18 @@ void Saver::start(Trainer& trainer, const Progression& progression,
     }
   });
   if (!lock_) return;
-  Manifest manifest{.progression = progression,
-                    .milestone = retention_.is_milestone(progression.step),
-                    .settings = settings,
-                    .weights = weights_};
+  manifest.milestone = retention_.is_milestone(progression.step);
+  manifest.weights = weights_;
   for (size_t i = 0; i < plan_.weights.size(); ++i) {
     SavedWeight& weight = manifest.weights.at(plan_.weights[i].path);
     if (weight.trained) weight.updates = progression.updates() - trainer.missed_updates(i);
   }
   committer_ = make_committer();
   committer_->add(0, [this, manifest = std::move(manifest)] { commit(manifest); });
+}
+
+void Saver::amend(const Manifest& manifest) const {
+  if (lock_) lock_->amend(manifest);
 }
 
 // A backlog drops what follows a failure, so a save that fails displaces nothing.

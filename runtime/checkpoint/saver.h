@@ -31,8 +31,11 @@ class Saver {
 
   // Waits for the save before, and returns once the ranks' state is off their devices. What the
   // disk has yet to take stays in the process's memory, up to `most_bytes`.
-  void start(Trainer& trainer, const Progression& progression,
-             const std::map<std::string, std::string>& settings, int64_t most_bytes);
+  // It adds the files and the weights to the manifest, and says if it is a milestone.
+  void start(Trainer& trainer, Manifest manifest, int64_t most_bytes);
+
+  // Gives one of the folder's checkpoints this manifest, which lists the same files.
+  void amend(const Manifest& manifest) const;
 
   // Whether this process knows that wait() will throw.
   bool failed() const;

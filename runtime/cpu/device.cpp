@@ -47,6 +47,7 @@ class CpuArena final : public Arena {
 
 struct CpuRoutine final : Routine {
   cpu::Routine run;
+  bool makes_floats = false;
 };
 
 // How many of a stream's tasks have finished. A waiter is woken only once its count is reached.
@@ -131,9 +132,12 @@ class CpuStream final : public Stream {
   void launch(const Routine& routine, std::span<std::byte* const> operands, std::byte* workspace,
               const Moment& moment) override {
     Compute task{&static_cast<const CpuRoutine&>(routine), {}, operands.size(), workspace, moment};
+    if (task.routine->makes_floats) task.dropping = dropping_;
     std::ranges::copy(operands, task.operands.begin());
     push(task);
   }
+
+  void allow_dropping(Dropping dropping) override { dropping_ = dropping; }
 
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
     call(HostTask([=] { std::memcpy(to, from, bytes); }));
@@ -176,6 +180,7 @@ class CpuStream final : public Stream {
     size_t count;
     std::byte* workspace;
     Moment moment;
+    Dropping dropping = {};
   };
   struct Stop {};
   using Task = std::variant<Stop, Compute, HostTask, Mark>;
@@ -211,6 +216,10 @@ class CpuStream final : public Stream {
     std::visit(
         Overloaded{
             [&](const Compute& c) {
+              if (c.dropping.when && *c.dropping.when) {
+                *c.dropping.spoiled = std::numeric_limits<float>::quiet_NaN();
+                return;
+              }
               c.routine->run({{c.operands.data(), c.count}, c.workspace, workers_, c.moment});
             },
             [](const HostTask& call) { call(); },
@@ -222,6 +231,7 @@ class CpuStream final : public Stream {
 
   cpu::Workers& workers_;
   std::vector<Task> queue_{capacity};
+  Dropping dropping_;
   uint64_t pushed_ = 0;
   uint64_t known_finished_ = 0;
   Progress queued_;
@@ -244,6 +254,7 @@ class CpuDevice final : public Device {
                                    std::span<const int> /*alignments*/) override {
     auto routine = std::make_unique<CpuRoutine>();
     routine->run = cpu::prepare(kernel);
+    routine->makes_floats = kernel.operands.back().dtype != DType::i32;
     return routine;
   }
 

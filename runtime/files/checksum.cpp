@@ -5,6 +5,11 @@
 #define XXH_STATIC_LINKING_ONLY  // For the size of its state.
 #include <xxhash.h>
 
+#include <algorithm>
+#include <vector>
+
+#include "runtime/files/input_file.h"
+
 namespace ppl {
 
 struct Checksum::State : XXH64_state_t {};
@@ -19,5 +24,17 @@ Checksum& Checksum::add(std::span<const std::byte> bytes) {
 }
 
 std::string Checksum::text() const { return fmt::format("{:016x}", XXH64_digest(state_.get())); }
+
+std::string checksum_of_file(const std::filesystem::path& path) {
+  const InputFile file(path);
+  Checksum checksum;
+  std::vector<std::byte> buffer(size_t{1} << 20);
+  for (int64_t offset = 0; offset < file.size(); offset += std::ssize(buffer)) {
+    buffer.resize(std::min(std::ssize(buffer), file.size() - offset));
+    file.read(offset, buffer);
+    checksum.add(buffer);
+  }
+  return checksum.text();
+}
 
 }  // namespace ppl

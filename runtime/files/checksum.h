@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,5 +23,8 @@ class Checksum {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// Its text(), for all of a file. Throws RunError.
+std::string checksum_of_file(const std::filesystem::path& path);
 
 }  // namespace ppl

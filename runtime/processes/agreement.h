@@ -16,6 +16,11 @@ inline std::string first_letter(Processes& processes, std::string_view what,
   return processes.broadcast(what, first == letters.end() ? "" : *first);
 }
 
+// Whether it holds in any process.
+inline bool any_process(Processes& processes, std::string_view what, bool holds) {
+  return !first_letter(processes, what, holds ? "yes" : "").empty();
+}
+
 // Every process takes the action. If any throws a RunError, all throw the first.
 template <typename Action>
 void all_or_none(Processes& processes, std::string_view what, Action action) {

@@ -36,6 +36,11 @@ ROUNDING = 2e-5
 GENTLE = "train.optimizer=adamw(lr = cosine(peak = 1e-3, warmup = 2, steps = 900), eps = 1e-3)"
 
 
+# A step then takes some 0.1 s of a core for each sample, in few kernels.
+SLOW = ["model=llama(2, 64, 4, ffn = 8, vocab = 127)", "data.source=random_tokens()"]
+SLOW += ["data.seq_len=2048"]
+
+
 def sets(*assignments):
     return [f"--set={assignment}" for assignment in assignments]
 

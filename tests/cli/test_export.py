@@ -65,7 +65,8 @@ class Exporting(Folder):
 
     def trained(self, model, *assignments, before=""):
         """Takes two steps, from the start."""
-        shutil.rmtree(self.folder / "saved", ignore_errors=True)
+        for earlier in (self.folder / "saved", self.out):
+            shutil.rmtree(earlier, ignore_errors=True)
         self.write("p.ppl", f"{before}model {model}\n{PROGRAM}")
         self.train("p.ppl", *sets("train.steps=2", *assignments))
 
@@ -145,6 +146,31 @@ class Models(Exporting):
         loss = self.train(*arguments, *sets("train.steps=4"))[-1]["loss"]
         again = self.train(*arguments, *sets('folder="out"', "checkpoint.dir=none"))
         self.assertEqual(again[0]["loss"], loss)
+
+    def test_weights_that_the_config_does_not_describe_are_refused(self):
+        adapted = """module adapted(base) {
+          let model = base.model
+          let lm_head = base.lm_head
+          let adapter = linear(16, 16)
+          fn exported_config(original) = CONFIG
+          forward(batch) {
+            let x = model(batch)
+            lm_head(x + adapter(x))
+          }
+        }
+        """
+        own = adapted.replace("CONFIG", "base.exported_config({})")
+        self.trained(f"adapted({llama('eps = 0.01')})", before=own)
+        refusal = "config.json doesn't describe the weight `adapter.weight`"
+        self.assertIn(refusal, self.fails("export", "p.ppl", "out"))
+
+        # Of a family that stdlib lacks, only the folder knows the weights.
+        self.save(LLAMA | {"model_type": "other"}, weights(LLAMA))
+        own = adapted.replace("CONFIG", "original").replace("16", str(LLAMA["hidden_size"]))
+        model = 'from_config("m", architecture = fn(config) = adapted(llama_from_config(config)))'
+        self.trained(model, before=own)
+        self.assertIn(refusal, self.fails("export", "p.ppl", "out"))
+        self.assertFalse(self.out.exists())
 
     def test_an_architecture_of_ones_own(self):
         module = """module own(config, gain = 1) {
@@ -254,8 +280,48 @@ class Files(Exporting):
         self.assertIn("exported step 2", result.stdout)
         export.append("--checkpoint=saved/step-00000001")
         self.assertIn("exported step 1", self.succeeds(*export))
-        result = ppl(*export, *sets(f"model={llama('eps = 0.5')}"), cwd=self.folder)
-        self.assertIn("has changed since the checkpoint: model.eps: 0.01 -> 0.5", result.stderr)
+        error = self.fails(*export, *sets(f"model={llama('eps = 0.5')}"))
+        self.assertIn("its `eps` is 0.01, and the program's is 0.5", error)
+
+    def test_a_value_that_the_weights_were_not_trained_with_is_refused(self):
+        self.save(LLAMA | {"rope_theta": 100.0})
+        self.trained('pretrained("m")')
+        self.configure(LLAMA | {"rope_theta": 500.0})
+        self.assertIn("its `rope_theta` is 100", self.fails("export", "p.ppl", "out"))
+        self.assertFalse(self.out.exists())
+
+    def test_a_rewritten_model_needs_the_users_word(self):
+        self.trained(llama("attention = fn(q, k, v) = 1 * flash_attn(q + q - q, k, v)"))
+        export = ["export", "p.ppl", "out", *sets(f"model={llama('eps = 1e-5')}")]
+        self.assertIn("add `--same-model`", self.fails(*export))
+        self.succeeds(*export, "--same-model")
+
+    def test_only_this_runs_untouched_export_is_replaced(self):
+        export = ["export", "p.ppl", "out"]
+        self.exported(llama("eps = 0.01"))
+        self.assertIn("exported step 3", self.succeeds(*export))
+
+        def contents():
+            return {path.name: path.read_bytes() for path in self.out.iterdir()}
+
+        exported = contents()
+        for name in ("config.json", "tokenizer_config.json", "model.safetensors"):
+            self.write(f"out/{name}", exported[name][:-1] + b"?")
+            edited = contents()
+            self.assertIn(f"`out/{name}` has been changed", self.fails(*export))
+            self.assertEqual(contents(), edited)
+            self.write(f"out/{name}", exported[name])
+
+        for other in (
+            [f"model={gpt2('eps = 0.01')}"],
+            ["train.seed=1"],
+            ['checkpoint.from="saved"', "train.steps=4"],
+        ):
+            options = sets('checkpoint.dir="other"', *other)
+            shutil.rmtree(self.folder / "other", ignore_errors=True)
+            self.succeeds("run", "p.ppl", *options)
+            self.assertIn("the export of another model or run", self.fails(*export, *options))
+            self.assertEqual(contents(), exported)
 
 
 if __name__ == "__main__":

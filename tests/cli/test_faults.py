@@ -1,40 +1,20 @@
-"""A run that is stopped or killed, or whose disk, checkpoint or batch goes wrong, loses nothing."""
+"""A run that is killed, or whose disk, checkpoint or batch goes wrong, loses nothing."""
 
+import os
 import resource
 import shutil
 import signal
 import subprocess
-import time
 import unittest
 
-from harness import PATIENCE_SECONDS, PPL, ppl
+from harness import PPL, ppl
+from launching import wait_until
 from saving import GENTLE, PROGRAM, RUN, TEXT, Saving, draw_mesh, draw_pipeline, read_state, sets
 
 ENDLESS = "train.steps=1000000"
 
 
-class Stops(Saving):
-    def test_sigterm_and_ctrl_c_save_and_stop(self):
-        for stop in (signal.SIGTERM, signal.SIGINT):
-            run = self.start(PPL, *RUN, *sets(ENDLESS, "mesh.pp=2"))
-            self.wait_for_steps(len(self.logged()) + 2)
-            run.send_signal(stop)
-            self.finish(run)
-            self.assertEqual(self.steps_saved()[-1], len(self.logged()))
-        steps = len(self.logged()) + 2
-        self.go(f"train.steps={steps}")
-        self.assert_same_bits(steps)
-
-    def test_sigterm_abandons_an_evaluation(self):
-        long = ["data.validation=random_tokens()", "train.eval_samples=2000000000"]
-        run = self.start(PPL, *RUN, *sets(*long, "train.eval_every=2"))
-        self.wait_for_steps(1)
-        time.sleep(0.1)
-        run.terminate()
-        self.finish(run)
-        self.assertEqual(self.steps_saved(), [len(self.logged())])
-        self.assertNotIn("val_loss", (self.folder / "log.jsonl").read_text())
-
+class Kills(Saving):
     def test_kills_under_other_pipelines_change_no_bit(self):
         self.assert_same_bits(self.kill_often(8, draw_pipeline, seed=1)[0])
 
@@ -103,33 +83,67 @@ class Damage(Saving):
         self.assertIn("no checkpoint there is whole", self.refused())
         self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
 
-    def fails_to_write(self, *arguments):
-        """Standard error, of a run whose files may not pass 20 kB."""
-        result = subprocess.run(
-            [PPL, *arguments],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_SECONDS,
-        )
-        self.assertEqual(result.returncode, 1)
-        return result.stderr
+    def fails_to_write(self, *assignments, log):
+        """Standard error, of a run whose files may not pass 20 kB once it has started. Until then
+        it waits to open its log, which is a pipe."""
+        os.mkfifo(self.folder / "pipe")
+        run = self.start(PPL, *RUN[:-1], "pipe", "--tensorboard=board", *sets(*assignments))
+        wait_until((self.folder / "board").exists)
+        resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+        with (self.folder / "pipe").open() as pipe:
+            log(pipe)
+        return self.finish(run, status=1)[1]
 
     def test_a_save_that_fails_after_the_log_did_tells_of_both(self):
-        error = self.fails_to_write(*RUN[:-1], "/dev/full")
+        error = self.fails_to_write(ENDLESS, log=lambda pipe: pipe.readline())
         self.assertRegex(error, "(?s)can't save the .*can't write the log.*the step's line is")
 
     def test_a_failed_write_stops_the_run_and_leaves_the_earlier_whole(self):
         self.go("train.steps=2")
         error = self.fails_to_write(
-            *RUN, *sets(ENDLESS, "checkpoint.every=3", "checkpoint.retain=1")
+            ENDLESS, "checkpoint.every=3", "checkpoint.retain=1", log=lambda pipe: pipe.read()
         )
         self.assertRegex(error, "can't save the checkpoint of step 3: .* File too large")
         self.assertIn("the newest is `saved/step-00000002`", error)
         self.assertEqual(list(self.saved.iterdir()), [self.checkpoint(2)])
         self.go()
         self.assert_same_bits(10)
+
+
+class SmallDisks(Saving):
+    def under(self, setup, *assignments, prefix=()):
+        return self.start(
+            *prefix, "sh", "-c", f'{setup} && exec "$@"', "sh", PPL, *RUN, *sets(*assignments)
+        )
+
+    def test_a_disk_without_room_for_all_that_stay_is_refused_before_step_1(self):
+        self.saved.mkdir()
+        mount = "mount -t tmpfs -o size={}k none saved".format
+        own_mounts = ["unshare", "--map-root-user", "--mount"]
+        if subprocess.run([*own_mounts, *mount(4).split()], cwd=self.folder).returncode != 0:
+            self.skipTest("this user can't mount a small disk")
+        # A checkpoint takes 67 KiB, and 15 more for its headers and its manifest.
+        for kib, assignments, need in [
+            (60, [], "1 checkpoint of"),
+            (200, ["checkpoint.every=2"], "5 checkpoints of"),
+            (200, ["checkpoint.every=1", "checkpoint.retain=3"], "4 checkpoints of"),
+        ]:
+            run = self.under(mount(kib), *assignments, prefix=own_mounts)
+            self.assertIn(f"the run needs room for {need}", self.finish(run, status=1)[1])
+            self.assertEqual(self.logged(), [])
+        fewer = ["checkpoint.every=2", "checkpoint.retain=1"]
+        self.finish(self.under(mount(220), *fewer, prefix=own_mounts))
+
+    def test_so_is_a_limit_on_the_size_of_files(self):
+        self.assertIn("`ulimit -f`", self.finish(self.under("ulimit -f 20"), status=1)[1])
+        self.assertEqual(self.logged(), [])
+
+    def test_check_finds_it_too(self):
+        # At 12 bytes for each parameter, this takes 15 TiB, a hundred times over.
+        huge = sets("model=gpt2(1, 262144, 2, 4096, 9, ffn = 2097152)", "cluster.memory=1e18")
+        huge += sets("checkpoint.every=1", ENDLESS)
+        self.assertIn("needs room for", self.fails("check", "--data", "p.ppl", *huge))
+        self.assertFalse(self.saved.exists())
 
 
 class CleanErrors(Saving):
@@ -197,6 +211,15 @@ class BadBatches(Saving):
         self.go("train.skip=[4, 9]")
         self.assertEqual([line[0] for line in self.logged()], [1, 2, 3, 5, 6, 7, 8, 10])
         self.assert_same_to_rounding(10, "train.skip=[4, 9]")
+
+    def test_the_last_good_step_is_saved_beside_the_others(self):
+        at = 3 * self.batch + 5
+        self.write("text.txt", TEXT[:at] + "\0" + TEXT[at + 1 :])
+        error = self.refused("checkpoint.every=2", "checkpoint.retain=1")
+        self.assertIn("the newest checkpoint is `saved/step-00000003`", error)
+        self.assertEqual(self.steps_saved(), [2, 3])
+        self.assertIn("resuming after step 3", self.go("train.skip=[4]"))
+        self.assert_same_bits(10, "train.skip=[4]")
 
     def test_a_skipped_step_is_as_if_its_batch_were_not_there(self):
         steady = ["train.optimizer=adamw(lr = 0.01)", "model=llama(2, 8, 2, ffn = 8, vocab = 127)"]

@@ -8,7 +8,7 @@ import time
 import unittest
 
 from harness import PPL, ROOT
-from launching import RUN, Launching
+from launching import RUN, Launching, wait_until
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -93,6 +93,28 @@ class Launchers(Launching):
         ranks = [step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
         self.assertIn("`--mpi=pmix`", self.errors_of_all(ranks)[0])
 
+    def test_a_command_typed_at_sruns_terminal_is_alone(self):
+        step = {"SLURM_STEP_NODELIST": "n1", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"}
+        step |= {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_TASK_PID": str(os.getpid())}
+        # A shell gives each command its own process group, and a script doesn't.
+        self.finish(self.start("setsid", "--wait", *RUN, "--timeout=5", **step))
+        errors = self.errors_of_all([step], "--timeout=0.1")[0]
+        self.assertIn("for a greeting from rank 1", errors)
+
+    def test_torchrun_and_srun_may_number_the_nodes_differently(self):
+        for agent in ({"TORCHELASTIC_RUN_ID": "run"}, {}):
+            step = {"SLURM_STEP_NODELIST": "n[1-3]", "SLURM_NTASKS": "3", "SLURM_LOCALID": "0"}
+            ranks = [
+                step
+                | agent
+                | torchrun(rank, 3, on_node=1)
+                | {"SLURM_PROCID": task, "PMIX_RANK": task}
+                for rank, task in enumerate("021")
+            ]
+            # Only ranks that have met can find that out.
+            errors = self.errors_of_all(ranks, "--rendezvous=meet", "--timeout=20")
+            self.assertIn("processes on CPUs talk through MPI", errors[0])
+
     def test_several_nodes_need_a_place_to_meet(self):
         self.assertIn("`--rendezvous DIR`", self.errors_of_all([torchrun(0, 3, on_node=1)])[0])
 
@@ -106,16 +128,43 @@ class Launchers(Launching):
         self.finish(self.start(*RUN, "--set=mesh.pp=1", "--log=one.jsonl", **torchrun(0, 1)))
         self.assert_bits_of_threads("one.jsonl")
 
-    def test_the_batch_script_gives_options_that_ppl_takes(self):
+
+class BatchScript(Launching):
+    def submit(self, *options, srun='exec "$@"', **variables):
+        """Runs it with stand-ins for Slurm's commands."""
         self.write(
-            "bin/srun", '#!/bin/sh\nwhile [ "${1#--}" != "$1" ]; do shift; done\nexec "$@"\n'
+            "bin/srun", f'#!/bin/sh\nwhile [ "${{1#--}}" != "$1" ]; do shift; done\n{srun}\n'
         )
-        (self.folder / "bin/srun").chmod(0o755)
+        self.write("bin/scontrol", '#!/bin/sh\necho "$@" >scontrol.txt\n')
+        for command in (self.folder / "bin").iterdir():
+            command.chmod(0o755)
         job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "4", "PPL": PPL}
-        path = f"{self.folder}/bin:{os.environ['PATH']}"
-        script = ROOT / "programs/train.sbatch"
-        run = self.start(script, "p.ppl", PATH=path, **job, **torchrun(0, 1), **NO_GPU)
+        job["PATH"] = f"{self.folder}/bin:{os.environ['PATH']}"
+        return self.start(ROOT / "programs/train.sbatch", "p.ppl", *options, **job, **variables)
+
+    def submit_for_a_cpu(self, *options):
+        on_cpu = 'exec "$1" "$2" "$3" --device cpu $(shift 7; echo "$@")'
+        return self.submit(*options, srun=on_cpu)
+
+    def test_it_gives_options_that_ppl_takes(self):
+        run = self.submit(**torchrun(0, 1), **NO_GPU)
         self.assertIn("there is no GPU to use", self.finish(run, status=1)[1])
+        self.assertFalse((self.folder / "scontrol.txt").exists())
+
+    def test_it_requeues_only_a_run_that_was_warned_and_has_saved(self):
+        requeued, log = self.folder / "scontrol.txt", self.folder / "ppl-7/log.jsonl"
+        saving = '--set=checkpoint.dir="saved"'
+        self.finish(self.submit_for_a_cpu(saving, "--set=train.steps=1"))
+        self.assertFalse(requeued.exists())
+        for options, status in (([], 128 + signal.SIGUSR1), ([saving], 0)):
+            log.unlink()
+            run = self.submit_for_a_cpu(*options, "--set=train.steps=1000000")
+            wait_until(lambda: log.exists() and log.stat().st_size > 0)
+            run.send_signal(signal.SIGUSR1)
+            output = self.finish(run, status)[0]
+            self.assertEqual(requeued.exists(), status == 0)
+        self.assertIn("the same command resumes", output)
+        self.assertEqual(requeued.read_text(), "requeue 7\n")
 
 
 if __name__ == "__main__":

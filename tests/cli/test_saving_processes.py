@@ -2,12 +2,13 @@
 
 import os
 import resource
+import shutil
 import signal
 import unittest
 
-from harness import PPL
-from launching import require_open_mpi
-from saving import RUN, TEXT, Saving, sets
+from harness import PPL, SANITIZED
+from launching import require_open_mpi, wait_until
+from saving import RUN, SLOW, TEXT, Saving, sets
 
 ENDLESS = "train.steps=1000000"
 
@@ -41,6 +42,26 @@ class Processes(Saving):
         self.finish(run)
         self.assertEqual(self.steps_saved(), [len(self.logged())])
         self.assert_same_bits(len(self.logged()), "mesh.dp=2", "mesh.zero=1")
+
+    @unittest.skipIf(SANITIZED, "mpirun leaves only a second")
+    def test_sigterm_to_mpirun_saves_without_waiting_for_the_step(self):
+        run = self.launch(2, ENDLESS, "mesh.pp=2", *SLOW, "train.global_batch=24")
+        self.wait_for_steps(1)
+        run.terminate()
+        self.finish(run, status=1)
+        self.assertEqual(self.steps_saved(), [len(self.logged())])
+
+    def test_all_agree_on_the_steps_that_the_clock_saves(self):
+        run = self.launch(3, ENDLESS, "mesh.pp=3", "checkpoint.every_minutes=0.001")
+        wait_until(lambda: len(self.steps_saved()) > 1)
+        run.send_signal(signal.SIGUSR1)
+        self.finish(run)
+        for step in self.steps_saved()[:-1]:
+            self.assertTrue(self.manifest(step)["interim"])
+        shutil.rmtree(self.checkpoint(self.steps_saved()[-1]))
+        steps = self.steps_saved()[-1] + 1
+        self.go(f"train.steps={steps}")
+        self.assert_same_bits(steps)
 
     def test_one_rank_that_cannot_write_stops_all(self):
         self.go("train.steps=1")
