@@ -1,5 +1,5 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(text_and_hashes REQUIRED IMPORTED_TARGET GLOBAL oniguruma libxxhash)
+pkg_check_modules(text_and_hashes REQUIRED IMPORTED_TARGET GLOBAL oniguruma libxxhash libarchive)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(cuda/|mpi/module)")
@@ -16,3 +16,4 @@ target_link_libraries(ppl_runtime PRIVATE -Wl,-lc PkgConfig::text_and_hashes)
 
 add_subdirectory(cuda)
 add_subdirectory(mpi)
+add_subdirectory(python)

@@ -48,6 +48,7 @@ configure() {
   rm -rf "$build_dir/CMakeCache.txt" "$build_dir/CMakeFiles" "$build_dir/build.ninja"
   if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER:STRING=ccache); fi
   [[ ${PPL_MPI:-} == OFF ]] || has_mpi || offer "${mpi_packages[@]}"
+  offer_python "$build_dir/ppl-python"
   cmake --preset "$preset" "${options[@]}"
 }
 

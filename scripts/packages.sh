@@ -21,6 +21,7 @@ build_packages=(
   libyaml-dev=./yaml.h
   libonig-dev=./oniguruma.h
   libutf8proc-dev=./utf8proc.h
+  libarchive-dev=./archive_entry.h
   libxxhash-dev=./xxhash.h
   libmimalloc-dev=./mimalloc.h
   catch2=catch2/
@@ -29,6 +30,9 @@ build_packages=(
 # ppl builds without these, but then can't link processes on CPUs. Any MPI will do.
 # shellcheck disable=SC2034
 mpi_packages=(libopenmpi-dev openmpi-bin)
+
+# For chat templates and for Parquet. Debian 12 has no pyarrow, so these come from pip.
+python_packages=('jinja2>=3.1.6' pyarrow)
 
 has_mpi() { mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null; }
 
@@ -87,4 +91,20 @@ require() {
 offer() {
   if can_install && (install_packages "$@"); then return; fi
   echo "Going on without $*" >&2
+}
+
+# offer_python FOLDER makes a virtual environment with ppl's Python packages, or else leaves none.
+offer_python() {
+  local venv=$1
+  if [[ -e $venv/installed ]] && "$venv/bin/python3" -c ''; then return; fi
+  python3 -c 'import ensurepip' 2>/dev/null || offer python3-venv
+  echo "Installing ${python_packages[*]} in $venv" >&2
+  if python3 -m venv --clear "$venv" &&
+    "$venv/bin/python3" -m pip install --quiet --disable-pip-version-check --retries 1 \
+      "${python_packages[@]}" >&2; then
+    touch "$venv/installed"
+    return
+  fi
+  rm -rf "$venv"
+  echo "Going on without ${python_packages[*]}" >&2
 }

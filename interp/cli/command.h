@@ -42,6 +42,7 @@ constexpr int usage_status = 2;
 Command run_command();
 Command plan_command();
 Command check_command();
+Command data_command();
 Command test_command();
 Command repl_command();
 Command schedule_command();

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "interp/driver/blaming.h"
+#include "interp/driver/tokenizers.h"
+#include "interp/report/units.h"
 #include "runtime/data/source.h"
 #include "runtime/error.h"
-#include "runtime/files/checksum.h"
-#include "runtime/files/json.h"
 #include "runtime/processes/fingerprint.h"
 
 namespace ppl {
@@ -43,75 +43,48 @@ bool has_a_target(const Samples& samples, int64_t count, int64_t seq_len) {
   return false;
 }
 
-void warn(Diagnostic warning, RunData& data) {
-  data.warnings.push_back(std::move(warning).as_warning());
-}
-
-void warn_of_silent_sources(const Settings& settings, RunData& data) {
-  constexpr int64_t most_tokens = 1 << 20;
-  const int64_t seq_len = *settings.seq_len;
-  const std::vector<Ingredient>& all = settings.source->ingredients;
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (!std::holds_alternative<TextSource>(all[i].kind)) continue;
-    const Samples& samples = data.training->source(i);
-    const int64_t count = std::min(samples.epoch().value(), 1 + most_tokens / seq_len);
-    if (has_a_target(samples, count, seq_len)) continue;
-    warn(Diagnostic(settings.span_of("data.source"),
-                    "no token of the first {} samples of {} counts in the loss", count,
-                    name_of(all[i]))
-             .note("a `prompt` doesn't count, nor with `chatml` any role but `assistant`"),
-         data);
+// Opens a source, and notes what becomes of the examples that aren't trained on whole.
+std::unique_ptr<Blend> open_source(const DataSource& source, const Sampling& sampling,
+                                   RunData& data) {
+  std::unique_ptr<Blend> blend = open_blend(source, sampling);
+  for (size_t i = 0; sampling.whole_examples && i < source.ingredients.size(); ++i) {
+    if (!blend->source(i).masks()) continue;
+    const Census census = blend->source(i).census();
+    const auto note = [&](int64_t count, std::string_view fate) {
+      if (count == 0) return;
+      data.notes.push_back(fmt::format("{}: {} {}", name_of(source.ingredients[i]),
+                                       counted(count, "example"), fate));
+    };
+    note(census.too_long, sampling.too_long == TooLong::drop ? "dropped, as longer than `seq_len`"
+                                                             : "truncated to `seq_len`");
+    note(census.without_target, "left out, as having no token that counts");
   }
-}
-
-std::string checksum_of(const TokenizerFiles& files) {
-  const std::string text = read_json_text(files.json());
-  return Checksum().add(std::as_bytes(std::span(text))).text();
-}
-
-bool tokenize_alike(const TextSource& a, const TextSource& b) {
-  if (!a.tokenizer || !b.tokenizer) return !a.tokenizer && !b.tokenizer;
-  return a.tokenizer->path == b.tokenizer->path ||
-         checksum_of(*a.tokenizer) == checksum_of(*b.tokenizer);
-}
-
-void warn_of_mixed_tokenizers(const Settings& settings, RunData& data) {
-  const Ingredient* first = nullptr;
-  for (const auto& [key, source] : {std::pair{"data.source", settings.source},
-                                    std::pair{"data.validation", settings.validation}}) {
-    if (!source) continue;
-    for (const Ingredient& one : source->ingredients) {
-      const auto* text = std::get_if<TextSource>(&one.kind);
-      if (!text) continue;
-      if (!first) first = &one;
-      if (tokenize_alike(*text, std::get<TextSource>(first->kind))) continue;
-      return warn(
-          Diagnostic(settings.span_of(key), "{} has another tokenizer than {}", name_of(one),
-                     name_of(*first))
-              .help("give each source the same `tokenizer`; without one it is read as bytes"),
-          data);
-    }
-  }
+  return blend;
 }
 
 }  // namespace
 
 RunData open_data(const Settings& settings, int64_t vocabulary) {
-  Sampling sampling{settings.seq_len.value(), vocabulary, settings.shuffle, settings.seed,
-                    settings.isolated};
+  Sampling sampling{.seq_len = settings.seq_len.value(),
+                    .vocabulary = vocabulary,
+                    .shuffle = settings.shuffle,
+                    .seed = settings.seed,
+                    .isolated = settings.isolates,
+                    .whole_examples = settings.whole_examples,
+                    .too_long = settings.too_long};
+  require_one_vocabulary(settings);
   RunData data{.steps = settings.steps};
-  if (settings.source) {
-    blaming(settings.span_of("data.source"), [&] {
-      data.training = open_blend(*settings.source, sampling);
-      warn_of_silent_sources(settings, data);
-    });
-    if (settings.epochs) data.steps = steps_of_epochs(settings, *data.training);
-  }
+  blaming(settings.span_of("data.source"), [&] {
+    if (settings.source) data.training = open_source(*settings.source, sampling, data);
+    data.tokenizer = TrainedTokenizer::describe(settings, data.training.get());
+  });
+  if (settings.source && settings.epochs) data.steps = steps_of_epochs(settings, *data.training);
   if (settings.validation) {
     sampling.shuffle = false;
     sampling.seed = ~sampling.seed;  // Or its random tokens would be those of the first steps.
     const Span& span = settings.span_of("data.validation");
-    data.validation = blaming(span, [&] { return open_samples(*settings.validation, sampling); });
+    data.validation =
+        blaming(span, [&] { return open_source(*settings.validation, sampling, data); });
     const std::optional<int64_t> all = data.validation->epoch();
     const int64_t wanted = settings.eval_samples.value_or(all.value_or(*settings.global_batch));
     data.validation_samples = std::min(wanted, all.value_or(wanted));
@@ -121,7 +94,6 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
                      data.validation_samples);
     });
   }
-  warn_of_mixed_tokenizers(settings, data);
   return data;
 }
 
@@ -171,31 +143,6 @@ Program with_steps(Program program, const RunData& data) {
   if (data.steps && epochs != program.settings.end() && !epochs->second.value.is_none())
     program.settings["train.steps"] = {*data.steps, epochs->second.span};
   return program;
-}
-
-std::optional<TokenizerFiles> tokenizer_files(const Settings& settings) {
-  for (const auto& source : {settings.source, settings.validation}) {
-    if (!source) continue;
-    for (const Ingredient& ingredient : source->ingredients) {
-      const auto* text = std::get_if<TextSource>(&ingredient.kind);
-      if (text && text->tokenizer) return text->tokenizer;
-    }
-  }
-  return std::nullopt;
-}
-
-bool reads_text(const Settings& settings) {
-  return settings.source &&
-         std::ranges::any_of(settings.source->ingredients, [](const Ingredient& part) {
-           return std::holds_alternative<TextSource>(part.kind);
-         });
-}
-
-std::optional<std::string> identify_tokenizer(const Settings& settings) {
-  const std::optional<TokenizerFiles> files = tokenizer_files(settings);
-  if (!files) return reads_text(settings) ? std::optional<std::string>("bytes") : std::nullopt;
-  return fmt::format("the tokenizer.json {}{}", checksum_of(*files),
-                     files->end ? ", ending with " + *files->end : "");
 }
 
 }  // namespace ppl

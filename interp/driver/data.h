@@ -5,7 +5,6 @@
 
 #include "interp/driver/ledger.h"
 #include "interp/eval/settings.h"
-#include "runtime/tokenizer/tokenizer.h"
 
 namespace ppl {
 
@@ -15,10 +14,11 @@ struct RunData {
   Ledger ledger;                    // Only a run with checkpoints has one.
   std::optional<int64_t> steps;     // `train.steps`, or as many as cover `train.epochs`.
 
-  std::unique_ptr<Samples> validation;  // Null without `data.validation`. Never shuffled.
-  int64_t validation_samples = 0;       // Each evaluation takes this many, from the first.
+  std::unique_ptr<Blend> validation;  // Null without `data.validation`. Never shuffled.
+  int64_t validation_samples = 0;     // Each evaluation takes this many, from the first.
 
-  std::vector<Diagnostic> warnings;
+  std::map<std::string, std::string> tokenizer;  // As TrainedTokenizer describes it.
+  std::vector<std::string> notes;                // They say which examples are cut or left out.
 };
 
 // Tokenizes what no cache holds yet, for which the program must be the evaluator's current one.
@@ -37,14 +37,5 @@ uint64_t fingerprint_of(const Samples& samples, int64_t seq_len,
 
 // Lets a learning rate that falls until `train.steps` see the steps that `train.epochs` came to.
 Program with_steps(Program program, const RunData& data);
-
-// The first tokenizer that `data.source` names, or else `data.validation`.
-std::optional<TokenizerFiles> tokenizer_files(const Settings& settings);
-
-// Whether any of `data.source` is text.
-bool reads_text(const Settings& settings);
-
-// Tells one tokenizer of the data from another. Absent if the data names none. Throws RunError.
-std::optional<std::string> identify_tokenizer(const Settings& settings);
 
 }  // namespace ppl

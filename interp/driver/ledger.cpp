@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <optional>
 
 #include "runtime/data/source.h"
@@ -10,8 +11,8 @@ namespace ppl {
 
 std::string name_of(const Ingredient& source) {
   if (std::holds_alternative<RandomSource>(source.kind)) return "random tokens";
-  const auto* text = std::get_if<TextSource>(&source.kind);
-  std::string name = !text ? "tokens" : text->jsonl ? "jsonl" : "text";
+  constexpr std::array kinds{"text", "jsonl", "parquet"};
+  std::string name = source.text() ? kinds[static_cast<size_t>(source.text()->files)] : "tokens";
   for (const Glob& glob : source.globs()) name += " " + glob.pattern;
   if (source.from == 0 && source.to == 1) return name;
   return fmt::format("{}, from {} to {}", name, source.from, source.to);
@@ -26,22 +27,32 @@ Ledger::Ledger(const DataSource& source, const Blend& blend, std::vector<SavedSo
 
   std::vector<std::optional<size_t>> found(present.size());
   std::vector<bool> claimed(entries_.size());
-  const auto match = [&](auto... field) {
+  // A fingerprint may have been saved without its last part.
+  const auto same_tokens = [](const SavedSource& saved, const SavedSource& now) {
+    return now.fingerprint.starts_with(saved.fingerprint);
+  };
+  const auto same_name = [](const SavedSource& saved, const SavedSource& now) {
+    return saved.name == now.name;
+  };
+  const auto match = [&](auto... same) {
     for (size_t i = 0; i < present.size(); ++i) {
       for (size_t entry = 0; !found[i] && entry < entries_.size(); ++entry) {
-        if (claimed[entry] || ((entries_[entry].*field != present[i].*field) || ...)) continue;
+        if (claimed[entry] || (!same(entries_[entry], present[i]) || ...)) continue;
         claimed[entry] = true;
         found[i] = entry;
       }
     }
   };
-  match(&SavedSource::fingerprint, &SavedSource::name);
-  match(&SavedSource::fingerprint);  // Its files have moved.
-  match(&SavedSource::name);         // They have changed.
+  match(same_tokens, same_name);
+  match(same_tokens);  // Its files have moved.
+  match(same_name);    // They have changed.
 
   for (size_t i = 0; i < present.size(); ++i) {
     entry_of_.push_back(found[i].value_or(entries_.size()));
     if (!found[i]) entries_.emplace_back();
+    if (const SavedSource& saved = entries_[entry_of_[i]]; !same_tokens(saved, present[i])) {
+      changes_.push_back({"the data of " + saved.name, saved.fingerprint, present[i].fingerprint});
+    }
     present[i].samples = entries_[entry_of_[i]].samples;
     entries_[entry_of_[i]] = std::move(present[i]);
   }

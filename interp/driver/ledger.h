@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "interp/driver/saved_settings.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/data/blend.h"
 
@@ -23,6 +24,9 @@ class Ledger {
   // Throws RunError.
   Ledger(const DataSource& source, const Blend& blend, std::vector<SavedSource> saved);
 
+  // One for each source whose tokens aren't those that were saved under its name.
+  const std::vector<Change>& changes() const { return changes_; }
+
   // Makes the blend's sample of this index the next of a source, and so on.
   void resume(Blend& blend, int64_t index) const;
 
@@ -34,6 +38,7 @@ class Ledger {
 
  private:
   std::vector<SavedSource> entries_;
+  std::vector<Change> changes_;
   std::vector<size_t> entry_of_;  // For each source of the blend.
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "interp/driver/blaming.h"
 #include "interp/driver/skipping.h"
 
 namespace ppl {
@@ -34,13 +33,9 @@ RunState::RunState(Evaluator& evaluator, const Program& program, const Prepared&
   }
 
   data = open_data(settings_, prepared.vocabulary);
-  warnings = data.warnings;
+  notes = data.notes;
   this->program = with_steps(program, data);
-  if (checkpoint || saves) {
-    const auto tokenizer =
-        blaming(settings_.span_of("data.source"), [&] { return identify_tokenizer(settings_); });
-    if (tokenizer) more_settings_["data.tokenizer"] = *tokenizer;
-  }
+  more_settings_.insert(data.tokenizer.begin(), data.tokenizer.end());
   if (checkpoint) {
     resume(*resumption);
   } else if (saves) {
@@ -75,7 +70,12 @@ void RunState::resume(const Resumption& resumption) {
     for (const auto& [name, number] : manifest.unevaluated) unevaluated->add(name, number);
   }
 
-  const std::vector<Change> changes = find_changes(manifest.settings, describe_settings_at(step));
+  std::vector<Change> changes = find_changes(manifest.settings, describe_settings_at(step));
+  // These follow from the sources, whose own changes say more.
+  std::erase_if(changes, [&](const Change& change) {
+    return !change.before && data.tokenizer.contains(change.key);
+  });
+  std::ranges::copy(data.ledger.changes(), std::back_inserter(changes));
   const auto passes_over_from = [&](const Change& change) {
     return change.key == "checkpoint.from" && change.now && !resumption.branches;
   };

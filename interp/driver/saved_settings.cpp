@@ -80,6 +80,8 @@ void add_typed(const Settings& settings, SavedSettings& saved) {
   add("pipeline.split_backward", settings.splits());
   add("data.shuffle", settings.shuffle);
   add("data.documents", settings.isolated ? "isolated" : "joined");
+  if (settings.whole_examples) saved.erase("data.packing");
+  if (settings.too_long == TooLong::refuse) saved.erase("data.too_long");
   add("train.micro_batch", settings.micro_batch);
   add("train.clip_norm", settings.clip_norm);
   add("train.precision", name_of(settings.precision));

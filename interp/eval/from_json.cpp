@@ -30,4 +30,35 @@ Object from_json(const nlohmann::ordered_json& json, const Span& span) {
   return record;
 }
 
+std::optional<nlohmann::ordered_json> as_json(const Object& object) {
+  using Json = nlohmann::ordered_json;
+  std::optional<Json> json(std::in_place);
+  if (const auto* list = object.as<List>()) {
+    *json = Json::array();
+    for (const Object& item : list->items) {
+      std::optional<Json> inner = as_json(item);
+      if (!inner) return inner;
+      json->push_back(std::move(*inner));
+    }
+  } else if (const auto* record = object.as<Record>()) {
+    *json = Json::object();
+    for (const auto& [name, value] : record->fields) {
+      std::optional<Json> inner = as_json(value);
+      if (!inner) return inner;
+      json->get_ref<Json::object_t&>().emplace_back(name, std::move(*inner));
+    }
+  } else if (const auto* flag = object.as<bool>()) {
+    *json = *flag;
+  } else if (const auto* integer = object.as<int64_t>()) {
+    *json = *integer;
+  } else if (const auto* real = object.as<double>()) {
+    *json = *real;
+  } else if (const auto* text = object.as<Text>()) {
+    *json = text->text;
+  } else if (!object.is_none()) {
+    json.reset();
+  }
+  return json;
+}
+
 }  // namespace ppl

@@ -8,6 +8,8 @@
 #include <cmath>
 #include <set>
 
+#include "interp/eval/model_tokenizer.h"
+
 namespace ppl {
 namespace {
 
@@ -115,7 +117,15 @@ const std::array rows{
     Row{"data.shuffle", [](Settings& s, A a) { s.shuffle = a.flag(); }},
     Row{"data.documents",
         [](Settings& s, A a) {
-          s.isolated = choice(a, {"joined", "isolated"}) == 1;
+          s.isolates = choice(a, {"joined", "isolated"}) == 1;
+        }},
+    Row{"data.packing",
+        [](Settings& s, A a) {
+          s.whole_examples = choice(a, {"whole", "stream"}) == 0;
+        }},
+    Row{"data.too_long",
+        [](Settings& s, A a) {
+          s.too_long = static_cast<TooLong>(choice(a, {"refuse", "truncate", "drop"}));
         }},
     Row{"data.validation", set_validation},
 
@@ -177,6 +187,17 @@ Settings::Settings(const Program& program, Span file) : file_(std::move(file)) {
     spans_[key] = setting.span;
   }
   check_together();
+  settle_data();
+}
+
+void Settings::settle_data() {
+  for (std::shared_ptr<const DataSource>* data : {&source, &validation}) {
+    if (!*data) continue;
+    isolated |= std::ranges::any_of((*data)->ingredients, &Ingredient::has_rows);
+    if (!model.is_none())
+      *data = with_model_tokenizer(*data, *model.as<Instance>(), span_of("model"));
+  }
+  isolated = isolates.value_or(isolated);
 }
 
 void Settings::check_together() const {
@@ -184,6 +205,10 @@ void Settings::check_together() const {
     throw Diagnostic(span_of("train.epochs"), "`train.steps` and `train.epochs` are both set")
         .also(span_of("train.steps"), "`steps` is set here")
         .help("a run's length is one or the other: drop one, or set it to `none`");
+  }
+  if (!whole_examples && too_long != TooLong::refuse) {
+    throw Diagnostic(span_of("data.too_long"), "`data.too_long` is only for whole examples")
+        .also(span_of("data.packing"), "`stream` cuts them, so none is too long");
   }
   const auto needs = [&](bool is_set, std::string_view key, std::string_view needed) {
     if (is_set) throw Diagnostic(span_of(key), "`{}` needs `{}`, which is not set", key, needed);
@@ -278,6 +303,8 @@ std::vector<std::string> words_of_setting(std::string_view key) {
        {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v", "auto"}},
       {"pipeline.layers", {"balanced", "even", "balanced_halves"}},
       {"data.documents", {"joined", "isolated"}},
+      {"data.packing", {"whole", "stream"}},
+      {"data.too_long", {"refuse", "truncate", "drop"}},
       {"train.precision", {"fp32", "bf16"}}};
   return choices.contains(key) ? choices.at(key) : std::vector<std::string>{};
 }

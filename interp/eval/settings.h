@@ -77,7 +77,10 @@ struct Settings {
   std::shared_ptr<const DataSource> validation;
   std::optional<int64_t> seq_len;
   bool shuffle = true;
-  bool isolated = false;  // Documents don't attend to each other.
+  std::optional<bool> isolates;  // As `data.documents` says. By default, each source does.
+  bool isolated = false;         // Some source's documents don't attend to each other.
+  bool whole_examples = true;
+  TooLong too_long = TooLong::refuse;
 
   std::optional<int64_t> steps;  // At most one of these two is set.
   std::optional<double> epochs;
@@ -103,6 +106,7 @@ struct Settings {
 
  private:
   void check_together() const;
+  void settle_data();
 
   std::map<std::string, Span, std::less<>> spans_;
   Span file_;

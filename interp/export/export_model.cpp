@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "interp/driver/checkpoints.h"
-#include "interp/driver/data.h"
 #include "interp/driver/prepare.h"
 #include "interp/driver/run_identity.h"
 #include "interp/eval/from_json.h"
@@ -71,17 +70,6 @@ std::optional<Diagnostic> check_vocabulary(const TokenizerExport& tokenizer, con
                     *tokenizer.largest_id, vocabulary);
 }
 
-std::optional<Diagnostic> check_same_tokenizer(const Settings& settings, const Manifest& manifest) {
-  const auto saved = manifest.settings.find("data.tokenizer");
-  const std::optional<std::string> now = identify_tokenizer(settings);
-  if (saved == manifest.settings.end() || !now || saved->second == *now) return std::nullopt;
-  return Diagnostic(settings.span_of("data.source"),
-                    "the export has the data's tokenizer, which has changed since the checkpoint: "
-                    "{} -> {}",
-                    saved->second, *now)
-      .help("`--tokenizer DIR` names another");
-}
-
 void require_other_than_sources(const fs::path& folder, const Naming& naming) {
   for (const Naming::NamedModule& module : naming.modules) {
     const std::optional<fs::path>& source = module.instance->config_folder;
@@ -109,7 +97,6 @@ Exported export_model(Script& script, const ExportOptions& options) {
   require_other_than_sources(options.folder, naming);
 
   std::optional<Json> config = config_of(script.evaluator, model, span);
-  TokenizerExport tokenizer = export_tokenizer(settings, model.config_folder, options.tokenizer);
 
   std::vector<std::string> paths;
   for (const Naming::NamedWeight& weight : naming.weights) paths.push_back(weight.paths.front());
@@ -132,10 +119,9 @@ Exported export_model(Script& script, const ExportOptions& options) {
     exported.warnings.push_back(std::move(warning).as_warning());
   };
 
-  if (!options.tokenizer) {
-    if (auto changed = check_same_tokenizer(settings, newest.checkpoint->manifest()))
-      warn(*changed);
-  }
+  TokenizerExport tokenizer =
+      export_tokenizer(settings, TrainedTokenizer(newest.checkpoint->manifest().settings),
+                       model.config_folder, options.tokenizer);
 
   // The config must allow for the sequences that the weights were trained on.
   if (const int64_t trained = newest.checkpoint->manifest().progression.seq_len;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "interp/driver/questions.h"
+#include "interp/driver/show_data.h"
 #include "interp/eval/blocks.h"
 #include "interp/pictures/pictures.h"
 #include "interp/repl/help.h"
@@ -87,6 +88,8 @@ void Repl::add_commands() {
         "Compares the plan with the one before, or with another",
         [this](A words) { compare(words); }},
        {"settings", "", "Lists what the program sets, and where", [this](A) { list_settings(); }},
+       {"data", "[SAMPLES]", "Shows the tokens that a run would train on, as `ppl data` does",
+        [this](A words) { show_samples(words); }},
        {"run", "[STEPS]", "Trains afresh for a few steps, and touches no checkpoint",
         [this](A words) { run(words); }},
        {"test", "", "Runs the program's tests", [this](A) { test(); }},
@@ -292,6 +295,13 @@ void Repl::run(const Span& arguments) {
   const int64_t steps =
       given ? *given : std::min(few, planned.prepared->settings.steps.value_or(few));
   session_.train(planned.program, {steps, &word, "run"}, {}, show_step, false);
+}
+
+void Repl::show_samples(const Span& arguments) {
+  const DataQuestion question{
+      read_count(join_words(arguments), "samples", std::numeric_limits<int>::max())};
+  const Planned planned = workspace_.plan();
+  show_data(session_.script.evaluator, planned.program, *planned.prepared, question, print);
 }
 
 void Repl::test() {

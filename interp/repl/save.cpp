@@ -246,8 +246,10 @@ std::map<std::string, std::vector<std::string>> paths_of(const Prepared& prepare
     if (!source) return;
     for (const Ingredient& ingredient : source->ingredients) {
       for (const Glob& glob : ingredient.globs()) add(key, glob.directory / glob.pattern);
-      const auto* text = std::get_if<TextSource>(&ingredient.kind);
-      if (text && text->tokenizer) add(key, text->tokenizer->path);
+      const TextSource* text = ingredient.text();
+      if (!text || !text->tokenizer || !text->names_tokenizer) continue;
+      add(key, text->tokenizer->path);
+      if (text->tokenizer->chat_template) add(key, *text->tokenizer->chat_template);
     }
   };
   const Settings& settings = prepared.settings;

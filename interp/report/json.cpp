@@ -2,33 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "interp/eval/from_json.h"
 #include "interp/syntax/diagnostic.h"
 
 namespace ppl {
-namespace {
 
-using Json = nlohmann::ordered_json;
-
-Json convert(const Object& object) {
-  if (object.is_none()) return nullptr;
-  if (const auto* flag = object.as<bool>()) return *flag;
-  if (const auto* integer = object.as<int64_t>()) return *integer;
-  if (const auto* real = object.as<double>()) return *real;
-  if (const auto* text = object.as<Text>()) return text->text;
-  if (const auto* list = object.as<List>()) {
-    Json array = Json::array();
-    for (const Object& item : list->items) array.push_back(convert(item));
-    return array;
-  }
-  const auto* record = object.as<Record>();
-  if (!record) throw InternalError("to_json: JSON can't hold {}", object.kind());
-  Json fields = Json::object();
-  for (const auto& [name, value] : record->fields) fields[name] = convert(value);
-  return fields;
+std::string to_json(const Object& object) {
+  if (const auto json = as_json(object)) return json->dump();
+  throw InternalError("to_json: JSON can't hold {}", describe(object, 60));
 }
-
-}  // namespace
-
-std::string to_json(const Object& object) { return convert(object).dump(); }
 
 }  // namespace ppl

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/data/samples.h"
+#include "runtime/data/shard.h"
 
 namespace ppl {
 
@@ -15,6 +16,10 @@ class SourceSamples : public Samples {
 
   // Tells its tokens from those of other sources, wherever their files lie.
   virtual std::string fingerprint() const = 0;
+
+  // It may read all the tokens. Endless ones have an empty census.
+  virtual Census census() const { return {}; }
+  virtual Conventions conventions() const { return {}; }
 };
 
 // One or more sources, each taken in its own order, and each for its share of the samples.
@@ -60,7 +65,12 @@ class Blend final : public Samples {
   bool masks_ = false;
 };
 
-// As open_samples().
+// A source with examples is packed, if they are to be whole. Of any other, unshuffled, sample k is
+// tokens[k * seq_len, (k + 1) * seq_len], both ends included. When the whole samples run out, the
+// next epoch starts over. Shuffling permutes each epoch anew.
+//
+// Throws RunError if a glob matches nothing, a file can't be read or is damaged, the data makes no
+// sample, or a token is outside the vocabulary.
 std::unique_ptr<Blend> open_blend(const DataSource& source, const Sampling& sampling);
 
 }  // namespace ppl

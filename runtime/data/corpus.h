@@ -11,11 +11,21 @@ namespace ppl {
 // The tokens of one source that has files: its shards, joined, and cut down to its part.
 class Corpus {
  public:
-  // Throws RunError unless it has `least` tokens.
-  Corpus(const Ingredient& source, int64_t least, Opening& opening);
+  // Throws RunError.
+  Corpus(const Ingredient& source, Opening& opening);
+
+  // For errors, as a Shard's.
+  const std::string& name() const { return name_; }
+  std::string place_of(int64_t token) const;
 
   int64_t size() const { return end_ - first_; }
   bool masks() const { return masks_; }
+  // Whether its tokens' `begins` and `ends` are right.
+  bool knows_documents() const { return knows_documents_; }
+  Conventions conventions() const { return shards_[0]->conventions(); }
+
+  // Its length, a checksum of its first tokens, and one of all its files' tokens.
+  std::string fingerprint() const;
 
   // Hands `take` the tokens [begin, end), one by one. Allocates nothing.
   template <typename Take>
@@ -30,18 +40,18 @@ class Corpus {
   }
 
  private:
+  size_t shard_at(int64_t place) const;
   // As many as one shard has, from a place among all the shards' tokens.
   std::span<Token> read_some(int64_t place, std::span<Token> buffer) const;
   int64_t cut_at(double share, bool between_documents) const;
 
   Shards shards_;
+  std::string name_;
   std::vector<int64_t> starts_{0};  // Of each shard, and then the last one's end.
   int64_t first_ = 0;
   int64_t end_ = 0;
   bool masks_ = false;
+  bool knows_documents_ = false;
 };
-
-// The files that opening it may read, its tokenizer's too. Throws RunError.
-std::vector<std::filesystem::path> files_of(const Ingredient& source);
 
 }  // namespace ppl

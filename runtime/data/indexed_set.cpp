@@ -5,6 +5,7 @@
 
 #include "runtime/data/numpy.h"
 #include "runtime/error.h"
+#include "runtime/files/paths.h"
 
 namespace ppl {
 namespace {
@@ -154,17 +155,19 @@ class Cursor {
 }  // namespace
 
 std::unique_ptr<TokenArray> open_indexed_set(const std::string& prefix, Opening& opening) {
+  const bool masks = is_there(prefix + ".lsm");
+  const bool needs_documents = opening.isolated || masks;
   const auto index = std::make_shared<const Index>(
-      opening.isolated ? open_sparingly(prefix + ".idx", opening) : InputFile(prefix + ".idx"));
+      needs_documents ? open_sparingly(prefix + ".idx", opening) : InputFile(prefix + ".idx"));
   InputFile file = open_sparingly(prefix + ".bin", opening);
   need_exactly(file, index->tokens * index->type.bytes, *index);
   auto array = std::make_unique<TokenArray>(
       IntegerArray{std::move(file), index->type, 0, index->tokens}, opening.vocabulary);
-  if (std::error_code ignored; std::filesystem::exists(prefix + ".lsm", ignored)) {
+  if (masks) {
     array->mask = open_sparingly(prefix + ".lsm", opening);
     need_exactly(*array->mask, index->tokens, *index);
   }
-  if (opening.isolated) {
+  if (needs_documents) {
     array->index = {index->documents,
                     [index](int64_t document) { return index->start_of_document(document); }};
   }

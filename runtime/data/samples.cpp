@@ -8,8 +8,9 @@
 #include "kernels/philox.h"
 #include "runtime/data/blend.h"
 #include "runtime/data/corpus.h"
+#include "runtime/data/packing.h"
 #include "runtime/data/permutation.h"
-#include "runtime/files/checksum.h"
+#include "runtime/error.h"
 
 namespace ppl {
 namespace {
@@ -18,57 +19,121 @@ Philox stream_of(uint64_t seed, const std::string& name, size_t number) {
   return random_stream(seed, number == 0 ? name : name + "." + std::to_string(number));
 }
 
-// Windows over a corpus, in which documents follow each other with no padding.
-class PackedSamples : public SourceSamples {
+// What the two ways of making samples of a corpus share.
+class CorpusSamples : public SourceSamples {
  public:
-  PackedSamples(Corpus corpus, const Sampling& sampling)
-      : corpus_(std::move(corpus)),
-        sampling_(sampling),
-        count_((corpus_.size() - 1) / sampling.seq_len) {}
-
-  void read(int64_t index, Sample& sample) const override {
-    int64_t window = index % count_;
-    if (sampling_.shuffle) window = permute(window, count_, order_, index / count_);
-    const int64_t length = sampling_.seq_len;
-    int64_t i = 0;
-    int32_t document = 0;
-    bool ended = false;
-    corpus_.read(window * length, (window + 1) * length + 1, [&](const Token& token) {
-      if (i > 0) {
-        sample.targets[i - 1] = token.id;
-        sample.counts[i - 1] = token.counts ? 1 : 0;
-        if (sampling_.isolated && (ended || token.begins)) ++document;
-      }
-      if (i < length) {
-        sample.tokens[i] = token.id;
-        sample.documents[i] = document;
-      }
-      ended = token.ends;
-      ++i;
-    });
-  }
+  CorpusSamples(Corpus corpus, const Sampling& sampling)
+      : corpus_(std::move(corpus)), sampling_(sampling) {}
 
   bool masks() const override { return corpus_.masks(); }
-  std::optional<int64_t> epoch() const override { return count_; }
+  Conventions conventions() const override { return corpus_.conventions(); }
+  std::string fingerprint() const override { return corpus_.fingerprint(); }
   void use_stream(size_t number) override {
     order_ = stream_of(sampling_.seed, "data.shuffle", number);
   }
 
-  // Checkpoints hold it, so it must never be computed in another way.
-  std::string fingerprint() const override {
-    constexpr int64_t hashed_tokens = 1 << 16;
-    std::vector<int32_t> ids;
-    corpus_.read(0, std::min(corpus_.size(), hashed_tokens),
-                 [&](const Token& token) { ids.push_back(token.id); });
-    return fmt::format("{} tokens, {}", corpus_.size(),
-                       Checksum().add(std::as_bytes(std::span(ids))).text());
+ protected:
+  // Which of an epoch's samples comes at this index.
+  int64_t choose(int64_t index) const {
+    const int64_t count = epoch().value();
+    return sampling_.shuffle ? permute(index % count, count, order_, index / count) : index % count;
   }
 
- private:
+  // Writes `size` tokens into the sample from `at` on, where a new document starts. The last has a
+  // target only if it `runs_on`.
+  void copy(int64_t first, int64_t size, bool runs_on, int64_t at, Sample& sample) const {
+    const int64_t start = at;
+    int32_t document = next_document(sample, at);
+    bool ended = false;
+    sample.targets[start + size - 1] = 0;
+    sample.counts[start + size - 1] = 0;
+    corpus_.read(first, first + size + (runs_on ? 1 : 0), [&](const Token& token) {
+      if (at > start) {
+        sample.targets[at - 1] = token.id;
+        sample.counts[at - 1] = token.counts ? 1 : 0;
+        if (*sampling_.isolated && (ended || token.begins)) ++document;
+      }
+      if (at < start + size) {
+        sample.tokens[at] = token.id;
+        sample.documents[at] = document;
+      }
+      ended = token.ends;
+      ++at;
+    });
+  }
+
+  int32_t next_document(const Sample& sample, int64_t at) const {
+    return at > 0 && *sampling_.isolated ? sample.documents[at - 1] + 1 : 0;
+  }
+
   Corpus corpus_;
   Sampling sampling_;
+
+ private:
   Philox order_{};
-  int64_t count_;
+};
+
+// Windows over a corpus, in which documents follow each other with no padding.
+class StreamedSamples : public CorpusSamples {
+ public:
+  StreamedSamples(Corpus corpus, const Sampling& sampling)
+      : CorpusSamples(std::move(corpus), sampling) {
+    if (corpus_.size() > sampling.seq_len) return;
+    throw RunError("{} holds {} tokens, and one sample needs {} (seq_len + 1)", corpus_.name(),
+                   corpus_.size(), sampling.seq_len + 1);
+  }
+
+  void read(int64_t index, Sample& sample) const override {
+    copy(choose(index) * sampling_.seq_len, sampling_.seq_len, true, 0, sample);
+    sample.padding = 0;
+  }
+
+  std::optional<int64_t> epoch() const override { return (corpus_.size() - 1) / sampling_.seq_len; }
+
+  Census census() const override {
+    const int64_t tokens = *epoch() * sampling_.seq_len;
+    Census census{.samples = *epoch(), .tokens = tokens, .counted = tokens};
+    if (!corpus_.knows_documents()) return census;
+    int64_t at = 0;
+    bool ended = true;
+    census.documents = 0;
+    corpus_.read(0, tokens + 1, [&](const Token& token) {
+      if (ended || token.begins) ++*census.documents;
+      if (at++ > 0 && !token.counts) --census.counted;
+      ended = token.ends;
+    });
+    return census;
+  }
+};
+
+// Whole examples, several to a sample, and then padding.
+class PackedSamples : public CorpusSamples {
+ public:
+  PackedSamples(Corpus corpus, const Sampling& sampling)
+      : CorpusSamples(std::move(corpus), sampling), packing_(corpus_, sampling) {}
+
+  void read(int64_t index, Sample& sample) const override {
+    int64_t at = 0;
+    for (auto [i, end] = packing_.items_of(choose(index)); i < end; ++i) {
+      const Packing::Item item = packing_.item(i);
+      copy(item.first, item.size, item.runs_on, at, sample);
+      at += item.size;
+    }
+    const auto pad = [&](auto& field, auto value) {
+      std::fill(field.begin() + at, field.end(), value);
+    };
+    pad(sample.documents, next_document(sample, at));
+    pad(sample.tokens, 0);
+    pad(sample.targets, 0);
+    pad(sample.counts, 0);
+    sample.padding = sampling_.seq_len - at;
+  }
+
+  std::optional<int64_t> epoch() const override { return packing_.census().samples; }
+  Census census() const override { return packing_.census(); }
+
+ private:
+  Packing packing_;
 };
 
 // Each is one document.
@@ -88,6 +153,7 @@ class RandomSamples : public SourceSamples {
     }
     std::ranges::fill(sample.documents, 0);
     std::ranges::fill(sample.counts, 1);
+    sample.padding = 0;
   }
 
   bool masks() const override { return false; }
@@ -100,27 +166,41 @@ class RandomSamples : public SourceSamples {
   Philox random_{};
 };
 
-std::unique_ptr<SourceSamples> open_ingredient(const Ingredient& source, const Sampling& sampling,
+std::unique_ptr<SourceSamples> open_ingredient(const Ingredient& source, Sampling sampling,
                                                Opening& opening) {
   if (std::holds_alternative<RandomSource>(source.kind))
     return std::make_unique<RandomSamples>(sampling);
-  return std::make_unique<PackedSamples>(Corpus(source, sampling.seq_len + 1, opening), sampling);
+  sampling.isolated = opening.isolated = sampling.isolated.value_or(source.has_rows());
+  Corpus corpus(source, opening);
+  if (!corpus.masks()) return std::make_unique<StreamedSamples>(std::move(corpus), sampling);
+
+  const std::string name = corpus.name();
+  std::unique_ptr<SourceSamples> samples;
+  if (sampling.whole_examples) {
+    samples = std::make_unique<PackedSamples>(std::move(corpus), sampling);
+  } else {
+    samples = std::make_unique<StreamedSamples>(std::move(corpus), sampling);
+    if (!source.text()) return samples;  // To count would read all of a token file.
+  }
+  const Census census = samples->census();
+  if (census.counted > 0) return samples;
+  throw RunError("no token of {} counts in the loss{}", name,
+                 census.too_long > 0
+                     ? fmt::format(" once {} examples longer than `seq_len` are cut or dropped",
+                                   census.too_long)
+                     : ": a prompt doesn't, nor any role but the assistant");
 }
 
 }  // namespace
 
 std::unique_ptr<Blend> open_blend(const DataSource& source, const Sampling& sampling) {
-  Opening opening{sampling.vocabulary, sampling.isolated};
+  Opening opening{sampling.vocabulary};
   std::vector<Blend::Source> sources;
   for (const Ingredient& ingredient : source.ingredients) {
     sources.push_back({open_ingredient(ingredient, sampling, opening), ingredient.weight});
     sources.back().samples->use_stream(sources.size() - 1);
   }
   return std::make_unique<Blend>(std::move(sources));
-}
-
-std::unique_ptr<Samples> open_samples(const DataSource& source, const Sampling& sampling) {
-  return open_blend(source, sampling);
 }
 
 }  // namespace ppl

@@ -17,6 +17,7 @@ struct Sample {
   // Counted from 0 within the sample. All are 0 unless documents are isolated.
   std::vector<int32_t> documents;
   std::vector<uint8_t> counts;  // 1 where the target counts in the loss, else 0.
+  int64_t padding = 0;          // The last positions, which hold no token of the data.
 };
 
 // An endless sequence of samples, each a pure function of its index. Any thread may call these,
@@ -36,21 +37,31 @@ class Samples {
   virtual std::optional<int64_t> epoch() const { return std::nullopt; }
 };
 
+// What becomes of an example that has more than `seq_len` tokens.
+enum class TooLong : uint8_t { refuse, truncate, drop };
+
 struct Sampling {
   int64_t seq_len = 0;
   int64_t vocabulary = 0;  // Every token must be below it.
   bool shuffle = true;
   uint64_t seed = 0;
-  bool isolated = false;  // Whether samples tell their documents apart.
+  // Whether samples tell their documents apart. By default, those of a source with rows do.
+  std::optional<bool> isolated;
+  bool whole_examples = true;
+  TooLong too_long = TooLong::refuse;
+};
+
+// What an epoch of a source holds.
+struct Census {
+  std::optional<int64_t> documents;  // Unknown for a token file whose documents are joined.
+  int64_t samples = 0;
+  int64_t tokens = 0;   // Of the data, so the samples have these and the padding.
+  int64_t counted = 0;  // Targets.
+  int64_t padding = 0;
+  int64_t too_long = 0;        // Examples that are truncated or dropped.
+  int64_t without_target = 0;  // Examples that are left out, since nothing of them counts.
 };
 
 struct DataSource;
-
-// Unshuffled, sample k is tokens[k * seq_len, (k + 1) * seq_len], both ends included. When the
-// whole samples run out, the next epoch starts over. Shuffling permutes each epoch anew.
-//
-// Throws RunError if a glob matches nothing, a file can't be read or is damaged, the data is
-// shorter than one sample, or a token is outside the vocabulary.
-std::unique_ptr<Samples> open_samples(const DataSource& source, const Sampling& sampling);
 
 }  // namespace ppl

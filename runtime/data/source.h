@@ -12,30 +12,27 @@
 #include <vector>
 
 #include "runtime/data/glob.h"
-#include "runtime/tokenizer/tokenizer.h"
+#include "runtime/tokenizer/tokenizer_files.h"
 
 namespace ppl {
 
-// A part of a document, which is tokenized on its own.
-struct Piece {
-  std::string text;
-  bool counts = true;  // In the loss.
-};
-
-// Makes a document of a line of JSON. Only the thread that opens the source calls these.
+// Makes a list of pieces of a row. Only the thread that opens the source calls these.
 struct Format {
-  // `place` is the line's, for errors.
-  std::function<std::vector<Piece>(const nlohmann::ordered_json& line, const std::string& place)>
+  // `place` is the row's, for errors.
+  std::function<nlohmann::ordered_json(const nlohmann::ordered_json& row, const std::string& place)>
       apply;
-  // All that `apply` depends on besides the line, or nothing if that can't be known.
+  // All that `apply` depends on besides the row, or nothing if that can't be known.
   std::function<std::optional<std::string>()> identity;
 };
 
-// Each file is a document, or with `jsonl` each line.
+// In `text` each file is a document, and in the others each row.
+enum class FileKind : uint8_t { text, jsonl, parquet };
+
 struct TextSource {
   std::vector<Glob> globs;
+  FileKind files = FileKind::text;
   std::optional<TokenizerFiles> tokenizer;  // Without one, each byte is a token.
-  bool jsonl = false;
+  bool names_tokenizer = false;             // If not, Settings gives it the model's.
   std::optional<Format> format;
 };
 
@@ -56,8 +53,11 @@ struct Ingredient {
   double from = 0;    // The part that is taken, in shares of its tokens.
   double to = 1;
 
+  const TextSource* text() const { return std::get_if<TextSource>(&kind); }
+  bool has_rows() const { return text() && text()->files != FileKind::text; }
+
   std::span<const Glob> globs() const {
-    if (const auto* text = std::get_if<TextSource>(&kind)) return text->globs;
+    if (text()) return text()->globs;
     if (const auto* tokens = std::get_if<TokenFiles>(&kind)) return tokens->globs;
     return {};
   }

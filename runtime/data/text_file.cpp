@@ -1,7 +1,9 @@
 #include "runtime/data/text_file.h"
 
+#include <archive.h>
+#include <archive_entry.h>
+
 #include <algorithm>
-#include <array>
 
 #include "runtime/error.h"
 #include "support/text.h"
@@ -9,59 +11,83 @@
 namespace ppl {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr int64_t bytes_of_a_read = 1 << 18;
-
-// Without its mark, UTF-16 of Latin letters is valid UTF-8, in which every second byte is NUL.
-bool seems_wide(std::string_view start) {
-  std::array<size_t, 2> nuls{};
-  for (size_t i = 0; i < start.size(); ++i) nuls[i % 2] += start[i] == '\0' ? 1 : 0;
-  return start.size() >= 4 && 4 * std::max(nuls[0], nuls[1]) > start.size();
-}
+constexpr size_t bytes_of_a_read = 1 << 16;
 
 }  // namespace
 
-std::string_view kind_by_mark(const InputFile& file) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kinds{{
-      {"\xFF\xFE\0\0"sv, "in UTF-32: convert it with `iconv -f UTF-32 -t UTF-8`"},
-      {"\0\0\xFE\xFF"sv, "in UTF-32: convert it with `iconv -f UTF-32 -t UTF-8`"},
-      {"\xFF\xFE", "in UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`"},
-      {"\xFE\xFF", "in UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`"},
-      {"\x1F\x8B", "compressed with gzip: unpack it first"},
-      {"\x28\xB5\x2F\xFD", "compressed with zstd: unpack it first"},
-      {"PAR1\x15", "in Parquet: write it out as JSON lines first"},
-  }};
-  const std::string start = file.read_text(0, std::min<int64_t>(file.size(), 8));
-  for (const auto& [magic, kind] : kinds) {
-    if (start.starts_with(magic)) return kind;
+UnpackedFile::UnpackedFile(const std::filesystem::path& path)
+    : path_(InputFile(path).path()), archive_(archive_read_new(), archive_read_free) {
+  if (!archive_) throw std::bad_alloc();
+  // Not all that the library has: some of its filters would take plain text for their own.
+  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
+                             archive_read_support_filter_xz, archive_read_support_filter_zstd,
+                             archive_read_support_filter_lz4, archive_read_support_format_zip,
+                             archive_read_support_format_tar, archive_read_support_format_empty,
+                             archive_read_support_format_raw}) {
+    support(archive_.get());
   }
-  return {};
+  if (archive_read_open_filename(archive_.get(), path.c_str(), bytes_of_a_read) != ARCHIVE_OK)
+    throw damage();
+  open_ = next_member();
 }
 
-TextFile::TextFile(const std::filesystem::path& path) : file_(path) {
-  const std::string start = file_.read_text(0, std::min<int64_t>(file_.size(), 1024));
-  std::string_view kind = kind_by_mark(file_);
-  if (kind.empty() && seems_wide(start)) kind = "full of NUL bytes, as UTF-16 or a binary file is";
-  if (!kind.empty()) throw RunError("`{}` is not UTF-8 text, but {}", path.string(), kind);
-  if (start.starts_with(text::byte_order_mark)) offset_ = std::ssize(text::byte_order_mark);
+// Passes over folders, and over the hidden files that macOS adds to an archive.
+bool UnpackedFile::next_member() {
+  archive_entry* entry = nullptr;
+  for (int status = 0;
+       (status = archive_read_next_header(archive_.get(), &entry)) != ARCHIVE_EOF;) {
+    if (status < ARCHIVE_WARN) throw damage();
+    if (archive_format(archive_.get()) == ARCHIVE_FORMAT_RAW) return true;
+    const char* name = archive_entry_pathname(entry);
+    const bool hidden = name && std::filesystem::path(name).filename().string().starts_with('.');
+    if (archive_entry_filetype(entry) == AE_IFREG && !hidden) return true;
+  }
+  return false;
 }
 
-bool TextFile::read_more(std::string& text) {
-  if (offset_ == file_.size()) return false;
-  std::string more = file_.read_text(offset_, std::min(bytes_of_a_read, file_.size() - offset_));
-  const size_t valid = text::valid_prefix(more);
-  if (valid == 0) {
-    throw RunError(
-        "{}:{}: the byte 0x{:02X} at offset {} is not UTF-8: the file is in another "
-        "encoding, or damaged",
-        file_.path().string(), line_, static_cast<uint8_t>(more[0]), offset_);
+bool UnpackedFile::read_more(std::string& bytes) {
+  if (!open_) return false;
+  const size_t before = bytes.size();
+  bytes.resize(before + bytes_of_a_read);
+  const auto count = archive_read_data(archive_.get(), &bytes[before], bytes_of_a_read);
+  if (count < 0) throw damage();
+  bytes.resize(before + count);
+  open_ = count > 0;
+  if (!open_ && next_member()) {
+    throw RunError("`{}` is an archive of several files: unpack it, and name those to train on",
+                   path_.string());
   }
-  // The rest is a character that the read has cut, or else the next call refuses it.
-  more.resize(valid);
-  offset_ += std::ssize(more);
-  line_ += std::ranges::count(more, '\n');
-  text += more;
+  return open_;
+}
+
+RunError UnpackedFile::damage() const {
+  const char* cause = archive_error_string(archive_.get());
+  return RunError("`{}` can't be unpacked, and may be damaged or cut short: {}", path_.string(),
+                  cause ? cause : "it ends too soon");
+}
+
+bool TextFile::read_more(std::string& out) {
+  const bool more = file_.read_more(unchecked_);
+  if (unchecked_.empty()) return false;
+  size_t whole = unchecked_.size();
+  if (const std::optional<text::Flaw> flaw = text::find_flaw(unchecked_)) {
+    constexpr size_t longest_character = 4;
+    const bool cut_by_the_read = more && whole - flaw->offset < longest_character;
+    whole = flaw->offset;
+    if (!cut_by_the_read) {
+      const bool parquet = offset_ == 0 && unchecked_.starts_with("PAR1");
+      throw RunError("{}:{}: {} at offset {}; {}", file_.path().string(),
+                     line_ + std::count(unchecked_.data(), &unchecked_[whole], '\n'), flaw->cause,
+                     offset_ + whole, parquet ? "read it with `parquet(...)`" : flaw->advice);
+    }
+  }
+  std::string_view checked(unchecked_.data(), whole);
+  line_ += std::ranges::count(checked, '\n');
+  if (offset_ == 0 && checked.starts_with(text::byte_order_mark))
+    checked.remove_prefix(text::byte_order_mark.size());
+  out += checked;
+  offset_ += static_cast<int64_t>(whole);
+  unchecked_.erase(0, whole);
   return true;
 }
 

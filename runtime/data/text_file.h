@@ -1,26 +1,47 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "runtime/files/input_file.h"
 
+struct archive;
+
 namespace ppl {
 
-// What the file is, and what to do with it, if it starts with the mark of something other than
-// UTF-8: "in UTF-16: convert it with ...". Otherwise empty.
-std::string_view kind_by_mark(const InputFile& file);
+// A file's bytes, from start to end, and unpacked if it is compressed or an archive of one file.
+// Every failure is a RunError.
+class UnpackedFile {
+ public:
+  explicit UnpackedFile(const std::filesystem::path& path);
+  UnpackedFile(const UnpackedFile&) = delete;
+  UnpackedFile& operator=(const UnpackedFile&) = delete;
 
-// A file of UTF-8, read from start to end, without its byte-order mark. Anything else is a
-// RunError that says what the file is instead.
+  const std::filesystem::path& path() const { return path_; }
+
+  // Appends some bytes, unless none are left.
+  bool read_more(std::string& bytes);
+
+ private:
+  bool next_member();
+  RunError damage() const;
+
+  std::filesystem::path path_;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+  bool open_ = false;
+};
+
+// The same as UTF-8, without its byte-order mark. Anything else is refused, with the place.
 class TextFile {
  public:
-  explicit TextFile(const std::filesystem::path& path);
+  explicit TextFile(const std::filesystem::path& path) : file_(path) {}
 
   // Appends some whole characters, unless none are left.
   bool read_more(std::string& text);
 
  private:
-  InputFile file_;
+  UnpackedFile file_;
+  std::string unchecked_;
   int64_t offset_ = 0;
   int64_t line_ = 1;
 };

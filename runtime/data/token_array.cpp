@@ -74,6 +74,26 @@ int64_t read_integer(const InputFile& file, int64_t offset, IntegerType type) {
 
 std::string TokenArray::name() const { return fmt::format("`{}`", tokens_.file.path().string()); }
 
+std::string TokenArray::place_of(int64_t token) const {
+  return fmt::format("{}, at index {}", name(), token);
+}
+
+void TokenArray::add_to(Checksum& checksum, int64_t max_bytes) const {
+  constexpr int64_t block = 1 << 14;  // In tokens.
+  const int64_t width = tokens_.type.bytes;
+  const int64_t blocks = (size() + block - 1) / block;
+  const int64_t stride = blocks / std::max<int64_t>(max_bytes / (block * width), 1) + 1;
+  const auto add = [&](const InputFile& file, int64_t offset, int64_t bytes) {
+    const std::string text = file.read_text(offset, bytes);
+    checksum.add(std::as_bytes(std::span(text)));
+  };
+  for (int64_t first = (blocks - 1) * block; first >= 0; first -= stride * block) {
+    const int64_t count = std::min(block, size() - first);
+    add(tokens_.file, tokens_.offset + first * width, count * width);
+    if (mask) add(*mask, first, count);
+  }
+}
+
 void TokenArray::read(int64_t first, std::span<Token> tokens) const {
   for (size_t done = 0; done < tokens.size(); done += tokens_of_a_read) {
     read_some(first + static_cast<int64_t>(done),
@@ -99,10 +119,8 @@ void TokenArray::read_some(int64_t first, std::span<Token> tokens) const {
 }
 
 void TokenArray::refuse(int64_t place, int64_t id) const {
-  const std::string found = is_text
-                                ? fmt::format("the byte {} at offset {}", id, place)
-                                : fmt::format("the token {} at index {} (byte offset {})", id,
-                                              place, tokens_.offset + place * tokens_.type.bytes);
+  const std::string found = fmt::format("the token {} at index {} (byte offset {})", id, place,
+                                        tokens_.offset + place * tokens_.type.bytes);
   if (id < 0) throw RunError("{} has {}, which is outside every vocabulary", name(), found);
   throw RunError("{} has {}, and the model's vocabulary is only {}", name(), found, vocabulary_);
 }

@@ -37,18 +37,19 @@ struct DocumentIndex {
   std::function<int64_t(int64_t document)> start_of;  // In tokens. It never falls.
 };
 
-// A token file, or with `is_text` a text whose bytes are its tokens.
+// A token file.
 class TokenArray : public Shard {
  public:
   TokenArray(IntegerArray tokens, int64_t vocabulary)
       : tokens_(std::move(tokens)), vocabulary_(vocabulary) {}
 
   std::string name() const override;
+  std::string place_of(int64_t token) const override;
   int64_t size() const override { return tokens_.count; }
   bool masks() const override { return mask.has_value(); }
   void read(int64_t first, std::span<Token> tokens) const override;
+  void add_to(Checksum& checksum, int64_t max_bytes) const override;
 
-  bool is_text = false;
   std::optional<InputFile> mask;  // A byte for each token, which is 0 if it doesn't count.
   // A document begins where the file does, and wherever one of these says.
   std::optional<DocumentIndex> index;

@@ -1,5 +1,5 @@
-// An entry of the cache is a word for each token, and then a Trailer. Its name says which source it
-// is of, and its trailer from which contents, so an entry that has become stale is replaced.
+// An entry's name says which source it is of, and its trailer from which contents, so an entry that
+// has become stale is replaced.
 
 #include "runtime/data/token_cache.h"
 
@@ -10,7 +10,6 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <random>
@@ -18,9 +17,10 @@
 
 #include "kernels/notices.h"
 #include "runtime/cache_folder.h"
+#include "runtime/data/cached_tokens.h"
 #include "runtime/data/glob.h"
-#include "runtime/data/tokenize.h"
 #include "runtime/error.h"
+#include "runtime/files/descriptor.h"
 #include "runtime/files/input_file.h"
 #include "runtime/files/output_file.h"
 #include "runtime/interrupt.h"
@@ -30,26 +30,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Any change to what a text's tokens are, or to this layout, needs a new one.
-constexpr std::string_view version = "tokens 1";
-
-constexpr uint32_t ignored_bit = 1U << 31;
-constexpr uint32_t begins_bit = 1U << 30;
-constexpr int64_t word_bytes = sizeof(uint32_t);
+// Any change to what a text's tokens are, or to an entry's layout, needs a new one.
+constexpr std::string_view version = "tokens 2";
 
 // Files are compared by their contents up to this size in all, and past it by their times.
 constexpr int64_t hashed_bytes = int64_t{1} << 25;
-
-struct Trailer {
-  uint64_t inputs = 0;
-  int64_t tokens = 0;
-  int64_t ignored = 0;
-  int64_t largest = -1;  // Of the ids, and where it first is: on a line, or at a token of a text.
-  uint64_t file = 0;
-  int64_t line = 0;
-  int64_t token = 0;
-  uint64_t seal = 0;
-};
 
 class Hash {
  public:
@@ -86,149 +71,21 @@ uint64_t hash_files(const std::vector<fs::path>& files) {
   return hash.value();
 }
 
-// Of the trailer and of the first tokens: more would make the start grow with the data.
-uint64_t seal_of(const InputFile& file, const Trailer& trailer) {
-  return Hash()
-      .add({reinterpret_cast<const char*>(&trailer), offsetof(Trailer, seal)})
-      .add(file.read_text(0, std::min(trailer.tokens * word_bytes, hashed_bytes / 4)))
-      .value();
-}
-
 fs::path folder_of_tokens() {
   if (const char* own = std::getenv("PPL_CACHE_DIR"); own != nullptr && *own != 0) return own;
   if (fs::path usual = cache_folder(); !usual.empty()) return usual;
   throw RunError("there is no folder for the cache of tokens: set PPL_CACHE_DIR or HOME");
 }
 
-template <typename Action>
-void writing(Action action) {
-  try {
-    action();
-  } catch (const RunError& error) {
-    throw RunError("{}; that is the cache of tokens, which PPL_CACHE_DIR moves", error.what());
+// Waits for its turn, and says whether it is alone. Where a file system has no locks, processes
+// just repeat each other's work.
+bool wait_for_turn(const Descriptor& lock) {
+  while (flock(lock.number(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK && errno != EINTR) return false;
+    check_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-}
-
-// Waits for its turn. Where a file system has no locks, processes just repeat each other's work.
-class Turn {
- public:
-  explicit Turn(const fs::path& path)
-      : descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {}
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-
-  // Whether it is alone now.
-  bool wait() const {
-    while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-      if (errno != EWOULDBLOCK && errno != EINTR) return false;
-      check_interrupt();
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    }
-    return true;
-  }
-
- private:
-  int descriptor_;
-};
-
-class CachedTokens : public Shard {
- public:
-  // Null unless the file is whole, and made from these inputs.
-  static std::unique_ptr<CachedTokens> open(const fs::path& path, uint64_t inputs) {
-    try {
-      InputFile file(path);
-      Trailer trailer;
-      const int64_t body = file.size() - static_cast<int64_t>(sizeof(Trailer));
-      if (body < 0) return nullptr;
-      file.read(body, std::as_writable_bytes(std::span(&trailer, 1)));
-      if (trailer.inputs != inputs || trailer.tokens != body / word_bytes ||
-          trailer.seal != seal_of(file, trailer)) {
-        return nullptr;
-      }
-      return std::make_unique<CachedTokens>(std::move(file), trailer);
-    } catch (const RunError&) {
-      return nullptr;
-    }
-  }
-
-  CachedTokens(InputFile file, const Trailer& trailer)
-      : file_(std::move(file)), trailer_(trailer) {}
-
-  void adopt(const std::vector<fs::path>& files, int64_t vocabulary) {
-    name_ = files.size() == 1
-                ? fmt::format("`{}`", files[0].string())
-                : fmt::format("the set of {} files from `{}` on", files.size(), files[0].string());
-    if (trailer_.largest < vocabulary) return;
-    const std::string path = files.at(trailer_.file).string();
-    const std::string found =
-        trailer_.line > 0
-            ? fmt::format("{}:{}: the line has the token {}", path, trailer_.line, trailer_.largest)
-            : fmt::format("`{}` has the token {} at index {}", path, trailer_.largest,
-                          trailer_.token);
-    throw RunError("{}, and the model's vocabulary is only {}", found, vocabulary);
-  }
-
-  std::string name() const override { return name_; }
-  int64_t size() const override { return trailer_.tokens; }
-  bool masks() const override { return trailer_.ignored > 0; }
-
-  void read(int64_t first, std::span<Token> tokens) const override {
-    std::array<uint32_t, 4096> buffer;
-    for (size_t done = 0; done < tokens.size();) {
-      const std::span words(buffer.data(), std::min(buffer.size(), tokens.size() - done));
-      file_.read((first + static_cast<int64_t>(done)) * word_bytes, std::as_writable_bytes(words));
-      for (const uint32_t word : words) {
-        const auto id = static_cast<int32_t>(word & ~(ignored_bit | begins_bit));
-        if (id > trailer_.largest)
-          throw RunError("the cache of {} is damaged: delete `{}`", name_, file_.path().string());
-        tokens[done++] = {id, (word & ignored_bit) == 0, (word & begins_bit) != 0, false};
-      }
-    }
-  }
-
- private:
-  InputFile file_;
-  Trailer trailer_;
-  std::string name_;
-};
-
-void write_entry(const fs::path& path, const TextSource& source, const std::vector<fs::path>& files,
-                 uint64_t inputs) {
-  std::optional<OutputFile> out;
-  writing([&] { out.emplace(path); });
-  std::vector<uint32_t> words;
-  const auto flush = [&] {
-    writing([&] { out->write(std::as_bytes(std::span(words))); });
-    words.clear();
-  };
-
-  Trailer trailer{.inputs = inputs};
-  int64_t document_start = 0;
-  tokenize(source, files, [&](const Tokenized& more) {
-    for (const Token& token : more.tokens) {
-      if (token.begins) document_start = trailer.tokens;
-      if (token.id > trailer.largest) {
-        trailer.largest = token.id;
-        trailer.file = more.file;
-        trailer.line = more.line;
-        trailer.token = trailer.tokens - document_start;
-      }
-      words.push_back(token.id | (token.counts ? 0 : ignored_bit) |
-                      (token.begins ? begins_bit : 0));
-      trailer.ignored += token.counts ? 0 : 1;
-      ++trailer.tokens;
-    }
-    if (words.size() >= 1 << 18) flush();
-  });
-  flush();
-  writing([&] {
-    trailer.seal = seal_of(InputFile(path), trailer);
-    out->write(std::as_bytes(std::span(&trailer, 1)));
-    out->finish();
-  });
+  return true;
 }
 
 class Entry {
@@ -236,10 +93,13 @@ class Entry {
   Entry(const TextSource& source, const std::vector<fs::path>& files)
       : source_(source), files_(files) {
     Hash hash;
-    hash.add(version).add(source.jsonl ? "jsonl" : "text");
+    // Only its owner can read an entry, so each user of a shared folder has their own.
+    hash.add(version).add(fmt::format("{} {}", geteuid(), static_cast<int>(source.files)));
     for (const auto& [directory, pattern] : source.globs) hash.add(whole_path(directory / pattern));
-    if (source.tokenizer)
-      hash.add(whole_path(source.tokenizer->json())).add(source.tokenizer->end.value_or(""));
+    if (const std::optional<TokenizerFiles>& named = source.tokenizer) {
+      hash.add(whole_path(named->path)).add(named->end.value_or(""));
+      hash.add(named->chat_template ? whole_path(*named->chat_template) : "");
+    }
     if (source.format) {
       const std::optional<std::string> identity = source.format->identity();
       hash.add("format").add(identity.value_or(""));
@@ -249,12 +109,15 @@ class Entry {
     inputs_ = hash_inputs();
   }
 
-  std::unique_ptr<CachedTokens> open() const {
-    if (auto found = CachedTokens::open(path(".tokens"), inputs_)) return found;
-    writing([&] { make_folder(folder_); });
-    const Turn turn(path(".lock"));
-    const bool alone = turn.wait();
-    if (auto found = CachedTokens::open(path(".tokens"), inputs_)) return found;
+  std::unique_ptr<Shard> open(int64_t vocabulary) const {
+    const auto read = [&] {
+      return read_cached_tokens(path(".tokens"), files_, inputs_, vocabulary);
+    };
+    if (auto found = read()) return found;
+    in_token_cache([&] { make_folder(folder_); });
+    const Descriptor lock(::open(path(".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+    const bool alone = wait_for_turn(lock);
+    if (auto found = read()) return found;
 
     std::error_code ignored;
     if (alone) {
@@ -263,16 +126,16 @@ class Entry {
     announce();
     const fs::path part = path(fmt::format(".{:016x}.part", random_word()));
     try {
-      write_entry(part, source_, files_, inputs_);
+      write_cached_tokens(part, source_, files_, inputs_);
       if (hash_inputs() != inputs_)
         throw RunError("the files from `{}` on changed while they were tokenized",
                        files_[0].string());
-      writing([&] { rename_path(part, path(".tokens")); });
+      in_token_cache([&] { rename_path(part, path(".tokens")); });
     } catch (...) {
       fs::remove(part, ignored);
       throw;
     }
-    if (auto made = CachedTokens::open(path(".tokens"), inputs_)) return made;
+    if (auto made = read()) return made;
     throw RunError("the cache `{}` can't be read back", path(".tokens").string());
   }
 
@@ -307,9 +170,7 @@ class Entry {
 
 std::unique_ptr<Shard> open_cached_tokens(const TextSource& source,
                                           const std::vector<fs::path>& files, int64_t vocabulary) {
-  std::unique_ptr<CachedTokens> tokens = Entry(source, files).open();
-  tokens->adopt(files, vocabulary);
-  return tokens;
+  return Entry(source, files).open(vocabulary);
 }
 
 }  // namespace ppl

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "runtime/data/indexed_set.h"
 #include "runtime/data/numpy.h"
 #include "runtime/error.h"
 #include "runtime/files/paths.h"
+#include "support/text.h"
 
 namespace ppl {
 namespace {
@@ -54,15 +54,21 @@ std::vector<fs::path> match_data_sets(const Glob& glob) {
   throw RunError("no file matches `{0}` or `{0}.idx`", whole);
 }
 
-// Tokens of 32 bits would pass for twice as many of 16, of which every second is nearly always 0.
-bool seems_wide(const InputFile& file) {
-  constexpr int64_t enough = 64;
-  std::vector<uint32_t> words(std::min<int64_t>(file.size() / 4, 1024));
-  file.read(0, std::as_writable_bytes(std::span(words)));
-  return file.size() % 4 == 0 && std::ssize(words) >= enough &&
-         std::ranges::count_if(words, [](uint32_t word) { return word > 0 && word < 1 << 18; }) >
-             std::ssize(words) * 9 / 10 &&
-         std::set(words.begin(), words.end()).size() > 16;
+// Why a file with no header may not be in tokens of 16 bits. Empty if nothing suggests that.
+std::string doubt_16_bits(const InputFile& file, int64_t vocabulary) {
+  if (vocabulary > 1 << 16) return "16 bits don't hold the model's vocabulary";
+  std::vector<uint16_t> halves(std::min<int64_t>(file.size() / 4 * 2, 4096));
+  file.read(0, std::as_writable_bytes(std::span(halves)));
+  // Wider tokens would pass for more of 16 bits, of which every second is nearly always 0.
+  std::array<size_t, 2> zeros{};
+  for (size_t i = 0; i < halves.size(); ++i) zeros[i % 2] += halves[i] < 4 ? 1 : 0;
+  const size_t nearly_all = halves.size() * 9 / 20;
+  if (halves.size() >= 8 && zeros[1] >= nearly_all && zeros[0] < nearly_all * 3 / 4)
+    return "its tokens seem to be of 32 bits or more";
+  const std::string start = file.read_text(0, std::min<int64_t>(file.size(), 4096));
+  const std::optional<text::Flaw> flaw = text::find_flaw(start);
+  return start.size() >= 64 && (!flaw || flaw->offset + 4 > start.size()) ? "it seems to be text"
+                                                                          : "";
 }
 
 class Opener {
@@ -81,7 +87,7 @@ class Opener {
     if (opening_.isolated && !array->index && mark >= opening_.vocabulary) {
       throw RunError(
           "documents are `isolated`, but `{}` has no index, and no token of the model's vocabulary "
-          "is known to end one: write `tokens(PATH, end = ID)`",
+          "is known to end one: write `tokens(PATH, end = ID)`, which for GPT-2's tokens is 50256",
           path);
     }
     return array;
@@ -143,26 +149,26 @@ class Opener {
 
   std::unique_ptr<TokenArray> open_bare(InputFile file) const {
     const std::string path = file.path();
-    for (const char* other :
-         {".txt", ".json", ".jsonl", ".gz", ".zst", ".npz", ".parquet", ".arrow", ".csv", ".pkl"}) {
-      if (path.ends_with(other))
-        throw RunError("`{}` is no token file; text goes to `text` or `jsonl`", path);
+    for (const char* other : {".txt", ".json", ".jsonl", ".gz", ".zst", ".xz", ".bz2", ".zip",
+                              ".npz", ".parquet", ".arrow", ".csv", ".pkl", ".pt"}) {
+      if (path.ends_with(other) && source_.bits != 8) {
+        throw RunError("`{}` is no token file; text goes to `text`, `jsonl` or `parquet`", path);
+      }
     }
     const int64_t bytes = source_.bits.value_or(16) / 8;
     if (file.size() % bytes != 0) {
       throw RunError("`{}` is truncated: it ends at byte {}, inside a token of {} bits", path,
                      file.size(), 8 * bytes);
     }
-    if (!source_.bits && seems_wide(file)) {
+    if (const std::string doubt = source_.bits ? "" : doubt_16_bits(file, opening_.vocabulary);
+        !doubt.empty()) {
       throw RunError(
-          "`{}` has no header or index, and its tokens seem to be of 32 bits: write `tokens(PATH, "
-          "bits = 32)`, or else `bits = 16`",
-          path);
+          "`{}` has no header or index, and {}: say how wide they are, as in `tokens(PATH, bits = "
+          "32)`",
+          path, doubt);
     }
     const int64_t count = file.size() / bytes;
-    auto array = array_of({std::move(file), {bytes}, 0, count});
-    if (bytes == 2) array->end_token = gpt2_end_of_text;
-    return array;
+    return array_of({std::move(file), {bytes}, 0, count});
   }
 
   const TokenFiles& source_;
@@ -177,19 +183,6 @@ Shards open_token_files(const TokenFiles& source, Opening& opening) {
   for (const fs::path& path : match_all(source.globs, match_data_sets))
     shards.push_back(opener.open(path));
   return shards;
-}
-
-std::vector<fs::path> list_token_files(const TokenFiles& source) {
-  std::vector<fs::path> files;
-  for (std::string name : match_all(source.globs, match_data_sets)) {
-    files.emplace_back(name);
-    if (strip(name, ".bin")) {
-      files.insert(files.end(), {name + ".idx", name + ".lsm"});
-    } else if (strip(name, "_ids.npy")) {
-      files.emplace_back(name + "_idx.npz");
-    }
-  }
-  return files;
 }
 
 }  // namespace ppl

@@ -22,29 +22,35 @@ Error unreadable(const std::filesystem::path& path, std::string_view cause) {
   throw unreadable<ReadFault>(path, text);
 }
 
+// Without O_NONBLOCK, opening a pipe would wait for a writer that may never come.
+Descriptor open_to_read(const std::filesystem::path& path) {
+  const int number = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (number < 0) throw_system_cause(path);
+  return Descriptor(number);
+}
+
+// What a clone without Git LFS has in place of each large file.
+bool is_lfs_pointer(const InputFile& file) {
+  constexpr std::string_view start = "version https://git-lfs.github.com/spec/";
+  return file.size() < 1024 && file.read_text(0, file.size()).starts_with(start);
+}
+
 }  // namespace
 
-// Without O_NONBLOCK, opening a pipe would wait for a writer that may never come.
-InputFile::Descriptor::Descriptor(const std::filesystem::path& path)
-    : number_(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
-  if (number_ < 0) throw_system_cause(path);
-}
-
-InputFile::Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
-InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)), descriptor_(path_) {
+InputFile::InputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open_to_read(path_)) {
   struct stat status {};
   if (fstat(descriptor_.number(), &status) != 0) throw_system_cause(path_);
   if (S_ISDIR(status.st_mode)) throw unreadable(path_, "it is a directory");
   if (!S_ISREG(status.st_mode)) throw unreadable(path_, "it is not a regular file");
   size_ = status.st_size;
+  if (is_lfs_pointer(*this))
+    throw unreadable(path_, "it is only a Git LFS pointer; `git lfs pull` fetches the file");
 }
 
 void InputFile::read(int64_t offset, std::span<std::byte> out) const {
   const bool released = descriptor_.number() < 0;
-  const Descriptor reopened = released ? Descriptor(path_) : Descriptor();
+  const Descriptor reopened = released ? open_to_read(path_) : Descriptor();
   const int number = (released ? reopened : descriptor_).number();
   while (!out.empty()) {
     const ssize_t count = pread(number, out.data(), out.size(), offset);

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "runtime/error.h"
+#include "runtime/files/descriptor.h"
 
 namespace ppl {
 
@@ -36,23 +36,6 @@ class InputFile {
   void release() { descriptor_ = Descriptor(); }
 
  private:
-  class Descriptor {
-   public:
-    Descriptor() = default;
-    explicit Descriptor(const std::filesystem::path& path);
-    Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-    Descriptor& operator=(Descriptor&& other) noexcept {
-      std::swap(number_, other.number_);
-      return *this;
-    }
-    ~Descriptor();
-
-    int number() const { return number_; }
-
-   private:
-    int number_ = -1;
-  };
-
   std::filesystem::path path_;
   Descriptor descriptor_;
   int64_t size_ = 0;

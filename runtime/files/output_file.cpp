@@ -30,9 +30,9 @@ bool write_all(int descriptor, std::string_view text) {
   return true;
 }
 
-OutputFile::OutputFile(fs::path path)
+OutputFile::OutputFile(fs::path path, int mode)
     : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)) {
   if (descriptor_ < 0) throw unwritable(path_);
 }
 

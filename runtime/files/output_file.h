@@ -14,7 +14,9 @@ bool write_all(int descriptor, std::string_view text);
 // A new file, written from its start to its end. Every failure is a RunError that names it.
 class OutputFile {
  public:
-  explicit OutputFile(std::filesystem::path path);
+  static constexpr int only_owner = 0600;
+
+  explicit OutputFile(std::filesystem::path path, int mode = 0666);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();

@@ -25,7 +25,8 @@ const AddedTokens::Tokens::value_type* AddedTokens::longest_at(std::string_view 
   return nullptr;
 }
 
-std::vector<AddedTokens::Stretch> AddedTokens::cut(std::string_view text) const {
+std::vector<AddedTokens::Stretch> AddedTokens::cut(const MaskedText& whole) const {
+  const std::string_view text = whole.text();
   std::vector<Stretch> stretches;
   size_t begin = 0;
   for (size_t at = 0; at < text.size();) {
@@ -38,11 +39,12 @@ std::vector<AddedTokens::Stretch> AddedTokens::cut(std::string_view text) const 
     // A token may lie in the space that the one before it took.
     std::string_view before = text.substr(begin, std::max(at, begin) - begin);
     if (token.takes_space_before) before.remove_suffix(text::trailing_space(before));
-    stretches.push_back({before, token.id});
+    stretches.push_back({whole.slice(begin, begin + before.size()),
+                         MaskedId{token.id, whole.any_counts(at, at + content.size())}});
     at += content.size();
     begin = at + (token.takes_space_after ? text::leading_space(text.substr(at)) : 0);
   }
-  stretches.push_back({text.substr(begin), std::nullopt});
+  stretches.push_back({whole.slice(begin, text.size()), std::nullopt});
   return stretches;
 }
 

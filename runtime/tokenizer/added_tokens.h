@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/tokenizer/masked_text.h"
+
 namespace ppl::tokenizer {
 
 // Tokens that are cut out of a text whole, such as <|im_end|>.
@@ -21,14 +23,14 @@ class AddedTokens {
 
   // A text between added tokens, which may be empty, and the token after it unless it is the last.
   struct Stretch {
-    std::string_view text;
-    std::optional<int32_t> token;
+    MaskedText text;
+    std::optional<MaskedId> token;
   };
 
   void add(const std::string& content, Token token);
 
   // Of the tokens that start first, the longest wins.
-  std::vector<Stretch> cut(std::string_view text) const;
+  std::vector<Stretch> cut(const MaskedText& whole) const;
 
  private:
   using Tokens = std::map<std::string, Token, std::less<>>;

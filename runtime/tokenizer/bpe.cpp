@@ -88,10 +88,10 @@ size_t Bpe::slot_of(uint64_t pair) const {
   return slot;
 }
 
-int32_t Bpe::largest_id() const {
-  int32_t largest = 0;
-  for (const auto& [token, id] : vocabulary_) largest = std::max(largest, id);
-  return largest;
+std::optional<char> Bpe::byte_of(int32_t id) const {
+  const auto* found = std::ranges::find(fallbacks_, std::optional(id));
+  if (found == fallbacks_.end()) return std::nullopt;
+  return static_cast<char>(found - fallbacks_.begin());
 }
 
 std::optional<int32_t> Bpe::id_of(const std::string& token) const {
@@ -101,25 +101,26 @@ std::optional<int32_t> Bpe::id_of(const std::string& token) const {
 
 // As in Hugging Face's library, a character with no token, no bytes and no unknown token to stand
 // for it is dropped.
-std::vector<int32_t> Bpe::characters_of(std::string_view word) const {
+std::vector<MaskedId> Bpe::characters_of(const MaskedText& word) const {
   const auto fallback = [&](char byte) { return fallbacks_[static_cast<uint8_t>(byte)]; };
-  std::vector<int32_t> ids;
+  std::vector<MaskedId> ids;
   ids.reserve(word.size());
-  std::optional<int32_t> pending;  // The unknown token, which the next may fuse with.
+  std::optional<MaskedId> pending;  // The unknown token, which the next may fuse with.
   const auto flush = [&] {
     if (const auto id = std::exchange(pending, std::nullopt)) ids.push_back(*id);
   };
-  while (!word.empty()) {
-    const std::string character(word.substr(0, text::decode(word).bytes));
-    word.remove_prefix(character.size());
+  for (std::string_view rest = word.text(); !rest.empty();) {
+    const bool counts = word.counts(word.size() - rest.size());
+    const std::string character(rest.substr(0, text::decode(rest).bytes));
+    rest.remove_prefix(character.size());
     if (const std::optional<int32_t> id = id_of(character)) {
       flush();
-      ids.push_back(*id);
+      ids.push_back({*id, counts});
     } else if (std::ranges::all_of(character, [&](char c) { return fallback(c).has_value(); })) {
-      for (const char byte : character) ids.push_back(fallback(byte).value());
-    } else {
+      for (const char byte : character) ids.push_back({fallback(byte).value(), counts});
+    } else if (unknown_) {
       if (!fuses_unknown_) flush();
-      pending = unknown_;
+      pending = {*unknown_, counts || (pending && pending->counts)};
     }
   }
   flush();
@@ -128,13 +129,13 @@ std::vector<int32_t> Bpe::characters_of(std::string_view word) const {
 
 // A heap of the pairs, lowest rank and then leftmost first, over a linked list of the tokens: a
 // word may be a whole text.
-void Bpe::encode(const std::string& word, std::vector<int32_t>& ids) const {
-  if (const auto whole = takes_whole_words_ ? id_of(word) : std::nullopt) {
-    ids.push_back(*whole);
+void Bpe::encode(const MaskedText& word, std::vector<MaskedId>& ids) const {
+  if (const auto whole = takes_whole_words_ ? id_of(word.text()) : std::nullopt) {
+    ids.push_back({*whole, word.any_counts(0, word.size())});
     return;
   }
   constexpr int32_t merged = -1;
-  std::vector<int32_t> tokens = characters_of(word);
+  std::vector<MaskedId> tokens = characters_of(word);
   const int64_t count = std::ssize(tokens);
   struct Link {
     int64_t previous, next;
@@ -142,7 +143,7 @@ void Bpe::encode(const std::string& word, std::vector<int32_t>& ids) const {
   std::vector<Link> links(count);
   const auto merge_at = [&](int64_t left) -> const Merge* {
     if (left < 0 || links[left].next == count) return nullptr;
-    const Merge& merge = merges_[slot_of(pair_of(tokens[left], tokens[links[left].next]))];
+    const Merge& merge = merges_[slot_of(pair_of(tokens[left].id, tokens[links[left].next].id))];
     return merge.pair == no_pair ? nullptr : &merge;
   };
 
@@ -161,8 +162,8 @@ void Bpe::encode(const std::string& word, std::vector<int32_t>& ids) const {
     const Merge* merge = merge_at(left);
     if (!merge || merge->rank != rank) continue;  // One of the two has changed since.
     const int64_t right = links[left].next;
-    tokens[left] = merge->id;
-    tokens[right] = merged;
+    tokens[left] = {merge->id, tokens[left].counts || tokens[right].counts};
+    tokens[right].id = merged;
     links[left].next = links[right].next;
     if (links[left].next < count) links[links[left].next].previous = left;
     offer(links[left].previous);

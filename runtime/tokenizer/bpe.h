@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/tokenizer/field.h"
+#include "runtime/tokenizer/masked_text.h"
 
 namespace ppl::tokenizer {
 
@@ -17,10 +18,13 @@ class Bpe {
 
   std::optional<int32_t> id_of(const std::string& token) const;
 
-  int32_t largest_id() const;
+  const std::unordered_map<std::string, int32_t>& vocabulary() const { return vocabulary_; }
+
+  // Of a token such as <0x0A>, under byte fallback.
+  std::optional<char> byte_of(int32_t id) const;
 
   // Appends the tokens of a word.
-  void encode(const std::string& word, std::vector<int32_t>& ids) const;
+  void encode(const MaskedText& word, std::vector<MaskedId>& ids) const;
 
  private:
   struct Merge {
@@ -31,7 +35,7 @@ class Bpe {
 
   void read_merges(const Field& list);
   size_t slot_of(uint64_t pair) const;
-  std::vector<int32_t> characters_of(std::string_view word) const;
+  std::vector<MaskedId> characters_of(const MaskedText& word) const;
 
   std::unordered_map<std::string, int32_t> vocabulary_;
   // A hash table, probed linearly: most of the time goes to looking pairs up, and

@@ -30,6 +30,7 @@ Field Field::operator[](std::string_view key) const {
 bool Field::is_null() const { return json_->is_null(); }
 bool Field::is_text() const { return json_->is_string(); }
 bool Field::is_list() const { return json_->is_array(); }
+bool Field::is_record() const { return json_->is_object(); }
 
 const std::string& Field::text() const {
   if (!is_text()) throw error("must be a string");

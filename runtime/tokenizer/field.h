@@ -27,6 +27,7 @@ class Field {
   bool is_null() const;
   bool is_text() const;
   bool is_list() const;
+  bool is_record() const;
 
   const std::string& text() const;
   bool flag(bool otherwise) const;

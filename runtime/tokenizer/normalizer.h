@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/tokenizer/field.h"
+#include "runtime/tokenizer/masked_text.h"
 
 namespace ppl::tokenizer {
 
@@ -13,10 +14,10 @@ class Normalizer {
  public:
   explicit Normalizer(const Field& stage);
 
-  std::string operator()(std::string text) const;
+  MaskedText operator()(MaskedText text) const;
 
  private:
-  std::vector<std::function<std::string(const std::string&)>> steps_;
+  std::vector<std::function<MaskedText(const MaskedText&)>> steps_;
 };
 
 // Throws RunError if the steps have made of `before` bytes far more than any real tokenizer does.

@@ -36,7 +36,7 @@ Splitter::Step split(Regex pattern, Behavior behavior, bool invert = false) {
     bool previous_matched = false;
     const auto finish = [&] {
       if (end > begin && !(behavior == Behavior::removed && previous_matched))
-        out.push_back({word.text.substr(begin, end - begin), word.first && begin == 0});
+        out.push_back({word.text.slice(begin, end), word.first && begin == 0});
       begin = end;
     };
     const auto take = [&](size_t until, bool matched) {
@@ -44,7 +44,7 @@ Splitter::Step split(Regex pattern, Behavior behavior, bool invert = false) {
       end = until;
       previous_matched = matched != invert;
     };
-    for (const Match& match : pattern.find_all(word.text)) {
+    for (const Match& match : pattern.find_all(word.text.text())) {
       if (match.begin > end) take(match.begin, false);
       take(match.end, true);
     }
@@ -54,7 +54,7 @@ Splitter::Step split(Regex pattern, Behavior behavior, bool invert = false) {
 }
 
 // Gives each byte a printable character: its own if it has one, or else one from U+0100 on.
-void spell_bytes(Word word, std::vector<Word>& out) {
+const std::array<std::string, 256>& byte_spellings() {
   static const auto characters = [] {
     std::array<std::string, 256> all;
     char32_t spare = 256;
@@ -64,16 +64,28 @@ void spell_bytes(Word word, std::vector<Word>& out) {
     }
     return all;
   }();
-  std::string spelled;
-  for (const char byte : word.text) spelled += characters[static_cast<uint8_t>(byte)];
-  word.text = std::move(spelled);
-  out.push_back(std::move(word));
+  return characters;
+}
+
+// The word with `spell(byte)` in place of each byte.
+template <typename Spell>
+Word respelled(const Word& word, Spell spell) {
+  Word result{.first = word.first};
+  for (size_t i = 0; i < word.text.size(); ++i)
+    result.text.append(spell(word.text.text()[i]), word.text.counts(i));
+  return result;
+}
+
+void spell_bytes(const Word& word, std::vector<Word>& out) {
+  out.push_back(respelled(word, [&all = byte_spellings()](char byte) -> std::string_view {
+    return all[static_cast<uint8_t>(byte)];
+  }));
 }
 
 void add_byte_level(const Field& step, std::vector<Splitter::Step>& steps) {
   if (step["add_prefix_space"].flag(true)) {
     steps.emplace_back([](Word word, std::vector<Word>& out) {
-      if (!word.text.starts_with(' ')) word.text.insert(0, " ");
+      if (!word.text.text().starts_with(' ')) word.text = word.text.after(" ");
       out.push_back(std::move(word));
     });
   }
@@ -98,10 +110,10 @@ void add_metaspace(const Field& step, std::vector<Splitter::Step>& steps) {
 
   steps.emplace_back([mark, scheme](const Word& word, std::vector<Word>& out) {
     const bool wanted = scheme == "always" || (scheme == "first" && word.first);
-    const bool present = word.text.starts_with(' ') || word.text.starts_with(mark);
-    std::string marked = wanted && !present ? mark : "";
-    for (const char& byte : word.text) marked += byte == ' ' ? mark : std::string_view(&byte, 1);
-    out.push_back({std::move(marked), word.first});
+    Word marked = respelled(
+        word, [&](const char& byte) { return byte == ' ' ? mark : std::string_view(&byte, 1); });
+    if (wanted && !marked.text.text().starts_with(mark)) marked.text = marked.text.after(mark);
+    out.push_back(std::move(marked));
   });
   if (step["split"].flag(true))
     steps.push_back(split(Regex(mark, Regex::Syntax::literal), Behavior::with_next));
@@ -114,6 +126,7 @@ Splitter::Splitter(const Field& stage) {
     const std::string& type = step["type"].text();
     if (type == "ByteLevel") {
       add_byte_level(step, steps_);
+      spells_bytes_ = true;
     } else if (type == "Metaspace") {
       add_metaspace(step, steps_);
     } else if (type == "Split") {
@@ -131,6 +144,22 @@ Splitter::Splitter(const Field& stage) {
                          "ByteLevel, Metaspace, Split, Digits and Punctuation");
     }
   }
+}
+
+std::string Splitter::unspell(std::string_view token) const {
+  const auto& spellings = byte_spellings();
+  std::string bytes;
+  while (!token.empty()) {
+    const std::string_view character = token.substr(0, text::decode(token).bytes);
+    token.remove_prefix(character.size());
+    const auto* found = spells_bytes_ ? std::ranges::find(spellings, character) : spellings.end();
+    if (found != spellings.end()) {
+      bytes += static_cast<char>(found - spellings.begin());
+    } else {
+      bytes += character == "▁" ? " " : character;
+    }
+  }
+  return bytes;
 }
 
 std::vector<Word> Splitter::operator()(Word whole) const {

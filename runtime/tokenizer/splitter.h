@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "runtime/tokenizer/field.h"
+#include "runtime/tokenizer/masked_text.h"
 
 namespace ppl::tokenizer {
 
 // What the model merges within. It is never empty.
 struct Word {
-  std::string text;
+  MaskedText text;
   bool first = false;  // It starts the whole text.
 };
 
@@ -23,8 +24,12 @@ class Splitter {
 
   std::vector<Word> operator()(Word whole) const;
 
+  // The bytes that a token of the vocabulary stands for.
+  std::string unspell(std::string_view token) const;
+
  private:
   std::vector<Step> steps_;
+  bool spells_bytes_ = false;
 };
 
 }  // namespace ppl::tokenizer

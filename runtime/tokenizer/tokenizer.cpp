@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/files/json.h"
-#include "runtime/files/paths.h"
 #include "runtime/tokenizer/added_tokens.h"
 #include "runtime/tokenizer/bpe.h"
+#include "runtime/tokenizer/folder.h"
 #include "runtime/tokenizer/normalizer.h"
 #include "runtime/tokenizer/splitter.h"
 
@@ -15,12 +14,9 @@ namespace ppl {
 using tokenizer::AddedTokens, tokenizer::Bpe, tokenizer::Field, tokenizer::Match,
     tokenizer::Normalizer, tokenizer::quote, tokenizer::Splitter, tokenizer::steps_of,
     tokenizer::Word;
-namespace fs = std::filesystem;
 
 namespace {
 
-// Beside tokenizer.json, in the order in which they are asked for the end token.
-constexpr std::array companions{"tokenizer_config.json", "special_tokens_map.json", "config.json"};
 constexpr std::array usual_end_tokens{"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"};
 
 void add_template(const Field& step, std::vector<int32_t>& opening, std::vector<int32_t>& closing) {
@@ -69,69 +65,41 @@ void read_post_processor(const Field& stage, std::vector<int32_t>& opening,
 struct Tokenizer::Stages {
   explicit Stages(const Field& root)
       : model(root["model"]), normalizer(root["normalizer"]), splitter(root["pre_tokenizer"]) {
-    for (const Field& entry : root["added_tokens"].items()) {
-      if (entry["single_word"].flag(false))
-        throw entry["single_word"].lacking("a token that matches only as a whole word");
-      const std::string& content = entry["content"].text();
-      const AddedTokens::Token token{entry["id"].id(), entry["lstrip"].flag(false),
-                                     entry["rstrip"].flag(false)};
-      if (entry["normalized"].flag(!entry["special"].flag(false))) {
-        in_normalized_text.add(normalizer(content), token);
+    for (const auto& [text, id] : model.vocabulary()) spellings[id] = text;
+  }
+
+  // Whatever ids the files give them, a token that the model lacks gets the next one.
+  std::map<std::string, int32_t> add(const std::vector<tokenizer::AddedToken>& tokens) {
+    std::map<std::string, int32_t> ids;
+    auto next = static_cast<int32_t>(model.vocabulary().size());
+    for (const auto& [content, before, after, normalized] : tokens) {
+      if (content.empty()) continue;
+      const int32_t id =
+          ids.try_emplace(content, model.id_of(content).value_or(next)).first->second;
+      next = std::max(next, id + 1);
+      spellings[id] = content;
+    }
+    // Of a token that is listed twice, the later entry holds.
+    std::set<std::string> seen;
+    for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) {
+      if (token->content.empty() || !seen.insert(token->content).second) continue;
+      const AddedTokens::Token added{ids[token->content], token->takes_space_before,
+                                     token->takes_space_after};
+      if (token->normalized) {
+        in_normalized_text.add(normalizer(MaskedText(token->content)).text(), added);
       } else {
-        in_raw_text.add(content, token);
-      }
-      added.push_back({token.id, content});
-    }
-  }
-
-  std::optional<Token> find(const std::string& text) const {
-    if (const auto token = std::ranges::find(added, text, &Token::text); token != added.end())
-      return *token;
-    if (const std::optional<int32_t> id = model.id_of(text)) return Token{*id, text};
-    return std::nullopt;
-  }
-
-  // A model's config often has its class's default id, so that counts only for an added token.
-  std::optional<Token> end_named_in(const fs::path& path) const {
-    const std::string name = path.string();
-    const auto json = read_json_file(path);
-    const Field root(json, name);
-    if (const Field token = root["eos_token"]; !token.is_null()) {
-      const std::string& text = (token.is_text() ? token : token["content"]).text();
-      if (auto found = find(text)) return found;
-      throw token.error(fmt::format("is {}, which the tokenizer doesn't have", quote(text)));
-    }
-    const Field ids = root["eos_token_id"];
-    for (const Field& id : ids.is_list() || ids.is_null() ? ids.items() : std::vector{ids}) {
-      for (const Token& token : added) {
-        if (token.id == id.number()) return token;
+        in_raw_text.add(token->content, added);
       }
     }
-    return std::nullopt;
+    return ids;
   }
 
-  Token find_end(const TokenizerFiles& files) const {
-    const fs::path json = files.json();
-    if (files.end) {
-      if (auto found = find(*files.end)) return *found;
-      throw RunError("`{}` has no token {}", json.string(), quote(*files.end));
-    }
-    for (const char* name : companions) {
-      const fs::path path = json.parent_path() / name;
-      if (auto found = is_there(path) ? end_named_in(path) : std::nullopt) return *found;
-    }
-    for (const char* text : usual_end_tokens) {
-      if (auto found = find(text)) return *found;
-    }
-    if (added.empty() && model.largest_id() == 255) {
-      throw RunError(
-          "`{}` has only bytes, and no token that ends a document: write `tokenizer = bytes`",
-          json.string());
-    }
-    throw RunError(
-        "nothing beside `{}` says which token ends a document: add a tokenizer_config.json with an "
-        "`eos_token`, or write `tokenizer(DIR, end = \"...\")`",
-        json.string());
+  // So is the tokenizer that an export writes for bytes.
+  bool spells_only_bytes() const {
+    return spellings.size() == 256 && std::ranges::all_of(spellings, [&](const auto& token) {
+             return token.first < 256 && splitter.unspell(token.second) ==
+                                             std::string(1, static_cast<char>(token.first));
+           });
   }
 
   Bpe model;
@@ -139,70 +107,105 @@ struct Tokenizer::Stages {
   Splitter splitter;
   AddedTokens in_raw_text;
   AddedTokens in_normalized_text;
-  std::vector<Token> added;
+  std::map<int32_t, std::string> spellings;
 };
 
-fs::path TokenizerFiles::json() const {
-  std::error_code ignored;
-  const bool is_file = fs::is_regular_file(path, ignored) ||
-                       (path.extension() == ".json" && !fs::is_directory(path, ignored));
-  return is_file ? path : path / "tokenizer.json";
-}
+Tokenizer::Tokenizer(const std::optional<TokenizerFiles>& files) {
+  if (!files) return;
+  tokenizer::Folder folder(*files);
+  const std::string path = files->json().string();
+  const Field root(folder.stages, path);
+  const auto stages = std::make_shared<Stages>(root);
+  name_ = fmt::format("the tokenizer `{}`", files->path.string());
+  added_ = stages->add(folder.added);
+  special_tokens_ = std::move(folder.special_tokens);
+  chat_templates_ = std::move(folder.chat_templates);
+  if (added_.empty() && !files->end && stages->spells_only_bytes()) return;
+  stages_ = stages;
 
-std::vector<fs::path> TokenizerFiles::all() const {
-  std::vector<fs::path> files{json()};
-  for (const char* name : companions) files.push_back(files[0].parent_path() / name);
-  std::erase_if(files, std::not_fn(is_there));
-  return files;
-}
-
-Tokenizer::Tokenizer(const TokenizerFiles& files) {
-  const fs::path path = files.json();
-  if (!is_there(files.path))
-    throw RunError("there is no `{}`: `tokenizer` takes a folder, and downloads nothing",
-                   files.path.string());
-  for (const char* older : {"tokenizer.model", "vocab.json"}) {
-    if (is_there(path) || !is_there(path.parent_path() / older)) continue;
-    throw RunError(
-        "`{}` is missing, and ppl doesn't read {}: transformers' `save_pretrained` "
-        "writes the one from the other",
-        path.string(), older);
+  // A model's config often has its class's default id, so that counts only for an added token.
+  std::vector<int32_t> stop_ids;
+  for (const double wanted : folder.stop_ids) {
+    for (const auto& [text, id] : added_) {
+      if (id == wanted) stop_ids.push_back(id);
+    }
   }
-  const std::string name = path.string();
-  const auto json = read_json_file(path);
-  const Field root(json, name);
-  stages_ = std::make_shared<const Stages>(root);
+  const int32_t end = find_end(*files, stop_ids);
+  special_tokens_["eos_token"] = spelling_of(end);
+  stop_tokens_ = {stop_ids.begin(), stop_ids.end()};
+  stop_tokens_.insert(end);
   read_post_processor(root["post_processor"], opening_, closing_);
-  end_ = stages_->find_end(files);
-  if (closing_.empty() || closing_.back() != end_.id) closing_.push_back(end_.id);
+  if (closing_.empty() || closing_.back() != end) closing_.push_back(end);
+}
+
+int32_t Tokenizer::find_end(const TokenizerFiles& files,
+                            const std::vector<int32_t>& stop_ids) const {
+  const auto find = [&](const std::string& text) {
+    return added_.contains(text) ? added_.at(text) : stages_->model.id_of(text);
+  };
+  if (files.end || special_tokens_.contains("eos_token")) {
+    const std::string& text = files.end ? *files.end : special_tokens_.at("eos_token");
+    if (const auto id = find(text)) return *id;
+    throw RunError("`{}` has no token {}", files.json().string(), quote(text));
+  }
+  if (!stop_ids.empty()) return stop_ids[0];
+  for (const char* text : usual_end_tokens) {
+    if (const auto id = find(text)) return *id;
+  }
+  throw RunError(
+      "nothing beside `{}` says which token ends a document: add a tokenizer_config.json with an "
+      "`eos_token`, or write `tokenizer(DIR, end = \"...\")`",
+      files.json().string());
 }
 
 int32_t Tokenizer::largest_id() const {
-  int32_t largest = stages_->model.largest_id();
-  for (const Token& token : stages_->added) largest = std::max(largest, token.id);
-  return largest;
+  return is_bytes() ? 255 : stages_->spellings.rbegin()->first;
 }
 
-void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids) const {
+bool Tokenizer::has_vocabulary_of(const Tokenizer& other) const {
+  if (is_bytes() || other.is_bytes()) return is_bytes() == other.is_bytes();
+  return stages_->spellings == other.stages_->spellings;
+}
+
+std::string Tokenizer::spelling_of(int32_t id) const {
+  if (is_bytes()) return id < 256 ? std::string(1, static_cast<char>(id)) : "";
+  const auto found = stages_->spellings.find(id);
+  return found == stages_->spellings.end() ? "" : found->second;
+}
+
+std::string Tokenizer::decode(int32_t id) const {
+  const std::string spelling = spelling_of(id);
+  if (is_bytes()) return spelling;
+  if (const std::optional<char> byte = stages_->model.byte_of(id)) return {*byte};
+  return added_.contains(spelling) ? spelling : stages_->splitter.unspell(spelling);
+}
+
+void Tokenizer::encode(const MaskedText& text, std::vector<MaskedId>& ids) const {
+  if (is_bytes()) {
+    for (size_t i = 0; i < text.size(); ++i)
+      ids.push_back({static_cast<uint8_t>(text.text()[i]), text.counts(i)});
+    return;
+  }
+
   // Most words recur, so each is merged once, and then copied from where its tokens are.
   std::unordered_map<std::string, Match> known;
-  const auto add_word = [&](std::string word) {
-    const auto [entry, is_new] = known.try_emplace(std::move(word), Match{ids.size(), 0});
+  const auto add_word = [&](const MaskedText& word) {
+    if (word.end_of_run(0) < word.size()) return stages_->model.encode(word, ids);
+    const auto [entry, is_new] = known.try_emplace(word.text(), Match{ids.size(), 0});
     auto& [begin, end] = entry->second;
     if (is_new) {
-      stages_->model.encode(entry->first, ids);
+      stages_->model.encode(word, ids);
       end = ids.size();
     } else {
-      for (size_t i = begin; i < end; ++i) ids.push_back(ids[i]);
+      for (size_t i = begin; i < end; ++i) ids.push_back({ids[i].id, word.counts(0)});
     }
   };
 
   bool first = true;
-  for (const auto& [raw, raw_token] : stages_->in_raw_text.cut(text)) {
-    const std::string normalized = stages_->normalizer(std::string(raw));
-    for (const auto& [plain, token] : stages_->in_normalized_text.cut(normalized)) {
-      for (Word& word : stages_->splitter({std::string(plain), first}))
-        add_word(std::move(word.text));
+  for (auto& [raw, raw_token] : stages_->in_raw_text.cut(text)) {
+    for (auto& [plain, token] :
+         stages_->in_normalized_text.cut(stages_->normalizer(std::move(raw)))) {
+      for (const Word& word : stages_->splitter({std::move(plain), first})) add_word(word.text);
       if (token) ids.push_back(*token);
       first = false;
     }

@@ -13,8 +13,8 @@ data { seq_len = 4; shuffle = false }
 train { steps = 1; global_batch = 1 }
 """
 
-# A word of the cache is a token's id with these marks, and a trailer follows the last.
-IGNORED, BEGINS, TRAILER_BYTES = 1 << 31, 1 << 30, 64
+# A word of the cache is a token's id with these marks. The trailer has the count of words.
+IGNORED, BEGINS, COUNT_FROM_END = 1 << 31, 1 << 30, 136
 
 
 def lines(*records):
@@ -48,10 +48,12 @@ class WithData(Scratch):
 
     def documents(self, source, *more):
         """Each as its ids. One that doesn't count in the loss has IGNORED added."""
-        self.curve(source, *more)
+        self.succeeds("check", "--data", *self.arguments(source, "data.packing=stream", *more))
         newest = max(self.cache.glob("*.tokens"), key=lambda path: path.stat().st_mtime_ns)
+        entry = newest.read_bytes()
+        (count,) = struct.unpack_from("<q", entry, -COUNT_FROM_END)
         found: list[list[int]] = []
-        for (word,) in struct.iter_unpack("<I", newest.read_bytes()[:-TRAILER_BYTES]):
+        for (word,) in struct.iter_unpack("<I", entry[: 4 * count]):
             if word & BEGINS:
                 found.append([])
             found[-1].append(word & ~BEGINS)

@@ -114,11 +114,10 @@ class Models(Exporting):
             self.succeeds("export", "p.ppl", "out", *sets(f"data.seq_len={seq_len}"))
             self.assertEqual(self.exported_json()["max_position_embeddings"], expected)
 
-    def test_an_exported_tokenizer_of_bytes_points_back_to_bytes(self):
+    def test_an_exported_tokenizer_of_bytes_reads_as_bytes(self):
         self.exported(llama("eps = 0.01"))
         source = 'data.source=text("batch.txt", tokenizer = tokenizer("out"))'
-        error = self.fails("run", "p.ppl", *sets(source, "checkpoint.dir=none"))
-        self.assertIn("write `tokenizer = bytes`", error)
+        self.assertEqual(self.loss_of(source), self.loss_of())
 
     def test_a_configs_other_keys_stay(self):
         self.exported('pretrained("m")', LLAMA | {"torch_dtype": "bfloat16", "note": [1, None]})
@@ -231,9 +230,10 @@ class Files(Exporting):
         self.assertEqual(self.loss_of(source), self.loss_of())
 
         self.write("bytes/chat_template.jinja", "{{ messages }}")
-        result = ppl("export", "p.ppl", "out", *sets(source), cwd=self.folder)
-        self.assertEqual(result.returncode, 0)
-        self.assertIn("has changed since the checkpoint: bytes -> the tokenizer", result.stderr)
+        error = self.fails("export", "p.ppl", "out", *sets(source))
+        self.assertIn("the data's tokenizer has changed since the checkpoint", error)
+        self.succeeds("run", "p.ppl", *sets(source, 'checkpoint.dir="tilde"'))
+        self.succeeds("export", "p.ppl", "out", *sets(source, 'checkpoint.dir="tilde"'))
         for name in ("tokenizer.json", "chat_template.jinja"):
             self.assertEqual(
                 (self.out / name).read_text(), (self.folder / "bytes" / name).read_text()

@@ -8,7 +8,7 @@ import unittest
 
 import small_tokenizers
 from data_harness import IGNORED, PROGRAM, WithData, lines
-from harness import PPL, ppl
+from harness import PPL
 from launching import wait_until
 from test_pretrained import GPT2, LLAMA, TOLERANCE, safetensors, weights
 from test_pretrained import PROGRAM as PRETRAINED
@@ -35,22 +35,20 @@ class Lines(WithData):
         expected = [[*b"plain"], [*ignored("é?".encode()), *b"yes"], ignored(b"silence"), [*b"!"]]
         self.assertEqual(self.documents(SOURCE), expected)
 
-    def test_data_that_would_teach_nothing_or_mislead_gets_a_warning(self):
-        self.write("d.jsonl", lines({"prompt": "silence " * 40, "completion": ""}))
+    def test_data_that_would_teach_nothing_or_mislead_is_refused(self):
+        self.write("d.jsonl", lines({"prompt": "hush", "completion": ""}) * 2)
+        for packing in ["whole", "stream"]:
+            self.assert_refused(
+                SOURCE, "no token of `d.jsonl` counts", more=[f"data.packing={packing}"]
+            )
         self.write("t.txt", "some words " * 40)
-        small_tokenizers.save(self.folder / "t", small_tokenizers.tokenizer("llama3"))
-        self.write("p.ppl", "model gpt2(1, 4, 1, 4096, 8); data { seq_len = 8 }")
-        for source, warning in [
-            (SOURCE, "no token of the first 39 samples of jsonl d.jsonl counts"),
-            (
-                'blend([[1, text("t.txt")], [1, text("t.txt", tokenizer("t"))]])',
-                "another tokenizer",
-            ),
-        ]:
-            sets = [f"--set=data.source={source}", "--set=train.global_batch=1"]
-            result = ppl("check", "--data", "p.ppl", *sets, cwd=self.folder)
-            self.assertEqual(result.returncode, 0, result.stderr)
-            self.assertRegex(result.stderr, f"^warning: .*{warning}")
+        for name, style in [("t", "llama3"), ("copy", "llama3"), ("u", "llama2")]:
+            small_tokenizers.save(self.folder / name, small_tokenizers.tokenizer(style))
+        source = 'text("t.txt", tokenizer("t"))'
+        self.curve(source, 'data.validation=text("t.txt", tokenizer("copy"))')
+        for other in ['text("t.txt")', 'text("t.txt", tokenizer("u"))']:
+            self.assert_refused(f"blend([[1, {source}], [1, {other}]])", "another tokenizer")
+            self.assert_refused(source, "another tokenizer", more=[f"data.validation={other}"])
 
     def test_the_tokens_around_a_document_count_as_their_neighbours_do(self):
         contents = small_tokenizers.tokenizer("llama3")
@@ -80,9 +78,9 @@ class Lines(WithData):
         self.assertEqual(self.documents(source), [[*ignored(b"ab"), *b"=12"]])
         for body, words in [
             ("str(x.a)", ["d.jsonl:2:", "`a`"]),
-            ("[{text: x.a}]", ["d.jsonl:1: `text` takes a string, but was given 12"]),
+            ("[{text: x.a}]", ["d.jsonl:1: `text` is a JSON number, and not a string"]),
             ("[{text: x.q, los: false}]", ["d.jsonl:1: `format` returns pieces"]),
-            ("chatml(x)", ["d.jsonl:1: `chatml` needs `messages` to be a list"]),
+            ("chatml(x)", ["d.jsonl:1: a chat needs `messages`"]),
         ]:
             self.assert_refused(f'jsonl("d.jsonl", format = fn(x) = {body})', *words)
 
@@ -97,27 +95,27 @@ class Lines(WithData):
             ('{"text": "a"} {"text": "b"}', "d.jsonl:3:15: not JSON"),
             ('{"text": "\\ud800"}', "d.jsonl:3:"),
             ("{", "one whole object on each line"),
-            ('{"text": "a"}\r{"text": "b"}', "a CR alone ends none"),
-            ('["a"]', "d.jsonl:3: the line is a JSON array"),
+            ('{"text": "a"}\r{"text": "b"}', "a CR alone ends no line"),
+            ('["a"]', "d.jsonl:3: the row is a JSON array"),
             ('{"text": 5}', "d.jsonl:3: `text` is a JSON number"),
-            ('{"prompt": "a"}', "d.jsonl:3: the line needs `text`, or both"),
-            ('{"text": "", "prompt": "", "completion": ""}', "d.jsonl:3: the line has both"),
+            ('{"prompt": "a"}', "d.jsonl:3: the row needs `text`, "),
+            ('{"text": "", "prompt": "", "completion": ""}', "d.jsonl:3: the row has both"),
             ("[" * 1000 + "1", "d.jsonl:3:101: nested more than"),
         ]:
             with self.subTest(line[:50]):
                 self.write("d.jsonl", good + line + "\n" + good)
                 self.assert_refused(SOURCE, words)
         self.write("d.jsonl", good.encode("utf-16"))
-        self.assert_refused(SOURCE, "`d.jsonl` is not UTF-8 text, but in UTF-16")
+        self.assert_refused(SOURCE, "d.jsonl:1: not UTF-8 text", "iconv -f UTF-16")
         self.write("d.jsonl", good)
         self.assert_refused(SOURCE, "`d.jsonl` holds 4 tokens, and one sample needs 5")
         self.write("d.jsonl", good + lines({"text": "é"}))
-        self.assert_refused(SOURCE, "d.jsonl:3: the line has the token 195", more=["vocab=128"])
+        self.assert_refused(SOURCE, "d.jsonl:3: the text has the token 195", more=["vocab=128"])
         self.assertEqual(list(self.cache.glob("*.part")), [])
 
     def test_a_step_in_which_nothing_counts_has_no_loss(self):
         self.write("d.jsonl", lines({"prompt": "12345", "completion": "6789"}))
-        first, second = self.curve(SOURCE, "train.steps=2")
+        first, second = self.curve(SOURCE, "train.steps=2", "data.packing=stream")
         self.assertEqual(first, (0, 0))
         self.assertGreater(second[0], 6)
 
@@ -183,9 +181,9 @@ class Cache(WithData):
 
     def test_a_format_is_not_called_again(self):
         self.write("d.jsonl", lines({"messages": [{"role": "assistant", "content": "Hello"}]}))
-        self.curve('jsonl("d.jsonl", format = chatml)')
+        self.curve('jsonl("d.jsonl", format = chatml)', "data.seq_len=64")
         made = self.stamp()
-        self.curve('jsonl("d.jsonl", format = chatml)', "train.seed=1")
+        self.curve('jsonl("d.jsonl", format = chatml)', "data.seq_len=64", "train.seed=1")
         self.assertEqual(self.stamp(), made)
 
     def test_a_damaged_entry_is_made_again(self):
@@ -217,7 +215,7 @@ class Cache(WithData):
             processes = [self.start() for _ in range(3)]
         self.assertEqual([process.wait() for process in processes], [0, 0, 0])
         self.assertEqual(sorted(path.suffix for path in self.cache.iterdir()), [".lock", ".tokens"])
-        self.assertEqual(self.entry().stat().st_size, 4 * 1_400_000 + 64)
+        self.assertEqual(self.entry().stat().st_size, 4 * 1_400_000 + 32 * 100_000 + 144)
 
     def test_a_cache_that_cannot_be_written_is_explained(self):
         self.write("cache", "a file")
@@ -263,6 +261,7 @@ class Mathematics(WithData):
                     model = f'pretrained("m", attention = {attention})'
                     self.write("p.ppl", PRETRAINED.format(model=model))
                     more = [f"data.documents={documents}", "train.global_batch=4", *split]
+                    more.append("data.packing=stream")
                     first, _, third = self.curve(SOURCE, *more)
                     for found, wanted in zip(first + third, expected, strict=True):
                         self.assertAlmostEqual(found / wanted, 1, delta=TOLERANCE)

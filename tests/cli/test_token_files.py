@@ -93,7 +93,7 @@ class TokenFiles(WithData):
         for path in ["gpt2.bin", "llama3.bin", "bare.bin", "array.npy"]:
             sources.append(f'tokens("{path}", end = 46)')
         sources.append('tokens("wide.bin", end = 46, bits = 32)')
-        joined = self.assert_alike('jsonl("d.jsonl")', sources)
+        joined = self.assert_alike('jsonl("d.jsonl")', sources, "data.documents=joined")
         self.assertNotEqual(self.assert_alike('jsonl("d.jsonl")', sources, ISOLATED), joined)
 
     def test_shards_are_joined_even_past_the_limit_of_open_files(self):
@@ -107,9 +107,9 @@ class TokenFiles(WithData):
         ended = [50256 if token == 46 else token for token in TOKENS]
         self.write("bare.bin", pack("H", ended))
         self.write("gpt2.bin", llm_c("H", ended))
-        sources = ['tokens("bare.bin")', 'tokens("gpt2.bin")']
-        self.assert_alike('tokens("bare.bin", end = 50256)', sources, ISOLATED, "vocab=50257")
-        self.assert_refused(sources[0], "`bare.bin` has no index", "end = ID", more=[ISOLATED])
+        more = [ISOLATED, "vocab=50257"]
+        self.assert_alike('tokens("bare.bin", end = 50256)', ['tokens("gpt2.bin")'], *more)
+        self.assert_refused('tokens("bare.bin")', "`bare.bin` has no index", "end = ID", more=more)
 
         begun = [128000, 1, 2, 128000, 3, 4, 5, 6, 7]
         self.write("llama3.bin", llm_c("I", begun))
@@ -122,7 +122,22 @@ class TokenFiles(WithData):
         self.write("set.lsm", bytes(7) + b"\1" * (len(TOKENS) - 7))
         text = TOKENS.decode()
         self.write("d.jsonl", lines({"prompt": text[:7], "completion": text[7:]}))
-        self.assert_alike('jsonl("d.jsonl")', ['tokens("set")'])
+        self.assert_alike(
+            'jsonl("d.jsonl")', ['tokens("set")'], "data.packing=stream", "data.documents=joined"
+        )
+        self.assert_refused('tokens("set")', "`set.bin`, at index 0: the example has")
+
+    def test_the_width_of_bare_tokens_is_never_guessed_against_the_evidence(self):
+        for content, vocab, words in [
+            (pack("I", [5, 6, 7] * 2), 1024, "seem to be of 32 bits or more"),
+            (pack("q", range(4, 200)), 1024, "seem to be of 32 bits or more"),
+            (TOKENS * 2, 50257, "it seems to be text"),
+            (pack("H", TOKENS), 70000, "16 bits don't hold the model's vocabulary"),
+        ]:
+            self.write("a.npy", content)
+            self.assert_refused('tokens("a.npy")', words, "bits = 32", more=[f"vocab={vocab}"])
+        self.write("long.bin", pack("q", TOKENS))
+        self.assert_alike('tokens("a.npy")', ['tokens("long.bin", bits = 64)'])
 
     def test_damage_is_named_with_its_place(self):
         index, data, shard = mapped_index("H"), pack("H", TOKENS), llm_c("H", TOKENS)
@@ -147,7 +162,7 @@ class TokenFiles(WithData):
             ({"a.npy": npy("H", TOKENS)[:-1]}, "`a.npy` is truncated"),
             ({"a.npy": npy("H", TOKENS, ">")}, "little-endian integers"),
             ({"a.npy": npy("h", [1, 2, -1, 4, 5])}, "the token -1 at index 2"),
-            ({"a.txt": TOKENS}, "text goes to `text` or `jsonl`"),
+            ({"a.txt": TOKENS}, "text goes to `text`, `jsonl`"),
             (
                 {"a.bin": llm_c("H", [*TOKENS, 1024])},
                 "`a.bin` has the token 1024 at index 39 (byte offset 1102), and the model's",

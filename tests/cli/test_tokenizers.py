@@ -3,8 +3,19 @@
 import json
 import unittest
 
+from chat_harness import SOURCE, WithChats, tokenizer_of_characters
 from data_harness import WithData, lines
-from small_tokenizers import END, RECORD, STYLES, TEXTS, save, split, tokenizer
+from small_tokenizers import (
+    END,
+    RECORD,
+    SENTENCEPIECE,
+    STYLES,
+    TEXTS,
+    metaspace,
+    save,
+    split,
+    tokenizer,
+)
 
 LINES = 'jsonl("texts.jsonl", tokenizer("t"))'
 
@@ -27,7 +38,7 @@ class Tokenizers(WithData):
                 self.assertEqual(found, recorded[style])
 
     def test_a_long_text_gets_the_ids_that_it_gets_in_one_piece(self):
-        text = "\n".join(TEXTS) * 900
+        text = "\n".join(TEXTS).replace("\0", "") * 900
         self.write("long.txt", text)
         self.write("texts.jsonl", lines({"text": text}))
         for style in ["llama3", "llama2", "prefix space"]:
@@ -92,29 +103,112 @@ class Tokenizers(WithData):
             self.write("a.txt", text.encode(encoding))
             self.assertEqual(self.documents(source), expected)
         for content, words in [
-            (text.encode("utf-16"), "`a.txt` is not UTF-8 text, but in UTF-16"),
-            (text.encode("utf-16-be"), "as UTF-16"),
-            (text.encode("utf-32"), "in UTF-32"),
-            (b"\n\n" + text.encode("latin-1"), "a.txt:3: the byte 0xE9 at offset 5 is not UTF-8"),
-            ("cut short: é".encode()[:-1], "a.txt:1: the byte 0xC3 at offset 11"),
-            (b"\x1f\x8b\x08", "gzip"),
+            (text.encode("utf-16"), "a.txt:1: not UTF-8 text: it has the byte 0xFF at offset 0"),
+            (text.encode("utf-16-be"), "iconv -f UTF-16"),
+            (text.encode("utf-32"), "not UTF-8 text"),
+            (
+                b"\n\n" + text.encode("latin-1"),
+                "a.txt:3: not UTF-8 text: it has the byte 0xE9 at offset 5",
+            ),
+            (
+                "cut short: é".encode()[:-1],
+                "a.txt:1: not UTF-8 text: it has the byte 0xC3 at offset 11",
+            ),
         ]:
             self.write("a.txt", content)
             self.assert_refused(source, words)
-
-    def test_bytes_of_utf_16_are_taken_with_a_warning(self):
-        self.write("a.txt", "some text".encode("utf-16"))
-        warning = self.fails("run", *self.arguments('text("a.txt")'), status=0)
-        self.assertIn("the bytes of `a.txt` are taken as they are, but it is in UTF-16", warning)
+            self.assert_refused('text("a.txt")', words)
 
     def test_a_token_outside_the_vocabulary_is_placed(self):
         self.write("a.txt", "a<|pad|>bcdefgh")
         pad = tokenizer("gpt2")["added_tokens"][1]["id"]
         self.assert_refused(
             'text("a.txt", tokenizer("t"))',
-            f"`a.txt` has the token {pad} at index 1, and the model's vocabulary is only {pad}",
+            f"a.txt: the text has the token {pad} at index 1, and the model's vocabulary",
             more=[f"vocab={pad}"],
         )
+
+
+class Folders(WithChats):
+    """What transformers reads from the files beside tokenizer.json."""
+
+    def tokens(self, text, source=SOURCE):
+        self.write("d.jsonl", lines({"text": text * 8}))
+        return self.documents(source)[0]
+
+    def test_the_older_file_of_special_tokens_overrules_only_older_settings(self):
+        self.use()
+        self.write("t/special_tokens_map.json", '{"eos_token": {"content": "<|im_end|>"}}')
+        self.assertEqual(self.spellings[self.tokens("a")[-1]], "<|im_end|>")
+        self.use(added_tokens_decoder={})
+        self.assertEqual(self.spellings[self.tokens("a")[-1]], "</s>")
+
+    def test_added_tokens_take_the_next_ids_whichever_file_lists_them(self):
+        contents = tokenizer_of_characters()
+        contents["added_tokens"][-1]["id"] = 900
+        listed = {"700": {"content": "<b>", "rstrip": True}, "600": {"content": "<a>"}}
+        self.use(None, contents, added_tokens_decoder=listed, pad_token="<c>")
+        last = len(self.spellings) - 1
+        self.assertEqual(self.tokens("</tool_call><a><b> <c>")[:4], [*range(last, last + 4)])
+        self.use(None, contents, additional_special_tokens=["<b>"])
+        self.write("t/added_tokens.json", '{"<a>": 1}')
+        self.assertEqual(self.tokens("<a><b>")[:2], [last + 1, last + 2])
+
+    def test_a_class_imposes_its_stages_unless_the_file_is_named(self):
+        def spelled(source=SOURCE):
+            return "".join(self.spellings[token] for token in self.tokens("a<s>", source)[:3])
+
+        contents = tokenizer_of_characters(normalizer=SENTENCEPIECE)
+        self.use(None, contents, tokenizer_class="LlamaTokenizerFast", add_prefix_space=False)
+        self.assertEqual(spelled(), "a<s>a")
+        self.assertEqual(spelled('jsonl("d.jsonl", tokenizer("t/tokenizer.json"))'), "▁a<s>")
+        self.write("t/config.json", '{"model_type": "mistral"}')
+        self.assertEqual(spelled(), "▁a<s>")
+
+    def test_text_takes_the_tokenizer_of_the_models_folder(self):
+        self.use()
+        sizes = {"n_layer": 1, "n_embd": 4, "n_head": 1, "vocab_size": 300}
+        self.write("t/config.json", json.dumps({"model_type": "gpt2"} | sizes))
+        self.write("m/config.json", json.dumps({"model_type": "gpt2"} | sizes))
+        program = (self.folder / "p.ppl").read_text()
+        wrapper = "module wrapper(inner) { let model = inner; forward(batch) = model(batch) }\n"
+        for model, source, first in [
+            ('from_config("t")', 'jsonl("d.jsonl")', 129),
+            ('wrapper(from_config("t"))', 'jsonl("d.jsonl")', 129),
+            ('from_config("t")', 'jsonl("d.jsonl", bytes)', 0xC3),
+            ('from_config("m")', 'jsonl("d.jsonl")', 0xC3),
+        ]:
+            self.write("p.ppl", f"{program}{wrapper}model {model}\n")
+            self.write("d.jsonl", lines({"text": "é" * 8}))
+            self.assertEqual(self.samples(source, "data.seq_len=4")[0]["tokens"][0], first)
+        self.write("m/tokenizer.model", "")
+        self.assert_refused('jsonl("d.jsonl")', "`m/tokenizer.json` is missing")
+
+    def test_pieces_are_tokenized_as_one_text(self):
+        merges = [("▁", "y"), ("▁y", "e")]
+        pairs = [("2+2=", "4"), ("so: ", "yes"), ("<s>e\u0301", "e\u0301</s>")]
+        rows = [{"prompt": prompt, "completion": completion} for prompt, completion in pairs]
+        opens: dict = {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [132]}}}
+        opens["single"] = [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]
+        composes = [{"type": "NFC"}]
+        for stages, after_opening in [
+            (metaspace("first", False), ""),
+            (
+                {
+                    "normalizer": SENTENCEPIECE
+                    | {"normalizers": [*composes, *SENTENCEPIECE["normalizers"]]}
+                },
+                "▁ ",
+            ),
+        ]:
+            stages = {"normalizer": composes[0], "post_processor": opens} | stages
+            self.use(None, tokenizer_of_characters(merges=merges, **stages))
+            texts = [
+                "<s> ▁ 2 + 2 =«4 </s>»",
+                "<s> ▁ s o :«▁ye s </s>»",
+                f"<s> {after_opening}é«é </s>»",
+            ]
+            self.assert_trains(list(zip(rows, texts, strict=True)), between=" ")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/data/samples.h"
+#include "runtime/data/blend.h"
 #include "runtime/data/source.h"
 #include "runtime/error.h"
 #include "runtime/machine.h"
@@ -18,8 +18,8 @@ constexpr int64_t seq_len = 5;
 constexpr int32_t vocabulary = 50'000;
 
 void read_samples(const TokenFiles& files, bool isolated) try {
-  const auto samples = open_samples(
-      {{{files}}}, {.seq_len = seq_len, .vocabulary = vocabulary, .isolated = isolated});
+  const auto samples =
+      open_blend({{{files}}}, {.seq_len = seq_len, .vocabulary = vocabulary, .isolated = isolated});
   Sample sample(seq_len);
   const auto in_vocabulary = [](int32_t token) { return token >= 0 && token < vocabulary; };
   for (int64_t index = 0; index < 8; ++index) {

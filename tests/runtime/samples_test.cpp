@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/data/batch.h"
+#include "runtime/data/blend.h"
 #include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"
 #include "runtime/data/source.h"
@@ -22,7 +23,7 @@ std::unique_ptr<Samples> open_text(const test::Scratch& folder,
                                    const Sampling& sampling) {
   TextSource source;
   for (const std::string& pattern : patterns) source.globs.push_back({folder.path(), pattern});
-  return open_samples({{{source}}}, sampling);
+  return open_blend({{{source}}}, sampling);
 }
 
 std::vector<int32_t> tokens_of(const Samples& samples, int64_t sample, size_t count) {
@@ -69,11 +70,11 @@ TEST_CASE("unshuffled samples overlap by one token, and start over") {
   const test::Scratch folder;
   folder.write("1", "cd");
   folder.write("2", "");
-  folder.write("3", "\r\n\xFFhi");
+  folder.write("3", "\r\n\xC3\xA9i");
   folder.write("first", "ab");
   const auto samples = open_text(folder, {"first", "*"}, {3, 256, false});
   CHECK(text_of(*samples, 0, 4) == "abcd");
-  CHECK(tokens_of(*samples, 1, 4) == std::vector<int32_t>{'d', '\r', '\n', 255});
+  CHECK(tokens_of(*samples, 1, 4) == std::vector<int32_t>{'d', '\r', '\n', 0xC3});
   CHECK(text_of(*samples, 2, 4) == "abcd");
 }
 
@@ -81,7 +82,7 @@ TEST_CASE("a sample may span many files") {
   const test::Scratch folder;
   std::string text;
   for (int i = 100; i < 200; ++i) {
-    const std::string part(300, static_cast<char>(i));
+    const std::string part(300, static_cast<char>(i - 99));
     folder.write(std::to_string(i), part);
     text += part;
   }
@@ -135,14 +136,14 @@ TEST_CASE("text that can't be trained on is refused") {
   CHECK(refusal(".", {2, 256}) == "no file matches `DIR/.`: it is a directory, so add `/*`");
   CHECK(refusal("fifo", {2, 256}) == "can't read `DIR/fifo`: it is not a regular file");
   CHECK(refusal("a.txt", {3, 256}) ==
-        "`DIR/a.txt` holds 3 bytes of text, and one sample needs 4 (seq_len + 1)");
+        "`DIR/a.txt` holds 3 tokens, and one sample needs 4 (seq_len + 1)");
   CHECK(refusal("*.txt", {2, 128}) ==
-        "`DIR/b.txt` has the byte 195 at offset 3, and the model's vocabulary is only 128");
+        "DIR/b.txt: the text has the token 195 at index 3, and the model's vocabulary is only 128");
 }
 
 TEST_CASE("a random token depends on the seed, the sample and the position alone") {
   const auto tokens = [](uint64_t seed, int64_t sample, int64_t seq_len) {
-    return tokens_of(*open_samples({{{RandomSource{}}}}, {seq_len, 5, true, seed}), sample,
+    return tokens_of(*open_blend({{{RandomSource{}}}}, {seq_len, 5, true, seed}), sample,
                      seq_len + 1);
   };
   const std::vector<int32_t> some = tokens(0, 3, 200);
@@ -162,7 +163,7 @@ TEST_CASE("a blend keeps its shares from the first sample on, and each source's 
     blend.ingredients.push_back(
         {TextSource{{{"", folder.write(std::to_string(i), text)}}}, weights[i]});
   }
-  const auto samples = open_samples(blend, {1, 256, false});
+  const auto samples = open_blend(blend, {1, 256, false});
   CHECK(samples->epoch() == 15);
   std::vector<int> taken(weights.size());
   double worst = 0;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "interp/eval/builtins.h"
 #include "interp/eval/from_json.h"
@@ -37,11 +38,12 @@ std::vector<Glob> globs_of(const Argument& argument) {
 Object tokenizer(const Call& call) {
   TokenizerFiles files{call[0].path()};
   if (call[1].given()) files.end = call[1].text();
+  if (call[2].given()) files.chat_template = call[2].path();
   return Opaque(NamedTokenizer{files});
 }
 
-TextSource text_source(const Call& call) {
-  TextSource source{globs_of(call[0])};
+TextSource text_source(const Call& call, FileKind files) {
+  TextSource source{.globs = globs_of(call[0]), .files = files, .names_tokenizer = call[1].given()};
   if (const auto* named = call[1].value.as<Opaque<NamedTokenizer>>()) {
     source.tokenizer = named->value.files;
   } else if (call[1].given() && !(call[1].value == Text("bytes"))) {
@@ -50,31 +52,21 @@ TextSource text_source(const Call& call) {
   return source;
 }
 
-Piece piece_of(const Object& value, const Span& span) {
-  if (const auto* text = value.as<Text>()) return {text->text};
-  const auto* record = value.as<Record>();
-  const auto is_known = [](const std::string& name) { return name == "text" || name == "loss"; };
-  if (!record || !record->find("text") || !std::ranges::all_of(record->names(), is_known)) {
-    throw Diagnostic(span,
-                     "`format` returns pieces such as `{{text: \"...\", loss: true}}`, but "
-                     "one is {}",
-                     describe(value, 60));
-  }
-  const Object* loss = record->find("loss");
-  return {Argument{*record->find("text"), &span, "text"}.text(),
-          !loss || Argument{*loss, &span, "loss"}.flag()};
-}
-
 Format format_of(const Argument& argument, Evaluator& evaluator) {
-  if (!is_function(argument.value)) throw argument.mismatch("a function of (line)");
+  if (!is_function(argument.value)) throw argument.mismatch("a function of (row)");
   const auto apply = [&evaluator, function = argument.value, span = *argument.span](
-                         const nlohmann::ordered_json& line, const std::string& place) {
+                         const nlohmann::ordered_json& row, const std::string& place) {
     try {
       const auto budget = evaluator.fresh_budget();
-      const Argument result{evaluator.call_with(function, {from_json(line, span)}, span), &span};
-      std::vector<Piece> pieces;
-      for (const Argument& item : result.one_or_more())
-        pieces.push_back(piece_of(item.value, span));
+      const Argument result{evaluator.call_with(function, {from_json(row, span)}, span), &span};
+      auto pieces = nlohmann::ordered_json::array();
+      for (const Argument& item : result.one_or_more()) {
+        std::optional<nlohmann::ordered_json> piece = as_json(item.value);
+        if (!piece)
+          throw Diagnostic(span, "`format` returns {}, which is no piece",
+                           describe(item.value, 60));
+        pieces.push_back(std::move(*piece));
+      }
       return pieces;
     } catch (Diagnostic& error) {
       error.headline = fmt::format("{}: {}", place, error.headline);
@@ -85,9 +77,8 @@ Format format_of(const Argument& argument, Evaluator& evaluator) {
           [&evaluator, function = argument.value] { return identity_of(function, evaluator); }};
 }
 
-Object jsonl(const Call& call) {
-  TextSource source = text_source(call);
-  source.jsonl = true;
+Object rows(const Call& call, FileKind files) {
+  TextSource source = text_source(call, files);
   if (call[2].given()) source.format = format_of(call[2], call.evaluator);
   Opaque<TokenSource> result = source_of({{source}});
   result.hold(call[2].value, call.span);
@@ -99,7 +90,8 @@ Object tokens(const Call& call) {
   if (call[1].given()) files.end = static_cast<int32_t>(call[1].integer(0, Settings::max_count));
   if (call[2].given()) {
     const int64_t bits = call[2].integer();
-    if (bits != 8 && bits != 16 && bits != 32) throw call[2].mismatch("8, 16 or 32");
+    if (bits != 8 && bits != 16 && bits != 32 && bits != 64)
+      throw call[2].mismatch("8, 16, 32 or 64");
     files.bits = static_cast<int>(bits);
   }
   return source_of({{files}});
@@ -179,11 +171,16 @@ Object adamw(const Call& call) {
 
 Builtins training_builtins() {
   return {
-      {"tokenizer", {"folder", "end?"}, tokenizer},
+      {"tokenizer", {"folder", "end?", "template?"}, tokenizer},
       {"text",
        {"glob", "tokenizer?"},
-       [](const Call& call) { return source_of({{text_source(call)}}); }},
-      {"jsonl", {"glob", "tokenizer?", "format?"}, jsonl},
+       [](const Call& call) { return source_of({{text_source(call, FileKind::text)}}); }},
+      {"jsonl",
+       {"glob", "tokenizer?", "format?"},
+       [](const Call& call) { return rows(call, FileKind::jsonl); }},
+      {"parquet",
+       {"glob", "tokenizer?", "format?"},
+       [](const Call& call) { return rows(call, FileKind::parquet); }},
       {"tokens", {"path", "end?", "bits?"}, tokens},
       {"random_tokens", {}, [](const Call&) { return source_of({{RandomSource{}}}); }},
       {"blend", {"sources"}, blend},

@@ -24,9 +24,9 @@ struct Holding {
   SourceLines::Line line;
 };
 
-class Census {
+class Inventory {
  public:
-  Census(const Compiled& compiled, int rank)
+  Inventory(const Compiled& compiled, int rank)
       : assembly_(compiled.assembly),
         graph_(compiled.graph),
         usage_(assembly_.ranks[rank]),
@@ -298,7 +298,7 @@ View memory_view(const Compiled& compiled, const Argument& rank, const Argument&
     throw by.mismatch("`tensor`, `module` or `line`");
   Peak peak{static_cast<int>(place), ranks[place].peak_job, ranks[place].memory,
             compiled.memory_bytes, by.given() ? by.text() : ""};
-  peak.holdings = Census(compiled, peak.rank).take();
+  peak.holdings = Inventory(compiled, peak.rank).take();
   std::ranges::stable_sort(peak.holdings, std::greater{}, &Holding::bytes);
   return View::of(std::move(peak));
 }

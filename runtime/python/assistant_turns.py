@@ -1,0 +1,196 @@
+"""Finds the assistant's turns in the text that a chat template makes of a conversation.
+
+Rendering one message after another won't do: templates drop earlier reasoning, or move the system
+prompt to the last question, so the text of a conversation's start is not the start of its text.
+Instead the whole is rendered once more, with a mark at the end of each field. Where the marks come
+out tells where each message is, and a mark that doesn't come out tells that its field was dropped.
+"""
+
+import bisect
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from child import Refusal
+from templates import Template
+
+Message = dict[str, Any]
+
+# Templates know reasoning by any of these names.
+REASONING = ("reasoning_content", "thinking", "reasoning")
+INDEX_DIGITS = 8
+
+
+@dataclass(frozen=True)
+class Field:
+    """A text of a message, which can carry a mark."""
+
+    message: int
+    name: str
+    call: int = 0  # Which of the `tool_calls`.
+
+
+def text_of(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+def fields_of(messages: list[Message]) -> list[Field]:
+    fields = []
+    for i, message in enumerate(messages):
+        for name in ("reasoning_content", "content"):
+            if text_of(message.get(name, "")).strip():
+                fields.append(Field(i, name))
+        fields += [Field(i, "tool_calls", k) for k in range(len(message.get("tool_calls", [])))]
+    return fields
+
+
+def with_mark(value: Any, mark: str) -> Any:
+    """The mark goes before any final space, which the template may trim."""
+    if isinstance(value, str):
+        body = value.rstrip()
+        return body + mark + value[len(body) :]
+    last = max(i for i, part in enumerate(value) if part["text"].strip())
+    part = value[last] | {"text": with_mark(value[last]["text"], mark)}
+    return [*value[:last], part, *value[last + 1 :]]
+
+
+class Rendering:
+    """A conversation's text, and where each of its fields ends there."""
+
+    def __init__(self, template: Template, messages: list[Message], variables: Message) -> None:
+        self.template = template
+        self.messages = messages
+        self.variables = variables
+        self.text = template.render(messages, variables)
+        # Digits pass through every filter. No end of these is also their start.
+        self.stem = "90817263"
+        while self.stem in self.text:
+            self.stem += "1"
+
+        self.fields = fields_of(messages)
+        self.marked = self.mark(self.fields)
+        text, self.ends = self.render_marked(self.marked)
+        if text != self.text:
+            # The template tests the end of some field, which must then do without a mark.
+            harmless = [
+                f for f in self.fields if self.render_marked(self.mark([f]))[0] == self.text
+            ]
+            self.fields = harmless
+            self.marked = self.mark(harmless)
+            text, self.ends = self.render_marked(self.marked)
+        if text != self.text:
+            raise Refusal("writes the messages so that the assistant's turns can't be found")
+
+    def mark(self, fields: list[Field]) -> list[Message]:
+        numbers = {field: number for number, field in enumerate(self.fields)}
+        marked = [dict(message) for message in self.messages]
+        for field in fields:
+            mark = f"{self.stem}{numbers[field]:0{INDEX_DIGITS}}"
+            message = marked[field.message]
+            if field.name == "tool_calls":
+                calls = message["tool_calls"] = list(message["tool_calls"])
+                function = calls[field.call]["function"]
+                renamed = function | {"name": function["name"] + mark}
+                calls[field.call] = calls[field.call] | {"function": renamed}
+            else:
+                names = REASONING if field.name in REASONING else [field.name]
+                message.update(dict.fromkeys(names, with_mark(message[field.name], mark)))
+        return marked
+
+    def render_marked(
+        self, messages: list[Message], prompt: bool = False
+    ) -> tuple[str, dict[Field, int]]:
+        """The text without its marks, and where each was."""
+        text = self.template.attempt(messages, self.variables, prompt)
+        parts = re.split(f"{self.stem}([0-9]{{{INDEX_DIGITS}}})", text)
+        ends, size = {}, 0
+        for before, number in zip(parts[:-1:2], parts[1::2], strict=True):
+            size += len(before)
+            ends[self.fields[int(number)]] = size
+        return "".join(parts[::2]), ends
+
+    def refuse_dropped_fields(self) -> None:
+        """A template may drop the words beside a call, and what it shows only while it is new."""
+        dropped = {}  # The last of each kind.
+        for field in self.fields:
+            message = self.messages[field.message]
+            beside_call = field.name == "content" and "tool_calls" in message
+            if field not in self.ends and not beside_call:
+                dropped[field.name, message["role"]] = field
+        for (name, role), field in dropped.items():
+            later = range(field.message, len(self.messages))
+            turn = next((i for i in later if self.messages[i]["role"] == "assistant"), None)
+            if turn is None:
+                continue  # Nothing is trained after it.
+            own = turn == field.message
+            if field not in self.render_marked(self.marked[: turn + own], prompt=not own)[1]:
+                raise Refusal(
+                    f"leaves out `{name}` of message {field.message + 1} ({role}): use a template "
+                    "that has it, or remove it with a `format`"
+                )
+
+
+class Turns:
+    """Each turn runs from where a prompt for it would end, through the token that ends it."""
+
+    def __init__(self, rendering: Rendering, tokens: re.Pattern[str], stops: set[str]) -> None:
+        self.rendering = rendering
+        self.text = rendering.text
+        self.tokens = tokens
+        self.stops = stops
+        self.places = sorted(rendering.ends.values())
+        # Of each message that has a mark, the last.
+        self.last = {f.message: f for f in sorted(rendering.ends, key=rendering.ends.__getitem__)}
+        # By a role, the text from the end of such a message to the assistant's first word.
+        self.headers: dict[str, str] = {}
+
+    def span(self, index: int) -> tuple[int, int, str]:
+        """Its start, its end and the token there."""
+        start = self.start(index)
+        words_end = self.rendering.ends[self.last[index]] if index in self.last else start
+        following = bisect.bisect_right(self.places, words_end)
+        limit = self.places[following] if following < len(self.places) else len(self.text)
+        # After a call's name come its arguments, which may be wrapped in other tokens.
+        found = list(self.tokens.finditer(self.text, words_end, limit))
+        if not found:
+            tail = json.dumps(self.text[words_end:limit][:60], ensure_ascii=False)
+            raise Refusal(
+                f"follows the assistant's turn with {tail}, which holds no special token of the "
+                "tokenizer, so the model would not learn to stop"
+            )
+        stop = next((token for token in found if token[0] in self.stops), found[0])
+        return min(start, words_end), stop.end(), stop[0]
+
+    def start(self, index: int) -> int:
+        rendering = self.rendering
+        before = next((self.last[i] for i in reversed(range(index)) if i in self.last), None)
+        anchor = rendering.ends[before] if before else 0
+        role = rendering.messages[index - 1]["role"] if index - 1 in self.last else ""
+        header = self.headers.get(role) if role else None
+        if header is None or not self.text.startswith(header, anchor):
+            prompt, ends = rendering.render_marked(rendering.marked[:index], prompt=True)
+            if not prompt or (before and before not in ends):
+                return self.first_word(index) or self.refuse(index)
+            header = self.headers[role] = prompt[ends[before] if before else 0 :]
+
+        # A prompt may go on where a past turn doesn't, as with an opening <think>.
+        pairs = enumerate(zip(header, self.text[anchor : anchor + len(header)], strict=False))
+        start = anchor + next((i for i, (ours, its) in pairs if ours != its), len(header))
+        first_word = self.first_word(index) or start
+        if start < anchor + len(header):
+            return min(start, first_word)
+        prompts = "add_generation_prompt" in rendering.template.source
+        return first_word if not prompts and self.text[start:first_word].strip() else start
+
+    def first_word(self, index: int) -> int | None:
+        """Where the message's content starts, if it has only that, and is written as it is."""
+        message = self.rendering.messages[index]
+        end = self.rendering.ends.get(Field(index, "content"))
+        if end is None or Field(index, "reasoning_content") in self.rendering.ends:
+            return None
+        words = text_of(message["content"]).strip()
+        return end - len(words) if self.text.endswith(words, 0, end) else None
+
+    def refuse(self, index: int) -> int:
+        raise Refusal(f"writes no prompt for message {index + 1}, so its start can't be found")
