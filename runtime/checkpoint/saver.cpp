@@ -54,7 +54,9 @@ Saver::~Saver() {
 void Saver::start(Trainer& trainer, Manifest manifest, int64_t most_bytes) {
   wait();
   const Progression& progression = manifest.progression;
-  step_ = unpruned_ = progression.step;
+  step_ = progression.step;
+  // Without `newest`, only an interim one displaces any, and finding those reads every manifest.
+  unpruned_ = retention_.newest || manifest.interim ? step_ : std::nullopt;
   parts_ = Parts::coming;
   const int64_t ranks = plan_.mesh.ranks() / processes_.count();
   for (int64_t own = 0; own < ranks; ++own) {

@@ -62,7 +62,7 @@ class Saver {
   std::vector<int64_t> damaged_;
 
   std::optional<int64_t> step_;      // That is being saved.
-  std::optional<int64_t> unpruned_;  // The latest save's step, until prune().
+  std::optional<int64_t> unpruned_;  // The latest save's step, if prune() has yet to act on it.
   std::atomic<Parts> parts_ = Parts::coming;
   std::vector<std::unique_ptr<Backlog>> writers_;  // For each rank of this process.
   std::unique_ptr<Backlog> committer_;             // Rank 0's.
