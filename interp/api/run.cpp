@@ -151,6 +151,10 @@ class Driver {
     team_.compare("numbers of steps", [&] { return *training_->steps(); });
     team_.compare("learning rates", [&] { return training_->fingerprint_rates(); });
     team_.compare("data", [&] { return training_->fingerprint_samples(); });
+    team_.compare("pretrained weights", [&] {
+      const bool are_read = training_->steps_trained() == 0;
+      return are_read ? Fingerprint().add(identify_starting_weights(settings())).value() : 0;
+    });
     team_.together("word that the ranks are connected", [&] { training_->connect(); });
   }
 

@@ -55,14 +55,6 @@ std::optional<std::string> hash_weights(const std::vector<fs::path>& folders) {
   return checksum.text();
 }
 
-std::optional<std::string> start_of(const Naming& naming) {
-  std::vector<fs::path> folders;
-  for (const Naming::NamedModule& module : naming.modules) {
-    if (module.instance->folder) folders.push_back(*module.instance->folder);
-  }
-  return folders.empty() ? fresh_start : hash_weights(folders);
-}
-
 // A checkpoint with no identity still names its model's folder, which may still be there.
 std::optional<std::string> start_of(const Manifest& manifest) {
   if (!manifest.identity.empty()) return entry_of(manifest.identity, start_key);
@@ -131,7 +123,7 @@ std::string compare_weights(const Naming& naming, const Manifest& manifest) {
 
 std::string compare_starts(const Settings& settings, const Manifest& manifest) {
   const std::optional<std::string> before = start_of(manifest);
-  const std::optional<std::string> now = start_of(name_model(settings));
+  const std::optional<std::string> now = identify_starting_weights(settings);
   if (!before || !now || before == now) return "";
   const auto say = [](const std::string& start, const std::optional<fs::path>& folder) {
     return start == fresh_start ? "fresh weights"
@@ -172,20 +164,28 @@ std::string compare_functions(Evaluator& evaluator, const Settings& settings,
 
 Identity identify(Evaluator& evaluator, const Settings& settings, const SavedSettings& described,
                   const Manifest* earlier, bool branches) {
-  const Naming naming = name_model(settings);
-  Identity identity = list_constants(naming);
+  Identity identity = list_constants(name_model(settings));
   const TracedBatch batch{settings.micro_batch, settings.seq_len.value()};
   if (const auto function = hash_function(evaluator, settings.model, batch)) {
     identity[function_key] = *function;
     identity[tracer_key] = tracer_version;
   }
-  std::optional<std::string> start = start_of(naming);
+  std::optional<std::string> start = identify_starting_weights(settings);
   if (!start && earlier) start = start_of(*earlier);
   if (start) identity[start_key] = *start;
 
   if (earlier) identity[run_key] = run_of(*earlier);
   if (!earlier || branches) identity[run_key] = hash_run(described, identity);
   return identity;
+}
+
+std::optional<std::string> identify_starting_weights(const Settings& settings) {
+  const Naming naming = name_model(settings);
+  std::vector<fs::path> folders;
+  for (const Naming::NamedModule& module : naming.modules) {
+    if (module.instance->folder) folders.push_back(*module.instance->folder);
+  }
+  return folders.empty() ? fresh_start : hash_weights(folders);
 }
 
 std::string run_of(const Manifest& manifest) {

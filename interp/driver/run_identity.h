@@ -19,6 +19,9 @@ using Identity = std::map<std::string, std::string>;
 Identity identify(Evaluator& evaluator, const Settings& settings, const SavedSettings& described,
                   const Manifest* earlier, bool branches);
 
+// A hash of the weights that `pretrained` reads, if they are there.
+std::optional<std::string> identify_starting_weights(const Settings& settings);
+
 // Equal for all the checkpoints of one run.
 std::string run_of(const Manifest& manifest);
 

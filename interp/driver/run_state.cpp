@@ -41,8 +41,8 @@ RunState::RunState(Evaluator& evaluator, const Program& program, const Prepared&
   } else if (saves) {
     start_ledger(settings_, {}, data);
   }
-  std::ranges::move(warn_of_idle_skips(settings_, checkpoint, data.steps),
-                    std::back_inserter(warnings));
+  if (const auto warning = warn_of_unreached_skips(settings_, data.steps))
+    warnings.push_back(*warning);
   if (!saves) return;
   identity_ = identify(evaluator, settings_, describe_settings_at(progression.step + 1),
                        checkpoint ? &checkpoint->manifest() : nullptr, branches);
@@ -53,6 +53,7 @@ void RunState::resume(const Resumption& resumption) {
   const Manifest& manifest = checkpoint.manifest();
   const int64_t step = manifest.progression.step;
   const std::string path = checkpoint.folder().string();
+  refuse_late_skips(settings_, checkpoint);
   progression = resume_data(settings_, manifest.progression, data);
   program = with_steps(program, data);
   const bool finished = data.steps && step >= *data.steps;

@@ -31,29 +31,26 @@ std::string advice_to_skip(const Settings& settings, int64_t step) {
       fmt::join(skip, ", "));
 }
 
-std::vector<Diagnostic> warn_of_idle_skips(const Settings& settings, const Checkpoint* resumed,
-                                           std::optional<int64_t> last_step) {
-  const Span& span = settings.span_of("train.skip");
-  std::vector<Diagnostic> warnings;
-  const auto late = std::ranges::find_if(settings.skip, [&](int64_t step) {
-    if (!resumed) return false;
-    const Progression& saved = resumed->manifest().progression;
-    return step <= saved.step && !std::ranges::binary_search(saved.skipped, step);
-  });
-  if (late != settings.skip.end()) {
-    warnings.push_back(
-        Diagnostic(span, "step {} can't be skipped: `{}` has already been trained on it", *late,
-                   resumed->folder().string())
-            .help("to undo it, name an earlier checkpoint in `checkpoint.from`, with another "
-                  "`checkpoint.dir`")
-            .as_warning());
+void refuse_late_skips(const Settings& settings, const Checkpoint& resumed) {
+  const Progression& saved = resumed.manifest().progression;
+  for (const int64_t step : settings.skip) {
+    if (step > saved.step || std::ranges::binary_search(saved.skipped, step)) continue;
+    throw Diagnostic(settings.span_of("train.skip"),
+                     "step {} can't be skipped: `{}` has already been trained on it", step,
+                     resumed.folder().string())
+        .help(
+            "take it out of `skip`; or, to undo it, name an earlier checkpoint in "
+            "`checkpoint.from`, with another `checkpoint.dir`");
   }
-  if (last_step && !settings.skip.empty() && settings.skip.back() > *last_step) {
-    warnings.push_back(Diagnostic(span, "`train.skip` has step {}, but the run ends at step {}",
-                                  settings.skip.back(), *last_step)
-                           .as_warning());
-  }
-  return warnings;
+}
+
+std::optional<Diagnostic> warn_of_unreached_skips(const Settings& settings,
+                                                  std::optional<int64_t> last_step) {
+  if (!last_step || settings.skip.empty() || settings.skip.back() <= *last_step) return {};
+  return Diagnostic(settings.span_of("train.skip"),
+                    "`train.skip` has step {}, but the run ends at step {}", settings.skip.back(),
+                    *last_step)
+      .as_warning();
 }
 
 }  // namespace ppl

@@ -15,8 +15,10 @@ bool evaluates_after(const Settings& settings, int64_t step, std::optional<int64
 
 std::string advice_to_skip(const Settings& settings, int64_t step);
 
-// Of skips that `resumed`, which may be null, has been trained on, or that the run won't reach.
-std::vector<Diagnostic> warn_of_idle_skips(const Settings& settings, const Checkpoint* resumed,
-                                           std::optional<int64_t> last_step);
+// Throws a Diagnostic if the checkpoint has been trained on a step that is to be skipped.
+void refuse_late_skips(const Settings& settings, const Checkpoint& resumed);
+
+std::optional<Diagnostic> warn_of_unreached_skips(const Settings& settings,
+                                                  std::optional<int64_t> last_step);
 
 }  // namespace ppl

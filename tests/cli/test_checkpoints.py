@@ -4,7 +4,7 @@ import json
 import shutil
 import unittest
 
-from harness import ROOT, ppl
+from harness import ROOT
 from saving import PROGRAM, RUN, TEXT, Saving, floats, read_state, read_tensors, sets
 
 FORMAT_1 = ROOT / "tests/checkpoints/format-1"
@@ -171,11 +171,10 @@ class Resuming(Saving):
         self.go(plain, "train.steps=6", "mesh.dp=2", "mesh.zero=1")
         self.assertTrue(read_state(self.checkpoint(6)) == state)
 
-    def test_a_skip_that_comes_too_late_is_warned_of(self):
+    def test_a_skip_that_comes_too_late_is_refused(self):
         self.go("train.steps=3", "train.skip=[1]")
-        result = ppl(*RUN, *sets("train.steps=4", "train.skip=[1, 2]"), cwd=self.folder)
-        self.assertEqual(result.returncode, 0)
-        self.assertRegex(result.stderr, "(?s)step 2 can't be skipped.*`checkpoint.from`")
+        error = self.refused("train.steps=4", "train.skip=[1, 2]")
+        self.assertRegex(error, "(?s)step 2 can't be skipped.*`checkpoint.from`")
 
     def test_run_in_the_language_touches_no_checkpoint(self):
         self.write("t.ppl", PROGRAM + 'test "fresh" { expect run(steps = 2).step == [1, 2] }')

@@ -1,5 +1,6 @@
 """Checkpoints of runs whose ranks are processes."""
 
+import json
 import os
 import resource
 import shutil
@@ -9,6 +10,7 @@ import unittest
 from harness import PPL, SANITIZED
 from launching import require_open_mpi, wait_until
 from saving import RUN, SLOW, TEXT, Saving, sets
+from test_pretrained import LLAMA, safetensors, tensor, weights
 
 ENDLESS = "train.steps=1000000"
 
@@ -102,6 +104,17 @@ class Processes(Saving):
         self.write("node/p.ppl", (self.folder / "p.ppl").read_text())
         errors = self.finish(self.launch(2, "mesh.pp=2", last=["-wdir", "node"]), status=1)[1]
         self.assertEqual(errors.count("ranks 0 and 1 see different folders at `saved`"), 1)
+
+    def test_ranks_that_read_other_weights_are_refused(self):
+        other = {"model.norm.weight": tensor("other", [LLAMA["hidden_size"]])}
+        for folder, tensors in ((".", weights(LLAMA)), ("node", weights(LLAMA) | other)):
+            self.write(f"{folder}/p.ppl", (self.folder / "p.ppl").read_text())
+            self.write(f"{folder}/text.txt", TEXT)
+            self.write(f"{folder}/m/config.json", json.dumps(LLAMA))
+            self.write(f"{folder}/m/model.safetensors", safetensors(tensors))
+        options = ["mesh.pp=2", 'model=pretrained("m")', "checkpoint.dir=none"]
+        errors = self.finish(self.launch(2, *options, last=["-wdir", "node"]), status=1)[1]
+        self.assertEqual(errors.count("ranks 0 and 1 have different pretrained weights"), 1)
 
 
 if __name__ == "__main__":
