@@ -1,5 +1,5 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(text_and_hashes REQUIRED IMPORTED_TARGET GLOBAL oniguruma libxxhash libarchive)
+pkg_check_modules(text_and_hashes REQUIRED IMPORTED_TARGET GLOBAL oniguruma libxxhash libarchive zlib)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(cuda/|mpi/module)")

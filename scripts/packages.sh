@@ -22,6 +22,7 @@ build_packages=(
   libonig-dev=./oniguruma.h
   libutf8proc-dev=./utf8proc.h
   libarchive-dev=./archive_entry.h
+  zlib1g-dev=./zlib.h
   libxxhash-dev=./xxhash.h
   libmimalloc-dev=./mimalloc.h
   catch2=catch2/

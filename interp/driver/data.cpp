@@ -76,7 +76,6 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
   RunData data{.steps = settings.steps};
   blaming(settings.span_of("data.source"), [&] {
     if (settings.source) data.training = open_source(*settings.source, sampling, data);
-    data.tokenizer = TrainedTokenizer::describe(settings, data.training.get());
   });
   if (settings.source && settings.epochs) data.steps = steps_of_epochs(settings, *data.training);
   if (settings.validation) {
@@ -94,6 +93,9 @@ RunData open_data(const Settings& settings, int64_t vocabulary) {
                      data.validation_samples);
     });
   }
+  data.tokenizer = blaming(settings.span_of("data.source"), [&] {
+    return TrainedTokenizer::describe(settings, data.training.get(), data.validation.get());
+  });
   return data;
 }
 

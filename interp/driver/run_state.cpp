@@ -4,6 +4,7 @@
 #include <set>
 
 #include "interp/driver/skipping.h"
+#include "interp/driver/tokenizers.h"
 
 namespace ppl {
 namespace {
@@ -31,8 +32,11 @@ RunState::RunState(Evaluator& evaluator, const Program& program, const Prepared&
                        "give this model a `checkpoint.dir` of its own; `checkpoint.from` can start "
                        "it from these weights");
   }
+  if (checkpoint) refuse_late_skips(settings_, *checkpoint);
 
   data = open_data(settings_, prepared.vocabulary);
+  if (checkpoint && !branches)
+    TrainedTokenizer(checkpoint->manifest().settings).require_same_kind(settings_);
   notes = data.notes;
   this->program = with_steps(program, data);
   more_settings_.insert(data.tokenizer.begin(), data.tokenizer.end());

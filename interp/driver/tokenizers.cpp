@@ -40,7 +40,10 @@ std::string checksum_of_text(const std::string& text) {
 std::optional<std::string> identify_tokenizer(const Settings& settings) {
   const std::optional<TokenizerFiles> files = tokenizer_files(settings);
   if (!files) return reads_text(settings) ? std::optional<std::string>("bytes") : std::nullopt;
-  return fmt::format("the tokenizer.json {}{}", checksum_of_text(read_json_text(files->json())),
+  const std::string json = read_json_text(files->json());
+  constexpr size_t more_than_bytes_take = 1 << 14;
+  if (json.size() < more_than_bytes_take && Tokenizer(files).is_bytes()) return "bytes";
+  return fmt::format("the tokenizer.json {}{}", checksum_of_text(json),
                      files->end ? ", ending with " + *files->end : "");
 }
 
@@ -84,27 +87,41 @@ void require_one_vocabulary(const Settings& settings) {
 }
 
 TrainedTokenizer::Entries TrainedTokenizer::describe(const Settings& settings,
-                                                     const Blend* training) {
+                                                     const Blend* training,
+                                                     const Blend* validation) {
   Entries entries;
   if (const auto name = identify_tokenizer(settings)) entries[tokenizer_key] = *name;
   std::set<int32_t> stops;
   std::set<std::string> templates;
-  for (size_t i = 0; training && i < settings.source->ingredients.size(); ++i) {
-    Conventions taught = training->source(i).conventions();
-    stops.merge(taught.stops);
-    if (taught.plain_chatml) templates.insert(plain_chatml_words);
-    if (taught.own_template)
-      templates.insert(identify_template(*settings.source->ingredients[i].text()->tokenizer));
-  }
+  const auto add = [&](const DataSource& source, const Blend& blend) {
+    for (size_t i = 0; i < source.ingredients.size(); ++i) {
+      Conventions taught = blend.source(i).conventions();
+      if (&blend == training) stops.merge(taught.stops);
+      if (taught.plain_chatml) templates.insert(plain_chatml_words);
+      if (taught.own_template)
+        templates.insert(identify_template(*source.ingredients[i].text()->tokenizer));
+    }
+  };
+  if (training) add(*settings.source, *training);
+  if (!templates.empty()) entries[template_key] = *templates.begin();
+  if (validation) add(*settings.validation, *validation);
   if (templates.size() > 1) {
     throw RunError(
         "the chats are written by {} different templates, and a model has only one: give their "
         "sources the same `tokenizer` and `format`",
         templates.size());
   }
-  if (!templates.empty()) entries[template_key] = *templates.begin();
   if (!stops.empty()) entries[stops_key] = fmt::format("{}", fmt::join(stops, " "));
   return entries;
+}
+
+void TrainedTokenizer::require_same_kind(const Settings& settings) const {
+  const std::optional<std::string> now = identify_tokenizer(settings);
+  if (!tokenizer || !now || (tokenizer == "bytes") == (now == "bytes")) return;
+  throw Diagnostic(settings.span_of("data.source"),
+                   "the run was trained on {}, and the data has {}", *tokenizer, *now)
+      .note("one id would stand for two tokens")
+      .help("give the source the run's `tokenizer`, or branch with `checkpoint.from`");
 }
 
 TrainedTokenizer::TrainedTokenizer(const Entries& saved) {

@@ -26,10 +26,13 @@ void require_one_vocabulary(const Settings& settings);
 struct TrainedTokenizer {
   using Entries = std::map<std::string, std::string>;
 
-  // Of the sources of `data.source`, which `training` has open, if it is not null. Throws RunError.
-  static Entries describe(const Settings& settings, const Blend* training);
+  // Of the program's sources, opened. Either may be null. Throws RunError.
+  static Entries describe(const Settings& settings, const Blend* training, const Blend* validation);
 
   explicit TrainedTokenizer(const Entries& saved);
+
+  // Throws a Diagnostic if only one of the run and the program reads its text as bytes.
+  void require_same_kind(const Settings& settings) const;
 
   // The data's tokenizer that has the template which was trained, if any has. Throws a Diagnostic
   // if the program's tokenizer or template is no longer the run's.

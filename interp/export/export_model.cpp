@@ -11,7 +11,6 @@
 #include "interp/export/export_folder.h"
 #include "interp/export/tokenizer_files.h"
 #include "interp/export/weight_files.h"
-#include "interp/report/json.h"
 #include "runtime/files/json.h"
 #include "runtime/processes/processes.h"
 
@@ -33,12 +32,9 @@ std::optional<Json> config_of(Evaluator& evaluator, const Instance& model, const
       throw Diagnostic(span, "`exported_config` must return a record, but returned {}",
                        config.kind());
     }
-    try {
-      return parse_json(to_json(config), "what `exported_config` returns");
-    } catch (const InternalError&) {
-      throw Diagnostic(span, "`exported_config` returned a value that JSON can't hold: {}",
-                       describe(config));
-    }
+    if (std::optional<Json> json = as_json(config)) return json;
+    throw Diagnostic(span, "`exported_config` returned a value that JSON can't hold: {}",
+                     describe(config));
   }
   for (const Argument& argument : model.arguments) {
     // A function, such as another form of attention, is no part of a config.

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "interp/import/blocks.h"
-#include "runtime/data/glob.h"
+#include "runtime/files/glob.h"
 #include "runtime/files/paths.h"
 
 namespace ppl::paddle {

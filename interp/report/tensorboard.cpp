@@ -11,7 +11,7 @@
 #include <string>
 
 #include "interp/syntax/diagnostic.h"
-#include "runtime/data/glob.h"
+#include "runtime/files/glob.h"
 #include "runtime/files/output_file.h"
 #include "runtime/files/paths.h"
 

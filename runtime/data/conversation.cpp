@@ -45,10 +45,20 @@ Json nested_in(const Json& record, const char* name) {
   return parse_json(string_in(record, name), fmt::format("`{}`", name));
 }
 
+// Hugging Face's `Sequence` holds a list of records as a record of lists.
 Json list_in(const Json& record, const char* name) {
-  Json list = nested_in(record, name);
-  if (list.is_array()) return list;
-  throw RunError("`{}` is {}, and not a list", name, quoted(list));
+  Json value = nested_in(record, name);
+  if (value.is_array()) return value;
+  if (!value.is_object() || !std::ranges::all_of(value, [&](const Json& column) {
+        return column.is_array() && column.size() == value.front().size();
+      })) {
+    throw RunError("`{}` is {}, and not a list", name, quoted(value));
+  }
+  Json list = Json::array();
+  for (const auto& [key, column] : value.items()) {
+    for (size_t i = 0; i < column.size(); ++i) list[i][key] = column[i];
+  }
+  return list;
 }
 
 bool switch_in(const Json& record, const char* name) {
@@ -66,13 +76,17 @@ std::string role_of(std::string spelled) {
       {"assistant", "assistant"}, {"gpt", "assistant"},
       {"chatgpt", "assistant"},   {"model", "assistant"},
       {"bot", "assistant"},       {"ai", "assistant"},
+      {"bing", "assistant"},      {"bard", "assistant"},
       {"tool", "tool"},           {"function", "tool"},
       {"observation", "tool"},    {"function_response", "tool"},
       {"ipython", "tool"},        {"function_call", "function_call"}};
   const std::string shown = quoted(Json(spelled));
   for (char& byte : spelled) byte = byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
   if (const auto found = roles.find(spelled); found != roles.end()) return found->second;
-  throw RunError("the role {} is unknown: ppl knows system, user, assistant and tool", shown);
+  throw RunError(
+      "the role {} is unknown: ppl knows system, user, assistant and tool, and a `format` can "
+      "rename it or drop the row",
+      shown);
 }
 
 // A call may be the bare function, without OpenAI's record around it.
@@ -154,7 +168,8 @@ Json read_message(const Json& given) {
   if (message["role"] == "tool" && message.contains("content") && !message["content"].is_string() &&
       !(message["content"].is_array() && !message["content"].empty() &&
         has_field(message["content"][0], "type"))) {
-    message["content"] = message["content"].dump();  // A tool's result may be any value.
+    message["tool_result"] = Json(message["content"]);  // It may be any value.
+    message["content"] = "";
   }
   if (has_field(message, "content") && message["content"].is_array()) {
     keep_text_parts(message);
@@ -166,14 +181,16 @@ Json read_message(const Json& given) {
 
 bool is_trained(const Json& message) {
   const bool assistant = message["role"] == "assistant";
-  bool trained = assistant && !(has_field(message, "masked") && switch_in(message, "masked"));
-  for (const char* name : loss_switches) {
-    if (!has_field(message, name)) continue;
-    const bool on = switch_in(message, name);
+  bool trained = assistant;
+  const auto heed = [&](const char* name, bool to_train) {
+    if (!has_field(message, name)) return;
+    const bool on = switch_in(message, name) == to_train;
     if (on && !assistant)
       throw RunError("`{}` can't be honored: only the assistant's messages count", name);
     trained = trained && on;
-  }
+  };
+  for (const char* name : loss_switches) heed(name, true);
+  heed("masked", false);
   return trained;
 }
 
@@ -201,10 +218,9 @@ void add_alpaca(const Json& row, Conversation& chat) {
     add_messages(said_by("assistant", pair[1]), true, chat);
   }
   std::string question = string_in(row, "instruction");
-  // pandas writes NaN for an empty cell.
-  const bool has_input = is_filled(row, "input") && !(row["input"].is_number_float() &&
-                                                      std::isnan(row["input"].get<double>()));
-  if (has_input) question += (question.empty() ? "" : "\n\n") + string_in(row, "input");
+  refuse_fields(row, {"context"}, "join it to the `input` with a `format`");
+  if (is_filled(row, "input"))
+    question += (question.empty() ? "" : "\n\n") + string_in(row, "input");
   add_messages(said_by("user", question), true, chat);
   add_messages(said_by("assistant", string_in(row, "output")), true, chat);
 }
@@ -267,6 +283,11 @@ void refuse_other_objectives(const Json& row) {
   }
   if (has_field(row, "weight") && row["weight"].is_number() && row["weight"] != 1)
     throw RunError("the row's `weight` can't be honored: all rows weigh the same");
+}
+
+void refuse_chat_fields(const Json& row) {
+  refuse_fields(row, {"system", "system_prompt", "history", "tools"},
+                "only a chat has it, so write `prompt` as a list of messages");
 }
 
 Conversation read_conversation(const Json& row) {

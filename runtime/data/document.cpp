@@ -29,13 +29,17 @@ class Joiner {
           fmt::join(forms, ", and "));
     }
     if (forms.empty()) {
+      for (const auto& field : row.items()) forms.push_back(field.key());
       throw RunError(
           "the row needs `text`, `messages`, `conversations`, `prompt` with `completion`, or "
-          "`instruction` with `output`; for other fields, give the source a `format`");
+          "`instruction` with `output`, but has `{:.200}`; a `format` can rename them, as in "
+          "`fn(row) = {{instruction: row.question, output: row.answer}}`",
+          fmt::format("{}", fmt::join(forms, "`, `")));
     }
     if (chat) return add_chat(row, false);
     if (!pair) return add_text(row, "text", true);
     refuse_other_objectives(row);
+    refuse_chat_fields(row);
     add_text(row, "prompt", false);
     add_text(row, "completion", true);
   }

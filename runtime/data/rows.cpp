@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/data/text_file.h"
 #include "runtime/error.h"
@@ -164,6 +165,14 @@ void read_parquet_rows(const fs::path& path, const TakeRow& take) {
   }
 }
 
+// pandas writes NaN for an empty cell.
+nlohmann::ordered_json without_nan(nlohmann::ordered_json value) {
+  if (value.is_number_float() && std::isnan(value.get<double>())) return nullptr;
+  if (!value.is_structured()) return value;
+  for (auto& item : value) item = without_nan(std::move(item));
+  return value;
+}
+
 }  // namespace
 
 std::string RowNumber::in(const fs::path& file) const {
@@ -177,7 +186,7 @@ void read_rows(const fs::path& file, FileKind kind, const TakeRow& take) {
 
 nlohmann::ordered_json parse_row(const std::string& json, const fs::path& file, RowNumber number) {
   try {
-    return parse_json(json, file.string(), std::max<int64_t>(number.line, 1));
+    return without_nan(parse_json(json, file.string(), std::max<int64_t>(number.line, 1)));
   } catch (const RunError& error) {
     if (number.row > 0) throw RunError("{}, in row {}", error.what(), number.row);
     const bool has_returns = json.find('\r') < json.size() - 1;

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/data/glob.h"
+#include "runtime/files/glob.h"
 #include "runtime/tokenizer/tokenizer_files.h"
 
 namespace ppl {

@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <zlib.h>
 
 #include <algorithm>
 
@@ -16,19 +17,33 @@ constexpr size_t bytes_of_a_read = 1 << 16;
 }  // namespace
 
 UnpackedFile::UnpackedFile(const std::filesystem::path& path)
-    : path_(InputFile(path).path()), archive_(archive_read_new(), archive_read_free) {
-  if (!archive_) throw std::bad_alloc();
+    : path_(InputFile(path).path()),
+      gzip_(gzopen(path.c_str(), "rbe"), gzclose),
+      block_(bytes_of_a_read, 0),
+      archive_(archive_read_new(), archive_read_free) {
+  if (!gzip_ || !archive_) throw std::bad_alloc();
   // Not all that the library has: some of its filters would take plain text for their own.
-  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
-                             archive_read_support_filter_xz, archive_read_support_filter_zstd,
-                             archive_read_support_filter_lz4, archive_read_support_format_zip,
-                             archive_read_support_format_tar, archive_read_support_format_empty,
-                             archive_read_support_format_raw}) {
+  for (const auto support : {archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+                             archive_read_support_filter_zstd, archive_read_support_filter_lz4,
+                             archive_read_support_format_zip, archive_read_support_format_tar,
+                             archive_read_support_format_empty, archive_read_support_format_raw}) {
     support(archive_.get());
   }
-  if (archive_read_open_filename(archive_.get(), path.c_str(), bytes_of_a_read) != ARCHIVE_OK)
+  if (archive_read_open(archive_.get(), this, nullptr, read_block, nullptr) != ARCHIVE_OK)
     throw damage();
   open_ = next_member();
+}
+
+// zlib unpacks gzip, since libarchive doesn't check its CRC, and hands on any other file as it is.
+ssize_t UnpackedFile::read_block(archive* reader, void* file, const void** block) {
+  auto& self = *static_cast<UnpackedFile*>(file);
+  *block = self.block_.data();
+  const int count = gzread(self.gzip_.get(), self.block_.data(), self.block_.size());
+  int status = Z_OK;
+  const char* cause = gzerror(self.gzip_.get(), &status);
+  if (status == Z_OK) return count;
+  archive_set_error(reader, EILSEQ, "%s", cause);
+  return ARCHIVE_FATAL;
 }
 
 // Passes over folders, and over the hidden files that macOS adds to an archive.

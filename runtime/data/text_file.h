@@ -6,6 +6,7 @@
 #include "runtime/files/input_file.h"
 
 struct archive;
+struct gzFile_s;
 
 namespace ppl {
 
@@ -23,10 +24,13 @@ class UnpackedFile {
   bool read_more(std::string& bytes);
 
  private:
+  static ssize_t read_block(archive* reader, void* file, const void** block);
   bool next_member();
   RunError damage() const;
 
   std::filesystem::path path_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzip_;
+  std::string block_;  // What the one has read for the other.
   std::unique_ptr<archive, int (*)(archive*)> archive_;
   bool open_ = false;
 };

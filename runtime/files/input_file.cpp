@@ -45,7 +45,7 @@ InputFile::InputFile(std::filesystem::path path)
   if (!S_ISREG(status.st_mode)) throw unreadable(path_, "it is not a regular file");
   size_ = status.st_size;
   if (is_lfs_pointer(*this))
-    throw unreadable(path_, "it is only a Git LFS pointer; `git lfs pull` fetches the file");
+    throw RunError("`{}` is a Git LFS pointer: run `git lfs pull` in its folder", path_.string());
 }
 
 void InputFile::read(int64_t offset, std::span<std::byte> out) const {

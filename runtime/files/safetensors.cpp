@@ -24,7 +24,6 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 
 constexpr std::string_view single_name = "model.safetensors";
 constexpr std::string_view index_name = "model.safetensors.index.json";
-constexpr std::string_view lfs_signature = "version https://git-lfs";
 constexpr int64_t length_bytes = 8;  // The header's length comes first.
 
 // 0 for a type that the format doesn't have.
@@ -61,15 +60,11 @@ RunError damaged(const fs::path& file, fmt::format_string<Args...> cause, Args&&
 // Headers
 
 std::string read_header_text(const InputFile& file) {
-  const std::string start = file.read_text(0, std::min<int64_t>(file.size(), lfs_signature.size()));
-  if (start == lfs_signature) {
-    throw RunError("`{}` is a Git LFS pointer, not the weights: run `git lfs pull` in its folder",
-                   file.path().string());
-  }
   if (file.size() < length_bytes) throw damaged(file.path(), "it has only {} bytes", file.size());
   uint64_t length = 0;
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > max_json_bytes || (file.size() > length_bytes && start[length_bytes] != '{')) {
+  if (length > max_json_bytes ||
+      (file.size() > length_bytes && file.read_text(length_bytes, 1) != "{")) {
     throw RunError("`{}` is not a safetensors file: it doesn't start with a header",
                    file.path().string());
   }

@@ -7,6 +7,7 @@ out tells where each message is, and a mark that doesn't come out tells that its
 """
 
 import bisect
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ Message = dict[str, Any]
 
 # Templates know reasoning by any of these names.
 REASONING = ("reasoning_content", "thinking", "reasoning")
+INLINE_REASONING = "<think>"  # As a field: the reasoning that the content itself has.
 INDEX_DIGITS = 8
 
 
@@ -32,7 +34,10 @@ class Field:
 
 
 def text_of(content: Any) -> str:
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    """Empty for what is neither a string nor a list of parts, such as a tool's result."""
+    if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
+        return "".join(str(part["text"]) for part in content)
+    return content if isinstance(content, str) else ""
 
 
 def fields_of(messages: list[Message]) -> list[Field]:
@@ -41,6 +46,10 @@ def fields_of(messages: list[Message]) -> list[Field]:
         for name in ("reasoning_content", "content"):
             if text_of(message.get(name, "")).strip():
                 fields.append(Field(i, name))
+        if message["role"] == "assistant" and isinstance(message["content"], str):
+            thought = message["content"].rpartition("</think>")[0]
+            if thought.rpartition("<think>")[2].strip():
+                fields.append(Field(i, INLINE_REASONING))
         fields += [Field(i, "tool_calls", k) for k in range(len(message.get("tool_calls", [])))]
     return fields
 
@@ -93,6 +102,9 @@ class Rendering:
                 function = calls[field.call]["function"]
                 renamed = function | {"name": function["name"] + mark}
                 calls[field.call] = calls[field.call] | {"function": renamed}
+            elif field.name == INLINE_REASONING:
+                thought, *rest = message["content"].rpartition("</think>")
+                message["content"] = "".join([with_mark(thought, mark), *rest])
             else:
                 names = REASONING if field.name in REASONING else [field.name]
                 message.update(dict.fromkeys(names, with_mark(message[field.name], mark)))
@@ -101,13 +113,14 @@ class Rendering:
     def render_marked(
         self, messages: list[Message], prompt: bool = False
     ) -> tuple[str, dict[Field, int]]:
-        """The text without its marks, and where each was."""
+        """The text without its marks, and where each first was. A tool's name may recur."""
         text = self.template.attempt(messages, self.variables, prompt)
         parts = re.split(f"{self.stem}([0-9]{{{INDEX_DIGITS}}})", text)
-        ends, size = {}, 0
+        ends: dict[Field, int] = {}
+        size = 0
         for before, number in zip(parts[:-1:2], parts[1::2], strict=True):
             size += len(before)
-            ends[self.fields[int(number)]] = size
+            ends.setdefault(self.fields[int(number)], size)
         return "".join(parts[::2]), ends
 
     def refuse_dropped_fields(self) -> None:
@@ -115,7 +128,7 @@ class Rendering:
         dropped = {}  # The last of each kind.
         for field in self.fields:
             message = self.messages[field.message]
-            beside_call = field.name == "content" and "tool_calls" in message
+            beside_call = field.name in ("content", INLINE_REASONING) and "tool_calls" in message
             if field not in self.ends and not beside_call:
                 dropped[field.name, message["role"]] = field
         for (name, role), field in dropped.items():
@@ -131,19 +144,28 @@ class Rendering:
                 )
 
 
+@dataclass(frozen=True)
+class Endings:
+    """How a template ends the assistant's turns."""
+
+    tokens: re.Pattern[str]  # All the added ones.
+    stops: set[str]
+    of_a_call: str | None  # Other tokens come before it, around the arguments.
+
+
 class Turns:
     """Each turn runs from where a prompt for it would end, through the token that ends it."""
 
-    def __init__(self, rendering: Rendering, tokens: re.Pattern[str], stops: set[str]) -> None:
+    def __init__(self, rendering: Rendering, endings: Endings) -> None:
         self.rendering = rendering
         self.text = rendering.text
-        self.tokens = tokens
-        self.stops = stops
+        self.endings = endings
         self.places = sorted(rendering.ends.values())
         # Of each message that has a mark, the last.
         self.last = {f.message: f for f in sorted(rendering.ends, key=rendering.ends.__getitem__)}
         # By a role, the text from the end of such a message to the assistant's first word.
         self.headers: dict[str, str] = {}
+        self.steady: set[str] = set()  # The roles whose header has come out the same twice.
 
     def span(self, index: int) -> tuple[int, int, str]:
         """Its start, its end and the token there."""
@@ -151,16 +173,26 @@ class Turns:
         words_end = self.rendering.ends[self.last[index]] if index in self.last else start
         following = bisect.bisect_right(self.places, words_end)
         limit = self.places[following] if following < len(self.places) else len(self.text)
-        # After a call's name come its arguments, which may be wrapped in other tokens.
-        found = list(self.tokens.finditer(self.text, words_end, limit))
+        found = list(self.endings.tokens.finditer(self.text, words_end, limit))
         if not found:
             tail = json.dumps(self.text[words_end:limit][:60], ensure_ascii=False)
             raise Refusal(
                 f"follows the assistant's turn with {tail}, which holds no special token of the "
-                "tokenizer, so the model would not learn to stop"
+                "tokenizer, so the model would not learn to stop: name a template that ends each "
+                "turn with one, with `tokenizer(DIR, template = FILE)`"
             )
-        stop = next((token for token in found if token[0] in self.stops), found[0])
+        stops = [token for token in found if token[0] in self.endings.stops]
+        if calls := self.rendering.messages[index].get("tool_calls"):
+            ending = self.endings.of_a_call or ""
+            quoted = json.dumps(calls[-1], ensure_ascii=False).count(ending)
+            stops = [token for token in found if token[0] == ending][quoted:] or stops
+        stop = (stops or found)[0]
         return min(start, words_end), stop.end(), stop[0]
+
+    def end_of_match(self, other: str, begin: int) -> int:
+        """How far the text agrees with the other from there on."""
+        pairs = zip(other, self.text[begin : begin + len(other)], strict=False)
+        return begin + sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def start(self, index: int) -> int:
         rendering = self.rendering
@@ -168,15 +200,17 @@ class Turns:
         anchor = rendering.ends[before] if before else 0
         role = rendering.messages[index - 1]["role"] if index - 1 in self.last else ""
         header = self.headers.get(role) if role else None
-        if header is None or not self.text.startswith(header, anchor):
+        if header is None or not (role in self.steady or self.text.startswith(header, anchor)):
             prompt, ends = rendering.render_marked(rendering.marked[:index], prompt=True)
             if not prompt or (before and before not in ends):
                 return self.first_word(index) or self.refuse(index)
-            header = self.headers[role] = prompt[ends[before] if before else 0 :]
+            earlier, header = header, prompt[ends[before] if before else 0 :]
+            self.headers[role] = header
+            if header == earlier:
+                self.steady.add(role)
 
         # A prompt may go on where a past turn doesn't, as with an opening <think>.
-        pairs = enumerate(zip(header, self.text[anchor : anchor + len(header)], strict=False))
-        start = anchor + next((i for i, (ours, its) in pairs if ours != its), len(header))
+        start = self.end_of_match(header, anchor)
         first_word = self.first_word(index) or start
         if start < anchor + len(header):
             return min(start, first_word)

@@ -12,46 +12,95 @@ import re
 from typing import Any
 
 import child
-from assistant_turns import REASONING, Message, Rendering, Turns, text_of
+from assistant_turns import REASONING, Endings, Message, Rendering, Turns, text_of
 from child import Refusal
 from templates import MEMORY_GIB, Template
 
+WORDS = "That one."
 QUESTION = {"role": "user", "content": "Which?"}
-ANSWER = "That one."
+ANSWER = {"role": "assistant", "content": WORDS}
+ARGUMENTS = {"which": WORDS}
+
+
+def calling(arguments: Any, content: str | None = "") -> Message:
+    function = {"name": "pick_one", "arguments": arguments}
+    call = {"id": "call12345", "type": "function", "function": function}
+    return {"role": "assistant", "content": content, "tool_calls": [call]}
+
+
+def ending_with(role: str, content: Any) -> list[Message]:
+    """A short conversation that has such a message."""
+    message = {"role": role, "content": content}
+    if role == "tool":
+        return [QUESTION, calling({}), message | {"tool_call_id": "call12345"}]
+    return {"user": [message], "assistant": [QUESTION, message]}.get(role, [message, QUESTION])
 
 
 class Chats:
-    """One template, and what trial conversations show of it."""
+    """One template, and what trial conversations show of the forms that it was written for."""
 
     def __init__(self, name: str, tokenizer: dict[str, Any]) -> None:
         self.template = Template(tokenizer["templates"][name], tokenizer["special_tokens"])
         tokens = sorted(filter(str.strip, tokenizer["added_tokens"]), key=len, reverse=True)
         self.tokens = re.compile("|".join(map(re.escape, tokens)) or "(?!)")
 
-        after_answer = self.try_answer(content=ANSWER).partition(ANSWER)[2]
-        self.stops = {*tokenizer["stops"], *self.tokens.findall(after_answer)[:1]}
-
-        parts = [{"type": "text", "text": ANSWER}]
-        text = self.template.attempt([QUESTION | {"content": parts}], {})
-        self.takes_parts = ANSWER in text and str(parts[0]) not in text
-
+        part = {"type": "text", "text": WORDS}
+        self.takes_parts = {
+            role
+            for role in ["system", "developer", "user", "assistant", "tool"]
+            if WORDS in (text := self.trial(*ending_with(role, [part])))
+            and not any(spelled in text for spelled in [str(part), json.dumps(part)])
+        }
+        self.takes_values = json.dumps(ARGUMENTS) in self.trial(*ending_with("tool", ARGUMENTS))
+        # Some templates know a call by its content being null.
+        self.no_words = "" if "pick_one" in self.trial(QUESTION, calling(ARGUMENTS)) else None
         # OpenAI's arguments are JSON in a string, which `tojson` would quote a second time.
-        function = {"name": "pick", "arguments": '{"which": 1}'}
-        call = {"id": "call12345", "type": "function", "function": function}
-        self.takes_json = function["arguments"] in self.try_answer(content="", tool_calls=[call])
+        as_json = calling(json.dumps(ARGUMENTS), self.no_words)
+        self.takes_json = json.dumps(ARGUMENTS) in self.trial(QUESTION, as_json)
+        call = as_json if self.takes_json else calling(ARGUMENTS, self.no_words)
+        after_call = self.tokens.findall(self.trial(QUESTION, call).partition(WORDS)[2])
 
-    def try_answer(self, **fields: Any) -> str:
-        return self.template.attempt([QUESTION, {"role": "assistant", **fields}], {})
+        # A turn ends at its first token, unless more lead straight on to a stop of the folder's.
+        between = self.tokens_after_answer(QUESTION, ANSWER, QUESTION)
+        stops = set(tokenizer["stops"])
+        if not stops.intersection(between):
+            stops.update(between[:1])
+        of_a_call = [token for token in after_call if token in stops] or after_call[-1:]
+        self.endings = Endings(self.tokens, stops, next(iter(of_a_call), None))
+        # A model writes the newest turn, so it must not stop at what ends only earlier ones.
+        last = self.tokens_after_answer(QUESTION, ANSWER)
+        self.ends_of_the_past = set(between[:1]) - set(last) if last else set()
+
+    def trial(self, *messages: Message) -> str:
+        return self.template.attempt(list(messages), {})
+
+    def tokens_after_answer(self, *messages: Message) -> list[str]:
+        """The first, and those that follow it with no text between."""
+        text = self.trial(*messages).partition(WORDS)[2]
+        tokens = []
+        token = self.tokens.search(text)
+        while token:
+            tokens.append(token[0])
+            token = self.tokens.match(text, token.end())
+        return tokens
 
     def adapt(self, message: Message) -> Message:
         """Puts the message in the form that the template was written for."""
         if message["role"] == "developer" and "developer" not in self.template.source:
             message["role"] = "system"
-        if not self.takes_parts:
+        if message["role"] not in self.takes_parts:
             message["content"] = text_of(message["content"])
+        if "tool_result" in message:
+            value = message.pop("tool_result")
+            message["content"] = (
+                value if self.takes_values else json.dumps(value, ensure_ascii=False)
+            )
         if "reasoning_content" in message:
             message.update(dict.fromkeys(REASONING, message["reasoning_content"]))
-        for call in [] if self.takes_json else message.get("tool_calls", []):
+        calls = message.get("tool_calls", [])
+        if calls and not message["content"] and self.endings.of_a_call:
+            message["content"] = self.no_words
+        for call in [] if self.takes_json else calls:
             function = call["function"]
             if isinstance(function.get("arguments"), str):
                 with contextlib.suppress(ValueError):  # Some tools take plain text, such as code.
@@ -70,15 +119,18 @@ class Chats:
                     "`format`"
                 )
 
-        turns = Turns(rendering, self.tokens, self.stops)
-        parts, stops, done = [], [], 0
+        turns = Turns(rendering, self.endings)
+        parts, stops, done = [], set(), 0
         for index in request["trained"]:
             start, end, stop = turns.span(index)
             start = max(start, done)
             parts += [rendering.text[done:start], rendering.text[start:end]]
-            stops.append(stop)
+            stops.add(stop)
             done = max(end, done)
-        return {"parts": [*parts, rendering.text[done:]], "stops": sorted(set(stops))}
+        return {
+            "parts": [*parts, rendering.text[done:]],
+            "stops": sorted(stops - self.ends_of_the_past),
+        }
 
 
 def main() -> None:

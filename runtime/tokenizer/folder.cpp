@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/data/glob.h"
+#include "runtime/files/glob.h"
 #include "runtime/files/json.h"
 #include "runtime/files/paths.h"
 #include "runtime/tokenizer/field.h"

@@ -133,6 +133,11 @@ TURNS = {
     ],
 }
 
+CHANNELS = (
+    "<s>user[INST]Time?<|eom_id|>"
+    '<s>assistant«[/INST]Look.<|eom_id|><s>assistant to=clock[INST]{"zone": 1}<|im_end|>»'
+    "<s>clock[INST]noon<|eom_id|><s>assistant«[INST]Noon.<|eot_id|>»"
+)
 HI = chatml("user", "Hi") + chatml("assistant", "Yo")
 
 
@@ -146,6 +151,38 @@ class Templates(WithChats):
     def test_a_header_never_counts_even_if_the_template_writes_no_prompt(self):
         self.use("{% for m in messages %}{{ m.role }}: {{ m.content }}</s>\n{% endfor %}")
         self.assert_trains([(chat("1", "A"), "user: 1</s>\nassistant: «A</s>»\n")])
+
+    def test_a_turn_ends_past_the_tokens_that_wrap_its_words_or_its_arguments(self):
+        self.use(TEMPLATES["channels"])
+        self.assert_trains([(ASKS_THE_TIME | {"tools": None}, CHANNELS)])
+        self.use("{% for m in messages %}<s>{{ m.content }}[/INST]</s>{% endfor %}")
+        self.assert_trains([(chat("1", "A"), "<s>1[/INST]</s><s>«A[/INST]</s>»")])
+
+    def test_a_call_ends_where_it_does_whatever_its_arguments_and_its_result_hold(self):
+        asks = say("assistant", None, tool_calls=[call("f", {"a": "</s><|eom_id|>"})])
+        turn = '«{"name": "f", "parameters": {"a": "</s><|eom_id|>"}}<|eom_id|>»'
+        start = "<s>" + llama("user", "?<|eot_id|>") + llama("assistant", turn)
+        self.use(TEMPLATES["llama3"])
+        self.assert_trains(
+            [
+                (
+                    chat("?", asks, say("tool", value)),
+                    start + llama("ipython", json.dumps(value) + "<|eot_id|>"),
+                )
+                for value in ["", "</s>.", {"t": [22]}]
+            ]
+        )
+
+    def test_each_message_gets_the_form_that_the_template_reads(self):
+        self.use(
+            "{% for m in messages %}{% if m.role == 'user' %}"
+            "{{ m.content if m.content is string else m.content | join('+', 'text') }}"
+            "{% elif m.content is none %}{{ m.tool_calls[0].function | tojson }}"
+            "{% else %}{{ m.content }}{% endif %}</s>{% endfor %}"
+        )
+        asks = say("assistant", None, tool_calls=[call("f", {})])
+        text = 'a+b</s>«{"name": "f", "arguments": {}}</s>»{"t": 1}</s>«cd</s>»'
+        self.assert_trains([(chat(["a", "b"], asks, say("tool", {"t": 1}), ["c", "d"]), text)])
 
     def test_arguments_in_a_string_are_never_quoted_twice(self):
         row = chat("?", say("assistant", None, tool_calls=[call("f", '{"x":1}')]))
@@ -194,6 +231,8 @@ class Templates(WithChats):
             ],
             CHATML,
         )
+        self.use("{% for m in messages %}{{ m.content.split('</think>')[-1] }}</s>{% endfor %}")
+        self.assert_rows_refused([(chat("Hi", "<think>So.</think>Yo"), "leaves out `<think>`")])
         self.use(TEMPLATES["mistral"])
         self.assert_rows_refused([(chat(say("tool", "1"), "A"), "`content` of message 1 (tool)")])
         self.use(TEMPLATES["gemma"])
@@ -243,11 +282,13 @@ class Forms(WithChats):
             {"messages": [hi, say("gpt", "Yo", weight=1)], "tools": [], "prompt": "Hi", "id": 1},
             {"messages": json.dumps([hi, yo]), "system": "", "tools": ""},
             {"conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]},
+            {"conversations": {"from": ["human", "gpt"], "value": ["Hi", "Yo"]}},
             {"instruction": "Hi", "input": "", "output": "Yo"},
             {"instruction": "Hi", "input": float("nan"), "output": "Yo"},
             {"prompt": [hi], "completion": [yo]},
             {"prompt": [hi], "completion": "Yo"},
         ]
+        self.assert_trains([(row, HI) for row in rows], CHATML)
         self.use(TEMPLATES["qwen3"])
         self.assert_trains([(row, HI.replace("«", "«<think>\n\n</think>\n\n")) for row in rows])
 
@@ -279,7 +320,7 @@ class Forms(WithChats):
         function = {"name": "clock", "arguments": {"zone": 1}}
         sharegpt = [("human", "?"), ("function_call", json.dumps(function)), ("observation", "1")]
         rows: list[dict] = [
-            chat("?", say("assistant", None, tool_calls=[function]), say("tool", 1), tools=TOOLS),
+            chat("?", say("assistant", None, tool_calls=[function]), say("tool", "1"), tools=TOOLS),
             chat("?", say("assistant", None, function_call=function), say("function", "1"))
             | {"functions": [CLOCK["function"]]},
             {"conversations": [{"from": r, "value": v} for r, v in sharegpt], "tools": [CLOCK]},
@@ -305,6 +346,9 @@ class Forms(WithChats):
                 (chat("Hi", 4), "`content` is 4, and not a string"),
                 ({"messages": ["Hi"]}, 'it is "Hi", and not an object'),
                 ({"prompt": "a", "completion": "b", "label": False}, "`label` marks the answer"),
+                ({"prompt": "a", "completion": "b", "system": "S"}, "`system` can't be honored"),
+                ({"instruction": "a", "output": "b", "context": "c"}, "`context` can't be honored"),
+                ({"question": "a", "answer": "b"}, "but has `question`, `answer`; a `format`"),
                 ({"instruction": "a", "output": "b", "text": "ab"}, "has both `instruction` with"),
             ]
         )
@@ -320,7 +364,7 @@ class Forms(WithChats):
 
 class Exports(WithChats):
     def export(self, source, model):
-        self.write("d.jsonl", lines(chat("Hi", "Yo")))
+        self.write("d.jsonl", lines(chat("Hi", "Yo", "2", "B")))
         self.flags = settings(f"data.source={source}", "data.seq_len=128")
         self.write(
             "p.ppl",
@@ -343,7 +387,7 @@ class Exports(WithChats):
         self.assertEqual(self.spellings[self.exported("config.json")["eos_token_id"]], "<|im_end|>")
         for name in ["tokenizer_config.json", "special_tokens_map.json"]:
             self.assertEqual(self.exported(name)["eos_token"], "<|im_end|>")
-        self.assertEqual(self.read('jsonl("d.jsonl", tokenizer("out"))'), [HI])
+        self.assertEqual(self.read('jsonl("d.jsonl", tokenizer("out"))'), self.read(CHATML))
 
     def test_a_models_own_tokenizer_is_the_default_and_keeps_its_settings(self):
         self.use(TEMPLATES["gemma"])
@@ -361,11 +405,26 @@ class Exports(WithChats):
         error = self.fails("export", "p.ppl", "other", *self.flags)
         self.assertIn("chat template has changed since the checkpoint", error)
 
+    def test_a_token_that_ends_only_earlier_turns_is_no_stop(self):
+        self.use(TEMPLATES["channels"])
+        self.export(SOURCE, "gpt2(1, 8, 1, 160, 128)")
+        self.assertEqual(self.stops(), {"</s>", "<|eot_id|>"})
+
     def test_a_model_is_trained_on_one_template(self):
         self.use(TEMPLATES["gemma"])
         self.write("d.jsonl", lines(chat("Hi", "Yo")))
         blend = f"blend([[1, {SOURCE}], [1, {CHATML}]])"
         self.assert_refused(blend, "2 different templates", more=["data.seq_len=128"])
+        more = ["data.seq_len=128", f"data.validation={CHATML}"]
+        self.assert_refused(SOURCE, "2 different templates", more=more)
+
+    def test_a_run_on_bytes_does_not_resume_on_a_tokenizer(self):
+        self.use()
+        self.export('text("d.jsonl")', "gpt2(1, 8, 1, 160, 128)")
+        more = settings('data.source=text("d.jsonl", tokenizer("t"))', "train.steps=2")
+        self.assertIn(
+            "the run was trained on bytes", self.fails("run", "p.ppl", *self.flags, *more)
+        )
 
 
 if __name__ == "__main__":

@@ -83,6 +83,10 @@ class Files(WithChats):
         array = json.dumps(ROWS, indent=1)
         for content, words in [
             (packed[:-20], "`bad` can't be unpacked"),
+            (
+                gzip.compress(lines(*ROWS).encode(), 0).replace(b"a, ", b"b, "),
+                "incorrect data check",
+            ),
             (zipped({"a.jsonl": lines(*ROWS), "b.jsonl": ""}), "an archive of several files"),
             (array[:-9], "bad:6: row 2: the file ends inside its array"),
             (array + "\n[]", "the file goes on after its array"),

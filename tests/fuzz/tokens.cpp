@@ -6,10 +6,13 @@
 #include "runtime/data/source.h"
 #include "runtime/error.h"
 #include "runtime/machine.h"
+#include "runtime/python/modules.h"
 #include "tests/fuzz/fuzz.h"
 
-// Only the tokenizing of text asks for it, and the real one would bring in all the kernels.
+// Only the tokenizing of text asks for these, and the real ones would bring in the kernels and
+// Python.
 ppl::Machine ppl::host_machine() { return {}; }
+std::map<std::string, std::string> ppl::python_modules() { return {}; }
 
 namespace ppl::test {
 namespace {

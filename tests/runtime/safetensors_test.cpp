@@ -94,7 +94,7 @@ TEST_CASE("a file that is not whole safetensors is refused") {
   const std::string whole = file_of(entry("w", "U8", "[4]", 0, 4), "abcd");
   CHECK(refusal("abc") == "is damaged: it has only 3 bytes");
   CHECK(refusal("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n") ==
-        "is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
+        "is a Git LFS pointer: run `git lfs pull` in its folder");
   CHECK(refusal("<!DOCTYPE html>") == "is not a safetensors file: it doesn't start with a header");
   CHECK(refusal(bytes_of<uint64_t>({2}) + "[]") ==
         "is not a safetensors file: it doesn't start with a header");

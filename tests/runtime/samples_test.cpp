@@ -8,10 +8,10 @@
 
 #include "runtime/data/batch.h"
 #include "runtime/data/blend.h"
-#include "runtime/data/glob.h"
 #include "runtime/data/permutation.h"
 #include "runtime/data/source.h"
 #include "runtime/error.h"
+#include "runtime/files/glob.h"
 #include "tests/catch.h"
 #include "tests/scratch.h"
 

@@ -1,8 +1,8 @@
 #include "interp/eval/builtins.h"
 #include "interp/eval/evaluator.h"
 #include "interp/eval/from_json.h"
-#include "runtime/data/glob.h"
 #include "runtime/error.h"
+#include "runtime/files/glob.h"
 #include "runtime/files/json.h"
 
 namespace ppl {

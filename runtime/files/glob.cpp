@@ -1,4 +1,4 @@
-#include "runtime/data/glob.h"
+#include "runtime/files/glob.h"
 
 #include <fnmatch.h>
 
