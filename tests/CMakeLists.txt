@@ -57,14 +57,17 @@ if(NOT TARGET ppl_mpi)
   set_tests_properties(${mpi_tests} PROPERTIES DISABLED ON)
 endif()
 
-# ppl caches the CPU's speeds, and tests must leave the user's cache alone. ctest reads this file in
-# each folder, so every test inherits the variable.
-file(CONFIGURE OUTPUT cache.cmake CONTENT [[set(ENV{XDG_CACHE_HOME} "@PROJECT_BINARY_DIR@/cache")]]
-  @ONLY)
+# ppl caches the CPU's speeds, and tests must leave the user's cache alone. They also have the graph
+# checked after each pass. ctest reads this file in each folder, so every test inherits the variables.
+file(CONFIGURE OUTPUT environment.cmake @ONLY CONTENT [[
+set(ENV{XDG_CACHE_HOME} "@PROJECT_BINARY_DIR@/cache")
+set(ENV{PPL_CHECK_GRAPHS} 1)
+]])
 set(folders ${CMAKE_CURRENT_SOURCE_DIR})
 while(folders)
   list(POP_FRONT folders folder)
-  set_property(DIRECTORY ${folder} PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/cache.cmake)
+  set_property(DIRECTORY ${folder} PROPERTY
+    TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/environment.cmake)
   get_directory_property(inner DIRECTORY ${folder} SUBDIRECTORIES)
   list(APPEND folders ${inner})
 endwhile()

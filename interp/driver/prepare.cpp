@@ -1,10 +1,12 @@
 #include "interp/driver/prepare.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "interp/driver/apply_layout.h"
 #include "interp/driver/cluster.h"
 #include "interp/eval/tracer.h"
+#include "interp/graph/check_graph.h"
 #include "interp/report/units.h"
 #include "interp/schedule/search.h"
 
@@ -112,6 +114,15 @@ void prepare_search(Evaluator& evaluator, const Settings& settings, Strategy& st
                                     effort_of_a_job * strategy.pipeline.stages() * microbatches);
 }
 
+// ppl's own tests set the variable. No one else pays for the checks.
+PassObserver choose_observer(const Target& target) {
+  if (std::getenv("PPL_CHECK_GRAPHS") == nullptr) return target.after_pass;
+  return [next = target.after_pass](std::string_view pass, const Graph& graph) {
+    check_graph(graph, pass);
+    if (next) next(pass, graph);
+  };
+}
+
 Diagnostic too_large(const Prepared& prepared, size_t rank) {
   const RankUsage& usage = prepared.compiled.assembly.ranks[rank];
   const Memory& memory = usage.memory;
@@ -161,7 +172,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
                     .recompute = program.recompute.value_or(std::vector<EachRule>{}),
                     .fit = program.fit,
                     .evaluates = settings.validation != nullptr,
-                    .after_pass = target.after_pass,
+                    .after_pass = choose_observer(target),
                     .thoroughness = target.thoroughness,
                     .threads = choose_threads(target, settings.mesh.ranks()),
                     .memory_bytes = memory_of_each(settings, target.machine, settings.mesh.ranks()),

@@ -81,10 +81,11 @@ Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observe
   const Graph spare = variants.marks.size() > 1 ? cut : Graph{};
   Graph graph = divide_jobs(after("replay", replay(std::move(cut), variants.marks[0])), observer);
   for (int32_t kind = 1; kind < std::ssize(variants.marks); ++kind) {
-    graph.add_variant(divide_jobs(replay(spare, variants.marks[kind])), kind);
+    graph.add_variant(divide_jobs(after("replay", replay(spare, variants.marks[kind])), observer),
+                      kind);
   }
   graph.variants = variants.of_microbatch;
-  return split_variants_alike(std::move(graph));
+  return after("split_variants_alike", split_variants_alike(std::move(graph)));
 }
 
 Compiled plan_jobs(Graph jobs, const Strategy& strategy, const Rates& rates,
@@ -104,7 +105,7 @@ Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates,
   graph = after("trace", std::move(graph));
   const double microbatch_flops = count_model_flops(graph);
   std::vector<Diagnostic> warnings;
-  if (strategy.halves) graph = halve_layers(std::move(graph));
+  if (strategy.halves) graph = after("halve_layers", halve_layers(std::move(graph)));
 
   // These see no pipeline. They fix every rounding; the rest only say where and when.
   graph =
