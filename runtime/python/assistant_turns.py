@@ -74,7 +74,7 @@ class Rendering:
         self.text = template.render(messages, variables)
         # Digits pass through every filter. No end of these is also their start.
         self.stem = "90817263"
-        while self.stem in self.text:
+        while self.stem in self.text + str(messages):
             self.stem += "1"
 
         self.fields = fields_of(messages)
@@ -163,9 +163,9 @@ class Turns:
         self.places = sorted(rendering.ends.values())
         # Of each message that has a mark, the last.
         self.last = {f.message: f for f in sorted(rendering.ends, key=rendering.ends.__getitem__)}
-        # By a role, the text from the end of such a message to the assistant's first word.
-        self.headers: dict[str, str] = {}
-        self.steady: set[str] = set()  # The roles whose header has come out the same twice.
+        # By a role: the text from the end of such a message to the end of a prompt, and how much
+        # of that must be found for it to serve again.
+        self.headers: dict[str, tuple[str, int]] = {}
 
     def span(self, index: int) -> tuple[int, int, str]:
         """Its start, its end and the token there."""
@@ -199,15 +199,14 @@ class Turns:
         before = next((self.last[i] for i in reversed(range(index)) if i in self.last), None)
         anchor = rendering.ends[before] if before else 0
         role = rendering.messages[index - 1]["role"] if index - 1 in self.last else ""
-        header = self.headers.get(role) if role else None
-        if header is None or not (role in self.steady or self.text.startswith(header, anchor)):
+        header, enough = self.headers.get(role, (None, 0))
+        if header is None or not role or self.end_of_match(header, anchor) < anchor + enough:
             prompt, ends = rendering.render_marked(rendering.marked[:index], prompt=True)
             if not prompt or (before and before not in ends):
                 return self.first_word(index) or self.refuse(index)
             earlier, header = header, prompt[ends[before] if before else 0 :]
-            self.headers[role] = header
-            if header == earlier:
-                self.steady.add(role)
+            found = self.end_of_match(header, anchor) - anchor
+            self.headers[role] = header, found if header == earlier else len(header)
 
         # A prompt may go on where a past turn doesn't, as with an opening <think>.
         start = self.end_of_match(header, anchor)

@@ -110,8 +110,20 @@ TURNS = {
             + chatml("assistant", "<think>\n\n</think>\n\nB"),
         ),
         (
-            chat("1", "<table>", "2", "B", chat_template_kwargs={"enable_thinking": False}),
-            (chatml("user", "1") + chatml("assistant", "<table>") + chatml("user", "2"))
+            chat(
+                "1",
+                "<table>",
+                "1",
+                "A",
+                "1 ",
+                "A",
+                "2",
+                "B",
+                chat_template_kwargs={"enable_thinking": False},
+            ),
+            (chatml("user", "1") + chatml("assistant", "<table>") + chatml("user", "1"))
+            + (chatml("assistant", "A") + chatml("user", "1 ") + chatml("assistant", "A"))
+            + chatml("user", "2")
             + "<|im_start|>assistant\n<think>\n\n</think>\n\n«B<|im_end|>»\n",
         ),
     ],
