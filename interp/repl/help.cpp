@@ -111,9 +111,10 @@ std::string help_on(const Span& topic, const std::vector<Repl::Command>& command
                     const Script& script, const Style& style) {
   const std::string_view name = topic.text();
   if (name.empty()) return overview(commands, style);
-  std::string text = help_on_block(name, script.program);
+  std::string text;
   const auto command = std::ranges::find(commands, name, &Repl::Command::name);
   if (command != commands.end() && !command->help.empty()) text += help_on_command(*command);
+  text += help_on_block(name, script.program);
   if (const Object* value = find_name(script, name, true)) text += help_on_value(name, *value);
   if (!text.empty()) return text;
   if (is_keyword(name))

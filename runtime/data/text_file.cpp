@@ -84,17 +84,20 @@ RunError UnpackedFile::damage() const {
 bool TextFile::read_more(std::string& out) {
   const bool more = file_.read_more(unchecked_);
   if (unchecked_.empty()) return false;
-  size_t whole = unchecked_.size();
-  if (const std::optional<text::Flaw> flaw = text::find_flaw(unchecked_)) {
-    constexpr size_t longest_character = 4;
-    const bool cut_by_the_read = more && whole - flaw->offset < longest_character;
-    whole = flaw->offset;
-    if (!cut_by_the_read) {
-      const bool parquet = offset_ == 0 && unchecked_.starts_with("PAR1");
-      throw RunError("{}:{}: {} at offset {}; {}", file_.path().string(),
-                     line_ + std::count(unchecked_.data(), &unchecked_[whole], '\n'), flaw->cause,
-                     offset_ + whole, parquet ? "read it with `parquet(...)`" : flaw->advice);
-    }
+  // UTF-16 can be valid UTF-8, but has a NUL in its first words. Later on, one is just a character.
+  constexpr size_t first_words = 64;
+  const size_t nul =
+      offset_ == 0 ? unchecked_.substr(0, first_words).find('\0') : std::string::npos;
+  const size_t whole = std::min(nul, text::valid_prefix(unchecked_));
+  constexpr size_t longest_character = 4;
+  const bool cut_by_the_read =
+      more && whole != nul && unchecked_.size() - whole < longest_character;
+  if (whole < unchecked_.size() && !cut_by_the_read) {
+    const bool parquet = offset_ == 0 && unchecked_.starts_with("PAR1");
+    throw RunError("{}:{}: {} at offset {}; {}", file_.path().string(),
+                   line_ + std::count(unchecked_.data(), &unchecked_[whole], '\n'),
+                   text::find_flaw(unchecked_.substr(whole)).value().cause, offset_ + whole,
+                   parquet ? "read it with `parquet(...)`" : text::Flaw::advice);
   }
   std::string_view checked(unchecked_.data(), whole);
   line_ += std::ranges::count(checked, '\n');

@@ -25,6 +25,10 @@ train {
 checkpoint { dir = "saved" }
 """
 
+# The same tokens, read in place and not through the cache.
+IN_PLACE = 'data.source=tokens("text.txt", bits = 8)'
+IN_PLACE_VALIDATION = 'data.validation=tokens("v.txt", bits = 8)'
+
 TEXT = "".join(f"{n} times {n} is {n * n}. " for n in range(200))
 
 RUN = ["run", "p.ppl", "--device", "cpu", "--log", "log.jsonl"]

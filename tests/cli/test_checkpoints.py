@@ -129,6 +129,7 @@ class Resuming(Saving):
             if line.startswith("  changed ")
         )
         self.assertRegex(changes.pop("data"), r"^\d+ samples that start as \w+ -> 26 samples")
+        self.assertRegex(changes.pop("the data of text text.txt"), "^4434 tokens.* -> 240 tokens")
         self.assertRegex(changes.pop("train.optimizer"), r"^adamw\(lr = cosine.* -> unset$")
         expected = {
             "mesh.pp": "2 -> 1",

@@ -9,7 +9,19 @@ import unittest
 
 from harness import PPL, ppl
 from launching import wait_until
-from saving import GENTLE, PROGRAM, RUN, TEXT, Saving, draw_mesh, draw_pipeline, read_state, sets
+from saving import (
+    GENTLE,
+    IN_PLACE,
+    IN_PLACE_VALIDATION,
+    PROGRAM,
+    RUN,
+    TEXT,
+    Saving,
+    draw_mesh,
+    draw_pipeline,
+    read_state,
+    sets,
+)
 
 ENDLESS = "train.steps=1000000"
 
@@ -135,6 +147,7 @@ class SmallDisks(Saving):
         self.finish(self.under(mount(220), *fewer, prefix=own_mounts))
 
     def test_so_is_a_limit_on_the_size_of_files(self):
+        self.succeeds("check", "--data", "p.ppl")  # The cache of tokens is past the limit too.
         self.assertIn("`ulimit -f`", self.finish(self.under("ulimit -f 20"), status=1)[1])
         self.assertEqual(self.logged(), [])
 
@@ -155,21 +168,27 @@ class CleanErrors(Saving):
         return self.finish(run, status=1)[1]
 
     def test_a_bad_token_in_a_later_batch(self):
-        error = self.spoiled("text.txt", 3 * 12, "data.shuffle=false")
-        self.assertRegex(error, "(?s)step 4: .*`text.txt`.*source = text.*'train.skip=\\[4\\]'")
+        error = self.spoiled("text.txt", 3 * 12, "data.shuffle=false", IN_PLACE)
+        self.assertRegex(error, "(?s)step 4: .*`text.txt`.*source=tokens.*'train.skip=\\[4\\]'")
         self.assertEqual((self.steps_saved(), len(self.logged())), ([3], 3))
         self.write("text.txt", TEXT)
         self.go("data.shuffle=false")
         self.assert_same_bits(10, "data.shuffle=false")
 
     def test_a_bad_token_in_the_validation(self):
-        error = self.spoiled("v.txt", 20, 'data.validation=text("v.txt")', "train.eval_every=2")
+        error = self.spoiled("v.txt", 20, IN_PLACE_VALIDATION, "train.eval_every=2")
         self.assertRegex(error, "the evaluation of step 2: .*`v.txt`")
         self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))
 
     def test_a_validation_in_which_nothing_counts_is_refused_at_once(self):
-        self.write("v.jsonl", '{"prompt": "only a prompt", "completion": ""}\n' * 3)
-        command = [PPL, "check", "--data", "p.ppl", *sets('data.validation=jsonl("v.jsonl")')]
+        self.write(
+            "v.jsonl",
+            '{"prompt": "only a prompt", "completion": ""}\n' * 3 + '{"text": "a text at last"}',
+        )
+        first = sets(
+            'data.validation=jsonl("v.jsonl")', "data.packing=stream", "train.eval_samples=4"
+        )
+        command = [PPL, "check", "--data", "p.ppl", *first]
         error = self.finish(self.start(*command, PPL_CACHE_DIR="cache"), status=1)[1]
         self.assertIn("no token of the 4 validation samples counts", error)
 

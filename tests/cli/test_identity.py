@@ -133,6 +133,17 @@ class FinishedRuns(Identities):
             self.assertIn("nothing to do", self.go(*same))
         self.assertIn("changed train.seed", self.go("train.seed=1", "train.steps=4"))
 
+    def test_a_change_anywhere_in_the_data_is_named(self):
+        self.write("p.ppl", f"model {SMALL('')}{RUN}train {{ steps = 1 }}")
+        for name, source in [("text", 'text("long")'), ("tokens", 'tokens("long", bits = 8)')]:
+            run = [f"data.source={source}", f'checkpoint.dir="{name}"']
+            self.write("long", "a" * 200_000)
+            self.go(*run)
+            self.write("long", "a" * 150_000 + "b" + "a" * 49_999)
+            change = f"changed the data of {name} long: "
+            self.assertIn(change, self.fails("run", "p.ppl", *sets(*run)))
+            self.assertIn(change, self.go(*run, "train.steps=2"))
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -9,7 +9,7 @@ import unittest
 
 from harness import PPL, SANITIZED
 from launching import require_open_mpi, wait_until
-from saving import RUN, SLOW, TEXT, Saving, sets
+from saving import IN_PLACE, IN_PLACE_VALIDATION, RUN, SLOW, TEXT, Saving, sets
 from test_pretrained import LLAMA, safetensors, tensor, weights
 
 ENDLESS = "train.steps=1000000"
@@ -80,7 +80,7 @@ class Processes(Saving):
         self.assert_same_bits(steps)
 
     def test_a_batch_that_one_rank_cannot_read_updates_none(self):
-        mesh = ["mesh.dp=2", "data.shuffle=false"]
+        mesh = ["mesh.dp=2", "data.shuffle=false", IN_PLACE]
         run = self.start_spoiled(
             lambda more: self.launch(2, *mesh, options=[more]), "text.txt", 3 * 12 + 1
         )
@@ -89,7 +89,7 @@ class Processes(Saving):
         self.assert_same_bits(3, *mesh)
 
     def test_an_evaluation_that_one_rank_cannot_read_stops_all(self):
-        mesh = ["mesh.dp=2", 'data.validation=text("v.txt")', "train.eval_every=2"]
+        mesh = ["mesh.dp=2", IN_PLACE_VALIDATION, "train.eval_every=2"]
         run = self.start_spoiled(lambda more: self.launch(2, *mesh, options=[more]), "v.txt", 21)
         self.assertEqual(self.finish(run, status=1)[1].count("the evaluation of step 2: "), 1)
         self.assertEqual((self.steps_saved(), len(self.logged())), ([2], 2))

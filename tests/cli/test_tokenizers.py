@@ -38,7 +38,7 @@ class Tokenizers(WithData):
                 self.assertEqual(found, recorded[style])
 
     def test_a_long_text_gets_the_ids_that_it_gets_in_one_piece(self):
-        text = "\n".join(TEXTS).replace("\0", "") * 900
+        text = "\n".join(TEXTS) * 900
         self.write("long.txt", text)
         self.write("texts.jsonl", lines({"text": text}))
         for style in ["llama3", "llama2", "prefix space"]:

@@ -161,7 +161,8 @@ TEST_CASE("a blend keeps its shares from the first sample on, and each source's 
     const auto first = static_cast<char>(10 * i);
     const std::string text{first, static_cast<char>(first + 1), static_cast<char>(first + 2), 0};
     blend.ingredients.push_back(
-        {TextSource{{{"", folder.write(std::to_string(i), text)}}}, weights[i]});
+        {TokenFiles{.globs = {{"", folder.write(std::to_string(i), text)}}, .bits = 8},
+         weights[i]});
   }
   const auto samples = open_blend(blend, {1, 256, false});
   CHECK(samples->epoch() == 15);
