@@ -6,7 +6,7 @@ function(ppl_compile_in_batches target)
   set(batch_size 12)
   get_target_property(sources ${target} SOURCES)
   # Each op has its own `gradient` and `layout`, and GCC takes a batched API's state for a header's.
-  list(FILTER sources EXCLUDE REGEX "^(graph/ops|api)/")
+  list(FILTER sources EXCLUDE REGEX "^(compiler/graph/ops|api)/")
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)

@@ -28,7 +28,7 @@ add_custom_command(OUTPUT stdlib.cpp
   VERBATIM)
 
 # The sources that decide what a model's function hashes to. See driver/model_function.h.
-file(GLOB_RECURSE tracing CONFIGURE_DEPENDS eval/* graph/* driver/model_function.cpp)
+file(GLOB_RECURSE tracing CONFIGURE_DEPENDS eval/* compiler/graph/* driver/model_function.cpp)
 list(APPEND tracing ${stdlib} ${PROJECT_SOURCE_DIR}/kernels/kernel.h
   ${PROJECT_SOURCE_DIR}/kernels/mesh.h ${PROJECT_SOURCE_DIR}/runtime/processes/fingerprint.h)
 list(JOIN tracing "," tracing_names)

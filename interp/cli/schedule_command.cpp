@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "interp/cli/commands.h"
-#include "interp/schedule/search.h"
+#include "interp/compiler/search/orders/search.h"
 #include "interp/syntax/diagnostic.h"
 #include "runtime/files/json.h"
 

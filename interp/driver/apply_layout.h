@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "interp/compiler/graph/graph.h"
 #include "interp/eval/naming.h"
-#include "interp/graph/graph.h"
 
 namespace ppl {
 

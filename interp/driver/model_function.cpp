@@ -1,7 +1,7 @@
 #include "interp/driver/model_function.h"
 
+#include "interp/compiler/graph/op.h"
 #include "interp/eval/tracer.h"
-#include "interp/graph/op.h"
 #include "runtime/processes/fingerprint.h"
 
 namespace ppl {

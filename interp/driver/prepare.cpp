@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "interp/compiler/graph/check_graph.h"
+#include "interp/compiler/search/orders/search.h"
 #include "interp/driver/apply_layout.h"
 #include "interp/driver/cluster.h"
 #include "interp/eval/tracer.h"
-#include "interp/graph/check_graph.h"
 #include "interp/report/units.h"
-#include "interp/schedule/search.h"
 
 namespace ppl {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "interp/compiler/compile.h"
 #include "interp/driver/stored_weights.h"
 #include "interp/eval/evaluator.h"
 #include "interp/eval/settings.h"
-#include "interp/passes/compile.h"
 
 namespace ppl {
 

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "interp/compiler/jobs/cut_stages.h"
 #include "interp/eval/blocks.h"
-#include "interp/passes/cut_stages.h"
 #include "interp/report/layer_range.h"
 #include "interp/syntax/parse.h"
 

@@ -4,9 +4,9 @@
 #include <charconv>
 #include <set>
 
+#include "interp/compiler/graph/graph.h"
 #include "interp/driver/model_arguments.h"
 #include "interp/eval/naming.h"
-#include "interp/graph/graph.h"
 #include "runtime/files/checksum.h"
 
 namespace ppl {

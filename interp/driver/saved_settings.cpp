@@ -7,9 +7,9 @@
 #include <array>
 #include <sstream>
 
+#include "interp/compiler/graph/graph.h"
 #include "interp/driver/data.h"
 #include "interp/eval/script.h"
-#include "interp/graph/graph.h"
 #include "runtime/data/source.h"
 
 namespace ppl {

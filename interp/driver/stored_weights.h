@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "interp/compiler/graph/graph.h"
 #include "interp/eval/naming.h"
-#include "interp/graph/graph.h"
 #include "runtime/files/safetensors.h"
 
 namespace ppl {

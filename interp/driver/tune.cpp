@@ -11,8 +11,8 @@
 #include <map>
 #include <set>
 
+#include "interp/compiler/search/balance_layers.h"
 #include "interp/driver/cluster.h"
-#include "interp/passes/balance_layers.h"
 #include "interp/report/plan_text.h"
 #include "interp/report/units.h"
 

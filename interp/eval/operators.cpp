@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "interp/compiler/graph/ops.h"
 #include "interp/eval/tracer.h"
-#include "interp/graph/ops.h"
 
 namespace ppl {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "interp/compiler/strategy.h"
 #include "interp/eval/callable.h"
-#include "interp/passes/strategy.h"
 
 namespace ppl {
 

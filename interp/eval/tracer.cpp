@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "interp/graph/ops.h"
+#include "interp/compiler/graph/ops.h"
 #include "kernels/philox.h"
 
 namespace ppl {

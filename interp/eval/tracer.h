@@ -2,10 +2,10 @@
 
 #include <vector>
 
+#include "interp/compiler/graph/batched.h"
 #include "interp/eval/evaluator.h"
 #include "interp/eval/naming.h"
 #include "interp/eval/settings.h"
-#include "interp/graph/batched.h"
 
 namespace ppl {
 

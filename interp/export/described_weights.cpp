@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "interp/compiler/graph/graph.h"
 #include "interp/eval/from_json.h"
 #include "interp/export/export_folder.h"
-#include "interp/graph/graph.h"
 #include "runtime/error.h"
 #include "runtime/files/json.h"
 #include "runtime/files/safetensors.h"

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <set>
 
+#include "interp/compiler/search/balance_layers.h"
 #include "interp/driver/session.h"
 #include "interp/import/patterns.h"
-#include "interp/passes/balance_layers.h"
 #include "interp/report/units.h"
 
 namespace ppl::paddle {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "interp/schedule/order.h"
+#include "interp/compiler/schedule/order.h"
 
 namespace ppl {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "interp/passes/compile.h"
+#include "interp/compiler/compile.h"
 
 namespace ppl {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "interp/passes/compile.h"
+#include "interp/compiler/compile.h"
 
 namespace ppl {
 

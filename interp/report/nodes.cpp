@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "interp/passes/estimate_costs.h"
+#include "interp/compiler/cost/estimate_costs.h"
 #include "interp/report/timeline.h"
 
 namespace ppl {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "interp/passes/compile.h"
+#include "interp/compiler/compile.h"
 
 namespace ppl {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "interp/compiler/compile.h"
 #include "interp/eval/object.h"
-#include "interp/passes/compile.h"
 
 namespace ppl {
 

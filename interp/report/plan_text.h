@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "interp/compiler/compile.h"
 #include "interp/eval/settings.h"
-#include "interp/passes/compile.h"
 
 namespace ppl {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "interp/passes/compile.h"
+#include "interp/compiler/compile.h"
 #include "interp/report/units.h"
 
 namespace ppl {

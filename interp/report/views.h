@@ -9,8 +9,8 @@
 #include <memory>
 #include <string>
 
+#include "interp/compiler/compile.h"
 #include "interp/eval/argument.h"
-#include "interp/passes/compile.h"
 #include "interp/report/table.h"
 #include "interp/report/timeline.h"
 

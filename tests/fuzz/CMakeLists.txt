@@ -33,7 +33,7 @@ target_link_libraries(support PRIVATE PkgConfig::text_and_hashes)
 sources(syntax interp/syntax/*.cpp interp/format/*.cpp)
 target_link_libraries(syntax PRIVATE grammar support)
 sources(schedules interp/eval/builtins/schedules.cpp interp/eval/argument.cpp interp/eval/object.cpp
-  interp/schedule/order.cpp interp/schedule/simulate.cpp)
+  interp/compiler/schedule/order.cpp interp/compiler/schedule/simulate.cpp)
 target_link_libraries(schedules PRIVATE syntax)
 sources(files runtime/files/*.cpp)
 target_link_libraries(files PRIVATE support PkgConfig::text_and_hashes)

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "interp/compiler/schedule/order.h"
 #include "interp/eval/builtins.h"
 #include "interp/eval/evaluator.h"
-#include "interp/schedule/order.h"
 #include "tests/fuzz/fuzz.h"
 
 void ppl::test::fuzz(std::string_view input) {

@@ -1,12 +1,12 @@
 // The checker passes every graph that the passes make. Here it gets graphs with a planted fault.
 
-#include "interp/graph/check_graph.h"
+#include "interp/compiler/graph/check_graph.h"
 
 #include <algorithm>
 #include <map>
 
+#include "interp/compiler/graph/op.h"
 #include "interp/driver/session.h"
-#include "interp/graph/op.h"
 #include "tests/catch.h"
 
 namespace ppl {

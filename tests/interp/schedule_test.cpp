@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <random>
 
-#include "interp/schedule/place_weight_jobs.h"
+#include "interp/compiler/schedule/place_weight_jobs.h"
 #include "tests/catch.h"
 
 namespace ppl {

@@ -1,10 +1,10 @@
-#include "interp/schedule/search.h"
+#include "interp/compiler/search/orders/search.h"
 
 #include <algorithm>
 #include <array>
 #include <limits>
 
-#include "interp/schedule/random.h"
+#include "interp/compiler/search/orders/random.h"
 #include "tests/catch.h"
 
 namespace ppl {

@@ -1,6 +1,6 @@
 // The verifier passes every plan that the compiler makes. Here it gets plans with a planted fault.
 
-#include "interp/passes/verify.h"
+#include "interp/compiler/lower/verify.h"
 
 #include <algorithm>
 

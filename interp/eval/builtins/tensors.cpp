@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "interp/compiler/graph/ops.h"
 #include "interp/eval/builtins.h"
 #include "interp/eval/operators.h"
 #include "interp/eval/tracer.h"
-#include "interp/graph/ops.h"
 
 namespace ppl {
 namespace {

@@ -1,0 +1,181 @@
+#include "interp/compiler/cost/estimate_costs.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "interp/compiler/jobs/early_replays.h"
+#include "interp/compiler/jobs/handoffs.h"
+
+namespace ppl {
+namespace {
+
+// Follows one job: its kernels run in turn, and so do the collectives of each axis, beside them.
+class JobClock {
+ public:
+  void run(NodeId id, const Node& node, double seconds, const Rates& rates) {
+    for (const Value& input : node.inputs) {
+      if (const auto end = ends_.find(input.node); end != ends_.end())
+        now_ = std::max(now_, end->second);
+    }
+    if (!node.collective() || !rates.overlaps()) {
+      now_ += seconds;
+      return;
+    }
+    double& link = links_[node.collective()->over];
+    ends_[id] = link = std::max(link, now_) + seconds;
+  }
+
+  double now() const { return now_; }
+
+  double end() const {
+    double end = now_;
+    for (const auto& [axis, link] : links_) end = std::max(end, link);
+    return end;
+  }
+
+ private:
+  double now_ = 0;
+  std::map<MeshAxis, double> links_;
+  std::unordered_map<NodeId, double> ends_;
+};
+
+template <typename Key>
+std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int count, Key key) {
+  struct Clocks {
+    JobClock forward, input, weight, backward;
+    bool has_replayed = false;
+    std::optional<double> replay_seconds;
+  };
+  std::vector<Clocks> clocks(count);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (node.op->role != Role::compute) continue;
+    const double seconds = rates.seconds_of(node);
+    auto& [forward, input, weight, backward, has_replayed, replay_seconds] = clocks[key(node)];
+    if (!replay_seconds && reads_later_stage(graph, node))
+      replay_seconds = has_replayed ? backward.now() : 0;
+    has_replayed |= node.replay && !node.transient;
+    (node.part == JobKind::forward ? forward
+     : node.part == JobKind::input ? input
+                                   : weight)
+        .run(id, node, seconds, rates);
+    if (node.part != JobKind::forward) backward.run(id, node, seconds, rates);
+  }
+  std::vector<StageCost> costs;
+  for (const auto& [forward, input, weight, backward, has_replayed, replay_seconds] : clocks) {
+    const double overlap = rates.overlaps() ? input.end() + weight.end() - backward.end() : 0;
+    costs.push_back({.forward_seconds = forward.end(),
+                     .input_seconds = input.end(),
+                     .weight_seconds = weight.end(),
+                     .overlap_seconds = overlap,
+                     .replay_seconds = replay_seconds.value_or(0)});
+  }
+  return costs;
+}
+
+std::vector<StageCost> mean_of_variants(const Costs& costs) {
+  std::vector<StageCost> means(costs.variants[0].size());
+  const int64_t count = std::ssize(costs.variant_of);
+  for (const int32_t variant : costs.variant_of) {
+    for (size_t stage = 0; stage < means.size(); ++stage) {
+      const StageCost& cost = costs.variants[variant][stage];
+      for (const auto time :
+           {&StageCost::forward_seconds, &StageCost::input_seconds, &StageCost::weight_seconds,
+            &StageCost::overlap_seconds, &StageCost::replay_seconds}) {
+        means[stage].*time += cost.*time / static_cast<double>(count);
+      }
+      means[stage].forward_bytes += cost.forward_bytes / count;
+      means[stage].weight_bytes += cost.weight_bytes / count;
+    }
+  }
+  return means;
+}
+
+// The collectives that run once in a step (see add_reductions.h).
+void time_reductions(const Graph& graph, const Rates& rates, std::vector<StageCost>& stages) {
+  using enum Collective::Kind;
+  const Mesh& mesh = graph.mesh;
+  std::set<std::pair<int32_t, WeightId>> gathered;
+  std::set<int32_t> reduced;
+  for (const Node& node : graph.nodes) {
+    if (node.accumulator == no_id || !reduced.insert(node.accumulator).second) continue;
+    const auto [weight, partial] = graph.accumulators[node.accumulator];
+    if (weight == no_id) continue;
+    StageCost& stage = stages[node.stage];
+    const auto bytes = static_cast<double>(node.outputs[0].bytes());
+    stage.reduce_seconds += rates.collective_seconds({all_reduce, partial}, bytes);
+    if (!mesh.shards_gradients()) {
+      const Collective sum{mesh.shards_optimizer() ? reduce_scatter : all_reduce, mesh.data_axis()};
+      stage.reduce_seconds += rates.collective_seconds(sum, bytes);
+    }
+    if (mesh.shards_optimizer() && !mesh.shards_weights() &&
+        gathered.emplace(node.stage, weight).second) {
+      const Tensor whole = Tensor::dense(graph.precision, graph.weights[weight].local_shape());
+      stage.gather_seconds += rates.collective_seconds({all_gather, mesh.data_axis()},
+                                                       static_cast<double>(whole.bytes()));
+    }
+  }
+}
+
+}  // namespace
+
+Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
+  const int variants = graph.variants.empty() ? 1 : std::ranges::max(graph.variants) + 1;
+  std::vector<StageCost> all = time_jobs(graph, rates, variants * stages, [&](const Node& node) {
+    return node.variant * stages + node.stage;
+  });
+
+  std::map<Part, int64_t> sent_bytes;
+  for (const Handoff& handoff : Handoffs(graph).list) {
+    int32_t counted = no_id;
+    bool sent = false;
+    for (const Part& reader : handoff.readers) {
+      StageCost& cost = all[reader.variant * stages + reader.stage];
+      sent |= reader.stage != handoff.writer.stage;
+      if (reader.kind == JobKind::weight) cost.weight_bytes += handoff.bytes;
+      if (handoff.writer.kind == JobKind::forward && reader.kind != JobKind::forward &&
+          reader.stage != counted) {
+        cost.forward_bytes += handoff.bytes;
+        counted = reader.stage;
+      }
+    }
+    if (sent) sent_bytes[handoff.writer] += handoff.bytes;
+  }
+  Costs costs{.variant_of = graph.variants};
+  for (auto first = all.begin(); first != all.end(); first += stages)
+    costs.variants.emplace_back(first, first + stages);
+  costs.stages = variants == 1 ? all : mean_of_variants(costs);
+  time_reductions(graph, rates, costs.stages);
+
+  int64_t most_bytes = 0;
+  for (const auto& [part, bytes] : sent_bytes) most_bytes = std::max(most_bytes, bytes);
+  costs.latency_seconds = rates.message_seconds(static_cast<double>(most_bytes));
+  return costs;
+}
+
+std::vector<StageCost> estimate_pieces(const Graph& graph, const Rates& rates) {
+  return time_jobs(graph, rates, graph.layer_pieces() + 2,
+                   [](const Node& node) { return node.origin.piece; });
+}
+
+double count_model_flops(const Graph& graph) {
+  const std::vector<bool> trained = graph.find_trained();
+  double flops = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (!node.op->flops) continue;
+    if (node.op->attention) {
+      const double mask = node.operation<kernel::Attention>().by.causal ? 2 : 1;
+      flops += mask * (trained[id] ? 3 : 1) * node.op->flops(node);
+      continue;
+    }
+    const auto gradients =
+        std::ranges::count_if(node.inputs, [&](const Value& x) -> bool { return trained[x.node]; });
+    flops += static_cast<double>(1 + gradients) * node.op->flops(node);
+  }
+  return flops;
+}
+
+}  // namespace ppl

@@ -1,0 +1,132 @@
+#include "interp/compiler/cost/estimate_step.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "interp/compiler/cost/estimate_costs.h"
+
+namespace ppl {
+namespace {
+
+using Intervals = std::vector<Interval>;
+
+std::vector<std::pair<double, double>> crowd(const Intervals& busy, const Rates& rates) {
+  std::vector<std::pair<double, int>> changes;
+  for (const Interval& interval : busy)
+    changes.insert(changes.end(), {{interval.start, 1}, {interval.end, -1}});
+  std::ranges::sort(changes);
+  std::vector<std::pair<double, double>> events{{0, 0}};
+  int places = 0;
+  for (const auto& [time, change] : changes) {
+    const auto [now, seconds] = events.back();
+    if (time > now) events.emplace_back(time, seconds + (time - now) * rates.crowding(places));
+    places += change;
+  }
+  return events;
+}
+
+// Each stage's gradients are reduced from the end of its last job on.
+std::vector<StepEnding::Reduction> time_reductions(const std::vector<Job>& jobs,
+                                                   const Intervals& times, const Costs& costs,
+                                                   const Rates& rates) {
+  const auto count = static_cast<int32_t>(jobs.size());
+  std::map<int32_t, int32_t> last_jobs;
+  for (int32_t i = 0; i < count; ++i) last_jobs[jobs[i].stage] = i;
+  std::vector<StepEnding::Reduction> reductions;
+  for (const auto& [stage, last] : last_jobs)
+    reductions.push_back({.stage = stage, .after = rates.overlaps() ? last : count - 1});
+  std::ranges::stable_sort(reductions, {}, &StepEnding::Reduction::after);
+  double link = 0;
+  for (auto& [stage, after, time] : reductions) {
+    time.start = std::max(link, times[after].end);
+    time.end = link = time.start + costs.stages[stage].reduce_seconds;
+  }
+  return reductions;
+}
+
+// Of what follows the scheduled jobs: the swap of tied gradients, the norm and the update.
+double ending_seconds(const Assembly& assembly, size_t rank, const Rates& rates) {
+  const RankPlan& plan = assembly.plan.ranks[rank];
+  const RankUsage& usage = assembly.ranks[rank];
+  const Mesh& mesh = assembly.plan.mesh;
+  const auto ends_step = [](const Instruction& instruction) {
+    const auto* run = std::get_if<Run>(&instruction);
+    return !run || !is_scheduled(run->job.kind);
+  };
+  double seconds = 0;
+  for (auto at = plan.step.rbegin(); at != plan.step.rend() && ends_step(*at); ++at) {
+    if (const auto* transfer = std::get_if<Transfer>(&*at);
+        transfer && transfer->address < usage.slots_start) {
+      seconds += rates.message_seconds(static_cast<double>(transfer->bytes));
+    }
+    if (const auto* all = std::get_if<AllGather>(&*at)) {
+      for (const MeshAxis axis : {mesh.peers(), mesh.pipeline_axis()}) {
+        seconds += rates.collective_seconds({.over = axis}, static_cast<double>(all->bytes));
+      }
+    }
+    const auto* run = std::get_if<Run>(&*at);
+    if (!run) continue;
+    for (const Action& action : plan.bodies[run->body].actions) {
+      const auto* launch = std::get_if<Launch>(&action);
+      if (!launch) continue;
+      int64_t bytes = 0;
+      for (const Tensor& operand : launch->kernel.operands) bytes += operand.bytes();
+      const bool rewrites = std::holds_alternative<kernel::AdamW>(launch->kernel.operation);
+      seconds += rates.state_seconds(static_cast<double>(rewrites ? 2 * bytes : bytes));
+    }
+  }
+  return seconds;
+}
+
+// A wait for the weights, before any rank can start, is communication and no bubble.
+double idle_share(const Timeline& timeline) {
+  double start = timeline.makespan;
+  for (const Intervals& jobs : timeline.ranks) start = std::min(start, jobs.front().start);
+  double idle_seconds = 0;
+  for (const Intervals& jobs : timeline.ranks) {
+    double now = start;
+    for (const Interval& job : jobs) idle_seconds += job.start - std::exchange(now, job.end);
+    idle_seconds += timeline.makespan - now;
+  }
+  return idle_seconds / ((timeline.makespan - start) * static_cast<double>(timeline.ranks.size()));
+}
+
+}  // namespace
+
+StepEnding::StepEnding(const Assembly& assembly, const Timeline& timeline, const Costs& costs,
+                       const Rates& rates) {
+  Intervals busy;
+  double whole_at = 0;
+  for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
+    const Intervals& times = timeline.ranks[rank];
+    reductions.push_back(time_reductions(assembly.pipeline.order[rank], times, costs, rates));
+    busy.insert(busy.end(), times.begin(), times.end());
+    busy.push_back({times.back().end, reductions.back().back().time.end});
+    whole_at = std::max(whole_at, busy.back().end);
+  }
+  for (size_t rank = 0; rank < timeline.ranks.size(); ++rank)
+    updates.push_back({whole_at, whole_at + ending_seconds(assembly, rank, rates)});
+  busy.insert(busy.end(), updates.begin(), updates.end());
+  events_ = crowd(busy, rates);
+}
+
+double StepEnding::crowded(double simulated) const {
+  const auto next =
+      std::ranges::upper_bound(events_, simulated, {}, &std::pair<double, double>::first);
+  if (next == events_.end()) return step_seconds();
+  const auto [from, seconds] = next[-1];
+  return seconds + (simulated - from) * (next->second - seconds) / (next->first - from);
+}
+
+StepEstimate estimate_step(const Graph& graph, const Assembly& assembly, const Costs& costs,
+                           const Rates& rates) {
+  const Rates free = rates.with_free_links();
+  const Costs free_costs = estimate_costs(graph, free, assembly.pipeline.stages());
+  const Timeline free_timeline = simulate(assembly.pipeline, free_costs);
+  const double seconds = StepEnding(assembly, assembly.timeline, costs, rates).step_seconds();
+  const double free_seconds = StepEnding(assembly, free_timeline, free_costs, free).step_seconds();
+  return {seconds, idle_share(assembly.timeline), std::max(seconds - free_seconds, 0.0)};
+}
+
+}  // namespace ppl

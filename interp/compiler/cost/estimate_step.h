@@ -1,0 +1,41 @@
+#pragma once
+
+#include "interp/compiler/cost/rates.h"
+#include "interp/compiler/lower/assemble.h"
+
+namespace ppl {
+
+struct StepEstimate {
+  double seconds = 0;
+  double bubble = 0;           // The ranks' idle share of the time before the optimizer.
+  double exposed_seconds = 0;  // By which the step would be shorter if communication were free.
+};
+
+// What follows the scheduled jobs, in simulated time: as if no ranks shared cores.
+struct StepEnding {
+  struct Reduction {
+    int32_t stage = 0;
+    int32_t after = 0;  // The job of the rank's order that it waits for.
+    Interval time;
+  };
+
+  StepEnding(const Assembly& assembly, const Timeline& timeline, const Costs& costs,
+             const Rates& rates);
+
+  // Ranks that share cores all slow down alike, so their events keep their order, and each stretch
+  // between two events just grows.
+  double crowded(double simulated) const;
+  double step_seconds() const { return events_.back().second; }
+
+  std::vector<std::vector<Reduction>> reductions;  // Of each rank's gradients, in turn.
+  std::vector<Interval> updates;
+
+ private:
+  std::vector<std::pair<double, double>> events_;  // Their simulated and their crowded times.
+};
+
+// `costs` are those by which the graph was assembled.
+StepEstimate estimate_step(const Graph& graph, const Assembly& assembly, const Costs& costs,
+                           const Rates& rates);
+
+}  // namespace ppl

@@ -1,0 +1,78 @@
+#include "interp/compiler/cost/price_rules.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "interp/compiler/jobs/replay.h"
+
+namespace ppl {
+namespace {
+
+// Turns a replayed copy of `graph` back into it, which takes far less time than another copy.
+void undo_replays(Graph& copy, const Graph& graph) {
+  std::erase_if(copy.nodes, [](const Node& node) { return node.replay; });
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    copy.nodes[id].origin.forward = node.origin.forward;
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      copy.nodes[id].inputs[i].node = node.inputs[i].node;
+  }
+}
+
+}  // namespace
+
+std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants,
+                                    const std::vector<EachRule>& rules, int stages,
+                                    const Rates* rates) {
+  std::vector<RuleEffect> effects;
+  for (const EachRule& each : rules) {
+    effects.push_back({.rule = std::string(each.span.text()), .span = each.span});
+    for (const KeepRule& keep : each.keeps)
+      effects.push_back(
+          {.rule = std::string(keep.span.text()), .span = keep.span, .is_keep = true});
+  }
+  if (effects.empty()) return effects;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    std::set<int32_t> keeping;
+    for (const std::vector<Mark>& marks : variants.marks) {
+      if (marks[id].is_matched()) keeping.insert(marks[id].kept_by);
+    }
+    for (const int32_t rule : keeping) effects[rule].kept.push_back(graph.nodes[id].name);
+  }
+
+  if (!rates) return effects;
+  const std::vector<int32_t> kinds =
+      variants.of_microbatch.empty() ? std::vector{0} : variants.of_microbatch;
+  Graph copy = graph;
+  const auto totals_under = [&](int32_t count) {
+    RuleEffect totals;
+    for (int32_t kind = 0; kind < std::ssize(variants.marks); ++kind) {
+      std::vector<Mark> so_far = variants.marks[kind];
+      for (Mark& mark : so_far) {
+        if (mark.kept_by >= count) mark.kept_by = no_id;
+        if (mark.covered_by >= count) mark = {};
+      }
+      const double share =
+          static_cast<double>(std::ranges::count(kinds, kind)) / static_cast<double>(kinds.size());
+      copy = replay(std::move(copy), so_far);
+      const Costs costs = estimate_costs(copy, *rates, stages);
+      undo_replays(copy, graph);
+      for (const StageCost& stage : costs.stages) {
+        totals.held_bytes += std::llround(share * static_cast<double>(stage.forward_bytes));
+        totals.seconds += share * stage.seconds(JobKind::backward);
+      }
+    }
+    return totals;
+  };
+  RuleEffect before = totals_under(0);
+  for (int32_t rule = 0; rule < std::ssize(effects); ++rule) {
+    const RuleEffect after = totals_under(rule + 1);
+    effects[rule].held_bytes = after.held_bytes - before.held_bytes;
+    effects[rule].seconds = after.seconds - before.seconds;
+    before = after;
+  }
+  return effects;
+}
+
+}  // namespace ppl

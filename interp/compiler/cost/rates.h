@@ -1,0 +1,46 @@
+#pragma once
+
+#include "interp/compiler/graph/op.h"
+#include "runtime/machine.h"
+
+namespace ppl {
+
+// The whole tensor of a collective's node: what it gathers, scatters or sums.
+int64_t collective_bytes(const Node& node);
+
+// How long one rank takes over its kernels and messages, while no other competes for its cores.
+class Rates {
+ public:
+  // The machine has its speeds.
+  Rates(const Machine& machine, const Mesh& mesh, int threads, DType precision);
+
+  // The same rank, if communication took no time.
+  Rates with_free_links() const;
+
+  // Of its kernel, or its collective.
+  double seconds_of(const Node& node) const;
+  double state_seconds(
+      double bytes) const;  // Of a kernel that goes through the optimizer's arrays.
+  // `bytes` are those of the whole: the gathered, the unscattered or the summed tensor.
+  double collective_seconds(const Collective& collective, double bytes) const;
+  // To the next rank of the pipeline.
+  double message_seconds(double bytes) const;
+
+  // A GPU communicates while it computes. On a CPU the same cores do both.
+  bool overlaps() const { return overlaps_; }
+  // By how much all ranks slow down when this many places of the pipeline are busy.
+  double crowding(int places) const;
+  double peak_flops_of_all() const;
+
+ private:
+  double kernel_seconds(const Node& node) const;
+
+  Mesh mesh_;
+  Speeds speeds_;  // Of all the rank's threads.
+  Speeds::Flops flops_;
+  int per_node_;
+  double full_speed_ranks_;
+  bool overlaps_;
+};
+
+}  // namespace ppl

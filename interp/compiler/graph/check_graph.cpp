@@ -1,0 +1,288 @@
+#include "interp/compiler/graph/check_graph.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "interp/compiler/graph/op.h"
+#include "interp/syntax/diagnostic.h"
+
+namespace ppl {
+namespace {
+
+bool is_index(int64_t index, const auto& list) { return index >= 0 && index < std::ssize(list); }
+
+bool is_well_formed(const Tensor& tensor) {
+  return tensor.shape.size() <= max_axes && tensor.strides.size() == tensor.shape.size() &&
+         std::ranges::all_of(tensor.shape, [](int64_t extent) { return extent >= 1; }) &&
+         std::ranges::all_of(tensor.strides, [](int64_t stride) { return stride >= 0; });
+}
+
+int64_t last_element(const Value& value) {
+  int64_t last = value.offset;
+  for (int axis = 0; axis < value.axes(); ++axis)
+    last += (value.shape()[axis] - 1) * value.tensor.strides[axis];
+  return last;
+}
+
+template <typename... Operations>
+bool launches_one_of(const Node& node) {
+  return (node.operation_if<Operations>() || ...);
+}
+
+class GraphChecker {
+ public:
+  GraphChecker(const Graph& graph, std::string_view pass) : graph_(graph), pass_(pass) {}
+
+  void run() {
+    for (const Weight& weight : graph_.weights) check_weight(weight);
+    for (id_ = 0; id_ < graph_.size(); ++id_) {
+      const Node& node = graph_.nodes[id_];
+      check_outputs(node);
+      check_origin(node);
+      for (const Value& input : node.inputs) check_input(node, input);
+      check_role(node);
+      if (node.op->role == Role::compute) check_place(node);
+      if (node.accumulator != no_id) check_accumulation(node);
+    }
+    id_ = no_id;
+    check_loss();
+    check_accumulators();
+  }
+
+ private:
+  void require(bool holds, std::string_view fault) const {
+    if (holds) return;
+    if (id_ == no_id) throw InternalError("after {}, {}", pass_, fault);
+    const Node& node = graph_.nodes[id_];
+    throw InternalError("after {}, node {} ({}) {}", pass_, id_, node.op ? node.op->name : "?",
+                        fault);
+  }
+
+  bool is_differentiated() const { return !graph_.accumulators.empty(); }
+  bool has_folded_views() const { return graph_.token_losses.node == no_id; }
+
+  bool is_within_peers(MeshAxis over) const {
+    return over.size >= 1 && over.stride >= 1 &&
+           graph_.mesh.peers().size % (over.size * over.stride) == 0;
+  }
+
+  void check_weight(const Weight& weight) const {
+    require(!weight.paths.empty(), "a weight has no path");
+    if (!weight.cut) return;
+    const Cut& cut = *weight.cut;
+    require(is_index(cut.axis, weight.shape) && cut.parts >= 1 &&
+                weight.shape[cut.axis] % cut.parts == 0 && is_within_peers(cut.over),
+            "a weight has a cut that doesn't suit its shape or the mesh");
+  }
+
+  void check_outputs(const Node& node) const {
+    require(node.op != nullptr, "has no op");
+    require(!node.outputs.empty(), "has no output");
+    for (const Tensor& output : node.outputs) {
+      require(is_well_formed(output), "has a malformed output");
+      require(node.op->role == Role::view || output.is_dense(), "has an output that isn't dense");
+    }
+  }
+
+  void check_origin(const Node& node) const {
+    const Origin& origin = node.origin;
+    require(origin.scope == no_id || is_index(origin.scope, graph_.scopes), "is in no scope");
+    require(origin.piece >= 0 && origin.piece <= graph_.layer_pieces() + 1,
+            "is in no piece of the model");
+    require(origin.forward >= no_id && origin.forward <= id_, "precedes its forward node");
+  }
+
+  void check_input(const Node& node, const Value& value) const {
+    require(value.node >= 0 && value.node < id_, "reads a node that doesn't precede it");
+    require(is_index(value.output, graph_.nodes[value.node].outputs),
+            "reads an output that doesn't exist");
+    require(is_well_formed(value.tensor), "reads a malformed view");
+    const Value& base = graph_.base(value);
+    const Tensor& memory = graph_.nodes[base.node].outputs[base.output];
+    require(value.dtype() == memory.dtype, "reads a tensor as another dtype");
+    require(value.offset >= 0 && last_element(value) < memory.elements(), "reads outside a tensor");
+    const Node& source = graph_.nodes[value.node];
+    require(source.accumulator == no_id, "reads what went to an accumulator");
+    require(source.variant == node.variant, "reads a node of another variant");
+  }
+
+  void check_role(const Node& node) const {
+    const bool launches = std::holds_alternative<kernel::Operation>(node.attributes);
+    switch (node.op->role) {
+      case Role::compute:
+        require(launches || node.collective(), "has neither a kernel nor a collective");
+        require(!node.inputs.empty(), "has no input, and is no constant");
+        return launches ? check_kernel(node) : check_collective(node);
+      case Role::view:
+        require(!has_folded_views(), "is a view, though views have been folded");
+        return require(!node.inputs.empty(), "is a view of nothing");
+      case Role::weight: return check_weight_leaf(node);
+      case Role::batch:
+        return require(node.inputs.empty() && std::holds_alternative<BatchField>(node.attributes),
+                       "is no field of the batch");
+      case Role::constant: return require(node.inputs.empty() && launches, "is not constant");
+    }
+  }
+
+  void check_weight_leaf(const Node& node) const {
+    const WeightUse* use = node.weight_use();
+    require(node.inputs.empty() && use && is_index(use->weight, graph_.weights), "names no weight");
+    const Weight& weight = graph_.weights[use->weight];
+    const Tensor& tensor = node.outputs[0];
+    // A traced graph has whole weights, and already their cuts.
+    require(tensor.shape == weight.local_shape() ||
+                (!is_differentiated() && tensor.shape == weight.shape),
+            "lacks its weight's shape");
+    require(tensor.dtype == graph_.precision, "is a weight in another precision");
+  }
+
+  // What kernel.h asks of the commonest kernels' operands.
+  void check_kernel(const Node& node) const {
+    using namespace kernel;
+    std::span<const Value> operands(node.inputs);
+    const Tensor& result = node.outputs[0];
+    if (node.adds_to_input) {
+      require(operands.back().tensor == result && operands.back().offset == 0,
+              "adds to an input that is unlike its output");
+      operands = operands.first(operands.size() - 1);
+    }
+    require(operands.size() + node.outputs.size() <= max_operands, "has too many operands");
+    if (launches_one_of<Matmul>(node)) check_product(operands, result);
+    for (const Value& x : operands) {
+      if (launches_one_of<Copy, Scale, Binary, Unary, UnaryGrad, Swiglu, SwigluGrad, Dropout,
+                          Softmax, SoftmaxGrad>(node)) {
+        require(x.shape() == result.shape, "has operands of different shapes");
+        require((x.dtype() == DType::i32) == (result.dtype == DType::i32),
+                "mixes integers and floats");
+      }
+      if (launches_one_of<Concat, Reslice>(node))
+        require(x.dtype() == result.dtype, "has operands of different dtypes");
+      if (launches_one_of<Reslice, Dropout, Sum, Softmax, SoftmaxGrad, LogSumExp, Norm,
+                          NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad, CrossEntropy,
+                          CrossEntropyGrad>(node)) {
+        require(x.tensor.is_dense(), "has an operand that isn't dense");
+      }
+    }
+  }
+
+  void check_product(std::span<const Value> operands, const Tensor& result) const {
+    require(operands.size() == 2 && result.shape.size() >= 2, "is no product of two matrices");
+    const Value& a = operands[0];
+    const Value& b = operands[1];
+    require(a.axes() >= 2, "is no product of two matrices");
+    Shape left = result.shape;
+    Shape right = result.shape;
+    left.back() = right.end()[-2] = a.shape().back();
+    require(a.shape() == left && b.shape() == right, "has shapes that don't multiply");
+    require(a.dtype() == b.dtype() && (result.dtype == a.dtype() || result.dtype == DType::f32),
+            "has operands of different dtypes");
+  }
+
+  void check_collective(const Node& node) const {
+    const auto [kind, over] = *node.collective();
+    require(is_within_peers(over), "communicates over no axis of the mesh");
+    const Value& from = node.inputs[0];
+    const Tensor& to = node.outputs[0];
+    require(node.inputs.size() == 1 && from.tensor.is_dense() && from.dtype() == to.dtype,
+            "needs one dense input of its own dtype");
+    const int64_t gathers = kind == Collective::Kind::all_gather ? over.size : 1;
+    const int64_t scatters = kind == Collective::Kind::reduce_scatter ? over.size : 1;
+    require(from.elements() * gathers == to.elements() * scatters,
+            "has sizes that don't suit its group");
+  }
+
+  // Every schedule runs F up the stages, then I down them, and each stage's W after its I. So a
+  // node may read only what that order has made. Leaves are at hand everywhere.
+  void check_place(const Node& node) {
+    const bool forward = node.part == JobKind::forward;
+    require(forward || node.part == JobKind::input || node.part == JobKind::weight,
+            "is in none of F, I and W");
+    require(!(forward && node.replay), "is a replay in the forward pass");
+    require(!(node.urgent && node.part == JobKind::weight), "is urgent, but in W");
+    require(stage_of_piece_.try_emplace(node.origin.piece, node.stage).first->second == node.stage,
+            "is on another stage than the rest of its piece");
+    for (const Value& input : node.inputs) {
+      const Node& source = graph_.nodes[graph_.base(input).node];
+      if (source.op->role != Role::compute) continue;
+      if (source.part == JobKind::forward) {
+        require(source.stage <= node.stage, "reads an activation of a later stage");
+        continue;
+      }
+      require(!forward, "is in the forward pass, but reads the backward pass");
+      require(source.stage >= node.stage, "reads a gradient of an earlier stage");
+      require(source.part == JobKind::input ||
+                  (node.part == JobKind::weight && source.stage == node.stage),
+              "waits for a W job");
+    }
+  }
+
+  void check_accumulation(const Node& node) {
+    require(is_index(node.accumulator, graph_.accumulators), "adds to no accumulator");
+    require(node.op->role == Role::compute && node.part != JobKind::forward,
+            "accumulates outside the backward pass");
+    require(node.outputs.size() == 1 && node.outputs[0].dtype == DType::f32,
+            "accumulates other than one fp32 tensor");
+    const auto accumulates = [](const auto& operation) {
+      if constexpr (requires { operation.accumulate; }) return operation.accumulate;
+      return false;
+    };
+    const auto* operation = std::get_if<kernel::Operation>(&node.attributes);
+    require(operation && std::visit(accumulates, *operation), "overwrites its accumulator");
+    require(node.outputs[0].elements() == elements_of(graph_.accumulators[node.accumulator]),
+            "lacks its accumulator's size");
+
+    // Otherwise the order of the sum would depend on the schedule.
+    const Node& first = *first_writers_.try_emplace(node.accumulator, &node).first->second;
+    require(first.stage == node.stage && first.part == node.part,
+            "adds to an accumulator that another kind of job adds to");
+    written_.emplace(node.accumulator, node.variant);
+  }
+
+  int64_t elements_of(const WeightUse& use) const {
+    if (use.weight == no_id) return 1;
+    require(is_index(use.weight, graph_.weights), "accumulates the gradient of no weight");
+    const Weight& weight = graph_.weights[use.weight];
+    require(!weight.frozen, "accumulates the gradient of a frozen weight");
+    require(is_within_peers(use.partial), "is partial over no axis of the mesh");
+    const int64_t elements = count_elements(weight.local_shape());
+    return graph_.mesh.shards_gradients() ? graph_.mesh.shard_elements(elements) : elements;
+  }
+
+  void check_loss() const {
+    if (is_differentiated()) {
+      require(std::ranges::count(graph_.accumulators, no_id, &WeightUse::weight) == 1,
+              "the loss doesn't have one accumulator");
+    }
+    if (is_differentiated() && has_folded_views()) return;
+    const Value& losses = graph_.token_losses;
+    const Value& weights = graph_.token_weights;
+    require(is_index(losses.node, graph_.nodes) && is_index(weights.node, graph_.nodes) &&
+                losses.shape() == weights.shape() && losses.dtype() == DType::f32,
+            "the graph lacks an fp32 loss for each token");
+  }
+
+  void check_accumulators() const {
+    const int64_t variants = graph_.variants.empty() ? 1 : std::ranges::max(graph_.variants) + 1;
+    require(std::ssize(written_) == variants * std::ssize(graph_.accumulators),
+            "some microbatches add nothing to an accumulator");
+  }
+
+  const Graph& graph_;
+  std::string_view pass_;
+  NodeId id_ = no_id;  // The node that is being checked, if any.
+  std::map<int32_t, int32_t> stage_of_piece_;
+  std::map<int32_t, const Node*> first_writers_;  // By accumulator.
+  std::set<std::pair<int32_t, int32_t>>
+      written_;  // Accumulators, and the variants that add to them.
+};
+
+}  // namespace
+
+void check_graph(const Graph& graph, std::string_view after_pass) {
+  GraphChecker(graph, after_pass).run();
+}
+
+}  // namespace ppl

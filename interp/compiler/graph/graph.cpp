@@ -1,0 +1,70 @@
+#include "interp/compiler/graph/graph.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "interp/compiler/graph/op.h"
+#include "interp/syntax/diagnostic.h"
+
+namespace ppl {
+
+const Value& Graph::base(const Value& value) const {
+  const Value* behind = &value;
+  while (nodes[behind->node].op->role == Role::view) behind = &nodes[behind->node].inputs.front();
+  return *behind;
+}
+
+std::vector<std::vector<NodeId>> Graph::readers() const {
+  std::vector<std::vector<NodeId>> readers(nodes.size());
+  for (NodeId id = 0; id < size(); ++id) {
+    for (const Value& input : nodes[id].inputs) {
+      std::vector<NodeId>& list = readers[input.node];
+      if (list.empty() || list.back() != id) list.push_back(id);
+    }
+  }
+  return readers;
+}
+
+std::vector<bool> Graph::find_trained() const {
+  std::vector<bool> trained(nodes.size());
+  const auto is_trained = [&](const Value& x) -> bool { return trained[x.node]; };
+  for (NodeId id = 0; id < size(); ++id) {
+    const Node& node = nodes[id];
+    trained[id] = node.weight_use()
+                      ? !weights[node.weight_use()->weight].frozen
+                      : node.op->gradient && std::ranges::any_of(node.inputs, is_trained);
+  }
+  return trained;
+}
+
+void Graph::add_variant(Graph other, int32_t variant) {
+  const NodeId first = size();
+  for (Node& node : other.nodes) {
+    node.variant = variant;
+    for (Value& input : node.inputs) input.node += first;
+    if (node.origin.forward != no_id) node.origin.forward += first;
+    nodes.push_back(std::move(node));
+  }
+}
+
+void Graph::rearrange(const std::vector<NodeId>& order) {
+  std::vector<NodeId> renumbered(nodes.size(), no_id);
+  std::vector<Node> kept;
+  kept.reserve(order.size());
+  for (const NodeId id : order) {
+    renumbered[id] = static_cast<NodeId>(kept.size());
+    Node& node = kept.emplace_back(std::move(nodes[id]));
+    for (Value& input : node.inputs) {
+      input.node = renumbered[input.node];
+      if (input.node == no_id) throw InternalError("{} precedes its input", node.op->name);
+    }
+    if (node.origin.forward != no_id) node.origin.forward = renumbered[node.origin.forward];
+  }
+  nodes = std::move(kept);
+}
+
+std::string describe(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+}  // namespace ppl

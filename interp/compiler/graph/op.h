@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "interp/compiler/graph/graph.h"
+
+namespace ppl {
+
+class Builder;
+class Partitioner;
+
+enum class Role : uint8_t {
+  compute,   // Launches its kernel, or its collective.
+  view,      // Sees its input's memory in another shape, and costs nothing.
+  weight,    // The three leaves are at hand wherever they are read: on every rank that needs them,
+  batch,     // uploaded again by each job,
+  constant,  // or computed once, before the first step.
+};
+
+// What a gradient rule is given.
+struct Backward {
+  const Node& node;
+  std::vector<Value> outputs;
+  // The gradient of each output, if the loss depends on it. At least one is there.
+  std::vector<std::optional<Value>> gradients;
+  // For each input that needs a gradient, its dtype. A weight's is fp32 in every precision.
+  std::vector<std::optional<DType>> wanted;
+
+  const Value& input(size_t index) const { return node.inputs[index]; }
+  const Value& dy() const { return gradients.front().value(); }
+};
+
+// For each input. A rule may build more than is wanted: what nothing reads is dropped.
+using Gradients = std::vector<std::optional<Value>>;
+
+// One rank's slice of a tensor.
+struct Placed {
+  Value value;
+  Layout layout;
+};
+
+// What a layout rule makes of a node's outputs, or of the first few. With none, the rule can't use
+// its inputs as they lie, and every rank computes the op on whole tensors.
+using Results = std::vector<Placed>;
+
+// All that the passes know of an op. Its shape rule is the function that adds it (ops.h).
+struct Op {
+  std::string_view name;
+  Role role = Role::compute;
+  Gradients (*gradient)(Builder& b, const Backward& call) = nullptr;
+  // Adds one rank's share of a node that has an input which is cut.
+  Results (*layout)(Partitioner& p, const Node& node) = nullptr;
+  // For an op whose result costs nothing in any layout.
+  Value (*in_layout)(Partitioner& p, const Node& node, const Layout& wanted) = nullptr;
+  double (*flops)(const Node& node) = nullptr;  // Of its products, if it has any.
+  double (*bytes)(const Node& node) = nullptr;  // That it moves, if not just all its operands.
+  bool transparent = false;                     // The chains of `keep` rules look through it.
+  bool attention = false;                       // Its products run at the rate of fused attention.
+  bool reduction = false;  // It is cheap, and its result is far smaller than its inputs.
+};
+
+inline double flops_of(const Node& node) { return node.op->flops ? node.op->flops(node) : 0; }
+
+}  // namespace ppl

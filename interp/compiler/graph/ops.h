@@ -1,0 +1,102 @@
+#pragma once
+
+// The tensor ops. Each function checks its shapes and adds its nodes; the op's gradient, layout
+// rule and cost stand beside it, under ops/. A mistake is a Diagnostic at the builder's span.
+
+#include <span>
+#include <vector>
+
+#include "interp/compiler/graph/builder.h"
+
+namespace ppl::ops {
+
+// ops/leaves.cpp
+Value weight(Builder& b, WeightUse use);  // The rank's slice, if the weight is cut.
+Value batch_field(Builder& b, BatchField field, const Shape& shape);
+Value constant(Builder& b, float value, DType dtype, const Shape& shape);
+// [size, size], or with `documents` a mask for each sample: [batch, size, size].
+Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents);
+// Checks that `ids` are integers below `count`. For tokens and documents, which only the data can
+// tell, it lowers the graph's limit.
+void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
+
+// ops/views.cpp
+Value reshape(Builder& b, const Value& x, Shape shape);  // One extent may be -1.
+Value transpose(Builder& b, const Value& x, int64_t first = -2, int64_t second = -1);
+Value broadcast(Builder& b, const Value& x, const Shape& shape);
+std::vector<Value> split(Builder& b, const Value& x, const Shape& sizes, int64_t axis);
+Value stop_gradient(Builder& b, const Value& x);
+// The shape that both broadcast to, by NumPy's rule, if there is one.
+std::optional<Shape> common_shape(const Shape& first, const Shape& second);
+
+// ops/copies.cpp. The first three copy only if they must.
+Value dense(Builder& b, const Value& x);
+Value dense_rows(Builder& b, const Value& x);  // Only the last axis is sure to have stride 1.
+Value cast(Builder& b, const Value& x, DType dtype);
+Value concat(Builder& b, std::span<const Value> parts, int64_t axis);
+
+// ops/elementwise.cpp. Without a dtype, the result is fp32 if either operand is.
+Value arithmetic(Builder& b, kernel::Arithmetic operation, const Value& x, const Value& y,
+                 std::optional<DType> dtype = {});
+Value scale(Builder& b, const Value& x, double factor);
+Value shift(Builder& b, const Value& x, double offset);
+Value apply(Builder& b, kernel::Function function, const Value& x);
+Value swiglu(Builder& b, const Value& gate, const Value& up);
+struct DropoutOptions {
+  double rate = 0;
+  uint64_t seed = 0;
+  bool shared = false;  // As in kernel::Mask. Otherwise the samples must lie one after another.
+};
+Value dropout(Builder& b, const Value& x, const DropoutOptions& options);
+// The mask of the next node of `op`.
+kernel::Mask dropout_mask(Builder& b, const Op& op, const DropoutOptions& options);
+
+// ops/reductions.cpp
+// Sums over the axes [first, last], which stay, with extent 1.
+Value sum(Builder& b, const Value& x, int first, int last, DType dtype);
+// Adds x to a new accumulator of the weight, or with no_id all of x's elements to the loss.
+void accumulate(Builder& b, const Value& x, WeightUse use);
+Value softmax(Builder& b, const Value& x);
+Value logsumexp(Builder& b, const Value& x);
+Value cross_entropy(Builder& b, const Value& logits, const Value& targets);
+
+// ops/matmul.cpp
+Value matmul(Builder& b, const Value& x, const Value& y);
+
+// ops/norm.cpp. With a bias it is LayerNorm, and without one RMSNorm.
+Value norm(Builder& b, const Value& x, const Value& weight, const std::optional<Value>& bias,
+           double eps);
+
+// ops/embedding.cpp. The row `padding_id` gets no gradient; -1 is no row.
+Value embedding(Builder& b, const Value& table, const Value& ids, int64_t padding_id);
+
+// ops/rope.cpp
+Value rope(Builder& b, const Value& x, const Value& positions, std::vector<float> frequencies,
+           int64_t seq_len);
+
+// ops/attention.cpp
+struct AttentionOptions {
+  std::optional<double> scale;  // 1 / sqrt(head_dim) if absent.
+  bool causal = true;
+  DropoutOptions dropout;
+  std::optional<Value> documents;  // [batch, seq], if they are isolated.
+};
+Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
+                 const AttentionOptions& options);
+
+// ops/collectives.cpp
+Value all_reduce(Builder& b, const Value& x, MeshAxis over);
+Value all_gather(Builder& b, const Value& x, MeshAxis over);      // [members, x's elements]
+Value reduce_scatter(Builder& b, const Value& x, MeshAxis over);  // Flat, after padding x.
+// These two cost nothing going forward. They make a tensor varying (see Layout), and undo that.
+Value vary(Builder& b, const Value& x, MeshAxis over);
+Value settle(Builder& b, const Value& x, MeshAxis over);
+// In these, x is a rank's slice of a tensor of `shape`. The first needs no communication.
+Value take_slices(Builder& b, Value x, const Shape& shape, const Layout& have,
+                  const Layout& wanted);
+Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have);
+Value fill_padding(Builder& b, Value x, const Shape& shape, const Layout& layout, float value);
+// The rank's slice of the sum of all the ranks' x.
+Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted);
+
+}  // namespace ppl::ops

@@ -1,0 +1,141 @@
+// Ops that only the partitioner adds. They change a tensor's layout and not its meaning, so the
+// gradient of each is the one that changes it back.
+
+#include "interp/compiler/graph/ops.h"
+
+namespace ppl::ops {
+namespace {
+
+using Kind = Collective::Kind;
+
+MeshAxis axis_of(const Backward& call) { return call.node.collective()->over; }
+
+Gradients all_reduce_gradient(Builder& /*b*/, const Backward& call) { return {call.dy()}; }
+
+Gradients vary_gradient(Builder& b, const Backward& call) {
+  return {all_reduce(b, call.dy(), axis_of(call))};
+}
+
+Gradients settle_gradient(Builder& b, const Backward& call) {
+  return {scale(b, call.dy(), 1.0 / axis_of(call).size)};
+}
+
+Gradients all_gather_gradient(Builder& b, const Backward& call) {
+  return {reshape(b, reduce_scatter(b, call.dy(), axis_of(call)), call.input(0).shape())};
+}
+
+Gradients reduce_scatter_gradient(Builder& b, const Backward& call) {
+  return {reshape(b, all_gather(b, call.dy(), axis_of(call)), call.input(0).shape())};
+}
+
+Value reslice(Builder& b, const Value& x, int64_t rows, const kernel::Reslice& operation,
+              int64_t columns);
+
+Gradients reslice_gradient(Builder& b, const Backward& call) {
+  const auto& forward = call.node.operation<kernel::Reslice>();
+  const Shape& shape = call.input(0).shape();
+  return {reslice(b, call.dy(), shape[0], {forward.to, forward.from, forward.whole}, shape[1])};
+}
+
+const Op all_reduce_op{.name = "all_reduce", .gradient = all_reduce_gradient, .transparent = true};
+const Op all_gather_op{.name = "all_gather", .gradient = all_gather_gradient, .transparent = true};
+const Op reduce_scatter_op{
+    .name = "reduce_scatter", .gradient = reduce_scatter_gradient, .transparent = true};
+const Op reslice_op{.name = "reslice", .gradient = reslice_gradient, .transparent = true};
+const Op vary_op{.name = "vary", .role = Role::view, .gradient = vary_gradient};
+const Op settle_op{.name = "settle", .role = Role::view, .gradient = settle_gradient};
+
+Value reslice(Builder& b, const Value& x, int64_t rows, const kernel::Reslice& operation,
+              int64_t columns) {
+  const Value lines = reshape(b, dense(b, x), {rows, x.elements() / rows});
+  return b.add(reslice_op, operation, {lines}, x.dtype(), {rows, columns});
+}
+
+Value unchanged(Builder& b, const Op& op, const Value& x, MeshAxis over) {
+  Value same = b.add(op, Collective{.over = over}, {x}, {x.tensor});
+  same.offset = x.offset;
+  return same;
+}
+
+// Cuts or pads each of x's rows to a length.
+Value resize_rows(Builder& b, const Value& x, int64_t rows, int64_t columns) {
+  if (x.elements() == rows * columns) return x;
+  return reslice(b, x, rows, {.whole = std::min(columns, x.elements() / rows)}, columns);
+}
+
+Value join(Builder& b, const Value& x, const Slice& slice, const Shape& shape) {
+  const int64_t rows = x.elements() / slice.run;
+  const Value runs = reshape(b, all_gather(b, x, slice.over), {slice.over.size, rows, slice.run});
+  const Value padded = dense(b, transpose(b, runs, 0, 1));
+  return reshape(b, resize_rows(b, padded, rows, slice.whole), shape);
+}
+
+}  // namespace
+
+Value all_reduce(Builder& b, const Value& x, MeshAxis over) {
+  return b.add(all_reduce_op, Collective{Kind::all_reduce, over}, {dense(b, x)}, x.dtype(),
+               x.shape());
+}
+
+Value all_gather(Builder& b, const Value& x, MeshAxis over) {
+  return b.add(all_gather_op, Collective{Kind::all_gather, over}, {dense(b, x)}, x.dtype(),
+               {over.size, x.elements()});
+}
+
+Value reduce_scatter(Builder& b, const Value& x, MeshAxis over) {
+  const int64_t count = (x.elements() + over.size - 1) / over.size;
+  const Value padded = dense(b, resize_rows(b, x, 1, count * over.size));
+  return b.add(reduce_scatter_op, Collective{Kind::reduce_scatter, over}, {padded}, x.dtype(),
+               {count});
+}
+
+Value vary(Builder& b, const Value& x, MeshAxis over) { return unchanged(b, vary_op, x, over); }
+
+Value settle(Builder& b, const Value& x, MeshAxis over) { return unchanged(b, settle_op, x, over); }
+
+Value take_slices(Builder& b, Value x, const Shape& shape, const Layout& have,
+                  const Layout& wanted) {
+  for (const Cut& cut : wanted.cuts) {
+    const Cut* coarser = have.cut_on(cut.axis);
+    if (coarser && *coarser == cut) continue;
+    Shape local = x.shape();
+    local[cut.axis] = shape[cut.axis];
+    const auto [over, run, whole] = cut.slice(local);
+    const Value taken = reslice(b, x, count_elements(local) / whole,
+                                {coarser ? coarser->over : MeshAxis{}, over, whole}, run);
+    x = reshape(b, taken, Layout::of({cut}).local_shape(local));
+  }
+  return x;
+}
+
+Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have) {
+  if (const std::optional<Slice> slice = have.flatten(shape)) return join(b, x, *slice, shape);
+  for (const Cut& cut : have.cuts) {
+    Shape wider = x.shape();
+    wider[cut.axis] = shape[cut.axis];
+    x = join(b, x, cut.slice(wider), wider);
+  }
+  return x;
+}
+
+Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted) {
+  const auto [over, run, whole] = wanted.flatten(x.shape()).value();
+  const int64_t rows = x.elements() / whole;
+  const Value runs = reshape(b, resize_rows(b, x, rows, over.size * run), {rows, over.size, run});
+  const Value own = reduce_scatter(b, transpose(b, runs, 0, 1), over);
+  return reshape(b, own, wanted.local_shape(x.shape()));
+}
+
+Value fill_padding(Builder& b, Value x, const Shape& shape, const Layout& layout, float value) {
+  const Shape local = x.shape();
+  for (const Cut& cut : layout.cuts) {
+    if (!cut.pads(shape)) continue;
+    Shape wider = local;
+    wider[cut.axis] = shape[cut.axis];
+    const auto [over, run, whole] = cut.slice(wider);
+    x = reshape(b, reslice(b, x, x.elements() / run, {over, over, whole, value}, run), local);
+  }
+  return x;
+}
+
+}  // namespace ppl::ops

@@ -1,0 +1,58 @@
+// table [rows, d], ids [...] -> [..., d]
+
+#include "interp/compiler/graph/ops.h"
+#include "interp/compiler/graph/partitioner.h"
+
+namespace ppl::ops {
+namespace {
+
+// Both ops touch only the rows that the ids name.
+double bytes(const Node& node) { return 2.0 * static_cast<double>(node.outputs[0].bytes()); }
+double grad_bytes(const Node& node) {
+  return 3.0 * static_cast<double>(node.inputs[0].tensor.bytes());
+}
+
+const Op grad_op{.name = "embedding_grad", .bytes = grad_bytes};
+
+Gradients gradient(Builder& b, const Backward& call) {
+  const auto [part, padding_id] = call.node.operation<kernel::Embedding>();
+  const kernel::EmbeddingGrad operation{.part = part, .padding_id = padding_id};
+  return {b.add(grad_op, operation, {dense(b, call.dy()), call.input(1)}, DType::f32,
+                call.input(0).shape()),
+          std::nullopt};
+}
+
+// A rank with some of the table's rows gives zeros for the ids of the others, and the ranks add up.
+Results layout(Partitioner& p, const Node& node) {
+  const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
+  if (cuts.size() != 1 || (cuts[0].axis == 0 && cuts[0].parts > 1)) return {};
+  const Cut& cut = cuts[0];
+  const Value table = dense(p.b, p.get(node.inputs[0]));
+  const Value ids = p.get(node.inputs[1], Layout::of({}));
+  Shape shape = ids.shape();
+  shape.push_back(table.shape()[1]);
+  auto operation = node.operation<kernel::Embedding>();
+  if (cut.axis == 0) operation.part = {cut.over};
+  const Value rows = p.b.add(*node.op, operation, {table, ids}, table.dtype(), shape);
+  return {cut.axis == 0 ? p.reduce(rows, cut.over)
+                        : Placed{rows, Layout::of({cut.on(ids.axes())})}};
+}
+
+const Op embedding_op{.name = "embedding", .gradient = gradient, .layout = layout, .bytes = bytes};
+
+}  // namespace
+
+Value embedding(Builder& b, const Value& table, const Value& ids, int64_t padding_id) {
+  b.need_floats("embedding", table);
+  if (table.axes() != 2) {
+    throw b.error("`embedding` takes a table of shape [rows, dim], but was given {}",
+                  describe(table.shape()));
+  }
+  need_ids_below(b, "embedding", ids, table.shape()[0]);
+  Shape shape = ids.shape();
+  shape.push_back(table.shape()[1]);
+  return b.add(embedding_op, kernel::Embedding{.padding_id = padding_id},
+               {dense(b, table), dense(b, ids)}, table.dtype(), shape);
+}
+
+}  // namespace ppl::ops

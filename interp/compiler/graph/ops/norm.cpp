@@ -1,0 +1,66 @@
+// RMSNorm and LayerNorm over the last axis.  x, y: [..., d]  weight, bias: [d]
+
+#include <algorithm>
+
+#include "interp/compiler/graph/ops.h"
+#include "interp/compiler/graph/partitioner.h"
+
+namespace ppl::ops {
+namespace {
+
+const Op input_grad_op{.name = "norm_input_grad"};
+const Op weight_grad_op{.name = "norm_weight_grad", .reduction = true};
+
+// The statistics are computed again from x, which is in cache anyway.
+Gradients gradient(Builder& b, const Backward& call) {
+  const kernel::Normalization by = call.node.operation<kernel::Norm>().by;
+  const Value& x = call.input(0);
+  const Value& weight = call.input(1);
+  const Value dy = dense(b, call.dy());
+  Gradients gradients{
+      b.add(input_grad_op, kernel::NormInputGrad{by}, {dy, x, weight}, x.dtype(), x.shape()),
+      b.add(weight_grad_op, kernel::NormWeightGrad{by}, {dy, x}, DType::f32, weight.shape())};
+  if (by.centered) {
+    gradients.emplace_back(reshape(b, sum(b, dy, 0, x.axes() - 2, DType::f32), weight.shape()));
+  }
+  return gradients;
+}
+
+Results layout(Partitioner& p, const Node& node) {
+  // A row of padding has no variance.
+  const Value& x = node.inputs[0];
+  const auto pads = [&](const Cut& cut) { return cut.pads(x.shape()); };
+  if (node.operation<kernel::Norm>().by.eps == 0 && std::ranges::any_of(p.layout(x).cuts, pads))
+    return {};
+  std::vector<Axes> axes(node.inputs.size(), {uncut});
+  axes[0] = leading_axes(node.inputs[0], 1);
+  return p.map(node, axes);
+}
+
+const Op rms_norm_op{.name = "rms_norm", .gradient = gradient, .layout = layout};
+const Op layer_norm_op{.name = "layer_norm", .gradient = gradient, .layout = layout};
+
+}  // namespace
+
+Value norm(Builder& b, const Value& x, const Value& weight, const std::optional<Value>& bias,
+           double eps) {
+  const Op& op = bias ? layer_norm_op : rms_norm_op;
+  b.need_floats(op.name, x);
+  b.need_axes(op.name, x, 1);
+  if (eps < 0) throw b.error("a norm's `eps` can't be negative, but this one is {}", eps);
+  std::vector inputs{dense(b, x)};
+  const auto take = [&](std::string_view what, const Value& vector) {
+    b.need_floats(op.name, vector);
+    if (vector.shape() != Shape{x.shape().back()}) {
+      throw b.error("`{}` of a tensor of shape {} takes a {} of shape [{}], but was given {}",
+                    op.name, describe(x.shape()), what, x.shape().back(), describe(vector.shape()));
+    }
+    inputs.push_back(dense(b, vector));
+  };
+  take("weight", weight);
+  if (bias) take("bias", *bias);
+  const kernel::Norm operation{{.centered = bias.has_value(), .eps = static_cast<float>(eps)}};
+  return b.add(op, operation, inputs, x.dtype(), x.shape());
+}
+
+}  // namespace ppl::ops

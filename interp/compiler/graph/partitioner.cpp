@@ -1,0 +1,247 @@
+#include "interp/compiler/graph/partitioner.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "interp/compiler/graph/ops.h"
+
+namespace ppl {
+namespace {
+
+// A tensor that isn't cut lies in memory just as it does in the whole graph.
+Value seen_as(Value x, const Value& local) {
+  x.node = local.node;
+  x.output = local.output;
+  return x;
+}
+
+// The axis of a dense tensor on which the first `elements` of its memory end.
+std::optional<int> axis_spanning(const Tensor& tensor, int64_t elements) {
+  for (int axis = 0; axis < std::ssize(tensor.shape); ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] < elements) return axis;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void note_layout(Graph& graph, const Value& x, const Layout& layout) {
+  const auto note = [&](const Value& value, const Layout& own) {
+    std::vector<Layout>& layouts = graph.nodes[value.node].layouts;
+    if (value.output >= std::ssize(layouts)) layouts.resize(value.output + 1, own);
+  };
+  note(x, layout);
+  const Value& base = graph.base(x);
+  if (base.node == x.node) return;
+  // Views are folded away, so the memory behind one needs the layout too, in its own axes.
+  Layout behind = layout;
+  for (Cut& cut : behind.cuts) {
+    const int64_t extent = x.shape()[cut.axis];
+    const std::optional<int> axis = axis_spanning(base.tensor, extent * x.tensor.strides[cut.axis]);
+    if (extent == 1 || !axis) return;
+    cut.axis = *axis;
+  }
+  note(base, behind);
+}
+
+Axes leading_axes(const Value& x, int whole) {
+  Axes axes(x.axes(), uncut);
+  std::iota(axes.begin(), axes.end() - whole, 0);
+  return axes;
+}
+
+Layout Aligned::layout(const Axes& axes) const {
+  std::vector<Cut> own;
+  for (const Cut& cut : cuts) {
+    const auto found = std::ranges::find(axes, cut.axis);
+    if (found != axes.end()) own.push_back(cut.on(static_cast<int>(found - axes.begin())));
+  }
+  return Layout::of(own);
+}
+
+void Partitioner::place(NodeId id) {
+  const Node& node = whole.nodes[id];
+  current_ = id;
+  b.origin = node.origin;
+  Results& results = results_[id];
+  const auto is_cut = [&](const Value& x) { return !layout(x).cuts.empty(); };
+  if (const WeightUse* use = node.weight_use(); use && whole.weights[use->weight].cut) {
+    const Cut& cut = *whole.weights[use->weight].cut;
+    results = {{ops::weight(b, {use->weight, {cut.over.stride, 1}}),
+                Layout::of(cut.over.size > 1 ? std::vector{cut} : std::vector<Cut>{})}};
+  } else if (node.op->layout && std::ranges::any_of(node.inputs, is_cut)) {
+    results = node.op->layout(*this, node);
+  }
+  if (results.empty()) results = repeat(node);
+  for (const Placed& result : results) note_layout(b.graph, result.value, result.layout);
+}
+
+// Every rank computes all of it.
+Results Partitioner::repeat(const Node& node) {
+  const Layout all{.varying = std::ranges::any_of(
+                       node.inputs, [&](const Value& x) { return layout(x).varying; })};
+  std::vector<Value> inputs;
+  for (const Value& x : node.inputs) inputs.push_back(get(x, all));
+  const NodeId id = b.add(*node.op, node.attributes, std::move(inputs), node.outputs).node;
+  Results results;
+  for (int32_t i = 0; i < std::ssize(node.outputs); ++i) {
+    results.push_back({b.graph.output(id, i), all});
+  }
+  return results;
+}
+
+Value Partitioner::get(const Value& x, const Layout& wanted) {
+  Value local = convert(x, wanted);
+  note_layout(b.graph, local, wanted);
+  return local;
+}
+
+Value Partitioner::convert(const Value& x, const Layout& wanted) {
+  const auto& [local, have] = results_[x.node][x.output];
+  if (have == wanted) return have.cuts.empty() ? seen_as(x, local) : local;
+  const Node& node = whole.nodes[x.node];
+  if (node.op->in_layout && !wanted.cuts.empty()) return node.op->in_layout(*this, node, wanted);
+
+  const bool holds_enough =
+      !have.cuts.empty() && std::ranges::all_of(have.cuts, [&](const Cut& cut) {
+        const Cut* finer = wanted.cut_on(cut.axis);
+        return finer && finer->refines(cut, x.shape());
+      });
+  if (holds_enough) return ops::take_slices(b, local, x.shape(), have, wanted);
+  if (!have.cuts.empty() && have.cuts[0].origin) {
+    const Cut& cut = have.cuts[0];
+    if (cut.ways_between_heads) narrow(cut, *cut.ways_between_heads);
+    gathers.push_back({current_, x, cut});
+  }
+  return ops::take_slices(b, spread(x), x.shape(), {}, wanted);
+}
+
+// Whole and varying. That is done beneath any views, so that all the tensor's readers share it, and
+// their gradients are added up before they travel.
+Value Partitioner::spread(const Value& x) {
+  const auto key = [&](const Value& y) { return std::tuple(y.node, y.output, b.origin.piece); };
+  const auto is_spread = [&](const Value& y) { return layout(y) == Layout::of({}); };
+  std::vector<const Value*> views;
+  const Value* base = &x;
+  while (!is_spread(*base) && !spread_.contains(key(*base)) &&
+         whole.nodes[base->node].op->role == Role::view) {
+    views.push_back(std::exchange(base, &whole.nodes[base->node].inputs.front()));
+  }
+  if (!is_spread(*base) && !spread_.contains(key(*base))) spread_[key(*base)] = spread_base(*base);
+  Value local = seen_as(
+      *base, is_spread(*base) ? results_[base->node][base->output].value : spread_.at(key(*base)));
+  for (; !views.empty(); views.pop_back()) {
+    const Value& view = *views.back();
+    const Node& node = whole.nodes[view.node];
+    const NodeId id = b.add(*node.op, node.attributes, {local}, node.outputs).node;
+    local = spread_[key(view)] = seen_as(view, b.graph.output(id, view.output));
+  }
+  return local;
+}
+
+Value Partitioner::spread_base(const Value& x) {
+  const MeshAxis group = whole.mesh.tensor_axis();
+  const auto& [local, have] = results_[x.node][x.output];
+  if (have.cuts.empty()) {
+    // A weight's partial gradients are summed once a step, not once a microbatch.
+    const WeightUse* use = whole.nodes[x.node].weight_use();
+    return use ? ops::weight(b, {use->weight, group}) : ops::vary(b, seen_as(x, local), group);
+  }
+  // As in Megatron, the backward pass gathers it again, so only the slice is held.
+  const NodeId first = b.graph.size();
+  Value gathered = ops::join_slices(b, local, x.shape(), have);
+  for (NodeId id = first; id < b.graph.size(); ++id) b.graph.nodes[id].transient = true;
+  return gathered;
+}
+
+std::vector<Cut> Partitioner::choose_cuts(const Node& node, const std::vector<Axes>& inputs,
+                                          int summed) const {
+  enum class Claim : uint8_t { weight, activation, tokens };
+  std::vector<Cut> chosen;
+  const auto consider = [&](const Cut& cut, int number, const Shape& shape) {
+    const auto same = std::ranges::find(chosen, number, &Cut::axis);
+    const bool fits = std::ranges::all_of(chosen, [&](const Cut& other) {
+      if (other.axis == number) return cut.refines(other.on(cut.axis), shape);
+      return number != summed && other.axis != summed && are_separate(cut.over, other.over);
+    });
+    if (fits) (same == chosen.end() ? chosen.emplace_back() : *same) = cut.on(number);
+  };
+  for (const Claim claim : {Claim::weight, Claim::activation, Claim::tokens}) {
+    if (claim == Claim::tokens && !chosen.empty()) break;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Value& x = node.inputs[i];
+      for (const Cut& cut : layout(x).cuts) {
+        const Claim own = !cut.origin          ? Claim::tokens
+                          : whole.is_weight(x) ? Claim::weight
+                                               : Claim::activation;
+        const int number = inputs[i][cut.axis];
+        if (own == claim && number != uncut) consider(cut, number, x.shape());
+      }
+    }
+  }
+  return chosen;
+}
+
+Aligned Partitioner::take(const Node& node, const std::vector<Axes>& inputs,
+                          std::vector<Cut> cuts) {
+  Aligned aligned{.cuts = std::move(cuts)};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    aligned.inputs.push_back(get(node.inputs[i], aligned.layout(inputs[i])));
+  }
+  return aligned;
+}
+
+Results Partitioner::map(const Node& node, const std::vector<Axes>& axes, bool keeps_zeros) {
+  Aligned aligned = align(node, axes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Value& x = node.inputs[i];
+    Value& local = aligned.inputs[i];
+    // At 1 the ops and their derivatives are finite, so the padding's gradient of 0 stays 0.
+    if (!keeps_zeros && x.dtype() != DType::i32) {
+      local = ops::fill_padding(b, local, x.shape(), aligned.layout(axes[i]), 1);
+    }
+    if (x.tensor.is_dense()) local = ops::dense(b, local);
+  }
+  const Layout layout = aligned.layout(axes[0]);
+  std::vector<Tensor> outputs;
+  for (const Tensor& output : node.outputs) {
+    outputs.push_back(b.tensor(output.dtype, layout.local_shape(output.shape)));
+  }
+  const Value y = b.add(*node.op, node.attributes, std::move(aligned.inputs), outputs);
+  return {{keeps_zeros ? y : ops::fill_padding(b, y, node.outputs[0].shape, layout, 0), layout}};
+}
+
+// Each rank gets consecutive tokens if they divide, since the collectives then need no copies.
+// Otherwise it gets a stretch of each sample. Not varying, if the tensor has no row for each token.
+Layout Partitioner::token_layout(const Shape& shape) const {
+  Shape rows = whole.token_weights.shape();
+  const int64_t tokens = count_elements(rows);
+  if (shape.empty() || count_elements(shape) != tokens * shape.back()) return {};
+  rows.push_back(shape.back());
+
+  const MeshAxis group = whole.mesh.tensor_axis();
+  const Slice consecutive{group, tokens / group.size * rows[2], tokens * rows[2]};
+  const bool divides = tokens % group.size == 0 && unflatten(consecutive, rows, {});
+  const Slice slice = divides ? consecutive : Cut{1, group}.slice(rows);
+  return unflatten(slice, shape, {}).value_or(Layout{});
+}
+
+Placed Partitioner::reduce(const Value& term, MeshAxis over) {
+  const MeshAxis group = whole.mesh.tensor_axis();
+  // Ranks that share a slice have equal terms.
+  const double share = static_cast<double>(over.size) / group.size;
+  const Value own = over == group ? term : ops::scale(b, term, share);
+  const Layout tokens = whole.mesh.sequence_parallel ? token_layout(term.shape()) : Layout{};
+  if (!tokens.varying) return {ops::all_reduce(b, own, group), {}};
+  split_tokens = true;
+  return {ops::sum_to_slices(b, own, tokens), tokens};
+}
+
+void Partitioner::narrow(const Cut& cut, int32_t ways) {
+  if (!cut.origin || ways >= whole.weights[*cut.origin].cut->over.size) return;
+  int32_t& fewest = narrowed.try_emplace(*cut.origin, ways).first->second;
+  fewest = std::gcd(fewest, ways);
+}
+
+}  // namespace ppl

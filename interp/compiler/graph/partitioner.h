@@ -1,0 +1,93 @@
+#pragma once
+
+// What layout rules work with. It goes through a graph of whole tensors and builds the graph that
+// one rank of a tensor-parallel group runs, with a collective wherever a reader needs another
+// layout than its input has. Each collective has a gradient, so the backward pass needs no rules.
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "interp/compiler/graph/builder.h"
+
+namespace ppl {
+
+// Numbers an operand's axes. Axes with one number, in any operands, are cut alike.
+using Axes = std::vector<int>;
+inline constexpr int uncut = -1;
+
+// 0, 1, ... for all of x's axes but the last `whole`, which are `uncut`.
+Axes leading_axes(const Value& x, int whole = 0);
+
+// The inputs of a node, in layouts that go together.
+struct Aligned {
+  std::vector<Value> inputs;
+  std::vector<Cut> cuts;  // The `axis` of each is a number from Axes.
+
+  Layout layout(const Axes& axes) const;
+};
+
+// Records how a value lies, for reports, unless that is known already.
+void note_layout(Graph& graph, const Value& x, const Layout& layout);
+
+class Partitioner {
+ public:
+  // A cut that comes from a weight, and that a node could not use.
+  struct Gather {
+    NodeId reader;
+    Value value;
+    Cut cut;
+  };
+
+  Partitioner(const Graph& whole, Graph& local) : whole(whole), b(local), results_(whole.size()) {}
+
+  const Graph& whole;
+  Builder b;
+
+  std::vector<Gather> gathers;
+  std::map<WeightId, int32_t> narrowed;  // Weights that should be cut in fewer ways than they are.
+  bool split_tokens = false;
+  std::optional<int32_t> fewest_ways;  // Of the activations that a weight's cut sums over.
+
+  // In the graph's order.
+  void place(NodeId id);
+
+  // In the rest, `x` is a value of the whole graph, and the results are of the local one.
+
+  const Layout& layout(const Value& x) const { return results_[x.node][x.output].layout; }
+  Value get(const Value& x, const Layout& wanted);
+  Value get(const Value& x) { return get(x, layout(x)); }
+
+  // A weight's cut wins over an activation's, and that over one between tokens. The axis `summed`
+  // is cut only if no other is.
+  Aligned align(const Node& node, const std::vector<Axes>& inputs, int summed = uncut) {
+    return take(node, inputs, choose_cuts(node, inputs, summed));
+  }
+
+  // The node as it is, on inputs whose `axes` are aligned; each output has the first input's
+  // leading axes. Unless the op `keeps_zeros`, it never sees the padding.
+  Results map(const Node& node, const std::vector<Axes>& axes, bool keeps_zeros = false);
+
+  // Sums the ranks' terms. With sequence parallelism, each gets only its own tokens.
+  Placed reduce(const Value& term, MeshAxis over);
+
+  // Asks for the cut's weight to be cut in fewer ways. All is then placed again.
+  void narrow(const Cut& cut, int32_t ways);
+
+ private:
+  std::vector<Cut> choose_cuts(const Node& node, const std::vector<Axes>& inputs, int summed) const;
+  Aligned take(const Node& node, const std::vector<Axes>& inputs, std::vector<Cut> cuts);
+  Value convert(const Value& x, const Layout& wanted);
+  Results repeat(const Node& node);
+  Value spread(const Value& x);
+  Value spread_base(const Value& x);
+  Layout token_layout(const Shape& shape) const;
+
+  NodeId current_ = no_id;
+  std::vector<Results> results_;
+  // What spread() made of each output. No piece shares it with another, so it never crosses a cut
+  // between stages.
+  std::map<std::tuple<NodeId, int32_t, int32_t>, Value> spread_;
+};
+
+}  // namespace ppl

@@ -1,0 +1,41 @@
+#include "interp/compiler/jobs/gather_weights.h"
+
+#include <map>
+#include <tuple>
+
+#include "interp/compiler/graph/ops.h"
+
+namespace ppl {
+
+Graph gather_weights(Graph graph) {
+  if (!graph.mesh.shards_weights()) return graph;
+  Builder b(graph);
+  std::map<std::tuple<WeightId, int32_t, JobKind>, NodeId> gathers;
+  std::vector<NodeId> order;
+  for (NodeId id = 0, count = graph.size(); id < count; ++id) {
+    for (size_t i = 0; i < graph.nodes[id].inputs.size(); ++i) {
+      const Node& reader = graph.nodes[id];
+      const NodeId leaf = reader.inputs[i].node;
+      const WeightUse* use = graph.nodes[leaf].weight_use();
+      if (!use) continue;
+      const auto [gather, fresh] =
+          gathers.try_emplace({use->weight, reader.origin.piece, reader.part}, graph.size());
+      if (fresh) {
+        const int32_t stage = reader.stage;
+        const int64_t elements = graph.mesh.shard_elements(graph.output(leaf).elements());
+        b.origin = reader.origin;
+        b.part = reader.part;
+        ops::all_gather(b, {leaf, 0, Tensor::dense(graph.precision, {elements})},
+                        graph.mesh.data_axis());
+        graph.nodes.back().stage = stage;
+        order.push_back(gather->second);
+      }
+      graph.nodes[id].inputs[i].node = gather->second;
+    }
+    order.push_back(id);
+  }
+  graph.rearrange(order);
+  return graph;
+}
+
+}  // namespace ppl

@@ -1,0 +1,45 @@
+#include "interp/compiler/jobs/split_backward.h"
+
+#include <algorithm>
+
+#include "interp/compiler/graph/op.h"
+
+namespace ppl {
+
+Graph split_backward(Graph graph) {
+  std::vector<bool> awaited(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (node.urgent) awaited[id] = true;
+    for (const Value& input : node.inputs) {
+      if (awaited[id] || graph.nodes[input.node].stage != node.stage) awaited[input.node] = true;
+    }
+  }
+
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node& node = graph.nodes[id];
+    if (node.part == JobKind::forward || node.op->role != Role::compute || awaited[id]) continue;
+    const auto reads = [&](JobKind part) {
+      return std::ranges::any_of(node.inputs, [&](const Value& input) {
+        const Node& source = graph.nodes[input.node];
+        return source.op->role == Role::compute && source.part == part;
+      });
+    };
+    const bool early = node.op->reduction || (node.replay && reads(JobKind::input));
+    if (!early || reads(JobKind::weight)) node.part = JobKind::weight;
+  }
+  return graph;
+}
+
+Graph split_variants_alike(Graph graph) {
+  std::vector<bool> late(graph.accumulators.size());
+  for (const Node& node : graph.nodes) {
+    if (node.accumulator != no_id && node.part == JobKind::weight) late[node.accumulator] = true;
+  }
+  for (Node& node : graph.nodes) {
+    if (node.accumulator != no_id && late[node.accumulator]) node.part = JobKind::weight;
+  }
+  return graph;
+}
+
+}  // namespace ppl

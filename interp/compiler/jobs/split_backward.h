@@ -1,0 +1,18 @@
+#pragma once
+
+#include "interp/compiler/graph/graph.h"
+
+namespace ppl {
+
+// Divides each stage's backward nodes into the `input` part, which earlier stages wait for, and
+// the `weight` part, which nobody waits for. A whole backward job runs both.
+//
+// Cheap nodes join the input part if putting them off would only hold more memory: reductions,
+// such as a norm's weight gradient, and replays whose inputs are replayed there.
+Graph split_backward(Graph graph);
+
+// Each part takes the microbatches in order, but W may lag behind I. So a sum over microbatches
+// that any variant adds to in W is added to there by all of them.
+Graph split_variants_alike(Graph graph);
+
+}  // namespace ppl

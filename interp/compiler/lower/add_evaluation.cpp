@@ -1,0 +1,94 @@
+// An evaluation is a training step in which no weight is trained, and which has no backward jobs.
+
+#include "interp/compiler/lower/add_evaluation.h"
+
+#include "interp/compiler/lower/verify.h"
+
+namespace ppl {
+namespace {
+
+// What the loss needs, in one variant. The backward pass adds it up, and may compute it too.
+std::vector<NodeId> find_needed(const Graph& graph) {
+  std::vector<bool> read(graph.size());
+  std::vector<NodeId> needed;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    const bool is_loss =
+        node.accumulator != no_id && graph.accumulators[node.accumulator].weight == no_id;
+    if (node.variant > 0 || !(is_loss || read[id])) continue;
+    for (const Value& input : node.inputs) read[input.node] = true;
+    needed.push_back(id);
+  }
+  std::ranges::reverse(needed);
+  return needed;
+}
+
+void drop_dropout(Node& node) {
+  auto* operation = std::get_if<kernel::Operation>(&node.attributes);
+  if (!operation) return;
+  if (auto* dropout = std::get_if<kernel::Dropout>(operation)) dropout->mask.rate = 0;
+  if (auto* attention = std::get_if<kernel::Attention>(operation)) attention->by.mask.rate = 0;
+}
+
+// `nodes` are those of the training graph that remain, in their new order.
+void freeze(RankState& state, const Graph& graph, const std::vector<NodeId>& nodes) {
+  for (auto& [id, weight] : state.weights) weight.accumulators.clear();
+  std::erase_if(state.accumulators,
+                [&](const auto& entry) { return graph.accumulators[entry.first].weight != no_id; });
+  std::map<NodeId, int64_t> constants;
+  for (const auto& [id, address] : state.constants) {
+    const auto kept = std::ranges::lower_bound(nodes, id);
+    if (kept != nodes.end() && *kept == id)
+      constants[static_cast<NodeId>(kept - nodes.begin())] = address;
+  }
+  state.constants = std::move(constants);
+}
+
+}  // namespace
+
+void add_evaluation(Assembly& training, const Graph& graph, const Strategy& strategy,
+                    const Machine& machine) {
+  const std::vector<NodeId> nodes = find_needed(graph);
+  Graph forward = graph;
+  forward.variants.clear();
+  forward.rearrange(nodes);
+  for (Node& node : forward.nodes) {
+    node.part = JobKind::forward;
+    drop_dropout(node);
+  }
+
+  const Pipeline& trained = training.pipeline;
+  State state = place_state(graph, ranks_of_stages(trained), trained.ranks());
+  for (RankState& own : state.ranks) freeze(own, graph, nodes);
+
+  // Ordered by the training step's times, no more messages are in flight than in that step.
+  // A stage takes its microbatches in ascending order, so the loss is summed alike under every
+  // schedule. The times still hold: when a stage starts its nth job, those before it have ended n.
+  std::vector<int> due(trained.stages());
+  Pipeline pipeline{Order(trained.ranks()), trained.chunks, trained.microbatches};
+  Timeline timeline{.ranks = std::vector<std::vector<Interval>>(trained.ranks())};
+  for (int rank = 0; rank < trained.ranks(); ++rank) {
+    for (size_t i = 0; i < trained.order[rank].size(); ++i) {
+      Job job = trained.order[rank][i];
+      if (job.kind != JobKind::forward) continue;
+      job.microbatch = due[job.stage]++;
+      pipeline.order[rank].push_back(job);
+      timeline.ranks[rank].push_back(training.timeline.ranks[rank][i]);
+    }
+  }
+
+  Assembly evaluation =
+      assemble(forward, state, std::move(pipeline), std::move(timeline), strategy, machine);
+  verify(evaluation);
+  for (int rank = 0; rank < trained.ranks(); ++rank) {
+    RankPlan& own = evaluation.plan.ranks[rank];
+    own.initialize = own.setup = {};
+    int64_t& arena_bytes = training.plan.ranks[rank].arena_bytes;
+    const int64_t more_bytes = std::max<int64_t>(own.arena_bytes - arena_bytes, 0);
+    arena_bytes += more_bytes;
+    training.ranks[rank].memory.workspace += more_bytes;
+  }
+  training.plan.evaluation = std::make_shared<const Plan>(std::move(evaluation.plan));
+}
+
+}  // namespace ppl

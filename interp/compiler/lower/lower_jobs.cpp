@@ -1,0 +1,227 @@
+#include "interp/compiler/lower/lower_jobs.h"
+
+#include <algorithm>
+#include <span>
+#include <tuple>
+
+#include "interp/compiler/graph/op.h"
+#include "interp/compiler/jobs/early_replays.h"
+
+namespace ppl {
+namespace {
+
+// First fit, in order of birth, which is the order of the list. Returns the end of the highest.
+int64_t place_temporaries(Footprint& footprint, int64_t start) {
+  std::map<int64_t, const Temporary*> live;
+  int64_t end = start;
+  for (Temporary& temporary : footprint.temporaries) {
+    std::erase_if(live, [&](const auto& entry) {
+      return entry.second->lifetime.last < temporary.lifetime.first;
+    });
+    temporary.address = start;
+    for (const auto& [address, other] : live) {
+      if (address - temporary.address >= temporary.bytes) break;
+      temporary.address = address + other->bytes;
+    }
+    live[temporary.address] = &temporary;
+    end = std::max(end, temporary.address + temporary.bytes);
+
+    int64_t live_bytes = 0;
+    for (const auto& [address, other] : live) live_bytes += other->bytes;
+    if (live_bytes <= footprint.temporary_bytes) continue;
+    footprint.temporary_bytes = live_bytes;
+    footprint.fullest_action = temporary.lifetime.first;
+  }
+  return end;
+}
+
+Ref& operand_of(Action& action, size_t index) {
+  if (auto* launch = std::get_if<Launch>(&action)) return launch->operands[index];
+  if (auto* call = std::get_if<Communicate>(&action)) return index == 0 ? call->from : call->to;
+  return std::get<Upload>(action).to;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Handoffs& handoffs, const RankState& state, Part job)
+      : graph_(graph), handoffs_(handoffs), state_(state), job_(job) {}
+
+  void add_to(Bodies& bodies) {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      if (node.op->role == Role::compute && is_inside({node.stage, node.part, node.variant}))
+        lower(id);
+    }
+    while (!in_flight_.empty()) await(in_flight_.begin()->first);
+    bodies.events = std::max(bodies.events, events_);
+    bodies.end = std::max(bodies.end, place_temporaries(footprint_, state_.bytes));
+    for (const Patch& patch : patches_) {
+      operand_of(body_.actions[patch.action], patch.operand).offset +=
+          footprint_.temporaries[patch.temporary].address;
+    }
+    list_touches();
+    bodies.list.push_back(std::move(body_));
+    bodies.footprints.push_back(std::move(footprint_));
+  }
+
+ private:
+  // A slot or a temporary.
+  struct Home {
+    bool is_slot;
+    int32_t index;
+  };
+
+  // An operand that waits for its temporary's address.
+  struct Patch {
+    int32_t action;
+    size_t operand;
+    int32_t temporary;
+  };
+
+  bool is_inside(const Part& part) const {
+    return part.stage == job_.stage && part.variant == job_.variant && covers(job_.kind, part.kind);
+  }
+
+  int32_t next_action() const { return static_cast<int32_t>(body_.actions.size()); }
+
+  void lower(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    if (!has_gradient_ && reads_later_stage(graph_, node)) {
+      has_gradient_ = true;
+      if (has_replayed_) body_.replay_actions = next_action();
+    }
+    has_replayed_ |= node.replay && !node.transient;
+    for (const Value& input : node.inputs) {
+      if (in_flight_.contains(input.node)) await(input.node);
+      const auto* field = std::get_if<BatchField>(&graph_.nodes[input.node].attributes);
+      if (field && !homes_.contains({input.node, 0})) {
+        body_.actions.emplace_back(Upload{*field, locate(graph_.output(input.node), 0)});
+      }
+    }
+
+    if (node.collective()) return start(id);
+    Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
+    const auto add_operand = [&](const Tensor& tensor, Ref ref) {
+      launch.kernel.operands.push_back(tensor);
+      launch.operands.push_back(ref);
+    };
+    std::span inputs(node.inputs);
+    if (node.adds_to_input) {
+      homes_[{id, 0}] = homes_.at({inputs.back().node, inputs.back().output});
+      inputs = inputs.first(inputs.size() - 1);
+    }
+    for (const Value& input : inputs)
+      add_operand(input.tensor, locate(input, launch.operands.size()));
+    for (int32_t i = 0; i < std::ssize(node.outputs); ++i) {
+      add_operand(node.outputs[i],
+                  node.accumulator == no_id
+                      ? locate(graph_.output(id, i), launch.operands.size())
+                      : Ref{.offset = state_.accumulators.at(node.accumulator).address});
+    }
+    body_.actions.emplace_back(std::move(launch));
+  }
+
+  void start(NodeId id) {
+    const Value& from = graph_.nodes[id].inputs[0];
+    const Value to = graph_.output(id);
+    if (idle_events_.empty()) idle_events_.push_back(events_++);
+    in_flight_[id] = idle_events_.back();
+    idle_events_.pop_back();
+    body_.actions.emplace_back(Communicate{*graph_.nodes[id].collective(), locate(from, 0),
+                                           locate(to, 1), std::min(from.elements(), to.elements()),
+                                           to.dtype(), in_flight_[id]});
+  }
+
+  // Both of a collective's tensors live until then.
+  void await(NodeId id) {
+    for (const Value& value : {graph_.nodes[id].inputs[0], graph_.output(id)}) {
+      if (const auto home = homes_.find({value.node, value.output}); home != homes_.end()) {
+        lifetime_of(home->second).last = next_action();
+      }
+    }
+    idle_events_.push_back(in_flight_.extract(id).mapped());
+    body_.actions.emplace_back(Await{idle_events_.back()});
+  }
+
+  Lifetime& lifetime_of(Home home) {
+    return home.is_slot ? footprint_.slots[home.index].lifetime
+                        : footprint_.temporaries[home.index].lifetime;
+  }
+
+  // The place of an operand of the next action.
+  Ref locate(const Value& value, size_t operand) {
+    const Node& source = graph_.nodes[value.node];
+    const int64_t offset = value.offset * size_of(value.dtype());
+    if (const WeightUse* use = source.weight_use()) {
+      return {.offset = state_.weights.at(use->weight).working + offset};
+    }
+    if (source.op->role == Role::constant)
+      return {.offset = state_.constants.at(value.node) + offset};
+
+    const auto [entry, fresh] = homes_.try_emplace({value.node, value.output});
+    if (fresh) entry->second = make_home(value);
+    const auto [is_slot, index] = entry->second;
+    lifetime_of(entry->second).last = next_action();
+    if (is_slot) return {index, offset};
+    patches_.push_back({next_action(), operand, index});
+    return {.offset = offset};
+  }
+
+  Home make_home(const Value& value) {
+    const Lifetime lifetime{next_action(), next_action()};
+    if (const int32_t index = handoffs_.index(value.node, value.output); index != no_id) {
+      const Handoff& handoff = handoffs_.list[index];
+      const bool written = is_inside(handoff.writer);
+      const auto readers =
+          std::ranges::count_if(handoff.readers, [&](const Part& part) { return is_inside(part); });
+      if (!written || readers < std::ssize(handoff.readers)) {
+        footprint_.slots.push_back({index, written, lifetime, static_cast<int32_t>(readers)});
+        return {true, static_cast<int32_t>(footprint_.slots.size() - 1)};
+      }
+    }
+    const int64_t bytes = aligned(graph_.nodes[value.node].outputs[value.output].bytes());
+    footprint_.temporaries.push_back({0, bytes, lifetime, value.node, value.output});
+    return {false, static_cast<int32_t>(footprint_.temporaries.size() - 1)};
+  }
+
+  // An action's outputs are taken before its inputs are given up.
+  void list_touches() {
+    for (int32_t slot = 0; slot < std::ssize(footprint_.slots); ++slot) {
+      footprint_.touches.insert(footprint_.touches.end(), {{slot, false}, {slot, true}});
+    }
+    std::ranges::sort(footprint_.touches, {}, [&](const Footprint::Touch& touch) {
+      const Lifetime& lifetime = footprint_.slots[touch.slot].lifetime;
+      return std::tuple(touch.last ? lifetime.last : lifetime.first, touch.last, touch.slot);
+    });
+  }
+
+  const Graph& graph_;
+  const Handoffs& handoffs_;
+  const RankState& state_;
+  Part job_;
+  Body body_;
+  Footprint footprint_;
+  std::map<std::pair<NodeId, int32_t>, Home> homes_;
+  std::vector<Patch> patches_;
+  std::map<NodeId, int32_t> in_flight_;  // Collectives, with their events.
+  std::vector<int32_t> idle_events_;
+  int32_t events_ = 0;
+  bool has_replayed_ = false;
+  bool has_gradient_ = false;
+};
+
+}  // namespace
+
+Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState& state,
+                  const std::vector<Job>& jobs) {
+  Bodies bodies{.end = state.bytes};
+  for (const Job& job : jobs) {
+    const Part part = handoffs.part_of(job);
+    if (bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) {
+      Lowering(graph, handoffs, state, part).add_to(bodies);
+    }
+  }
+  return bodies;
+}
+
+}  // namespace ppl

@@ -1,0 +1,200 @@
+// One pass of list scheduling places all W jobs: a rank runs them in the gaps before its other
+// jobs, or when it must to stay within its allowance. A search over that pass's two knobs does the
+// rest. It is bounded by effort, not by the clock, so that every run finds the same plan.
+
+#include "interp/compiler/schedule/place_weight_jobs.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+
+namespace ppl {
+namespace {
+
+// The share of a W job that must fit in a gap for it to run there. One that overruns the gap
+// delays the next job, but a gap left empty leaves more for the end.
+constexpr std::array thresholds{1.0, 0.5, 1e-6};
+
+// Steps this close are equally fast: the estimates are no finer.
+constexpr double tolerance = 5e-3;
+
+// Jobs simulated by one search, which keeps it to a fraction of a second.
+constexpr int64_t effort = 6'000'000;
+
+struct Policy {
+  std::vector<Allowance> allowances;
+  std::vector<double> thresholds;
+};
+
+// One rank's W jobs that wait, and what its stages hold.
+class Backlog {
+ public:
+  Backlog(const Costs& costs, Clock& clock, std::vector<Job>& jobs, int64_t& peak_bytes)
+      : costs_(costs), clock_(clock), jobs_(jobs), peak_bytes_(peak_bytes) {}
+
+  // Runs the W jobs that belong before `job`, and lists it.
+  void precede(const Job& job, int rank, int64_t allowed_bytes, double threshold) {
+    const StageCost& cost = costs_.stages[job.stage];
+    const int64_t growth = job.kind == JobKind::forward ? cost.forward_bytes
+                           : job.kind == JobKind::input ? cost.weight_bytes - cost.forward_bytes
+                                                        : -cost.forward_bytes;
+    while (!waiting_.empty() && (allowed_bytes == 0 || held_bytes_ + growth > allowed_bytes)) {
+      run(waiting_.begin());
+    }
+    // A stage's jobs cost alike, so the oldest that fits is the next of its stage.
+    const double arrival = clock_.arrival(job).value();
+    while (clock_.now(rank) < arrival) {
+      const auto last = waiting_.begin() + std::min(std::ssize(waiting_), lookahead);
+      const auto fitting = std::find_if(waiting_.begin(), last, [&](const Job& weight) {
+        return threshold * costs_.stages[weight.stage].weight_seconds <=
+               (arrival - clock_.now(rank)) * (1 + 1e-9);
+      });
+      if (fitting == last) break;
+      run(fitting);
+    }
+
+    jobs_.push_back(job);
+    held_bytes_ += growth;
+    peak_bytes_ = std::max(peak_bytes_, held_bytes_);
+    if (job.kind == JobKind::input)
+      waiting_.push_back({JobKind::weight, job.stage, job.microbatch});
+  }
+
+  void drain() {
+    while (!waiting_.empty()) run(waiting_.begin());
+  }
+
+ private:
+  static constexpr std::ptrdiff_t lookahead = 16;
+
+  void run(const std::deque<Job>::iterator& weight) {
+    clock_.advance(*weight);
+    jobs_.push_back(*weight);
+    held_bytes_ -= costs_.stages[weight->stage].weight_bytes;
+    waiting_.erase(weight);
+  }
+
+  const Costs& costs_;
+  Clock& clock_;
+  std::vector<Job>& jobs_;
+  int64_t& peak_bytes_;
+  std::deque<Job> waiting_;
+  int64_t held_bytes_ = 0;
+};
+
+class Placer {
+ public:
+  Placer(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
+      : skeleton_(pipeline), costs_(costs), policy_{std::move(allowances)} {
+    for (int rank = 0; rank < pipeline.ranks(); ++rank) {
+      drop_weight_jobs(skeleton_.order[rank],
+                       policy_.allowances[rank].split ? JobKind::input : JobKind::backward);
+    }
+    policy_.thresholds.assign(pipeline.ranks(), thresholds[0]);
+  }
+
+  double estimate() {
+    best_ = place(policy_);
+    try_thresholds(0, skeleton_.ranks() - 1);
+    return best_.makespan;
+  }
+
+  Placement find() {
+    Policy eager = policy_;
+    for (Allowance& allowance : eager.allowances) allowance.bytes = 0;
+    Placement least = place(eager);
+    estimate();
+    for (int rank = 0; rank < skeleton_.ranks() && spent_ < effort / 3; ++rank) {
+      try_thresholds(rank, rank);
+    }
+    if (least.makespan <= best_.makespan * (1 + tolerance)) return least;
+    slim(least.peak_bytes);
+    return best_;
+  }
+
+ private:
+  Placement place(const Policy& policy) {
+    const int ranks = skeleton_.ranks();
+    spent_ += int64_t{3} * skeleton_.stages() * skeleton_.microbatches;
+    Placement placement{.order = Order(ranks), .peak_bytes = std::vector<int64_t>(ranks)};
+    Clock clock(skeleton_, costs_);
+    std::vector<Backlog> backlogs;
+    backlogs.reserve(ranks);
+    for (int rank = 0; rank < ranks; ++rank) {
+      backlogs.emplace_back(costs_, clock, placement.order[rank], placement.peak_bytes[rank]);
+    }
+    clock.run(skeleton_.order, [&](int rank, const Job& job) {
+      backlogs[rank].precede(job, rank, policy.allowances[rank].bytes, policy.thresholds[rank]);
+    });
+    for (Backlog& backlog : backlogs) backlog.drain();
+    placement.makespan = clock.makespan();
+    return placement;
+  }
+
+  bool adopt(const Policy& policy, double below_seconds) {
+    Placement placement = place(policy);
+    if (placement.makespan >= below_seconds) return false;
+    best_ = std::move(placement);
+    policy_ = policy;
+    return true;
+  }
+
+  void try_thresholds(int first, int last) {
+    for (const double threshold : thresholds) {
+      Policy policy = policy_;
+      std::fill(&policy.thresholds[first], &policy.thresholds[last] + 1, threshold);
+      if (policy.thresholds != policy_.thresholds) adopt(policy, best_.makespan);
+    }
+  }
+
+  // Bisects the bytes that ranks may hold beyond `least`: for all ranks, and then for each alone.
+  void slim(const std::vector<int64_t>& least) {
+    const double goal_seconds = best_.makespan * (1 + tolerance);
+    int64_t grain = 1;
+    for (const StageCost& cost : costs_.stages) grain = std::max(grain, cost.weight_bytes / 16);
+
+    const auto bisect = [&](int first, int last) {
+      const auto surplus = [&] {
+        int64_t most = 0;
+        for (int rank = first; rank <= last; ++rank) {
+          most = std::max(most, best_.peak_bytes[rank] - least[rank]);
+        }
+        return most;
+      };
+      for (int64_t low = 0, high = surplus(), extra = 0; low < high; extra = (low + high) / 2) {
+        Policy policy = policy_;
+        for (int rank = 0; rank < skeleton_.ranks(); ++rank) {
+          int64_t& bytes = policy.allowances[rank].bytes;
+          bytes = std::min(bytes, best_.peak_bytes[rank]);
+          if (rank >= first && rank <= last) bytes = std::min(bytes, least[rank] + extra);
+        }
+        if (adopt(policy, goal_seconds)) {
+          high = std::min(extra, surplus());
+        } else {
+          low = extra + grain;
+        }
+      }
+    };
+    bisect(0, skeleton_.ranks() - 1);
+    for (int rank = 0; rank < skeleton_.ranks() && spent_ < effort; ++rank) bisect(rank, rank);
+  }
+
+  Pipeline skeleton_;  // Without its W jobs.
+  const Costs& costs_;
+  Policy policy_;  // That gave `best_`.
+  Placement best_;
+  int64_t spent_ = 0;
+};
+
+}  // namespace
+
+Placement place_weight_jobs(const Pipeline& pipeline, const Costs& costs,
+                            std::vector<Allowance> allowances) {
+  return Placer(pipeline, costs, std::move(allowances)).find();
+}
+
+double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs) {
+  return Placer(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
+}
+
+}  // namespace ppl

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "interp/compiler/schedule/order.h"
+
+namespace ppl {
+
+// Of one microbatch.
+struct StageCost {
+  double forward_seconds = 0;
+  double input_seconds = 0;
+  double weight_seconds = 0;
+  int64_t forward_bytes = 0;   // Held from F to I or B.
+  int64_t weight_bytes = 0;    // Held from I to W.
+  double overlap_seconds = 0;  // That a whole backward job saves: W's work hides I's collectives.
+
+  double replay_seconds = 0;  // At the start of I or B, which may pass before the gradient arrives.
+
+  // Once in a step, and beside the jobs.
+  double gather_seconds = 0;  // Of its weights, before its first job.
+  double reduce_seconds = 0;  // Of its gradients, after its last.
+
+  double seconds(JobKind kind) const {
+    return (covers(kind, JobKind::forward) ? forward_seconds : 0) +
+           (covers(kind, JobKind::input) ? input_seconds : 0) +
+           (covers(kind, JobKind::weight) ? weight_seconds : 0) -
+           (kind == JobKind::backward ? overlap_seconds : 0);
+  }
+};
+
+struct Costs {
+  std::vector<StageCost> stages;
+  double latency_seconds = 0;  // Between dependent jobs on different ranks.
+
+  // If microbatches differ, `stages` has their means, and each has the costs of its variant.
+  std::vector<int32_t> variant_of;
+  std::vector<std::vector<StageCost>> variants;
+
+  const StageCost& of(const Job& job) const {
+    return (variant_of.empty() ? stages : variants[variant_of[job.microbatch]])[job.stage];
+  }
+};
+
+// A step in simulated time. Each job starts as soon as its rank is free and its input has arrived.
+class Clock {
+ public:
+  Clock(const Pipeline& pipeline, const Costs& costs);
+
+  double now(int rank) const { return now_[rank]; }
+  double makespan() const;
+
+  // When the job's input arrives, less what it can do before, if the job that makes it has been
+  // run.
+  std::optional<double> arrival(const Job& job) const;
+
+  // Runs a job whose arrival is known.
+  void advance(const Job& job);
+
+  // Runs an order in some sequence that respects all dependencies, and returns how far each rank
+  // got. `before(rank, job)` may run other jobs first, and returns nothing.
+  template <typename Before>
+  std::vector<size_t> run(const Order& order, Before before) {
+    std::vector<size_t> next(order.size());
+    std::vector<int> awake(order.size());
+    for (size_t rank = 0; rank < order.size(); ++rank) awake[rank] = static_cast<int>(rank);
+    while (!awake.empty()) {
+      const int rank = awake.back();
+      awake.pop_back();
+      for (size_t& i = next[rank]; i < order[rank].size() && arrival(order[rank][i]); ++i) {
+        const Job& job = order[rank][i];
+        before(rank, job);
+        advance(job);
+        const int reader = job.stage + (job.kind == JobKind::forward ? 1 : -1);
+        if (reader >= 0 && reader < std::ssize(rank_of_)) awake.push_back(rank_of_[reader]);
+      }
+    }
+    return next;
+  }
+
+ private:
+  size_t index(const Job& job) const;
+
+  const Costs& costs_;
+  std::vector<int> rank_of_;
+  int microbatches_;
+  std::vector<double> weights_at_;  // When each stage has its weights.
+  std::vector<double> now_;
+  std::vector<double> ends_;  // Of forward and input jobs; negative until they have run.
+};
+
+struct Interval {
+  double start = 0;
+  double end = 0;
+  int64_t sequence = 0;  // Greater than that of every job that this one follows.
+};
+
+struct Timeline {
+  std::vector<std::vector<Interval>> ranks;  // Job by job, as in the order.
+  double makespan = 0;
+};
+
+// For a pipeline that check_pipeline() has passed.
+Timeline simulate(const Pipeline& pipeline, const Costs& costs);
+
+}  // namespace ppl

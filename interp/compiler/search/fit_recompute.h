@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "interp/compiler/search/layer_options.h"
+
+namespace ppl {
+
+// Chooses recompute rules for a cut graph: for each rank, the options of its sites that take least
+// time and fit. A model of the held bytes proposes them, and the real plan's memory decides.
+class RuleFitter {
+ public:
+  using Rules = std::vector<EachRule>;
+  // Gives each rank's peak bytes under the rules.
+  using Probe = std::function<std::vector<int64_t>(const Rules&)>;
+
+  // What the model of held bytes assumes. The first is mostly best.
+  enum class Model : uint8_t {
+    at_peak,     // Each stage holds the microbatches that it does when its rank holds most.
+    stagewise,   // Each holds its own most.
+    last_layers  // As at_peak, but a stage's last layers recompute most: a bubble may hide that.
+  };
+
+  // The sites must outlive it.
+  RuleFitter(const std::vector<Site>& sites, const LayerCounts& counts, const Pipeline& pipeline,
+             Model model, Probe probe);
+
+  // Each rank's rules use its share of the room that the leanest rules leave in `memory_bytes`. A
+  // rank on which nothing fits gets its leanest. It also probes a few `long_shots`: faster rules
+  // that seem not quite to fit.
+  Rules fit(int64_t memory_bytes, const std::vector<double>& shares, int long_shots = 0);
+
+ private:
+  // An option for each of a rank's sites.
+  struct Mix {
+    std::vector<uint16_t> options;
+    int64_t held_bytes = 0;  // At the rank's peak.
+    double seconds = 0;
+    bool uniform = false;
+    int only_site = no_id;  // If it recomputes one call outside the layers, and nothing else.
+    std::optional<int64_t> peak_bytes;  // Once it has been probed.
+  };
+
+  struct Rank {
+    std::vector<int> sites;
+    std::vector<Mix> mixes;  // From the slowest to the fastest.
+
+    size_t best(int64_t limit) const;
+    size_t next(int64_t limit, bool doubt) const;
+    size_t long_shot(int64_t limit) const;
+    int64_t guess_peak_bytes(const Mix& mix) const;
+  };
+
+  std::vector<Mix> list_mixes(const std::vector<int>& sites,
+                              const std::vector<int64_t>& in_flight) const;
+  Rules write_rules(const std::vector<size_t>& choice) const;
+  void measure(const std::vector<size_t>& choice);
+
+  const std::vector<Site>& sites_;
+  Model model_;
+  int layers_;  // The first sites.
+  std::vector<Rank> ranks_;
+  Probe probe_;
+};
+
+}  // namespace ppl

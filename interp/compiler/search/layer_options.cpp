@@ -1,0 +1,329 @@
+#include "interp/compiler/search/layer_options.h"
+
+#include <bit>
+#include <map>
+#include <set>
+
+#include "interp/compiler/cost/estimate_costs.h"
+#include "interp/compiler/jobs/match_rules.h"
+
+namespace ppl {
+namespace {
+
+using Nodes = std::vector<NodeId>;
+
+// One piece's nodes as a graph of their own, with nameless stubs for what they read elsewhere.
+Graph extract(const Graph& graph, const Nodes& piece) {
+  Graph own{.scopes = graph.scopes, .layers = graph.layers};
+  std::map<NodeId, NodeId> ids;
+  for (const NodeId id : piece) {
+    Node node = graph.nodes[id];
+    for (Value& input : node.inputs) {
+      const auto [entry, fresh] = ids.try_emplace(input.node, own.size());
+      const Node& source = graph.nodes[input.node];
+      if (fresh)
+        own.nodes.push_back({.op = source.op, .outputs = source.outputs, .part = source.part});
+      input.node = entry->second;
+    }
+    ids[id] = own.size();
+    const auto forward = ids.find(node.origin.forward);
+    node.origin.forward = forward == ids.end() ? no_id : forward->second;
+    node.stage = 0;
+    own.nodes.push_back(std::move(node));
+  }
+  return own;
+}
+
+// Prices a set of kept nodes as replay() would act on it, but without building a graph.
+class Pricer {
+ public:
+  Pricer(const Graph& layer, const Rates& rates) : layer_(layer) {
+    for (const Node& node : layer.nodes) {
+      seconds_.push_back(node.name.empty() ? 0 : rates.seconds_of(node));
+    }
+  }
+
+  LayerOption price(const std::vector<Mark>& marks) const {
+    LayerOption option;
+    std::vector<uint32_t> held(layer_.size());  // A bit for each output.
+    std::vector<bool> replayed(layer_.size());
+    // A tensor that is gathered again just for a weight's gradient costs the same in every option.
+    const auto need = [&](const auto& self, const Node& reader, int32_t segment,
+                          bool timed) -> void {
+      for (const Value& input : reader.inputs) {
+        const Node& source = layer_.nodes[input.node];
+        const Mark& mark = marks[input.node];
+        if (source.op->role != Role::compute || source.part != JobKind::forward) continue;
+        if (!mark.drops(source, segment)) {
+          const uint32_t bit = 1U << input.output;
+          if ((held[input.node] & bit) == 0)
+            option.held_bytes += source.outputs[input.output].bytes();
+          held[input.node] |= bit;
+        } else if (!replayed[input.node]) {
+          const bool counts = timed || !source.transient;
+          replayed[input.node] = counts;
+          if (counts) option.seconds += seconds_[input.node];
+          self(self, source, mark.segment, counts);
+        }
+      }
+    };
+    for (const Node& node : layer_.nodes) {
+      const NodeId forward = node.origin.forward;
+      if (node.part != JobKind::forward)
+        need(need, node, forward == no_id ? no_id : marks[forward].segment, false);
+    }
+    return option;
+  }
+
+ private:
+  const Graph& layer_;
+  std::vector<double> seconds_;
+};
+
+class OptionSearch {
+ public:
+  OptionSearch(Graph layer, std::string target, const Rates& rates)
+      : layer_(std::move(layer)), target_(std::move(target)), pricer_(layer_, rates) {}
+
+  std::vector<LayerOption> run() {
+    std::vector options{pricer_.price(std::vector<Mark>(layer_.size()))};
+    const std::optional<std::vector<Mark>> bare = match({});
+    if (!bare) return options;
+    find_units(*bare);
+    for (const Choice& choice : explore(*bare)) {
+      // Last first, since a chain can't start at an op that a rule above it keeps.
+      std::vector<KeepWords> keeps;
+      for (size_t unit = units_.size(); unit-- > 0;) {
+        if (has(choice.units, unit)) keeps.push_back(units_[unit].words);
+      }
+      if (const auto marks = match(keeps)) {
+        LayerOption& option = options.emplace_back(pricer_.price(*marks));
+        option.target = target_;
+        option.keeps = std::move(keeps);
+      }
+    }
+    keep_unbeaten(options);
+    return options;
+  }
+
+ private:
+  // What one `keep` rule keeps.
+  struct Unit {
+    KeepWords words;
+    Nodes nodes;
+    int64_t bytes = 0;
+  };
+
+  struct Choice {
+    uint64_t units = 0;
+    int64_t held_bytes = 0;
+    double seconds = 0;
+  };
+
+  // They bound the search in a layer of very many ops.
+  static constexpr size_t max_units = 40;
+  static constexpr size_t max_tries = 40'000;
+
+  static bool has(uint64_t set, size_t unit) { return (set >> unit & 1) != 0; }
+
+  std::optional<std::vector<Mark>> match(const std::vector<KeepWords>& keeps) const {
+    EachRule rule{.target = {{}, target_}};
+    for (const KeepWords& words : keeps) rule.keeps.push_back(words.rule({}));
+    try {
+      return match_rules(layer_, {rule}, {0});
+    } catch (const Diagnostic&) {
+      return std::nullopt;
+    }
+  }
+
+  // The plainest come first.
+  std::vector<KeepWords> list_rules() const {
+    std::set<KeepWords> modules, ops, chains;
+    for (const Node& node : layer_.nodes) {
+      if (node.name.empty()) continue;
+      const std::string op(node.op->name);
+      if (node.origin.scope != no_id) modules.insert({layer_.scopes[node.origin.scope].name});
+      ops.insert({{op}, {.op = op, .only_first = true}});
+      for (const Value& input : node.inputs) {
+        const Node& source = layer_.nodes[input.node];
+        const std::string earlier(source.op->name);
+        if (!source.name.empty())
+          chains.insert({{.op = op, .after = earlier}, {.op = earlier, .before = op}});
+      }
+    }
+    modules.erase(KeepWords{});
+    std::vector<KeepWords> rules;
+    for (const auto* kind : {&modules, &ops, &chains})
+      rules.insert(rules.end(), kind->begin(), kind->end());
+    return rules;
+  }
+
+  // For each op, the rule that keeps least beside it.
+  void find_units(const std::vector<Mark>& bare) {
+    std::map<NodeId, Unit> narrowest;
+    for (const KeepWords& words : list_rules()) {
+      const auto marks = match({words});
+      Unit unit{words};
+      for (NodeId id = 0; marks && id < layer_.size(); ++id) {
+        if ((*marks)[id].kept_by == no_id || !bare[id].inner) continue;
+        unit.nodes.push_back(id);
+        unit.bytes += layer_.nodes[id].outputs[0].bytes();
+      }
+      for (const NodeId id : unit.nodes) {
+        const auto [best, fresh] = narrowest.try_emplace(id, unit);
+        if (unit.bytes < best->second.bytes) best->second = unit;
+      }
+    }
+    for (const auto& [id, unit] : narrowest) {
+      const bool known = std::ranges::count(units_, unit.nodes, &Unit::nodes) > 0;
+      if (!known && !layer_.nodes[id].transient && units_.size() < max_units)
+        units_.push_back(unit);
+    }
+  }
+
+  // Changes one or two units of each unbeaten choice, until that finds no more.
+  std::vector<Choice> explore(const std::vector<Mark>& bare) const {
+    std::vector<Choice> best;
+    std::set<uint64_t> tried;
+    std::set<uint64_t> expanded;
+    const auto consider = [&](uint64_t units) {
+      if (!tried.insert(units).second) return;
+      std::vector<Mark> marks = bare;
+      for (size_t unit = 0; unit < units_.size(); ++unit) {
+        if (!has(units, unit)) continue;
+        for (const NodeId id : units_[unit].nodes) marks[id].kept_by = 0;
+      }
+      const LayerOption priced = pricer_.price(marks);
+      best.push_back({units, priced.held_bytes, priced.seconds});
+    };
+    consider(0);
+    consider((uint64_t{1} << units_.size()) - 1);
+    for (;;) {
+      // Of equals, the one with fewest rules stays.
+      std::ranges::stable_sort(best, {},
+                               [](const Choice& choice) { return std::popcount(choice.units); });
+      keep_unbeaten(best);
+      const auto next = std::ranges::find_if(
+          best, [&](const Choice& choice) { return expanded.insert(choice.units).second; });
+      if (next == best.end() || tried.size() > max_tries) return best;
+      const uint64_t from = next->units;
+      for (size_t i = 0; i < units_.size(); ++i) {
+        for (size_t j = 0; j <= i; ++j) consider(from ^ (uint64_t{1} << i | uint64_t{1} << j));
+      }
+    }
+  }
+
+  Graph layer_;
+  std::string target_;
+  Pricer pricer_;
+  std::vector<Unit> units_;
+};
+
+// Where the ops of a call lie.
+struct Extent {
+  int32_t piece = no_id;
+  int64_t ops = 0;
+  bool strays = false;
+};
+
+std::vector<Extent> find_extents(const Graph& graph) {
+  std::vector<Extent> extents(graph.scopes.size());
+  for (const Node& node : graph.nodes) {
+    if (node.name.empty()) continue;
+    for (ScopeId s = node.origin.scope; s != no_id; s = graph.scopes[s].parent) {
+      Extent& extent = extents[s];
+      extent.strays |= extent.ops++ > 0 && extent.piece != node.origin.piece;
+      extent.piece = node.origin.piece;
+    }
+  }
+  return extents;
+}
+
+// For each piece, the type of the call that has most ops, of those that lie wholly within it.
+std::map<int32_t, std::string> find_targets(const Graph& graph,
+                                            const std::vector<Extent>& extents) {
+  std::map<int32_t, int64_t> most;
+  std::map<int32_t, std::string> targets;
+  for (size_t s = 0; s < extents.size(); ++s) {
+    const auto [piece, ops, strays] = extents[s];
+    if (strays || ops <= most[piece]) continue;
+    most[piece] = ops;
+    targets[piece] = graph.scopes[s].type;
+  }
+  return targets;
+}
+
+// The outermost calls that lie wholly before or after the layers, by a word that stands for no call
+// elsewhere. The model's own call is none of them.
+std::vector<std::pair<int32_t, std::string>> find_outer_calls(const Graph& graph,
+                                                              const std::vector<Extent>& extents) {
+  using Home = std::pair<ScopeId, int32_t>;  // The caller, and the piece.
+  std::map<std::string, std::set<Home>> homes;
+  for (size_t s = 0; s < extents.size(); ++s) {
+    const Scope& scope = graph.scopes[s];
+    const Home home{scope.parent, extents[s].strays ? no_id : extents[s].piece};
+    for (const std::string& word : {scope.name, scope.type}) homes[word].insert(home);
+  }
+  std::vector<std::pair<int32_t, std::string>> calls;
+  std::vector<bool> covered(extents.size());
+  for (size_t s = 1; s < extents.size(); ++s) {
+    const Scope& scope = graph.scopes[s];
+    const auto [piece, ops, strays] = extents[s];
+    covered[s] = scope.parent != no_id && covered[scope.parent];
+    if (covered[s] || strays || ops == 0 || (piece >= 1 && piece <= graph.layers)) continue;
+    for (const std::string& word : {scope.name, scope.type}) {
+      if (covered[s] || word.empty() || homes[word].size() > 1) continue;
+      covered[s] = true;
+      if (std::ranges::count(calls, std::pair(piece, word)) == 0) calls.emplace_back(piece, word);
+    }
+  }
+  return calls;
+}
+
+}  // namespace
+
+std::string KeepWords::text() const {
+  return fmt::format("keep {}{}{}{}", only_first ? "1 " : "", op,
+                     after.empty() ? "" : " after " + after,
+                     before.empty() ? "" : " before " + before);
+}
+
+KeepRule KeepWords::rule(const Span& span) const {
+  const auto chain = [&](const std::string& word) {
+    return word.empty() ? std::vector<Label>{} : std::vector<Label>{{span, word}};
+  };
+  return {span, only_first ? std::optional<int64_t>(1) : std::nullopt, chain(after), chain(op),
+          chain(before)};
+}
+
+std::vector<Site> list_sites(const Graph& graph, const Rates& rates) {
+  std::vector<Nodes> pieces(graph.layers + 2);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.nodes[id].op->role == Role::compute)
+      pieces[graph.nodes[id].origin.piece].push_back(id);
+  }
+  const std::vector<Extent> extents = find_extents(graph);
+  std::map<int32_t, std::string> targets = find_targets(graph, extents);
+  std::map<std::string, std::vector<LayerOption>> known;
+  std::vector<Site> sites;
+  for (int32_t piece = 1; piece <= graph.layers; ++piece) {
+    std::string likeness = targets[piece];
+    for (const NodeId id : pieces[piece]) {
+      const Node& node = graph.nodes[id];
+      const bool named = !node.name.empty() && node.origin.scope != no_id;
+      likeness += fmt::format(" {}:{}:{}", named ? graph.scopes[node.origin.scope].name : "",
+                              node.op->name, node.outputs[0].bytes());
+    }
+    const auto [entry, fresh] = known.try_emplace(likeness);
+    if (fresh)
+      entry->second = OptionSearch(extract(graph, pieces[piece]), targets[piece], rates).run();
+    sites.push_back({piece, entry->second});
+  }
+  for (const auto& [piece, word] : find_outer_calls(graph, extents)) {
+    std::vector options = OptionSearch(extract(graph, pieces[piece]), word, rates).run();
+    if (options.size() > 1) sites.push_back({piece, std::move(options)});
+  }
+  return sites;
+}
+
+}  // namespace ppl

@@ -1,0 +1,58 @@
+#pragma once
+
+// The ways to recompute one layer, or one call outside the layers, each as rules that a user could
+// have written.
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "interp/compiler/cost/rates.h"
+#include "interp/compiler/strategy.h"
+
+namespace ppl {
+
+// `keep [1] OP [after OP] [before OP]`
+struct KeepWords {
+  std::string op;
+  std::string after;
+  std::string before;
+  bool only_first = false;
+
+  auto operator<=>(const KeepWords&) const = default;
+
+  std::string text() const;
+  KeepRule rule(const Span& span) const;
+};
+
+struct LayerOption {
+  std::string target;  // Of its `each`. Without one, nothing is recomputed.
+  std::vector<KeepWords> keeps;
+  int64_t held_bytes = 0;  // For one microbatch.
+  double seconds = 0;      // Of the replays.
+};
+
+struct Site {
+  int32_t piece = 0;
+  // Those that no other beats in both memory and time, from the leanest to the fastest.
+  std::vector<LayerOption> options;
+};
+
+// The layers of a cut graph, of which like ones have equal options, and then the calls before and
+// after them that a rule can single out.
+std::vector<Site> list_sites(const Graph& graph, const Rates& rates);
+
+// Drops what another item beats in both `held_bytes` and `seconds`, and sorts by the former.
+template <typename Item>
+void keep_unbeaten(std::vector<Item>& items) {
+  std::ranges::stable_sort(
+      items, {}, [](const Item& item) { return std::pair(item.held_bytes, item.seconds); });
+  std::vector<Item> best;
+  for (Item& item : items) {
+    if (best.empty() || item.seconds < best.back().seconds * (1 - 1e-9))
+      best.push_back(std::move(item));
+  }
+  items = std::move(best);
+}
+
+}  // namespace ppl

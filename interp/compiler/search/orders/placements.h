@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "interp/compiler/search/orders/problem.h"
+#include "interp/compiler/search/orders/random.h"
+
+namespace ppl {
+
+// By how much the ranks' memories fall short, in all, of their stages and one microbatch. A
+// placement has a schedule exactly if this is 0.
+int64_t missing_bytes(const Problem& problem, const StageRanks& rank_of);
+
+// No schedule of the placement is faster: some rank waits for its first job, and then has this much
+// work.
+double busiest_rank_seconds(const Problem& problem, const StageRanks& rank_of);
+
+// Whether they differ only in which of equal ranks is which.
+bool are_alike(const Problem& problem, const StageRanks& first, const StageRanks& second);
+
+// V-shaped, looped, mixed and merged placements, without repeats.
+std::vector<StageRanks> regular_placements(int ranks, int chunks);
+
+// Swaps the ranks of two stages, most often of two that are near each other in the model.
+void swap_stages(StageRanks& rank_of, Random& random);
+
+// Tries swaps that make the placement fit, and then even out the ranks' work. `memory_weight` says
+// how much it also matters that no rank runs out of memory before the others; 0 is not at all.
+StageRanks balance_placement(const Problem& problem, StageRanks rank_of, double memory_weight,
+                             int64_t swaps, Random& random);
+
+}  // namespace ppl

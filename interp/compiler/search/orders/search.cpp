@@ -1,0 +1,363 @@
+// The search narrows a field of candidates. It draws list-scheduling policies for many placements,
+// climbs from the best of them, breeds those, adds periodic schedules and the caller's, and anneals
+// the orders.
+// A phase goes in rounds, after each of which the slower half drops out.
+
+#include "interp/compiler/search/orders/search.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <optional>
+
+#include "interp/compiler/search/orders/annealer.h"
+#include "interp/compiler/search/orders/join_backward.h"
+#include "interp/compiler/search/orders/lower_bound.h"
+#include "interp/compiler/search/orders/periodic.h"
+#include "interp/compiler/search/orders/placements.h"
+#include "interp/compiler/search/orders/policies.h"
+#include "runtime/interrupt.h"
+
+namespace ppl {
+namespace {
+
+// The effort that each job takes in a list schedule and in a sweep, and each stage in a swap and in
+// drawing a periodic pattern.
+constexpr int64_t list_steps = 14;
+constexpr int64_t sweep_steps = 6;
+constexpr int64_t swap_steps = 3;
+constexpr int64_t pattern_steps = 20;
+
+// The shares of the effort at which the phases end. The rest anneals the winner.
+constexpr double balanced_share = 0.04;
+constexpr double drawn_share = 0.08;
+constexpr double climbed_share = 0.2;
+constexpr double bred_share = 0.72;
+constexpr double periodic_share = 0.78;
+constexpr double annealed_share = 0.93;
+
+// A schedule is judged after a few sweeps, which mend its chance mistakes. They seldom gain more
+// than this share, and each less than the one before, so one that is further behind gets none.
+constexpr int trial_sweeps = 3;
+constexpr double most_mended = 0.06;
+
+// The field is as wide as the effort allows, with about this many trials for each climber.
+constexpr double trials_per_climber = 120;
+
+struct Candidate {
+  std::optional<ListPolicy> policy;  // None unless it is a list schedule.
+  Sequence sequence;
+  double makespan = std::numeric_limits<double>::infinity();
+};
+
+void keep_fastest(std::vector<Candidate>& field, size_t count) {
+  std::ranges::stable_sort(field, {}, &Candidate::makespan);
+  field.resize(std::min(field.size(), count));
+}
+
+std::vector<int64_t> peak_bytes(const Problem& problem, const Sequence& sequence) {
+  std::vector<int64_t> held(problem.limits.ranks);
+  for (int stage = 0; stage < problem.stages(); ++stage) {
+    held[sequence.rank_of[stage]] += problem.resident_bytes(stage);
+  }
+  std::vector<int64_t> peaks = held;
+  for (const Job& job : sequence.jobs) {
+    const int rank = sequence.rank_of[job.stage];
+    held[rank] += growth_bytes(problem.costs.stages[job.stage], job.kind);
+    peaks[rank] = std::max(peaks[rank], held[rank]);
+  }
+  return peaks;
+}
+
+bool keeps_to_limits(const Problem& problem, const Sequence& sequence) {
+  const SearchLimits& limits = problem.limits;
+  if (!limits.placement.empty() && limits.placement != sequence.rank_of) return false;
+  constexpr std::array parts{JobKind::forward, JobKind::input, JobKind::weight};
+  std::vector<std::array<int, parts.size()>> due(problem.stages());
+  for (const auto& [kind, stage, microbatch] : sequence.jobs) {
+    if (kind == JobKind::input && !limits.split_backward) return false;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      if (covers(kind, parts[part]) && microbatch != due[stage][part]++) return false;
+    }
+  }
+  return std::ranges::equal(peak_bytes(problem, sequence), limits.memory_bytes, std::less_equal());
+}
+
+// One microbatch at a time, which holds least.
+Sequence leanest_sequence(const Problem& problem, const StageRanks& rank_of) {
+  Sequence sequence{rank_of, {}};
+  for (int microbatch = 0; microbatch < problem.limits.microbatches; ++microbatch) {
+    for (int stage = 0; stage < problem.stages(); ++stage) {
+      sequence.jobs.push_back({JobKind::forward, stage, microbatch});
+    }
+    for (int stage = problem.stages() - 1; stage >= 0; --stage) {
+      sequence.jobs.push_back({JobKind::backward, stage, microbatch});
+    }
+  }
+  return sequence;
+}
+
+class Search {
+ public:
+  explicit Search(const Problem& problem)
+      : problem_(problem),
+        limits_(problem.limits),
+        jobs_(int64_t{limits_.split_backward ? 3 : 2} * problem.stages() * limits_.microbatches),
+        bound_(bound_makespan(problem)) {
+    // A small problem has few orders, and is done sooner.
+    const auto jobs = static_cast<double>(jobs_);
+    effort_ = std::min(static_cast<double>(limits_.effort), 5000 * jobs * jobs);
+    for (int stage = 0; stage < problem.stages(); ++stage) {
+      job_seconds_ += problem.work_seconds(stage) * limits_.microbatches / jobs;
+    }
+  }
+
+  SearchResult find() {
+    std::vector<StageRanks> placements = list_placements();
+    const auto missing = [&](const StageRanks& rank_of) {
+      return missing_bytes(problem_, rank_of);
+    };
+    const StageRanks leanest = std::ranges::min(placements, {}, missing);
+    if (missing(leanest) > 0) return describe(leanest_sequence(problem_, leanest));
+    std::erase_if(placements, [&](const StageRanks& rank_of) { return missing(rank_of) > 0; });
+
+    std::vector<Candidate> starts = time_starts();
+    const double trials = effort_ / static_cast<double>(trial_steps());
+    const auto climbers = static_cast<size_t>(std::clamp(trials / trials_per_climber, 4.0, 64.0));
+    std::vector<Candidate> field = draw(placements, climbers);
+    narrow(field, std::max<size_t>(climbers / 3, 2), climbed_share,
+           [&](Candidate& candidate, double until) { climb(candidate, until); });
+    breed(field, std::max<size_t>(climbers / 2, 2));
+
+    // These two kinds gain more from annealing, so their best go on even if they are slower.
+    std::ranges::move(draw_patterns(placements.front(), field.front().sequence.rank_of),
+                      std::back_inserter(field));
+    std::ranges::move(starts, std::back_inserter(field));
+    narrow(field, 1, annealed_share,
+           [&](Candidate& candidate, double until) { anneal(candidate, until); });
+    anneal(field.front(), effort_);
+    return describe(field.front().sequence);
+  }
+
+ private:
+  bool goes_on(double until) const {
+    check_interrupt();
+    return spent_ < until && fastest_ > bound_ * (1 + 1e-9);
+  }
+
+  int64_t trial_steps() const {
+    return jobs_ * (list_steps + limits_.chunks + trial_sweeps * sweep_steps) + 200;
+  }
+
+  void spend(int64_t steps) { spent_ += static_cast<double>(steps); }
+
+  std::vector<StageRanks> list_placements() {
+    if (!limits_.placement.empty()) return {limits_.placement};
+    std::vector<StageRanks> placements = regular_placements(limits_.ranks, limits_.chunks);
+    const auto add = [&](StageRanks rank_of) {
+      if (std::ranges::count(placements, rank_of) == 0) placements.push_back(std::move(rank_of));
+    };
+    for (const Order& order : limits_.starts) {
+      add(ranks_of_stages({order, limits_.chunks, limits_.microbatches}));
+    }
+    if (!problem_.has_choice_of_placement()) return placements;
+    constexpr std::array memory_weights{1.3, 1.0, 0.0};
+    const size_t regular = placements.size();
+    const int64_t steps = swap_steps * (problem_.stages() + 10);
+    const auto affordable = static_cast<int64_t>(balanced_share * effort_) /
+                            (steps * static_cast<int64_t>(regular * memory_weights.size()));
+    const int64_t swaps = std::clamp<int64_t>(affordable, 100, 100 * problem_.stages());
+    for (const double weight : memory_weights) {
+      for (size_t i = 0; i < regular; ++i) {
+        add(balance_placement(problem_, placements[i], weight, swaps, random_));
+        spend(swaps * steps);
+      }
+    }
+    return placements;
+  }
+
+  // The fastest of the caller's orders that keep to the limits.
+  std::vector<Candidate> time_starts() {
+    std::vector<Candidate> starts;
+    for (const Order& order : limits_.starts) {
+      const Pipeline pipeline{order, limits_.chunks, limits_.microbatches};
+      Sequence sequence{ranks_of_stages(pipeline), {}};
+      Clock(pipeline, problem_.costs).run(order, [&](int, const Job& job) {
+        sequence.jobs.push_back(job);
+      });
+      if (keeps_to_limits(problem_, sequence)) starts.push_back(judge(sequence));
+      keep_fastest(starts, 2);
+    }
+    return starts;
+  }
+
+  // It gives up early on a sequence that won't reach `goal`.
+  Candidate judge(const Sequence& sequence, double goal = std::numeric_limits<double>::infinity()) {
+    Annealer annealer(problem_, sequence);
+    spend(trial_steps() - jobs_ * trial_sweeps * sweep_steps);
+    for (int i = 0;
+         i < trial_sweeps && annealer.best_makespan() <= goal * (1 + most_mended / (1 + 2 * i));
+         ++i) {
+      annealer.sweep(0, random_);
+      spend(jobs_ * sweep_steps);
+    }
+    if (annealer.best_makespan() > goal) return {};
+    fastest_ = std::min(fastest_, annealer.best_makespan());
+    return {.sequence = annealer.best(), .makespan = annealer.best_makespan()};
+  }
+
+  // Replaces the candidate if the policy does no worse.
+  void challenge(Candidate& candidate, ListPolicy policy) {
+    spend(swap_steps * (problem_.stages() + 10));
+    if (missing_bytes(problem_, policy.rank_of) > 0) return;
+    if (busiest_rank_seconds(problem_, policy.rank_of) > candidate.makespan) return;
+    Candidate rival = judge(list_schedule(problem_, policy), candidate.makespan);
+    if (rival.makespan > candidate.makespan) return;
+    candidate = std::move(rival);
+    candidate.policy = std::move(policy);
+  }
+
+  // The best policies drawn. If there are few placements, each gets several places in the field.
+  std::vector<Candidate> draw(const std::vector<StageRanks>& placements, size_t climbers) {
+    std::vector<Candidate> field;
+    for (const StageRanks& rank_of : placements) {
+      if (!field.empty() && !goes_on(bred_share * effort_)) break;
+      if (!field.empty() && busiest_rank_seconds(problem_, rank_of) > fastest_) continue;
+      challenge(field.emplace_back(), plain_policy(problem_, rank_of));
+    }
+    keep_fastest(field, field.size());
+    for (size_t i = 0; field.size() < climbers; ++i) {
+      field.push_back({.sequence = {field[i].sequence.rank_of}});
+    }
+    narrow(field, climbers, drawn_share, [&](Candidate& candidate, double until) {
+      while (goes_on(until)) {
+        challenge(candidate, random_policy(problem_, candidate.sequence.rank_of, random_));
+      }
+    });
+    std::erase_if(field, [](const Candidate& candidate) { return !candidate.policy; });
+    return field;
+  }
+
+  // The fastest periodic schedules, of two placements.
+  std::vector<Candidate> draw_patterns(const StageRanks& first, const StageRanks& second) {
+    std::vector<Candidate> field;
+    while (limits_.split_backward && goes_on(periodic_share * effort_)) {
+      spend(pattern_steps * problem_.stages());
+      const std::optional<Sequence> sequence =
+          draw_periodic(problem_, random_.below(2) == 0 ? first : second, random_);
+      if (!sequence || !keeps_to_limits(problem_, *sequence)) continue;
+      Candidate candidate = judge(*sequence);
+      if (std::ranges::count(field, candidate.makespan, &Candidate::makespan) > 0) continue;
+      field.push_back(std::move(candidate));
+      keep_fastest(field, 2);
+    }
+    return field;
+  }
+
+  ListPolicy vary(ListPolicy policy) {
+    const StageRanks before = policy.rank_of;
+    do {
+      policy = mutate_policy(problem_, std::move(policy), random_);
+    } while (random_.below(3) == 0);
+    // One swap mostly unsettles a balanced placement, so at times more follow to settle it anew.
+    if (policy.rank_of != before && random_.below(4) == 0) {
+      const int64_t swaps = int64_t{2} * problem_.stages();
+      const double memory_weight = random_.between(1, 1.8);
+      policy.rank_of =
+          balance_placement(problem_, std::move(policy.rank_of), memory_weight, swaps, random_);
+      spend(swaps * swap_steps * (problem_.stages() + 10));
+    }
+    return policy;
+  }
+
+  void climb(Candidate& candidate, double until) {
+    while (goes_on(until)) challenge(candidate, vary(candidate.policy.value()));
+  }
+
+  // The faster a candidate, the more children it has, some with another's caps and priorities. A
+  // child competes with those of its own placement, or else with the slowest, so the field stays
+  // varied.
+  void breed(std::vector<Candidate>& field, size_t most) {
+    while (goes_on(bred_share * effort_)) {
+      const auto size = static_cast<int>(field.size());
+      int parent = size - 1;
+      for (int draw = 0; draw < 4; ++draw) parent = random_.below(parent + 1);
+      ListPolicy child = field[random_.below(5) == 0 ? random_.below(size) : parent].policy.value();
+      child.rank_of = field[parent].sequence.rank_of;
+      child = vary(std::move(child));
+
+      const auto is_kin = [&](const Candidate& other) {
+        return are_alike(problem_, other.sequence.rank_of, child.rank_of);
+      };
+      auto rival =
+          is_kin(field[parent]) ? field.begin() + parent : std::ranges::find_if(field, is_kin);
+      if (rival == field.end()) {
+        if (field.size() < most) field.push_back(field.back());
+        rival = field.end() - 1;
+      }
+      challenge(*rival, std::move(child));
+      keep_fastest(field, field.size());
+    }
+  }
+
+  // Cools from the time of a mean job to 0.
+  void anneal(Candidate& candidate, double until) {
+    if (!goes_on(until)) return;
+    Annealer annealer(problem_, candidate.sequence);
+    const double start = spent_;
+    while (goes_on(until)) {
+      const double left = (until - spent_) / (until - start);
+      annealer.sweep(job_seconds_ * left * left, random_);
+      spend(jobs_ * sweep_steps + 20);
+      fastest_ = std::min(fastest_, annealer.best_makespan());
+    }
+    candidate.sequence = join_backward(problem_, annealer.best(), annealer.best_makespan());
+    candidate.makespan = Annealer(problem_, candidate.sequence).best_makespan();
+    spend(jobs_ * list_steps);
+  }
+
+  // Halves the field until `count` are left. The rounds get equal parts of the effort up to
+  // `share`, and `improve(candidate, until)` spends a candidate's part of one.
+  template <typename Improve>
+  void narrow(std::vector<Candidate>& field, size_t count, double share, Improve improve) {
+    int rounds = std::max(static_cast<int>(std::bit_width((field.size() - 1) / count)), 1);
+    for (; rounds > 0; --rounds) {
+      const double start = spent_;
+      const double part = (share * effort_ - start) / rounds / static_cast<double>(field.size());
+      keep_fastest(field, field.size());
+      for (size_t i = 0; i < field.size(); ++i) {
+        improve(field[i], start + part * static_cast<double>(i + 1));
+      }
+      keep_fastest(field, std::max((field.size() + 1) / 2, count));
+    }
+  }
+
+  SearchResult describe(const Sequence& sequence) const {
+    Pipeline pipeline = problem_.pipeline(sequence);
+    const double makespan = simulate(pipeline, problem_.costs).makespan;
+    return {.fits = keeps_to_limits(problem_, sequence),
+            .order = std::move(pipeline.order),
+            .makespan = makespan,
+            .peak_bytes = peak_bytes(problem_, sequence),
+            .lower_bound = std::min(bound_, makespan)};
+  }
+
+  const Problem& problem_;
+  const SearchLimits& limits_;
+  int64_t jobs_;
+  double bound_;
+  double job_seconds_ = 0;
+  double effort_ = 0;
+  double spent_ = 0;
+  double fastest_ = std::numeric_limits<double>::infinity();
+  Random random_;
+};
+
+}  // namespace
+
+SearchResult search_schedule(const Costs& costs, const SearchLimits& limits) {
+  const Problem problem{costs, limits};
+  return Search(problem).find();
+}
+
+}  // namespace ppl
