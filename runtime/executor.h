@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/data/batch.h"
 #include "runtime/device.h"
 #include "runtime/plan.h"
 #include "runtime/recorder.h"

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-#include "runtime/data/batch.h"
+#include "runtime/batch_shape.h"
 #include "runtime/job.h"
 #include "runtime/mesh.h"
 

@@ -1,60 +1,48 @@
 #pragma once
 
-#include <map>
-#include <string>
+#include <functional>
+#include <string_view>
 #include <vector>
 
-#include "interp/compiler/cost/estimate_step.h"
-#include "interp/compiler/cost/price_rules.h"
-#include "interp/compiler/lower/assemble.h"
+#include "interp/compiler/compiled.h"
 
 namespace ppl {
 
-// A collective inside a job.
-struct JobCollective {
-  std::string name;  // "MODULE_PATH:all_reduce"
-  Collective collective;
-  Part part;
-  bool replay = false;
-  int64_t bytes = 0;
+// A search's plans never run, so it neither verifies them nor prices their rules. For a guess it
+// needs no fine balance either.
+enum class Thoroughness : uint8_t { guess, plan, report };
+
+// Sees the graph of the plan that is chosen, after each pass by name. The first is "trace".
+using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
+
+struct CompileOptions {
+  const Rates& rates;      // By which the plan is timed.
+  const Machine& machine;  // Whose kernels' workspace it has.
+  Thoroughness thoroughness = Thoroughness::report;
+  PassObserver after_pass;  // May be empty.
 };
 
-struct Compiled {
-  Graph graph;  // After the last pass.
-  Assembly assembly;
-  LayerCounts layers;
-  std::optional<Rates> rates;  // By which it was timed.
-  Costs costs;
-  std::vector<RuleEffect> recompute;
-  std::optional<std::vector<EachRule>> fitted;  // Those rules, if `fit` wrote them.
-  std::vector<std::string> kept;                // In the model's order.
-  std::vector<JobCollective> collectives;
-  std::map<int, std::vector<std::string>> narrowed;  // Weights cut in fewer ways than tp, by ways.
+// From a traced forward pass to a verified plan. Throws a Diagnostic if the strategy doesn't suit
+// the model; a plan that doesn't fit is still returned.
+Compiled compile(Graph traced, const Strategy& strategy, const CompileOptions& options);
+
+// The rest are the stretches of compile(), in its order. A search runs once those that come before
+// its choice, and repeats only the others.
+
+// What one rank computes for one microbatch, in any pipeline.
+struct Meaning {
+  Graph graph;
+  double model_flops = 0;  // Of the microbatch, on all its ranks.
   std::vector<Diagnostic> warnings;
-
-  int64_t parameters = 0;
-  double model_flops = 0;  // Of a step.
-  double mfu = 0;
-  StepEstimate step;
-  int64_t memory_bytes = 0;  // That each rank may take.
-
-  bool fits() const { return assembly.fits(memory_bytes); }
-  Score score() const { return Score::of(step.seconds, assembly.peak_bytes(), memory_bytes); }
-  double tokens_per_s() const {
-    return static_cast<double>(assembly.plan.batch.tokens()) / step.seconds;
-  }
 };
+Meaning fix_meaning(Graph traced, const Strategy& strategy, const PassObserver& observer);
 
-// From a traced forward pass to a verified plan, timed by `rates` and with the workspace that
-// `machine` needs. Throws a Diagnostic if the strategy doesn't suit the model; a plan that doesn't
-// fit is still returned.
-Compiled compile(Graph graph, const Strategy& strategy, const Rates& rates, const Machine& machine);
-
-// Stretches of the passes, which the searches for cuts and rules repeat. form_jobs() adds the
-// replays to a graph that has been cut, and then calls divide_jobs().
+// Adds each variant's replays to a graph that has been cut, and then calls divide_jobs().
 Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observer = {});
 Graph divide_jobs(Graph replayed, const PassObserver& observer = {});
-Compiled plan_jobs(Graph jobs, const Strategy& strategy, const Rates& rates,
-                   const Machine& machine);
+
+// For the one plan that is kept. The meaning's graph has been cut, and `variants` are its marks.
+Compiled finish_plan(Compiled compiled, Meaning cut, const Variants& variants,
+                     const Strategy& strategy, const CompileOptions& options);
 
 }  // namespace ppl

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "interp/compiler/graph/check_graph.h"
+#include "interp/compiler/search/choose_plan.h"
 #include "interp/compiler/search/orders/search.h"
 #include "interp/driver/apply_layout.h"
 #include "interp/driver/cluster.h"
@@ -50,6 +51,28 @@ void check_learning_rate(Evaluator& evaluator, const Settings& settings) {
 int choose_threads(const Target& target, int ranks) {
   if (target.machine.device() == DeviceKind::cuda) return 1;
   return target.threads.value_or(std::max(target.machine.cores / ranks, 1));
+}
+
+// All but the orders of jobs, which take the evaluator.
+Request read_request(const Program& program, const Settings& settings, const Target& target) {
+  Strategy strategy{.batch = read_batch(settings),
+                    .optimizer = settings.optimizer.adamw,
+                    .whole_logits = settings.whole_logits,
+                    .mesh_span = settings.span_of("mesh.tp", "model"),
+                    .halves = settings.halves,
+                    .layers_span = settings.span_of("pipeline.layers"),
+                    .recompute = program.recompute.value_or(std::vector<EachRule>{}),
+                    .evaluates = settings.validation != nullptr,
+                    .threads = choose_threads(target, settings.mesh.ranks()),
+                    .memory_bytes = memory_of_each(settings, target.machine, settings.mesh.ranks()),
+                    .span = settings.span_of("model")};
+  strategy.optimizer.clip_norm = settings.clip_norm;
+  const auto* rule = std::get_if<LayerRule>(&settings.layers);
+  if (!rule) strategy.layers = std::get<LayerCounts>(settings.layers);
+  return {.strategy = std::move(strategy),
+          .balance = rule && *rule == LayerRule::balanced && settings.mesh.pp > 1,
+          .fit = program.fit,
+          .split_backward = settings.splits()};
 }
 
 // Asks the schedule for each rank's jobs.
@@ -101,17 +124,18 @@ Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, const Obj
   return pipeline;
 }
 
-void prepare_search(Evaluator& evaluator, const Settings& settings, Strategy& strategy) {
+void prepare_search(Evaluator& evaluator, const Settings& settings, Request& request) {
+  const Strategy& strategy = request.strategy;
   const int microbatches = strategy.pipeline.microbatches;
   const Object patterns = evaluator.call_with(evaluator.globals.at("search_patterns"),
                                               {settings.chunks}, strategy.span);
   for (const Object& pattern : patterns.as<List>()->items) {
-    strategy.patterns.push_back(read_pipeline(evaluator, settings, pattern, microbatches).order);
+    request.patterns.push_back(read_pipeline(evaluator, settings, pattern, microbatches).order);
   }
   // A small step needs far less than a large one can use.
   constexpr int64_t effort_of_a_job = 300'000;
-  strategy.search_effort = std::min(default_search_effort * 2 / 7,
-                                    effort_of_a_job * strategy.pipeline.stages() * microbatches);
+  request.search_effort = std::min(default_search_effort * 2 / 7,
+                                   effort_of_a_job * strategy.pipeline.stages() * microbatches);
 }
 
 // ppl's own tests set the variable. No one else pays for the checks.
@@ -161,27 +185,12 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   }
 
   check_mesh(settings);
-  Strategy strategy{.batch = read_batch(settings),
-                    .optimizer = settings.optimizer.adamw,
-                    .whole_logits = settings.whole_logits,
-                    .mesh_span = settings.span_of("mesh.tp", "model"),
-                    .split_backward = settings.splits(),
-                    .layers = settings.layers,
-                    .halves = settings.halves,
-                    .layers_span = settings.span_of("pipeline.layers"),
-                    .recompute = program.recompute.value_or(std::vector<EachRule>{}),
-                    .fit = program.fit,
-                    .evaluates = settings.validation != nullptr,
-                    .after_pass = choose_observer(target),
-                    .thoroughness = target.thoroughness,
-                    .threads = choose_threads(target, settings.mesh.ranks()),
-                    .memory_bytes = memory_of_each(settings, target.machine, settings.mesh.ranks()),
-                    .span = settings.span_of("model")};
-  strategy.optimizer.clip_norm = settings.clip_norm;
+  Request request = read_request(program, settings, target);
+  Strategy& strategy = request.strategy;
   const Object& schedule =
       settings.schedule.is_none() ? evaluator.globals.at("vpp") : settings.schedule;
   strategy.pipeline = read_pipeline(evaluator, settings, schedule, strategy.batch.microbatches);
-  if (settings.searches) prepare_search(evaluator, settings, strategy);
+  if (settings.searches) prepare_search(evaluator, settings, request);
   check_learning_rate(evaluator, settings);
 
   const Naming naming(*settings.model.as<Instance>(), strategy.span);
@@ -194,8 +203,9 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   prepared.cluster = choose_cluster(evaluator, settings, target.machine);
   const Rates rates(prepared.cluster, settings.mesh, settings.device ? 1 : strategy.threads,
                     settings.precision);
-  prepared.compiled =
-      compile(std::move(graph), strategy, rates, target.runs ? target.machine : prepared.cluster);
+  const CompileOptions options{rates, target.runs ? target.machine : prepared.cluster,
+                               target.thoroughness, choose_observer(target)};
+  prepared.compiled = choose_plan(std::move(graph), std::move(request), options);
   return prepared;
 }
 

@@ -11,7 +11,8 @@
 #include <map>
 #include <set>
 
-#include "interp/compiler/search/balance_layers.h"
+#include "interp/compiler/jobs/cut_stages.h"
+#include "interp/compiler/search/score.h"
 #include "interp/driver/cluster.h"
 #include "interp/report/plan_text.h"
 #include "interp/report/units.h"

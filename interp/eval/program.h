@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "interp/compiler/strategy.h"
+#include "interp/compiler/recompute_rules.h"
 #include "interp/eval/callable.h"
 
 namespace ppl {

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "interp/compiler/layer_counts.h"
 #include "interp/eval/device_sheet.h"
 #include "interp/eval/program.h"
 #include "runtime/data/samples.h"

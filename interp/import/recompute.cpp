@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <set>
 
-#include "interp/compiler/search/balance_layers.h"
+#include "interp/compiler/jobs/cut_stages.h"
 #include "interp/driver/session.h"
 #include "interp/import/patterns.h"
 #include "interp/report/units.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "interp/compiler/compile.h"
+#include "interp/compiler/compiled.h"
 
 namespace ppl {
 namespace {

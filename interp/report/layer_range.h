@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "interp/compiler/compile.h"
+#include "interp/compiler/compiled.h"
 
 namespace ppl {
 

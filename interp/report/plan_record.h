@@ -1,6 +1,6 @@
 #pragma once
 
-#include "interp/compiler/compile.h"
+#include "interp/compiler/compiled.h"
 #include "interp/eval/object.h"
 
 namespace ppl {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "interp/compiler/compile.h"
+#include "interp/compiler/compiled.h"
 #include "interp/eval/settings.h"
 
 namespace ppl {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "interp/compiler/compile.h"
+#include "interp/compiler/compiled.h"
 #include "interp/report/units.h"
 
 namespace ppl {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <string>
 
-#include "interp/compiler/compile.h"
+#include "interp/compiler/compiled.h"
 #include "interp/eval/argument.h"
 #include "interp/report/table.h"
 #include "interp/report/timeline.h"

@@ -5,6 +5,12 @@
 
 namespace ppl {
 
+// Leftover layers go to the earliest stages.
+LayerCounts even_layers(int layers, int stages);
+
+// The strategy's own counts, or else even ones. Throws a Diagnostic if they don't suit the model.
+LayerCounts count_layers(const Graph& graph, const Strategy& strategy);
+
 // The stage of each of the model's pieces (see Origin::piece). What precedes the first layer joins
 // the first stage, and what follows the last layer joins the last.
 std::vector<int> stages_of_pieces(const LayerCounts& counts);

@@ -5,7 +5,6 @@
 // memory.
 
 #include "interp/compiler/graph/graph.h"
-#include "runtime/plan.h"
 
 namespace ppl {
 
@@ -14,8 +13,5 @@ Graph hoist_replays(Graph graph);
 
 // R ends before the first node of which this is true.
 bool reads_later_stage(const Graph& graph, const Node& node);
-
-// Puts an R before each job whose body starts with replays, and before the waits for its inputs.
-void add_replay_jobs(RankPlan& plan);
 
 }  // namespace ppl

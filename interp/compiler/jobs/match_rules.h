@@ -3,7 +3,8 @@
 #include <vector>
 
 #include "interp/compiler/graph/graph.h"
-#include "interp/compiler/strategy.h"
+#include "interp/compiler/recompute_rules.h"
+#include "interp/compiler/schedule/order.h"
 
 namespace ppl {
 

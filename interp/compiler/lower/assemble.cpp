@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/lower/add_optimizer.h"
 #include "interp/compiler/lower/add_reductions.h"
+#include "interp/compiler/lower/add_replay_jobs.h"
 #include "interp/compiler/lower/set_up_state.h"
 #include "runtime/interrupt.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "interp/compiler/graph/graph.h"
-#include "interp/compiler/strategy.h"
+#include "interp/compiler/layer_counts.h"
 
 namespace ppl {
 

@@ -173,12 +173,6 @@ std::vector<LayerCounts> balance(const std::vector<StageCost>& pieces, const Pip
 
 }  // namespace
 
-LayerCounts even_layers(int layers, int stages) {
-  LayerCounts counts(stages, layers / stages);
-  for (int stage = 0; stage < layers % stages; ++stage) ++counts[stage];
-  return counts;
-}
-
 std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
                                         const Pipeline& pipeline, bool split_backward,
                                         int64_t effort) {

@@ -2,13 +2,10 @@
 
 #include <vector>
 
+#include "interp/compiler/layer_counts.h"
 #include "interp/compiler/schedule/simulate.h"
-#include "interp/compiler/strategy.h"
 
 namespace ppl {
-
-// Leftover layers go to the earliest stages.
-LayerCounts even_layers(int layers, int stages);
 
 // The counts with the shortest step, of those that it tries, and then slower ones to fall back on.
 // The last are even.

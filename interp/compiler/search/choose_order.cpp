@@ -6,6 +6,7 @@
 #include "interp/compiler/cost/estimate_step.h"
 #include "interp/compiler/schedule/place_weight_jobs.h"
 #include "interp/compiler/search/orders/search.h"
+#include "interp/compiler/search/score.h"
 
 namespace ppl {
 namespace {
@@ -18,9 +19,14 @@ bool is_split(const Order& order) {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Costs& costs, const Strategy& strategy, const Rates& rates,
+  Scheduler(const Graph& graph, const Costs& costs, const Request& request, const Rates& rates,
             const Machine& machine)
-      : graph_(graph), costs_(costs), strategy_(strategy), rates_(rates), machine_(machine) {}
+      : graph_(graph),
+        costs_(costs),
+        request_(request),
+        strategy_(request.strategy),
+        rates_(rates),
+        machine_(machine) {}
 
   Assembly as_listed() const { return build(strategy_.pipeline.order); }
 
@@ -39,7 +45,7 @@ class Scheduler {
   // The search counts what the stages hold. The arena also has messages, temporaries and idle
   // slots, so each order is assembled, and the limits are corrected by what that shows.
   Assembly search() {
-    Assembly best = strategy_.split_backward ? split() : as_listed();
+    Assembly best = request_.split_backward ? split() : as_listed();
     SearchLimits limits = search_limits(best.pipeline.order);
     Costs plain{costs_.stages, costs_.latency_seconds};
     for (StageCost& stage : plain.stages) stage.replay_seconds = 0;
@@ -47,7 +53,7 @@ class Scheduler {
     constexpr int attempts = 5;
     std::optional<double> lower_bound;
     for (int attempt = 0; attempt < attempts; ++attempt) {
-      limits.effort = strategy_.search_effort / (attempt == 0 ? 16 : 3);
+      limits.effort = request_.search_effort / (attempt == 0 ? 16 : 3);
       SearchResult found = search_schedule(plain, limits);
       if (!lower_bound) lower_bound = found.lower_bound;
       limits.starts.push_back(found.order);
@@ -77,8 +83,8 @@ class Scheduler {
     // Rules that name ranks have been matched with the stages where they are.
     if (std::ranges::count(strategy_.recompute, true, &EachRule::asks_rank) > 0)
       limits.placement = ranks_of_stages(listed);
-    limits.split_backward = strategy_.split_backward;
-    limits.starts = strategy_.patterns;
+    limits.split_backward = request_.split_backward;
+    limits.starts = request_.patterns;
     limits.starts.push_back(best_so_far);
     return limits;
   }
@@ -143,6 +149,7 @@ class Scheduler {
 
   const Graph& graph_;
   const Costs& costs_;
+  const Request& request_;
   const Strategy& strategy_;
   const Rates& rates_;
   const Machine& machine_;
@@ -151,11 +158,11 @@ class Scheduler {
 
 }  // namespace
 
-Assembly schedule(const Graph& graph, const Costs& costs, const Strategy& strategy,
-                  const Rates& rates, const Machine& machine) {
-  Scheduler scheduler(graph, costs, strategy, rates, machine);
-  if (!strategy.patterns.empty() && strategy.pipeline.ranks() > 1) return scheduler.search();
-  return strategy.split_backward ? scheduler.split() : scheduler.as_listed();
+Assembly choose_order(const Graph& graph, const Costs& costs, const Request& request,
+                      const Rates& rates, const Machine& machine) {
+  Scheduler scheduler(graph, costs, request, rates, machine);
+  if (!request.patterns.empty() && request.strategy.pipeline.ranks() > 1) return scheduler.search();
+  return request.split_backward ? scheduler.split() : scheduler.as_listed();
 }
 
 }  // namespace ppl

@@ -2,6 +2,7 @@
 
 #include "interp/compiler/cost/rates.h"
 #include "interp/compiler/lower/assemble.h"
+#include "interp/compiler/search/request.h"
 
 namespace ppl {
 
@@ -10,7 +11,7 @@ namespace ppl {
 // has no room to split at all keeps its backward jobs whole.
 // With patterns, the order and the stages' ranks are searched for, and are no worse than that.
 // If nothing fits, the result is the split plan that takes least.
-Assembly schedule(const Graph& graph, const Costs& costs, const Strategy& strategy,
-                  const Rates& rates, const Machine& machine);
+Assembly choose_order(const Graph& graph, const Costs& costs, const Request& request,
+                      const Rates& rates, const Machine& machine);
 
 }  // namespace ppl

@@ -1,13 +1,11 @@
 #pragma once
 
 #include "interp/compiler/compile.h"
+#include "interp/compiler/search/request.h"
 
 namespace ppl {
 
-// Settles what the strategy leaves open: the cut of the layers, and under `fit` the recompute
-// rules. Returns what plan_jobs() makes of the best choice, with its `layers` and its `fitted`
-// rules.
-Compiled choose_plan(const Graph& graph, const Strategy& strategy, const Rates& rates,
-                     const Machine& machine);
+// Settles what the request leaves open, and returns what compile() makes of the best choice.
+Compiled choose_plan(Graph traced, Request request, const CompileOptions& options);
 
 }  // namespace ppl

@@ -3,6 +3,8 @@
 #include <functional>
 #include <vector>
 
+#include "interp/compiler/layer_counts.h"
+#include "interp/compiler/schedule/order.h"
 #include "interp/compiler/search/layer_options.h"
 
 namespace ppl {

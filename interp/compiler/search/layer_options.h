@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "interp/compiler/cost/rates.h"
-#include "interp/compiler/strategy.h"
+#include "interp/compiler/recompute_rules.h"
 
 namespace ppl {
 

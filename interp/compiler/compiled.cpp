@@ -1,0 +1,48 @@
+#include "interp/compiler/compiled.h"
+
+#include <algorithm>
+
+namespace ppl {
+namespace {
+
+std::vector<JobCollective> list_collectives(const Graph& graph) {
+  std::vector<JobCollective> collectives;
+  for (const Node& node : graph.nodes) {
+    if (!node.collective() || node.variant > 0) continue;
+    collectives.push_back({fmt::format("{}:{}", graph.path_of(node.origin), node.op->name),
+                           *node.collective(),
+                           {node.stage, node.part},
+                           node.replay,
+                           collective_bytes(node)});
+  }
+  return collectives;
+}
+
+std::vector<std::string> list_kept(const Graph& cut, const Variants& variants) {
+  std::vector<std::string> kept;
+  for (NodeId id = 0; id < cut.size(); ++id) {
+    const auto keeps = [&](const std::vector<Mark>& marks) { return marks[id].is_matched(); };
+    if (std::ranges::any_of(variants.marks, keeps)) kept.push_back(cut.nodes[id].name);
+  }
+  return kept;
+}
+
+std::map<int, std::vector<std::string>> list_narrowed(const Graph& graph) {
+  std::map<int, std::vector<std::string>> narrowed;
+  for (const Weight& weight : graph.weights) {
+    if (weight.cut && weight.cut->over.size < graph.mesh.tp)
+      narrowed[weight.cut->over.size].push_back(weight.path());
+  }
+  return narrowed;
+}
+
+}  // namespace
+
+void list_for_reports(Compiled& compiled, const Graph& cut, const Variants& variants) {
+  compiled.kept = list_kept(cut, variants);
+  compiled.collectives = list_collectives(compiled.graph);
+  compiled.narrowed = list_narrowed(cut);
+  for (const Weight& weight : cut.weights) compiled.parameters += count_elements(weight.shape);
+}
+
+}  // namespace ppl

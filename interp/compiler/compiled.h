@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "interp/compiler/cost/estimate_step.h"
+#include "interp/compiler/cost/price_rules.h"
+#include "interp/compiler/lower/assemble.h"
+
+namespace ppl {
+
+// A collective inside a job.
+struct JobCollective {
+  std::string name;  // "MODULE_PATH:all_reduce"
+  Collective collective;
+  Part part;
+  bool replay = false;
+  int64_t bytes = 0;
+};
+
+struct Compiled {
+  Graph graph;  // After the last pass.
+  Assembly assembly;
+  LayerCounts layers;
+  std::optional<Rates> rates;  // By which it was timed.
+  Costs costs;
+  std::vector<RuleEffect> recompute;
+  std::optional<std::vector<EachRule>> fitted;  // Those rules, if `fit` wrote them.
+  std::vector<std::string> kept;                // In the model's order.
+  std::vector<JobCollective> collectives;
+  std::map<int, std::vector<std::string>> narrowed;  // Weights cut in fewer ways than tp, by ways.
+  std::vector<Diagnostic> warnings;
+
+  int64_t parameters = 0;
+  double model_flops = 0;  // Of a step.
+  double mfu = 0;
+  StepEstimate step;
+  int64_t memory_bytes = 0;  // That each rank may take.
+
+  bool fits() const { return assembly.fits(memory_bytes); }
+  double tokens_per_s() const {
+    return static_cast<double>(assembly.plan.batch.tokens()) / step.seconds;
+  }
+};
+
+// Fills in the lists that reports show. `cut` and `variants` are what the jobs were formed from.
+void list_for_reports(Compiled& compiled, const Graph& cut, const Variants& variants);
+
+}  // namespace ppl

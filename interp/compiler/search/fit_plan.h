@@ -1,0 +1,12 @@
+#pragma once
+
+#include "interp/compiler/compile.h"
+#include "interp/compiler/search/request.h"
+
+namespace ppl {
+
+// Chooses the cut and the recompute rules together. Returns the best candidate (see plan_rules),
+// with its `layers` and its `fitted` rules.
+Compiled fit_plan(const Graph& graph, const Request& request, const CompileOptions& options);
+
+}  // namespace ppl

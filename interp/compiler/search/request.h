@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "interp/compiler/strategy.h"
+
+namespace ppl {
+
+// A strategy, and which of its choices the program leaves to the searches.
+struct Request {
+  Strategy strategy;
+
+  bool balance = false;         // The cut of the layers.
+  bool fit = false;             // The recompute rules.
+  bool split_backward = false;  // The places of the W jobs.
+  // If there are any, the whole order, starting from them. The strategy has the first.
+  std::vector<Order> patterns;
+  int64_t search_effort = 0;
+
+  bool is_decided() const { return !balance && !fit && !split_backward && patterns.empty(); }
+};
+
+}  // namespace ppl
