@@ -5,8 +5,9 @@ option(PPL_BATCHES "Compile the sources of a folder in batches" ON)
 function(ppl_compile_in_batches target)
   set(batch_size 12)
   get_target_property(sources ${target} SOURCES)
-  # Each op has its own `gradient` and `layout`, and GCC takes a batched API's state for a header's.
-  list(FILTER sources EXCLUDE REGEX "^(compiler/graph/ops|api)/")
+  # A pass is compiled alone, so that an edit to one is quick to try. So is the API's run, whose
+  # private state GCC would take for a header's.
+  list(FILTER sources EXCLUDE REGEX "^(compiler/(meaning|jobs|cost|lower)/|api/run)")
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)

@@ -1,7 +1,8 @@
 # Defines ppl::ppl, the shared library behind include/ppl/ppl.h. It exports nothing else, so its
 # users need none of ppl's dependencies to build, and can have other versions of them.
 
-add_library(ppl_library SHARED "$<FILTER:$<TARGET_OBJECTS:ppl_interp>,INCLUDE,/api/[a-z_]+[.]cpp>")
+add_library(ppl_library SHARED
+  "$<FILTER:$<TARGET_OBJECTS:ppl_interp>,INCLUDE,/api/[a-z_]+[.]cpp|/unity_api[0-9]+_cxx>")
 add_library(ppl::ppl ALIAS ppl_library)
 target_link_libraries(ppl_library PRIVATE ppl_interp ppl_gpu)
 target_include_directories(ppl_library INTERFACE

@@ -23,6 +23,8 @@ class Fingerprint {
     } else if constexpr (std::ranges::sized_range<T>) {
       mix(std::ranges::size(value));
       for (const auto& item : value) add(item);
+    } else if constexpr (requires { typename T::variant; }) {  // It derives from one.
+      add(static_cast<const typename T::variant&>(value));
     } else if constexpr (!std::is_empty_v<T>) {
       add_fields(value);
     }

@@ -10,6 +10,12 @@
 
 namespace ppl {
 
+Attributes::Attributes(const Attributes& other) = default;
+Attributes::Attributes(Attributes&& other) noexcept = default;
+Attributes& Attributes::operator=(const Attributes& other) = default;
+Attributes& Attributes::operator=(Attributes&& other) noexcept = default;
+Attributes::~Attributes() = default;
+
 const Value& Graph::base(const Value& value) const {
   const Value* behind = &value;
   while (nodes[behind->node].op->role == Role::view) behind = &nodes[behind->node].inputs.front();

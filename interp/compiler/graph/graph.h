@@ -13,7 +13,7 @@
 #include "interp/compiler/graph/layout.h"
 #include "interp/syntax/source.h"
 #include "kernels/kernel.h"
-#include "runtime/data/batch.h"
+#include "runtime/batch_shape.h"
 #include "runtime/job.h"
 #include "runtime/mesh.h"
 
@@ -47,8 +47,18 @@ struct WeightUse {
 
 // What a node needs beside its inputs: its kernel or collective, the axes of a view, or the leaf
 // that it names.
-using Attributes =
-    std::variant<std::monostate, kernel::Operation, Collective, Shape, WeightUse, BatchField>;
+struct Attributes
+    : std::variant<std::monostate, kernel::Operation, Collective, Shape, WeightUse, BatchField> {
+  using variant::variant;
+
+  Attributes() = default;
+  // Inline, these would double the time to compile a pass, since they have a case for each kernel.
+  Attributes(const Attributes& other);
+  Attributes(Attributes&& other) noexcept;
+  Attributes& operator=(const Attributes& other);
+  Attributes& operator=(Attributes&& other) noexcept;
+  ~Attributes();
+};
 
 // Where a node came from. Gradients and replays inherit it from their forward node.
 struct Origin {

@@ -21,18 +21,19 @@ double product_flops(const Value& q, const kernel::Attending& by) {
          static_cast<double>(q.shape()[1]);
 }
 
-double flops(const Node& node) {
+double attention_flops(const Node& node) {
   return 2 * product_flops(node.inputs[0], node.operation<kernel::Attention>().by);
 }
 
 // Four gradients, and the scores again.
-double grad_flops(const Node& node) {
+double attention_grad_flops(const Node& node) {
   return 5 * product_flops(node.inputs[1], node.operation<kernel::AttentionGrad>().by);
 }
 
-const Op grad_op{.name = "flash_attn_grad", .flops = grad_flops, .attention = true};
+const Op attention_grad_op{
+    .name = "flash_attn_grad", .flops = attention_grad_flops, .attention = true};
 
-Gradients gradient(Builder& b, const Backward& call) {
+Gradients attention_gradient(Builder& b, const Backward& call) {
   std::vector inputs{dense_rows(b, call.dy())};
   std::vector<Tensor> outputs;
   for (const Value& input : qkv(call.node)) {
@@ -43,7 +44,7 @@ Gradients gradient(Builder& b, const Backward& call) {
   for (const Value& input : documents(call.node)) inputs.push_back(input);
   const kernel::AttentionGrad operation{call.node.operation<kernel::Attention>().by,
                                         b.graph.deterministic};
-  const Value dq = b.add(grad_op, operation, inputs, outputs);
+  const Value dq = b.add(attention_grad_op, operation, inputs, outputs);
   Gradients gradients{dq, b.graph.output(dq.node, 1), b.graph.output(dq.node, 2)};
   gradients.resize(call.node.inputs.size());
   return gradients;
@@ -51,7 +52,7 @@ Gradients gradient(Builder& b, const Backward& call) {
 
 // Heads are independent. Each rank needs whole groups of them, or a part of one group, whose keys
 // and values it then shares with its neighbours.
-Results layout(Partitioner& p, const Node& node) {
+Results attention_layout(Partitioner& p, const Node& node) {
   constexpr int head_axis = 2;
   const Shape& shape = node.inputs[0].shape();
   const int64_t heads = shape[head_axis];
@@ -88,9 +89,9 @@ Results layout(Partitioner& p, const Node& node) {
 }
 
 const Op flash_attn_op{.name = "flash_attn",
-                       .gradient = gradient,
-                       .layout = layout,
-                       .flops = flops,
+                       .gradient = attention_gradient,
+                       .layout = attention_layout,
+                       .flops = attention_flops,
                        .attention = true};
 
 }  // namespace

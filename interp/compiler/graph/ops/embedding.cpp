@@ -7,23 +7,25 @@ namespace ppl::ops {
 namespace {
 
 // Both ops touch only the rows that the ids name.
-double bytes(const Node& node) { return 2.0 * static_cast<double>(node.outputs[0].bytes()); }
-double grad_bytes(const Node& node) {
+double embedding_bytes(const Node& node) {
+  return 2.0 * static_cast<double>(node.outputs[0].bytes());
+}
+double embedding_grad_bytes(const Node& node) {
   return 3.0 * static_cast<double>(node.inputs[0].tensor.bytes());
 }
 
-const Op grad_op{.name = "embedding_grad", .bytes = grad_bytes};
+const Op embedding_grad_op{.name = "embedding_grad", .bytes = embedding_grad_bytes};
 
-Gradients gradient(Builder& b, const Backward& call) {
+Gradients embedding_gradient(Builder& b, const Backward& call) {
   const auto [part, padding_id] = call.node.operation<kernel::Embedding>();
   const kernel::EmbeddingGrad operation{.part = part, .padding_id = padding_id};
-  return {b.add(grad_op, operation, {dense(b, call.dy()), call.input(1)}, DType::f32,
+  return {b.add(embedding_grad_op, operation, {dense(b, call.dy()), call.input(1)}, DType::f32,
                 call.input(0).shape()),
           std::nullopt};
 }
 
 // A rank with some of the table's rows gives zeros for the ids of the others, and the ranks add up.
-Results layout(Partitioner& p, const Node& node) {
+Results embedding_layout(Partitioner& p, const Node& node) {
   const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
   if (cuts.size() != 1 || (cuts[0].axis == 0 && cuts[0].parts > 1)) return {};
   const Cut& cut = cuts[0];
@@ -38,7 +40,10 @@ Results layout(Partitioner& p, const Node& node) {
                         : Placed{rows, Layout::of({cut.on(ids.axes())})}};
 }
 
-const Op embedding_op{.name = "embedding", .gradient = gradient, .layout = layout, .bytes = bytes};
+const Op embedding_op{.name = "embedding",
+                      .gradient = embedding_gradient,
+                      .layout = embedding_layout,
+                      .bytes = embedding_bytes};
 
 }  // namespace
 

@@ -8,15 +8,16 @@
 namespace ppl::ops {
 namespace {
 
-Gradients gradient(Builder& b, const Backward& call);
-Results layout(Partitioner& p, const Node& node);
+Gradients matmul_gradient(Builder& b, const Backward& call);
+Results matmul_layout(Partitioner& p, const Node& node);
 
-double flops(const Node& node) {
+double matmul_flops(const Node& node) {
   return 2.0 * static_cast<double>(node.outputs[0].elements()) *
          static_cast<double>(node.inputs[0].shape().back());
 }
 
-const Op matmul_op{.name = "matmul", .gradient = gradient, .layout = layout, .flops = flops};
+const Op matmul_op{
+    .name = "matmul", .gradient = matmul_gradient, .layout = matmul_layout, .flops = matmul_flops};
 
 // Whether each matrix of x lies in memory with axis `along` contiguous, and its lines apart.
 bool runs_along(const Value& x, int along) {
@@ -50,7 +51,7 @@ Value product_like(Builder& b, const Value& like, const Value& x, const Value& y
   return transpose(b, product(b, left, transpose(b, x), dtype));
 }
 
-Gradients gradient(Builder& b, const Backward& call) {
+Gradients matmul_gradient(Builder& b, const Backward& call) {
   const Value& x = call.input(0);
   const Value& y = call.input(1);
   const Value dy = as_matrices(b, call.dy());
@@ -59,7 +60,7 @@ Gradients gradient(Builder& b, const Backward& call) {
 }
 
 // A cut along m or n is the result's too. One along k leaves each rank a term of it.
-Results layout(Partitioner& p, const Node& node) {
+Results matmul_layout(Partitioner& p, const Node& node) {
   // A weight that is whole only because a cut would split a head still acts on all the tokens.
   const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
   if (p.layout(node.inputs[1]) == Layout::of({}) && !cuts[0].origin) return {};

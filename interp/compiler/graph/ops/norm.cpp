@@ -12,7 +12,7 @@ const Op input_grad_op{.name = "norm_input_grad"};
 const Op weight_grad_op{.name = "norm_weight_grad", .reduction = true};
 
 // The statistics are computed again from x, which is in cache anyway.
-Gradients gradient(Builder& b, const Backward& call) {
+Gradients norm_gradient(Builder& b, const Backward& call) {
   const kernel::Normalization by = call.node.operation<kernel::Norm>().by;
   const Value& x = call.input(0);
   const Value& weight = call.input(1);
@@ -26,7 +26,7 @@ Gradients gradient(Builder& b, const Backward& call) {
   return gradients;
 }
 
-Results layout(Partitioner& p, const Node& node) {
+Results norm_layout(Partitioner& p, const Node& node) {
   // A row of padding has no variance.
   const Value& x = node.inputs[0];
   const auto pads = [&](const Cut& cut) { return cut.pads(x.shape()); };
@@ -37,8 +37,8 @@ Results layout(Partitioner& p, const Node& node) {
   return p.map(node, axes);
 }
 
-const Op rms_norm_op{.name = "rms_norm", .gradient = gradient, .layout = layout};
-const Op layer_norm_op{.name = "layer_norm", .gradient = gradient, .layout = layout};
+const Op rms_norm_op{.name = "rms_norm", .gradient = norm_gradient, .layout = norm_layout};
+const Op layer_norm_op{.name = "layer_norm", .gradient = norm_gradient, .layout = norm_layout};
 
 }  // namespace
 

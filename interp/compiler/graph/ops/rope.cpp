@@ -13,18 +13,18 @@ namespace {
 const Op table_op{.name = "rope_table", .role = Role::constant};
 
 // A rotation's transpose is the opposite rotation.
-Gradients gradient(Builder& b, const Backward& call) {
+Gradients rope_gradient(Builder& b, const Backward& call) {
   const Value dy = dense_rows(b, call.dy());
   return {b.add(*call.node.op, kernel::Rope{.inverse = true}, {dy, call.input(1), call.input(2)},
                 dy.dtype(), dy.shape()),
           std::nullopt, std::nullopt};
 }
 
-Results layout(Partitioner& p, const Node& node) {
+Results rope_layout(Partitioner& p, const Node& node) {
   return p.map(node, {{0, 1, 2, uncut}, {0, 1}, {uncut, uncut}}, /*keeps_zeros=*/true);
 }
 
-const Op rope_op{.name = "rope", .gradient = gradient, .layout = layout};
+const Op rope_op{.name = "rope", .gradient = rope_gradient, .layout = rope_layout};
 
 }  // namespace
 
