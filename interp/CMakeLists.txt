@@ -49,6 +49,19 @@ target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::yaml)
 ppl_compile_in_batches(ppl_interp)
 
+# No library can keep another's headers from its sources, so a script checks who includes whom.
+set(layered support kernels runtime interp)
+list(TRANSFORM layered REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*")
+file(GLOB_RECURSE layered CONFIGURE_DEPENDS ${layered})
+list(FILTER layered INCLUDE REGEX "\\.(h|cpp|cuh|cu)$")
+add_custom_command(OUTPUT layers.stamp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DSTAMP=layers.stamp
+          -P ${PROJECT_SOURCE_DIR}/cmake/Layers.cmake
+  DEPENDS ${layered} ${PROJECT_SOURCE_DIR}/cmake/Layers.cmake
+  COMMENT "Checking who includes whom"
+  VERBATIM)
+add_custom_target(ppl_layers DEPENDS layers.stamp)
+
 add_subdirectory(pictures)
 
 # The whole command but for the GPUs, so that the tests can link it to emulated ones.
@@ -63,6 +76,7 @@ set_source_files_properties(cli/main.cpp PROPERTIES
 
 add_executable(ppl)
 target_link_libraries(ppl PRIVATE ppl_command ppl_gpu)
+add_dependencies(ppl ppl_layers)
 # Planning is mostly small allocations, and takes half the time with it. Sanitizers have their own.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)

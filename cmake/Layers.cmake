@@ -1,0 +1,78 @@
+# Run as a script: fails if a source under ROOT includes a header of a layer that its own may not
+# use. The build runs it, and it touches STAMP.
+cmake_minimum_required(VERSION 3.22)
+
+# layer(NAME FILES prefixes... USES layers...). A layer may also use all that those use, and they
+# must come before it. A file belongs to the longest prefix of its path.
+macro(layer name)
+  cmake_parse_arguments(ARG "" "" "FILES;USES" ${ARGN})
+  set(visible_from_${name} ${name})
+  foreach(used IN LISTS ARG_USES)
+    if(NOT DEFINED visible_from_${used})
+      message(FATAL_ERROR "the layer ${name} uses ${used}, which doesn't come before it")
+    endif()
+    list(APPEND visible_from_${name} ${visible_from_${used}})
+  endforeach()
+  foreach(prefix IN LISTS ARG_FILES)
+    set(layer_of_${prefix} ${name})
+  endforeach()
+endmacro()
+
+layer(support FILES support)
+layer(kernels FILES kernels USES support)
+# What the compiler and the runtime share: a plan and a machine as plain data, and two helpers.
+layer(plan USES kernels FILES runtime/plan.h runtime/batch_shape.h runtime/job.h runtime/mesh.h
+  runtime/machine.h runtime/interrupt.h runtime/overloaded.h)
+layer(runtime FILES runtime USES plan)
+
+layer(diagnostics FILES interp/syntax/source.h interp/syntax/diagnostic.h USES support)
+layer(rules FILES interp/compiler/recompute_rules.h interp/compiler/layer_counts.h USES diagnostics)
+layer(graph FILES interp/compiler/graph USES plan diagnostics)
+layer(schedule FILES interp/compiler/schedule USES plan diagnostics)
+layer(strategy FILES interp/compiler/strategy.h USES rules schedule)
+layer(meaning FILES interp/compiler/meaning USES graph rules)
+layer(jobs FILES interp/compiler/jobs USES meaning strategy)
+layer(lower FILES interp/compiler/lower USES jobs)
+layer(cost FILES interp/compiler/cost USES lower)
+layer(compile FILES interp/compiler USES cost)
+layer(search FILES interp/compiler/search USES compile)
+
+layer(syntax FILES interp/syntax interp/format USES diagnostics)
+layer(eval FILES interp/eval USES syntax graph rules runtime)
+layer(tools FILES interp USES search eval)
+
+# Empty for a header of another project.
+function(find_layer path result)
+  while(NOT DEFINED layer_of_${path} AND path MATCHES "^(.*)/")
+    set(path ${CMAKE_MATCH_1})
+  endwhile()
+  set(${result} "${layer_of_${path}}" PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE files RELATIVE ${ROOT}
+  ${ROOT}/support/* ${ROOT}/kernels/* ${ROOT}/runtime/* ${ROOT}/interp/*)
+list(FILTER files INCLUDE REGEX "\\.(h|cpp|cuh|cu)$")
+set(include_line "^ *# *include *[\"<]([^\">]+\\.[a-z]+)[\">]")
+foreach(file IN LISTS files)
+  find_layer(${file} own)
+  cmake_path(GET file PARENT_PATH folder)
+  file(STRINGS ${ROOT}/${file} lines REGEX "${include_line}")
+  foreach(line IN LISTS lines)
+    if(NOT line MATCHES "${include_line}")
+      continue()
+    endif()
+    set(header ${CMAKE_MATCH_1})
+    if(EXISTS ${ROOT}/${folder}/${header})
+      set(header ${folder}/${header})
+    endif()
+    cmake_path(NORMAL_PATH header)
+    find_layer(${header} other)
+    if(other AND NOT other IN_LIST visible_from_${own})
+      string(APPEND faults "  ${file} includes ${header}, but `${own}` may not use `${other}`\n")
+    endif()
+  endforeach()
+endforeach()
+if(faults)
+  message(FATAL_ERROR "These break the layers of cmake/Layers.cmake:\n${faults}")
+endif()
+file(TOUCH ${STAMP})
