@@ -31,6 +31,9 @@ Ledger::Ledger(const DataSource& source, const Blend& blend, std::vector<SavedSo
   const auto same_tokens = [](const SavedSource& saved, const SavedSource& now) {
     return now.fingerprint.starts_with(saved.fingerprint);
   };
+  const auto same_start = [](const SavedSource& saved, const SavedSource& now) {
+    return saved.fingerprint.starts_with(now.fingerprint.substr(0, now.fingerprint.rfind(',')));
+  };
   const auto same_name = [](const SavedSource& saved, const SavedSource& now) {
     return saved.name == now.name;
   };
@@ -46,6 +49,7 @@ Ledger::Ledger(const DataSource& source, const Blend& blend, std::vector<SavedSo
   match(same_tokens, same_name);
   match(same_tokens);  // Its files have moved.
   match(same_name);    // They have changed.
+  match(same_start);   // Both, or they are of another kind.
 
   for (size_t i = 0; i < present.size(); ++i) {
     entry_of_.push_back(found[i].value_or(entries_.size()));
