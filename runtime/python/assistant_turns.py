@@ -160,9 +160,10 @@ class Turns:
         self.rendering = rendering
         self.text = rendering.text
         self.endings = endings
-        self.places = sorted(rendering.ends.values())
+        self.fields = sorted(rendering.ends, key=rendering.ends.__getitem__)
+        self.places = [rendering.ends[field] for field in self.fields]
         # Of each message that has a mark, the last.
-        self.last = {f.message: f for f in sorted(rendering.ends, key=rendering.ends.__getitem__)}
+        self.last = {field.message: field for field in self.fields}
         # By a role: the text from the end of such a message to the end of a prompt, and how much
         # of that must be found for it to serve again.
         self.headers: dict[str, tuple[str, int]] = {}
@@ -172,6 +173,12 @@ class Turns:
         start = self.start(index)
         words_end = self.rendering.ends[self.last[index]] if index in self.last else start
         following = bisect.bisect_right(self.places, words_end)
+        inside = self.fields[bisect.bisect_right(self.places, start) : following]
+        if other := next((field for field in inside if field.message > index), None):
+            raise Refusal(
+                f"writes message {other.message + 1} inside the turn of message {index + 1}: give "
+                "the words beside a call a message of their own"
+            )
         limit = self.places[following] if following < len(self.places) else len(self.text)
         found = list(self.endings.tokens.finditer(self.text, words_end, limit))
         if not found:

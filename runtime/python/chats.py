@@ -53,11 +53,15 @@ class Chats:
         }
         self.takes_values = json.dumps(ARGUMENTS) in self.trial(*ending_with("tool", ARGUMENTS))
         # Some templates know a call by its content being null.
-        self.no_words = "" if "pick_one" in self.trial(QUESTION, calling(ARGUMENTS)) else None
+        forms = [ARGUMENTS, json.dumps(ARGUMENTS)]
+        with_words = any("pick_one" in self.trial(QUESTION, calling(form)) for form in forms)
+        self.no_words = "" if with_words else None
         # OpenAI's arguments are JSON in a string, which `tojson` would quote a second time.
-        as_json = calling(json.dumps(ARGUMENTS), self.no_words)
+        as_record, as_json = (calling(form, self.no_words) for form in forms)
         self.takes_json = json.dumps(ARGUMENTS) in self.trial(QUESTION, as_json)
-        call = as_json if self.takes_json else calling(ARGUMENTS, self.no_words)
+        text = self.trial(QUESTION, as_record)
+        self.takes_records = WORDS in text and str(ARGUMENTS) not in text
+        call = as_json if self.takes_json else as_record
         after_call = self.tokens.findall(self.trial(QUESTION, call).partition(WORDS)[2])
 
         # A turn ends at its first token, unless more lead straight on to a stop of the folder's.
@@ -100,11 +104,13 @@ class Chats:
         calls = message.get("tool_calls", [])
         if calls and not message["content"] and self.endings.of_a_call:
             message["content"] = self.no_words
-        for call in [] if self.takes_json else calls:
-            function = call["function"]
-            if isinstance(function.get("arguments"), str):
+        for function in (call["function"] for call in calls):
+            arguments = function.get("arguments")
+            if isinstance(arguments, str) and not self.takes_json:
                 with contextlib.suppress(ValueError):  # Some tools take plain text, such as code.
-                    function["arguments"] = json.loads(function["arguments"] or "{}")
+                    function["arguments"] = json.loads(arguments or "{}")
+            elif isinstance(arguments, dict) and self.takes_json and not self.takes_records:
+                function["arguments"] = json.dumps(arguments, ensure_ascii=False)
         return message
 
     def split(self, request: dict[str, Any]) -> dict[str, list[str]]:

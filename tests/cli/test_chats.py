@@ -202,6 +202,9 @@ class Templates(WithChats):
         for name, text in [("llama3", '"parameters": {"x": 1}}'), ("qwen3", 'f{"x":1}<')]:
             self.use(TEMPLATES[name])
             self.assertIn(text, self.read()[0])
+        self.write("d.jsonl", lines(ASKS_THE_TIME | {"tools": None}))
+        self.use(TEMPLATES["qwen3"].replace("if given is string else given | tojson", ""))
+        self.assertIn('clock{"zone": 1}<', self.read()[0])
 
     def test_the_template_is_found_where_transformers_finds_it(self):
         def marked(mark):
@@ -245,6 +248,13 @@ class Templates(WithChats):
         )
         self.use("{% for m in messages %}{{ m.content.split('</think>')[-1] }}</s>{% endfor %}")
         self.assert_rows_refused([(chat("Hi", "<think>So.</think>Yo"), "leaves out `<think>`")])
+        self.use(
+            "{% for m in messages %}{% for c in m.tool_calls %}{{ c.function | tojson }}</s>"
+            "{{ messages[2].content if messages[2] }}{% endfor %}"
+            "{{ m.content if m.role != 'tool' }}</s>{% endfor %}"
+        )
+        row = chat("Hi", calls | {"content": "So."}, say("tool", "noon"))
+        self.assert_rows_refused([(row, "writes message 3 inside the turn of message 2")])
         self.use(TEMPLATES["mistral"])
         self.assert_rows_refused([(chat(say("tool", "1"), "A"), "`content` of message 1 (tool)")])
         self.use(TEMPLATES["gemma"])
