@@ -128,8 +128,39 @@ void keep_text_parts(Json& message) {
   if (!reasoning.empty()) message["reasoning_content"] = reasoning;
 }
 
-// As transformers does, it drops the fields that are null, and passes on those that it doesn't
-// know.
+// Under any of their names, they become a list in `tool_calls`. No calls are no field.
+void settle_calls(Json& message) {
+  Json calls;
+  for (const char* name : {"function_call", "tool_calls"}) {
+    if (is_filled(message, name)) calls = calls_of(nested_in(message, name));
+  }
+  if (message["role"] == "function_call") {
+    calls = calls_of(parse_json(string_in(message, "content"), "the call"));
+    message.update({{"role", "assistant"}, {"content", ""}});
+  }
+  message.erase("tool_calls");
+  if (!calls.empty()) message["tool_calls"] = std::move(calls);
+}
+
+void settle_content(Json& message) {
+  if (!message.contains("content")) {
+    if (!message.contains("tool_calls") && !message.contains("reasoning_content"))
+      throw RunError("`content` is missing");
+    message["content"] = "";
+  }
+  const Json content = message["content"];
+  if (content.is_string()) return;
+  const bool has_parts = content.is_array() && !content.empty() && has_field(content[0], "type");
+  if (message["role"] == "tool" && !has_parts) {
+    message.update({{"tool_result", content}, {"content", ""}});
+  } else if (content.is_array()) {
+    keep_text_parts(message);
+  } else {
+    throw RunError("`content` is {}, and not a string", quoted(content));
+  }
+}
+
+// As transformers does, it drops null fields, and passes on those that it doesn't know.
 Json read_message(const Json& given) {
   if (!given.is_object()) throw RunError("it is {}, and not an object", quoted(given));
   refuse_fields(given,
@@ -150,32 +181,8 @@ Json read_message(const Json& given) {
   for (const char* name : {"reasoning", "thinking", "reasoning_content"}) {
     if (is_filled(given, name)) message["reasoning_content"] = string_in(given, name);
   }
-  message.erase("tool_calls");
-  for (const char* name : {"function_call", "tool_calls"}) {
-    if (is_filled(given, name)) message["tool_calls"] = calls_of(nested_in(given, name));
-  }
-  if (message["role"] == "function_call") {
-    string_in(message, "content");
-    Json calls = calls_of(nested_in(message, "content"));
-    message.update({{"role", "assistant"}, {"content", ""}, {"tool_calls", std::move(calls)}});
-  }
-  if (!is_filled(message, "tool_calls")) message.erase("tool_calls");
-
-  if (!message.contains("content") &&
-      (message.contains("tool_calls") || message.contains("reasoning_content"))) {
-    message["content"] = "";
-  }
-  if (message["role"] == "tool" && message.contains("content") && !message["content"].is_string() &&
-      !(message["content"].is_array() && !message["content"].empty() &&
-        has_field(message["content"][0], "type"))) {
-    message["tool_result"] = Json(message["content"]);  // It may be any value.
-    message["content"] = "";
-  }
-  if (has_field(message, "content") && message["content"].is_array()) {
-    keep_text_parts(message);
-  } else {
-    string_in(message, "content");
-  }
+  settle_calls(message);
+  settle_content(message);
   return message;
 }
 
