@@ -224,13 +224,14 @@ class Turns:
         return first_word if not prompts and self.text[start:first_word].strip() else start
 
     def first_word(self, index: int) -> int | None:
-        """Where the message's content starts, if it has only that, and is written as it is."""
-        message = self.rendering.messages[index]
-        end = self.rendering.ends.get(Field(index, "content"))
-        if end is None or Field(index, "reasoning_content") in self.rendering.ends:
+        """Where the message's content starts, if it comes first, and is written as it is."""
+        ends = self.rendering.ends
+        end = ends.get(Field(index, "content"))
+        words = text_of(self.rendering.messages[index]["content"]).strip()
+        if end is None or not self.text.endswith(words, 0, end):
             return None
-        words = text_of(message["content"]).strip()
-        return end - len(words) if self.text.endswith(words, 0, end) else None
+        others = (Field(index, "reasoning_content"), Field(index, "tool_calls"))
+        return None if any(ends.get(field, end) < end for field in others) else end - len(words)
 
     def refuse(self, index: int) -> int:
         raise Refusal(f"writes no prompt for message {index + 1}, so its start can't be found")
