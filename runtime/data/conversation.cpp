@@ -18,7 +18,9 @@ constexpr std::array loss_switches{"weight", "loss", "train", "training", "step_
 
 // Tables give every row every column, and fill the gaps with an empty value of its type.
 bool is_filled(const Json& record, const char* name) {
-  return has_field(record, name) && !record[name].empty() && record[name] != "";
+  if (!has_field(record, name)) return false;
+  const Json& value = record[name];
+  return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
 }
 
 std::string quoted(const Json& value) {

@@ -41,7 +41,7 @@ class TextFile {
   explicit TextFile(const std::filesystem::path& path) : file_(path) {}
 
   // Appends some whole characters, unless none are left.
-  bool read_more(std::string& text);
+  bool read_more(std::string& out);
 
  private:
   UnpackedFile file_;

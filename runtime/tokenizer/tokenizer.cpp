@@ -174,7 +174,7 @@ std::string Tokenizer::spelling_of(int32_t id) const {
 }
 
 std::string Tokenizer::decode(int32_t id) const {
-  const std::string spelling = spelling_of(id);
+  std::string spelling = spelling_of(id);
   if (is_bytes()) return spelling;
   if (const std::optional<char> byte = stages_->model.byte_of(id)) return {*byte};
   return added_.contains(spelling) ? spelling : stages_->splitter.unspell(spelling);
