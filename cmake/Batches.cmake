@@ -7,7 +7,7 @@ function(ppl_compile_in_batches target)
   get_target_property(sources ${target} SOURCES)
   # A pass is compiled alone, so that an edit to one is quick to try. So is the API's run, whose
   # private state GCC would take for a header's.
-  list(FILTER sources EXCLUDE REGEX "^(compiler/(meaning|jobs|cost|lower)/|api/run)")
+  list(FILTER sources EXCLUDE REGEX "^(compiler/(meaning|jobs|cost|lower)/|tools/api/run)")
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)

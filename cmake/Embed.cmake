@@ -5,7 +5,7 @@ foreach(name IN LISTS FILES)
   file(READ ${ROOT}/${name} text)
   string(APPEND entries "      {\"${name}\", R\"ppl(${text})ppl\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"interp/eval/stdlib.h\"
+file(WRITE ${OUTPUT} "#include \"interp/language/eval/stdlib.h\"
 
 std::span<const ppl::EmbeddedFile> ppl::stdlib_files() {
   static constexpr EmbeddedFile files[] = {

@@ -20,15 +20,14 @@ endmacro()
 
 layer(support FILES support)
 layer(kernels FILES kernels USES support)
-# What the compiler and the runtime share: a plan and a machine as plain data, and two helpers.
-layer(plan USES kernels FILES runtime/plan.h runtime/batch_shape.h runtime/job.h runtime/mesh.h
-  runtime/machine.h runtime/interrupt.h runtime/overloaded.h)
-layer(runtime FILES runtime USES plan)
+# What the compiler and the runtime share: a plan and a machine, as plain data.
+layer(plan FILES runtime/plan USES kernels)
+layer(devices FILES runtime/devices runtime/links USES plan)
+layer(runtime FILES runtime USES devices)
 
-layer(diagnostics FILES interp/syntax/source.h interp/syntax/diagnostic.h USES support)
-layer(rules FILES interp/compiler/recompute_rules.h interp/compiler/layer_counts.h USES diagnostics)
-layer(graph FILES interp/compiler/graph USES plan diagnostics)
-layer(schedule FILES interp/compiler/schedule USES plan diagnostics)
+layer(rules FILES interp/compiler/recompute_rules.h interp/compiler/layer_counts.h USES support)
+layer(graph FILES interp/compiler/graph USES plan)
+layer(schedule FILES interp/compiler/schedule USES plan)
 layer(strategy FILES interp/compiler/strategy.h USES rules schedule)
 layer(meaning FILES interp/compiler/meaning USES graph rules)
 layer(jobs FILES interp/compiler/jobs USES meaning strategy)
@@ -37,8 +36,8 @@ layer(cost FILES interp/compiler/cost USES lower)
 layer(compile FILES interp/compiler USES cost)
 layer(search FILES interp/compiler/search USES compile)
 
-layer(syntax FILES interp/syntax interp/format USES diagnostics)
-layer(eval FILES interp/eval USES syntax graph rules runtime)
+layer(syntax FILES interp/language/syntax interp/language/format USES support)
+layer(eval FILES interp/language/eval USES syntax graph rules runtime)
 layer(tools FILES interp USES search eval)
 
 # Empty for a header of another project.

@@ -1,7 +1,7 @@
 // The ppl language.
 //
 // No decision looks more than three tokens ahead, so parsing takes linear time. `End` ends a
-// statement; interp/syntax/lexer.cpp drops the newlines that don't.
+// statement; interp/language/syntax/lexer.cpp drops the newlines that don't.
 grammar Ppl;
 
 file           : statement? (End statement?)* EOF ;
@@ -107,7 +107,7 @@ word
      | 'true' | 'false' | 'none' | 'with')
   ;
 
-// Tokens. interp/syntax/lexer.h counts on the order: reserved words, other keywords, Name.
+// Tokens. interp/language/syntax/lexer.h counts on the order: reserved words, other keywords, Name.
 
 Let : 'let' ;    Fn : 'fn' ;        If : 'if' ;        Then : 'then' ;  Else : 'else' ;
 For : 'for' ;    In : 'in' ;        And : 'and' ;      Or : 'or' ;      Not : 'not' ;
@@ -137,7 +137,7 @@ End     : [\n;] ;
 Space   : [ \t\r]+ -> skip ;
 Comment : '#' ~'\n'* -> skip ;
 
-// No rule takes these two. As tokens, they let interp/syntax/explain.cpp report every mistake.
+// No rule takes these two. As tokens, they let interp/language/syntax/explain.cpp report every mistake.
 OpenString : '"' (~["\\\n] | '\\' ~'\n')* ;
 Stray      : '&&' | '||' | '\'' ~['\n]* '\'' | . ;
 

@@ -3,7 +3,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET GLOBAL libedit)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
 
-add_subdirectory(syntax)
+add_subdirectory(language/syntax)
 
 # In the order of evaluation. Of two definitions of a name, programs see the later.
 set(stdlib
@@ -27,10 +27,11 @@ add_custom_command(OUTPUT stdlib.cpp
   DEPENDS ${stdlib} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
   VERBATIM)
 
-# The sources that decide what a model's function hashes to. See driver/model_function.h.
-file(GLOB_RECURSE tracing CONFIGURE_DEPENDS eval/* compiler/graph/* driver/model_function.cpp)
+# The sources that decide what a model's function hashes to. See tools/driver/model_function.h.
+file(GLOB_RECURSE tracing CONFIGURE_DEPENDS
+  language/eval/* compiler/graph/* tools/driver/model_function.cpp)
 list(APPEND tracing ${stdlib} ${PROJECT_SOURCE_DIR}/kernels/kernel.h
-  ${PROJECT_SOURCE_DIR}/kernels/mesh.h ${PROJECT_SOURCE_DIR}/runtime/processes/fingerprint.h)
+  ${PROJECT_SOURCE_DIR}/kernels/mesh.h ${PROJECT_SOURCE_DIR}/support/fingerprint.h)
 list(JOIN tracing "," tracing_names)
 add_custom_command(OUTPUT tracer_version.cpp
   COMMAND ${CMAKE_COMMAND} -DFILES=${tracing_names} -DOUTPUT=tracer_version.cpp
@@ -40,8 +41,8 @@ add_custom_command(OUTPUT tracer_version.cpp
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 set(command_sources ${sources})
-list(FILTER sources EXCLUDE REGEX "^(cli|repl|syntax|terminal)/")
-list(FILTER command_sources INCLUDE REGEX "^(cli|repl|terminal)/")
+list(FILTER sources EXCLUDE REGEX "^(language/syntax|tools/(cli|repl|terminal))/")
+list(FILTER command_sources INCLUDE REGEX "^tools/(cli|repl|terminal)/")
 
 add_library(ppl_interp STATIC ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/tracer_version.cpp ${sources})
@@ -62,7 +63,7 @@ add_custom_command(OUTPUT layers.stamp
   VERBATIM)
 add_custom_target(ppl_layers DEPENDS layers.stamp)
 
-add_subdirectory(pictures)
+add_subdirectory(tools/pictures)
 
 # The whole command but for the GPUs, so that the tests can link it to emulated ones.
 add_library(ppl_command OBJECT ${command_sources})
@@ -70,7 +71,7 @@ target_link_libraries(ppl_command PUBLIC ppl_interp
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::edit)
 ppl_compile_in_batches(ppl_command)
 # It only parses arguments, and CLI11 is slow to optimize.
-set_source_files_properties(cli/main.cpp PROPERTIES
+set_source_files_properties(tools/cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O0)
 

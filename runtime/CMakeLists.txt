@@ -2,11 +2,11 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(text_and_hashes REQUIRED IMPORTED_TARGET GLOBAL oniguruma libxxhash libarchive zlib)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-list(FILTER sources EXCLUDE REGEX "^(cuda/|mpi/module)")
+list(FILTER sources EXCLUDE REGEX "^(devices/cuda/|links/mpi/module)")
 add_library(ppl_runtime STATIC ${sources})
 ppl_compile_in_batches(ppl_runtime)
-set_source_files_properties(cpu/sum.cpp PROPERTIES COMPILE_OPTIONS -O3) # To be vectorised.
-# It leaves the functions of cuda/gpus.h to the executable.
+set_source_files_properties(devices/cpu/sum.cpp PROPERTIES COMPILE_OPTIONS -O3) # To be vectorised.
+# It leaves the functions of devices/cuda/gpus.h to the executable.
 target_link_libraries(ppl_runtime
   PUBLIC ppl_support ppl_kernels fmt::fmt Threads::Threads
   PRIVATE ppl_cuda_workspace nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
@@ -14,6 +14,6 @@ target_link_libraries(ppl_runtime
 # would move a plain -lc to the end.
 target_link_libraries(ppl_runtime PRIVATE -Wl,-lc PkgConfig::text_and_hashes)
 
-add_subdirectory(cuda)
-add_subdirectory(mpi)
+add_subdirectory(devices/cuda)
+add_subdirectory(links/mpi)
 add_subdirectory(python)

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace ppl {
 

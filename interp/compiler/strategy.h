@@ -8,7 +8,7 @@
 #include "interp/compiler/recompute_rules.h"
 #include "interp/compiler/schedule/order.h"
 #include "kernels/kernel.h"
-#include "runtime/batch_shape.h"
+#include "runtime/plan/batch_shape.h"
 
 namespace ppl {
 

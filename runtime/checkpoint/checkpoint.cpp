@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/files/checksum.h"
-#include "runtime/files/input_file.h"
-#include "runtime/files/json.h"
+#include "support/files/checksum.h"
+#include "support/files/input_file.h"
+#include "support/files/json.h"
 
 namespace ppl {
 namespace {

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/files/safetensors.h"
+#include "runtime/checkpoint/safetensors.h"
 
 namespace ppl {
 

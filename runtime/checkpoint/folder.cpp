@@ -15,10 +15,10 @@
 
 #include "kernels/notices.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/files/input_file.h"
-#include "runtime/files/output_file.h"
-#include "runtime/files/paths.h"
-#include "runtime/poll.h"
+#include "support/files/input_file.h"
+#include "support/files/output_file.h"
+#include "support/files/paths.h"
+#include "support/poll.h"
 
 namespace ppl {
 namespace {

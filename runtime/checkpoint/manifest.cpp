@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "runtime/files/checksum.h"
-#include "runtime/files/json.h"
+#include "support/files/checksum.h"
+#include "support/files/json.h"
 
 namespace ppl {
 namespace {

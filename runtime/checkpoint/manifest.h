@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "kernels/tensor.h"
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 

@@ -5,10 +5,10 @@
 #include <fstream>
 #include <tuple>
 
-#include "runtime/files/checksum.h"
-#include "runtime/files/output_file.h"
-#include "runtime/files/paths.h"
-#include "runtime/files/safetensors.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "support/files/checksum.h"
+#include "support/files/output_file.h"
+#include "support/files/paths.h"
 
 namespace ppl {
 namespace {

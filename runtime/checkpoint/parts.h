@@ -6,7 +6,7 @@
 
 #include "runtime/checkpoint/backlog.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/executor.h"
+#include "runtime/execute/executor.h"
 
 namespace ppl {
 

@@ -1,10 +1,10 @@
 #include "runtime/checkpoint/saver.h"
 
 #include "runtime/checkpoint/parts.h"
-#include "runtime/files/output_file.h"
-#include "runtime/poll.h"
+#include "runtime/execute/trainer.h"
 #include "runtime/processes/agreement.h"
-#include "runtime/trainer.h"
+#include "support/files/output_file.h"
+#include "support/poll.h"
 
 namespace ppl {
 namespace {

@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "runtime/checkpoint/folder.h"
-#include "runtime/files/input_file.h"
 #include "runtime/processes/agreement.h"
+#include "support/files/input_file.h"
 
 namespace ppl {
 namespace {

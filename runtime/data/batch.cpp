@@ -4,7 +4,7 @@
 #include <bit>
 #include <span>
 
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 

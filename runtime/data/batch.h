@@ -5,8 +5,8 @@
 #include <limits>
 #include <optional>
 
-#include "runtime/batch_shape.h"
 #include "runtime/data/samples.h"
+#include "runtime/plan/batch_shape.h"
 
 namespace ppl {
 

@@ -8,9 +8,9 @@
 #include <array>
 
 #include "runtime/data/tokenize.h"
-#include "runtime/error.h"
-#include "runtime/files/input_file.h"
-#include "runtime/files/output_file.h"
+#include "support/error.h"
+#include "support/files/input_file.h"
+#include "support/files/output_file.h"
 
 namespace ppl {
 namespace {

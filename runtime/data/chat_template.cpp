@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "runtime/data/rows.h"
-#include "runtime/error.h"
-#include "runtime/files/json.h"
+#include "support/error.h"
+#include "support/files/json.h"
 
 namespace ppl {
 namespace {

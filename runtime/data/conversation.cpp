@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 
-#include "runtime/error.h"
-#include "runtime/files/json.h"
+#include "support/error.h"
+#include "support/files/json.h"
 
 namespace ppl {
 namespace {

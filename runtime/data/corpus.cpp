@@ -2,7 +2,7 @@
 
 #include "runtime/data/token_cache.h"
 #include "runtime/data/token_files.h"
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

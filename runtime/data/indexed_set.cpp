@@ -4,8 +4,8 @@
 #include <array>
 
 #include "runtime/data/numpy.h"
-#include "runtime/error.h"
-#include "runtime/files/paths.h"
+#include "support/error.h"
+#include "support/files/paths.h"
 
 namespace ppl {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

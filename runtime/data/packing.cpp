@@ -3,7 +3,7 @@
 #include <set>
 
 #include "kernels/philox.h"
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

@@ -6,10 +6,10 @@
 #include <cmath>
 
 #include "runtime/data/text_file.h"
-#include "runtime/error.h"
-#include "runtime/files/json.h"
-#include "runtime/files/output_file.h"
 #include "runtime/python/python_child.h"
+#include "support/error.h"
+#include "support/files/json.h"
+#include "support/files/output_file.h"
 
 namespace ppl {
 namespace {

@@ -10,7 +10,7 @@
 #include "runtime/data/corpus.h"
 #include "runtime/data/packing.h"
 #include "runtime/data/permutation.h"
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

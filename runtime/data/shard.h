@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/files/checksum.h"
+#include "support/files/checksum.h"
 
 namespace ppl {
 

@@ -11,8 +11,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/files/glob.h"
 #include "runtime/tokenizer/tokenizer_files.h"
+#include "support/files/glob.h"
 
 namespace ppl {
 

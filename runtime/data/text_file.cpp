@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "runtime/error.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace ppl {

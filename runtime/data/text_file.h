@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/files/input_file.h"
+#include "support/files/input_file.h"
 
 struct archive;
 struct gzFile_s;

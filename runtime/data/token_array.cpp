@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "runtime/data/shard.h"
-#include "runtime/files/input_file.h"
+#include "support/files/input_file.h"
 
 namespace ppl {
 

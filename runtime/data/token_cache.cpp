@@ -16,14 +16,14 @@
 #include <thread>
 
 #include "kernels/notices.h"
-#include "runtime/cache_folder.h"
 #include "runtime/data/cached_tokens.h"
-#include "runtime/error.h"
-#include "runtime/files/descriptor.h"
-#include "runtime/files/glob.h"
-#include "runtime/files/input_file.h"
-#include "runtime/files/output_file.h"
-#include "runtime/interrupt.h"
+#include "support/cache_folder.h"
+#include "support/error.h"
+#include "support/files/descriptor.h"
+#include "support/files/glob.h"
+#include "support/files/input_file.h"
+#include "support/files/output_file.h"
+#include "support/interrupt.h"
 
 namespace ppl {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "runtime/data/indexed_set.h"
 #include "runtime/data/numpy.h"
-#include "runtime/error.h"
-#include "runtime/files/paths.h"
+#include "support/error.h"
+#include "support/files/paths.h"
 #include "support/text.h"
 
 namespace ppl {

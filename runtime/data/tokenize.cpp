@@ -6,9 +6,9 @@
 
 #include "kernels/cpu/workers.h"
 #include "runtime/data/text_file.h"
-#include "runtime/error.h"
-#include "runtime/interrupt.h"
-#include "runtime/machine.h"
+#include "runtime/plan/machine.h"
+#include "support/error.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace ppl {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
-#include "runtime/error.h"
 #include "runtime/processes/processes.h"
+#include "support/error.h"
 
 namespace ppl {
 

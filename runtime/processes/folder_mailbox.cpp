@@ -18,10 +18,10 @@
 #include <optional>
 #include <random>
 
-#include "runtime/error.h"
-#include "runtime/files/paths.h"
-#include "runtime/poll.h"
-#include "runtime/processes/fingerprint.h"
+#include "support/error.h"
+#include "support/files/paths.h"
+#include "support/fingerprint.h"
+#include "support/poll.h"
 
 namespace ppl {
 namespace {

@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <memory>
 
-#include "runtime/mailbox.h"
+#include "runtime/execute/watchdog.h"
+#include "runtime/links/mailbox.h"
 #include "runtime/processes/launcher.h"
-#include "runtime/watchdog.h"
 
 namespace ppl {
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "runtime/error.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

@@ -1,8 +1,8 @@
 #include "runtime/processes/processes.h"
 
-#include "runtime/error.h"
-#include "runtime/mpi/links.h"
+#include "runtime/links/mpi/links.h"
 #include "runtime/processes/folder_mailbox.h"
+#include "support/error.h"
 
 namespace ppl {
 

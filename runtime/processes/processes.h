@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/mailbox.h"
+#include "runtime/execute/watchdog.h"
+#include "runtime/links/mailbox.h"
 #include "runtime/processes/launcher.h"
-#include "runtime/watchdog.h"
 
 namespace ppl {
 

@@ -11,9 +11,9 @@
 #include <map>
 #include <sstream>
 
-#include "runtime/cuda/gpus.h"
-#include "runtime/error.h"
-#include "runtime/placement.h"
+#include "runtime/devices/cuda/gpus.h"
+#include "runtime/execute/placement.h"
+#include "support/error.h"
 
 namespace ppl {
 namespace {

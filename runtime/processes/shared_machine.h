@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/machine.h"
+#include "runtime/plan/machine.h"
 #include "runtime/processes/processes.h"
 
 namespace ppl {

@@ -12,11 +12,11 @@
 #include <csignal>
 #include <cstring>
 
-#include "runtime/error.h"
-#include "runtime/files/json.h"
-#include "runtime/files/paths.h"
-#include "runtime/interrupt.h"
 #include "runtime/python/modules.h"
+#include "support/error.h"
+#include "support/files/json.h"
+#include "support/files/paths.h"
+#include "support/interrupt.h"
 
 namespace ppl {
 namespace {

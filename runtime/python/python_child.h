@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/files/descriptor.h"
+#include "support/files/descriptor.h"
 
 namespace ppl {
 

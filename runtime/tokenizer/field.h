@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/error.h"
 #include "runtime/tokenizer/regex.h"
+#include "support/error.h"
 
 namespace ppl::tokenizer {
 

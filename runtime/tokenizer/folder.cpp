@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/files/glob.h"
-#include "runtime/files/json.h"
-#include "runtime/files/paths.h"
 #include "runtime/tokenizer/field.h"
+#include "support/files/glob.h"
+#include "support/files/json.h"
+#include "support/files/paths.h"
 #include "support/text.h"
 
 namespace ppl {

@@ -6,7 +6,7 @@
 #include <array>
 #include <mutex>
 
-#include "runtime/error.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace ppl::tokenizer {

@@ -124,7 +124,7 @@ class Highlighting(unittest.TestCase):
         self.assertEqual(set(words(EVERY_KEYWORD, *KEYWORDS)), keywords)
 
     def test_it_has_every_block(self):
-        settings = (ROOT / "interp/eval/settings.cpp").read_text()
+        settings = (ROOT / "interp/language/eval/settings.cpp").read_text()
         blocks = sorted(set(re.findall(r'Row\{"(\w+)\.', settings)))
         self.assertIn("mesh", blocks)
         self.assertEqual(words("".join(f"{name} {{}}\n" for name in blocks), *KEYWORDS), blocks)

@@ -30,12 +30,13 @@ endfunction()
 
 sources(support support/*.cpp)
 target_link_libraries(support PRIVATE PkgConfig::text_and_hashes)
-sources(syntax interp/syntax/*.cpp interp/format/*.cpp)
+sources(syntax interp/language/syntax/*.cpp interp/language/format/*.cpp)
 target_link_libraries(syntax PRIVATE grammar support)
-sources(schedules interp/eval/builtins/schedules.cpp interp/eval/argument.cpp interp/eval/object.cpp
+sources(schedules interp/language/eval/builtins/schedules.cpp
+  interp/language/eval/argument.cpp interp/language/eval/object.cpp
   interp/compiler/schedule/order.cpp interp/compiler/schedule/simulate.cpp)
 target_link_libraries(schedules PRIVATE syntax)
-sources(files runtime/files/*.cpp)
+sources(files support/files/*.cpp runtime/checkpoint/safetensors.cpp)
 target_link_libraries(files PRIVATE support PkgConfig::text_and_hashes)
 sources(tokenizers runtime/tokenizer/*.cpp)
 target_link_libraries(tokenizers PRIVATE files PkgConfig::text_and_hashes)

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "interp/compiler/schedule/order.h"
-#include "interp/eval/builtins.h"
-#include "interp/eval/evaluator.h"
+#include "interp/language/eval/builtins.h"
+#include "interp/language/eval/evaluator.h"
 #include "tests/fuzz/fuzz.h"
 
 void ppl::test::fuzz(std::string_view input) {

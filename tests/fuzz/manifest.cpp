@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/files/checksum.h"
+#include "support/files/checksum.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace ppl::test {

@@ -1,8 +1,8 @@
 // A .ppl file parses or has an error that can be shown. One that parses can be formatted, for good.
 
-#include "interp/format/format.h"
-#include "interp/syntax/diagnostic.h"
-#include "interp/syntax/parse.h"
+#include "interp/language/format/format.h"
+#include "interp/language/syntax/parse.h"
+#include "support/diagnostic.h"
 #include "tests/fuzz/fuzz.h"
 
 void ppl::test::fuzz(std::string_view input) {

@@ -1,8 +1,8 @@
 // A Hugging Face folder's weights: one file, or an index and its shards.
 
-#include "runtime/files/safetensors.h"
+#include "runtime/checkpoint/safetensors.h"
 
-#include "runtime/error.h"
+#include "support/error.h"
 #include "tests/fuzz/fuzz.h"
 
 void ppl::test::fuzz(std::string_view input) {

@@ -4,9 +4,9 @@
 
 #include "runtime/data/blend.h"
 #include "runtime/data/source.h"
-#include "runtime/error.h"
-#include "runtime/machine.h"
+#include "runtime/plan/machine.h"
 #include "runtime/python/modules.h"
+#include "support/error.h"
 #include "tests/fuzz/fuzz.h"
 
 // Only the tokenizing of text asks for these, and the real ones would bring in the kernels and

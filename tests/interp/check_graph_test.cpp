@@ -6,7 +6,7 @@
 #include <map>
 
 #include "interp/compiler/graph/op.h"
-#include "interp/driver/session.h"
+#include "interp/tools/driver/session.h"
 #include "tests/catch.h"
 
 namespace ppl {

@@ -15,11 +15,12 @@ function(expect file include complaint)
 endfunction()
 
 expect(interp/compiler/search/a.cpp [["interp/compiler/graph/graph.h"]] "")
-expect(interp/compiler/graph/a.h [["runtime/batch_shape.h"]] "")
+expect(interp/compiler/graph/a.h [["runtime/plan/batch_shape.h"]] "")
 expect(interp/compiler/graph/a.h [["runtime/data/batch.h"]] "`graph` may not use `runtime`")
 expect(interp/compiler/compile.cpp [["interp/compiler/search/choose_plan.h"]]
   "`compile` may not use `search`")
 expect(interp/compiler/jobs/a.cpp [["../search/choose_plan.h"]] "`jobs` may not use `search`")
 expect(interp/compiler/meaning/a.cpp <interp/compiler/jobs/fuse.h> "`meaning` may not use `jobs`")
-expect(interp/eval/builtins/a.cpp [["interp/compiler/strategy.h"]] "`eval` may not use `strategy`")
-expect(runtime/cuda/a.cpp [["interp/syntax/source.h"]] "`runtime` may not use `diagnostics`")
+expect(interp/language/eval/builtins/a.cpp [["interp/compiler/strategy.h"]] "`eval` may not use `strategy`")
+expect(runtime/devices/cuda/a.cpp [["runtime/execute/executor.h"]]
+  "`devices` may not use `runtime`")

@@ -1,10 +1,10 @@
 // What the command can't show, since it ends at the failure: the state that a bad step leaves.
 
-#include "interp/driver/training.h"
+#include "interp/tools/driver/training.h"
 
 #include <algorithm>
 
-#include "interp/driver/session.h"
+#include "interp/tools/driver/session.h"
 #include "tests/catch.h"
 
 namespace ppl {

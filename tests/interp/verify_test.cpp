@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "interp/driver/session.h"
+#include "interp/tools/driver/session.h"
 #include "tests/catch.h"
 
 namespace ppl {

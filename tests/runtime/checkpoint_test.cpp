@@ -3,7 +3,7 @@
 
 #include "runtime/checkpoint/backlog.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/files/checksum.h"
+#include "support/files/checksum.h"
 #include "tests/catch.h"
 
 namespace ppl {

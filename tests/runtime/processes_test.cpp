@@ -4,10 +4,10 @@
 #include <map>
 #include <thread>
 
-#include "runtime/error.h"
-#include "runtime/processes/fingerprint.h"
+#include "runtime/execute/stall.h"
 #include "runtime/processes/folder_mailbox.h"
-#include "runtime/stall.h"
+#include "support/error.h"
+#include "support/fingerprint.h"
 #include "tests/catch.h"
 #include "tests/scratch.h"
 

@@ -1,8 +1,8 @@
-#include "runtime/files/safetensors.h"
+#include "runtime/checkpoint/safetensors.h"
 
 #include <cmath>
 
-#include "runtime/error.h"
+#include "support/error.h"
 #include "tests/catch.h"
 #include "tests/scratch.h"
 

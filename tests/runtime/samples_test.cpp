@@ -10,8 +10,8 @@
 #include "runtime/data/blend.h"
 #include "runtime/data/permutation.h"
 #include "runtime/data/source.h"
-#include "runtime/error.h"
-#include "runtime/files/glob.h"
+#include "support/error.h"
+#include "support/files/glob.h"
 #include "tests/catch.h"
 #include "tests/scratch.h"
 

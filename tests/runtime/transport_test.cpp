@@ -8,11 +8,11 @@
 #include <cstring>
 #include <thread>
 
-#include "runtime/cpu/device.h"
-#include "runtime/local_transport.h"
-#include "runtime/mpi/links.h"
+#include "runtime/devices/cpu/device.h"
+#include "runtime/devices/rank_threads.h"
+#include "runtime/links/local_transport.h"
+#include "runtime/links/mpi/links.h"
 #include "runtime/processes/launcher.h"
-#include "runtime/rank_threads.h"
 #include "tests/catch.h"
 
 namespace ppl {

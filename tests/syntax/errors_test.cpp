@@ -1,6 +1,6 @@
 
-#include "interp/syntax/diagnostic.h"
-#include "interp/syntax/parse.h"
+#include "interp/language/syntax/parse.h"
+#include "support/diagnostic.h"
 #include "tests/catch.h"
 
 namespace ppl {

@@ -1,4 +1,4 @@
-#include "interp/syntax/parse.h"
+#include "interp/language/syntax/parse.h"
 
 #include <fmt/core.h>
 

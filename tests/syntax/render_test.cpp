@@ -1,5 +1,5 @@
 
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 #include "tests/catch.h"
 
 namespace ppl {

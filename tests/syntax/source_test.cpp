@@ -1,11 +1,11 @@
-#include "interp/syntax/source.h"
+#include "support/source.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 #include "tests/catch.h"
 #include "tests/scratch.h"
 

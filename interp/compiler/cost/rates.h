@@ -1,7 +1,7 @@
 #pragma once
 
 #include "interp/compiler/graph/op.h"
-#include "runtime/machine.h"
+#include "runtime/plan/machine.h"
 
 namespace ppl {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "interp/compiler/graph/op.h"
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace ppl {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "interp/compiler/graph/op.h"
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace ppl {
 

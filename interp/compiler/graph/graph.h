@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "interp/compiler/graph/layout.h"
-#include "interp/syntax/source.h"
 #include "kernels/kernel.h"
-#include "runtime/batch_shape.h"
-#include "runtime/job.h"
-#include "runtime/mesh.h"
+#include "runtime/plan/batch_shape.h"
+#include "runtime/plan/job.h"
+#include "runtime/plan/mesh.h"
+#include "support/source.h"
 
 namespace ppl {
 

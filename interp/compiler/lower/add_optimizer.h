@@ -1,7 +1,7 @@
 #pragma once
 
 #include "interp/compiler/lower/place_state.h"
-#include "runtime/plan.h"
+#include "runtime/plan/plan.h"
 
 namespace ppl {
 

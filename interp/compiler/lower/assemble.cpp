@@ -6,7 +6,7 @@
 #include "interp/compiler/lower/add_reductions.h"
 #include "interp/compiler/lower/add_replay_jobs.h"
 #include "interp/compiler/lower/set_up_state.h"
-#include "runtime/interrupt.h"
+#include "support/interrupt.h"
 
 namespace ppl {
 namespace {

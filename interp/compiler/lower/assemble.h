@@ -5,7 +5,7 @@
 #include "interp/compiler/lower/place_slots.h"
 #include "interp/compiler/schedule/simulate.h"
 #include "interp/compiler/strategy.h"
-#include "runtime/machine.h"
+#include "runtime/plan/machine.h"
 
 namespace ppl {
 

@@ -5,7 +5,7 @@
 
 #include "interp/compiler/jobs/handoffs.h"
 #include "interp/compiler/lower/place_state.h"
-#include "runtime/plan.h"
+#include "runtime/plan/plan.h"
 
 namespace ppl {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "runtime/overloaded.h"
+#include "support/overloaded.h"
 
 namespace ppl {
 namespace {

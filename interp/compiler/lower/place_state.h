@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "interp/compiler/graph/graph.h"
-#include "runtime/plan.h"
+#include "runtime/plan/plan.h"
 
 namespace ppl {
 

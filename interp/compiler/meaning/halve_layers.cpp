@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "interp/compiler/graph/op.h"
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace ppl {
 namespace {

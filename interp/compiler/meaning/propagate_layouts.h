@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "interp/compiler/graph/graph.h"
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace ppl {
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "interp/compiler/schedule/simulate.h"
-#include "interp/syntax/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace ppl {
 namespace {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "interp/syntax/source.h"
-#include "runtime/job.h"
+#include "runtime/plan/job.h"
+#include "support/source.h"
 
 namespace ppl {
 

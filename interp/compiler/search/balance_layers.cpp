@@ -6,7 +6,7 @@
 
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/schedule/place_weight_jobs.h"
-#include "runtime/interrupt.h"
+#include "support/interrupt.h"
 
 namespace ppl {
 namespace {

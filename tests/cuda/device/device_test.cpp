@@ -3,11 +3,11 @@
 #include <set>
 #include <thread>
 
-#include "runtime/cuda/gpus.h"
-#include "runtime/cuda/splits.h"
-#include "runtime/cuda/stream.h"
-#include "runtime/error.h"
-#include "runtime/topology.h"
+#include "runtime/devices/cuda/gpus.h"
+#include "runtime/devices/cuda/splits.h"
+#include "runtime/devices/cuda/stream.h"
+#include "runtime/links/topology.h"
+#include "support/error.h"
 #include "tests/catch.h"
 #include "tests/cuda/standin/machine.h"
 

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <thread>
 
-#include "runtime/barrier.h"
-#include "runtime/cuda/gpus.h"
+#include "runtime/devices/cuda/gpus.h"
+#include "support/barrier.h"
 #include "tests/catch.h"
 
 namespace ppl {

@@ -7,10 +7,10 @@
 #include <future>
 #include <stdexcept>
 
-#include "runtime/barrier.h"
-#include "runtime/cuda/gpus.h"
-#include "runtime/local_transport.h"
+#include "runtime/devices/cuda/gpus.h"
+#include "runtime/links/local_transport.h"
 #include "runtime/processes/processes.h"
+#include "support/barrier.h"
 #include "tests/catch.h"
 
 namespace ppl {

@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/libraries.h"
-#include "runtime/cuda/gpus.h"
+#include "runtime/devices/cuda/gpus.h"
 #include "tests/catch.h"
 
 namespace ppl::cuda {

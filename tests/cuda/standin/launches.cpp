@@ -8,7 +8,7 @@
 
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/workspace.h"
-#include "runtime/cuda/kernel_name.h"
+#include "runtime/devices/cuda/kernel_name.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/standin/host.h"
 #include "tests/cuda/standin/machine.h"

@@ -16,7 +16,7 @@
 #include "interp/compiler/search/orders/periodic.h"
 #include "interp/compiler/search/orders/placements.h"
 #include "interp/compiler/search/orders/policies.h"
-#include "runtime/interrupt.h"
+#include "support/interrupt.h"
 
 namespace ppl {
 namespace {

@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <cmath>
+
+#include "interp/language/eval/builtins.h"
+#include "interp/language/eval/operators.h"
+#include "interp/language/eval/tracer.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace ppl {
+namespace {
+
+using C = const Call&;
+
+Object length(C call) {
+  const Object& x = call[0].value;
+  if (const auto* record = x.as<Record>()) return std::ssize(record->fields);
+  if (const auto* text = x.as<Text>()) {
+    call.evaluator.spend(std::ssize(text->text) / 8, call.span);
+    return static_cast<int64_t>(text::count_characters(text->text));
+  }
+  if (!x.as<List>()) throw call[0].mismatch("a list, a record or a string");
+  return std::ssize(x.as<List>()->items);
+}
+
+Object fold(C call) {
+  Object result = call[1].value;
+  for (const Object& item : call[0].as<List>().items) {
+    result = call.evaluator.call_with(call[2].value, {result, item}, call.span);
+  }
+  return result;
+}
+
+Object extreme(C call, ast::Infix better) {
+  const Arguments candidates = call[1].given() ? call.arguments : call[0].items();
+  if (candidates.empty()) throw call[0].mismatch("a list that is not empty");
+  call.evaluator.spend(std::ssize(candidates), call.span);
+  const Argument* best = candidates.data();
+  for (const Argument& candidate : candidates) {
+    if (is_tensor(candidate.value))
+      throw candidate.mismatch("a number")
+          .help("for a tensor, `relu(x)` is the greater of `x` and 0");
+    candidate.number();
+    if (*operate(call.evaluator, better, candidate, *best, call.span).as<bool>()) best = &candidate;
+  }
+  return best->value;
+}
+
+// Stable, by the items themselves or by a key.
+Object sorted(C call) {
+  std::vector<std::pair<Argument, Object>> keyed;
+  for (const Object& item : call[0].as<List>().items) {
+    const Object key =
+        call[1].given() ? call.evaluator.call_with(call[1].value, {item}, call.span) : item;
+    keyed.push_back({{key, &call.span, "sort"}, item});
+  }
+  std::stable_sort(keyed.begin(), keyed.end(), [&](const auto& a, const auto& b) {
+    call.evaluator.spend(1, call.span);
+    const Object less = operate(call.evaluator, ast::Infix::less, a.first, b.first, call.span);
+    return *less.as<bool>();
+  });
+  return list_of(keyed, [](const auto& entry) { return entry.second; });
+}
+
+Object floor_of(C call) {
+  if (call[0].value.as<int64_t>()) return call[0].value;
+  const double whole = std::floor(call[0].number());
+  if (std::abs(whole) >= 0x1p63)
+    throw Diagnostic(call.span, "integer overflow: the result doesn't fit in 64 bits");
+  return static_cast<int64_t>(whole);
+}
+
+Object near(C call) {
+  if (const Boxed* box = call[0].value.boxed()) call.evaluator.spend(box->size, call.span);
+  return agree(call[0].value, call[1].value,
+               call[2].given() ? call[2].number_at_least(0) : default_rel);
+}
+
+// True, or an error that says what happened instead.
+Object fails(C call) {
+  const std::string& wanted = call[1].text();
+  call.evaluator.spend(1000, call.span);  // Throwing is slow.
+  const auto says_it = [&](const Diagnostic& error) {
+    std::string said = error.headline;
+    for (const std::string& note : error.notes) said += "\n" + note;
+    if ((said + "\n" + error.advice).find(wanted) != std::string::npos) return true;
+    throw Diagnostic(*call[1].span, "the error doesn't say this").note("it is: " + error.headline);
+  };
+  try {
+    call.evaluator.call_with(call[0].value, {}, call.span);
+  } catch (const Diagnostic& error) {
+    return says_it(error);
+  } catch (const RunError& error) {
+    return says_it(Diagnostic({}, "{}", error.what()));
+  }
+  return false;
+}
+
+Object get(C call) {
+  const Record& record = call[0].as<Record>();
+  call.evaluator.spend((std::ssize(record.fields) + std::ssize(call[1].text())) / 16, call.span);
+  const Object* value = record.find(call[1].text());
+  return value && !value->is_none() ? *value : call[2].value;
+}
+
+Object keys(C call) {
+  List names =
+      list_of(call[0].as<Record>().names(), [](const std::string& name) { return Text(name); });
+  call.evaluator.spend(names.size, call.span);
+  return names;
+}
+
+Object to_text(C call) {
+  if (call[0].value.as<Text>()) return call[0].value;
+  std::string text = describe(call[0].value, 100'000);
+  call.evaluator.spend(std::ssize(text), call.span);
+  return Text(std::move(text));
+}
+
+Object type_of(C call) {
+  std::string_view kind = call[0].value.kind();
+  if (call[0].value.is_none()) return Text("none");
+  kind.remove_prefix(kind.find(' ') + 1);
+  return Text(std::string(kind.substr(0, kind.find(','))));
+}
+
+}  // namespace
+
+Builtins core_builtins() {
+  return {
+      {"len", {"x"}, length},
+      {"fold", {"list", "initial", "step"}, fold},
+      {"min", {"a", "b?"}, [](C call) { return extreme(call, ast::Infix::less); }},
+      {"max", {"a", "b?"}, [](C call) { return extreme(call, ast::Infix::greater); }},
+      {"sort", {"list", "key?"}, sorted},
+      {"floor", {"x"}, floor_of},
+      {"sin", {"x"}, [](C call) { return std::sin(call[0].number()); }},
+      {"cos", {"x"}, [](C call) { return std::cos(call[0].number()); }},
+      {"get", {"record", "name", "default?"}, get},
+      {"keys", {"record"}, keys},
+      {"str", {"x"}, to_text},
+      {"type", {"x"}, type_of},
+      {"error",
+       {"message"},
+       [](C call) -> Object { throw Diagnostic(call.span, "{}", call[0].text()); }},
+      {"near", {"a", "b", "rel?"}, near},
+      {"fails", {"expression", "text"}, fails, /*defers_first=*/true},
+  };
+}
+
+}  // namespace ppl

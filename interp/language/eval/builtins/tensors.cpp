@@ -1,0 +1,221 @@
+// Binds the ops of graph/ops.h and graph/batched.h to their names in the language.
+
+#include <cmath>
+
+#include "interp/compiler/graph/ops.h"
+#include "interp/language/eval/builtins.h"
+#include "interp/language/eval/operators.h"
+#include "interp/language/eval/tracer.h"
+
+namespace ppl {
+namespace {
+
+using kernel::Function;
+
+// The call of an op.
+struct OpCall {
+  explicit OpCall(const Call& call)
+      : call(call), tracer(Tracer::of(call.evaluator, call.span)), b(tracer.at(call.span)) {}
+
+  const Argument& operator[](size_t index) const { return call[index]; }
+  Batched tensor(size_t index) const { return tracer.tensor(call[index]); }
+  // For an op of the first argument that leaves its axes as they are.
+  template <typename... Rest>
+  Batched map(Value (*op)(Builder&, const Value&, Rest...), Rest... rest) const {
+    const Batched x = tensor(0);
+    return x.with(op(b, x.value, rest...));
+  }
+  Batched apply(Function function) const {
+    const Batched x = tensor(0);
+    return x.with(ops::apply(b, function, x.value));
+  }
+  double number(size_t index, double otherwise) const {
+    return call[index].given() ? call[index].number() : otherwise;
+  }
+  int64_t integer(size_t index, int64_t otherwise) const {
+    return call[index].given() ? call[index].integer() : otherwise;
+  }
+
+  const Call& call;
+  Tracer& tracer;
+  Builder& b;
+};
+
+using O = const OpCall&;
+
+Builtin op(std::string_view name, std::vector<std::string_view> parameters, Batched (*add)(O c)) {
+  return {name, std::move(parameters),
+          [add](const Call& call) { return Traced(add(OpCall(call))); }};
+}
+
+// A function of tensors, and of numbers too.
+Builtin elementwise(std::string_view name, Function function, double (*of_number)(double)) {
+  return {name, {"x"}, [=](const Call& call) -> Object {
+            if (!is_tensor(call[0].value)) return finite(of_number(call[0].number()), call.span);
+            return Traced(OpCall(call).apply(function));
+          }};
+}
+
+Object param(const Call& call) {
+  Graph none;
+  Builder checker(none);
+  checker.origin.span = *call[0].span;
+  Param param;
+  param.shape = checker.tensor(DType::f32, call[0].integers()).shape;
+  param.initializer = call[1].value.is_number() ? Initializer{false, call[1].fp32()}
+                                                : call[1].unwrap<Initializer>();
+  const std::optional<int64_t>& zero_row = param.initializer.zero_row;
+  if (zero_row && (param.shape.empty() || *zero_row >= param.shape[0])) {
+    throw Diagnostic(*call[1].span, "a weight of shape {} has no row {}", describe(param.shape),
+                     *zero_row);
+  }
+  param.span = call.span;
+  return param;
+}
+
+Object normal(const Call& call) {
+  call[0].number_at_least(0);
+  return Opaque(Initializer{true, call[0].fp32(),
+                            call[1].given() ? std::optional(call[1].integer(0)) : std::nullopt});
+}
+
+Object split(const Call& call) {
+  const OpCall c(call);
+  const Batched x = c.tensor(0);
+  const int axis = c.b.axis("split", x.seen(), c.integer(2, -1));
+  Shape sizes;
+  if (c[1].value.as<List>()) {
+    sizes = c[1].integers();
+  } else {
+    const int64_t parts = c[1].integer(1, Builder::max_nodes);
+    if (x.shape()[axis] % parts != 0) {
+      throw c.b.error("can't split axis {} of {} into {} equal parts", axis, describe(x.shape()),
+                      parts);
+    }
+    sizes.assign(parts, x.shape()[axis] / parts);
+  }
+  call.evaluator.spend(100 * std::ssize(sizes), call.span);
+  return list_of(batched::split(c.b, x, sizes, axis),
+                 [](const Batched& part) { return Traced(part); });
+}
+
+Batched concat(O c) {
+  std::vector<Batched> parts;
+  for (const Argument& part : c[0].items()) parts.push_back(c.tracer.tensor(part));
+  return batched::concat(c.b, parts, c.integer(1, -1));
+}
+
+// Of a list's items, or along a tensor's axis.
+Object sum(const Call& call) {
+  if (!is_tensor(call[0].value)) {
+    if (call[1].given() || call[2].given())
+      throw call[0].mismatch("a tensor when there is an axis");
+    const Arguments items = call[0].items();
+    call.evaluator.spend(std::ssize(items), call.span);
+    Argument total{items.empty() ? Object(0) : items[0].value, &call.span, "sum"};
+    for (size_t i = 1; i < items.size(); ++i)
+      total.value = operate(call.evaluator, ast::Infix::add, total, items[i], call.span);
+    return total.value;
+  }
+  const OpCall c(call);
+  return Traced(batched::sum(c.b, c.tensor(0), c.integer(1, -1), c[2].given() && c[2].flag()));
+}
+
+Batched gelu(O c) {
+  return c.apply(c[1].given() && c[1].flag() ? Function::gelu_tanh : Function::gelu);
+}
+
+Batched embedding(O c) {
+  const Batched table = c.tensor(0);
+  const int64_t rows = table.axes() > 0 ? table.shape()[0] : 1;
+  const int64_t padding_id = c[2].given() ? c[2].integer(0, rows - 1) : -1;
+  return batched::embedding(c.b, table, c.tensor(1), padding_id);
+}
+
+Batched rope(O c) {
+  std::vector<float> frequencies;
+  for (const Argument& frequency : c[2].items()) frequencies.push_back(frequency.fp32());
+  return batched::rope(c.b, c.tensor(0), c.tensor(1), frequencies,
+                       c.tracer.settings.seq_len.value());
+}
+
+Batched flash_attn(O c) {
+  return batched::flash_attn(
+      c.b, c.tensor(0), c.tensor(1), c.tensor(2),
+      {.scale = c[3].given() ? std::optional<double>(c[3].fp32()) : std::nullopt,
+       .causal = !c[5].given() || c[5].flag(),
+       .dropout = {c.number(4, 0), c.tracer.settings.seed},
+       .documents = c.tracer.isolated_documents});
+}
+
+Batched cast(O c) {
+  const std::string& word = c[1].text();
+  if (word != "fp32" && word != "bf16") throw c[1].mismatch("`fp32` or `bf16`");
+  return c.map(ops::cast, word == "fp32" ? DType::f32 : DType::bf16);
+}
+
+}  // namespace
+
+Builtins tensor_builtins() {
+  return {
+      {"param", {"shape", "init"}, param},
+      {"normal", {"std", "zero_row?"}, normal},
+
+      op("full", {"shape", "value"},
+         [](O c) { return batched::full(c.b, extents_of(c[0]), c[1].fp32()); }),
+      op("causal_mask", {"size"},
+         [](O c) {
+           return batched::causal_mask(c.b, c[0].integer(), c.tracer.isolated_documents);
+         }),
+
+      op("reshape", {"x", "shape"},
+         [](O c) { return batched::reshape(c.b, c.tensor(0), extents_of(c[1])); }),
+      op("transpose", {"x", "first?", "second?"},
+         [](O c) {
+           return batched::transpose(c.b, c.tensor(0), c.integer(1, -2), c.integer(2, -1));
+         }),
+      op("broadcast", {"x", "shape"},
+         [](O c) { return batched::broadcast(c.b, c.tensor(0), extents_of(c[1])); }),
+      op("stop_gradient", {"x"}, [](O c) { return c.map(ops::stop_gradient); }),
+      {"split", {"x", "parts", "axis?"}, split},
+      op("concat", {"parts", "axis?"}, concat),
+      op("cast", {"x", "precision"}, cast),
+
+      elementwise("exp", Function::exp, [](double x) { return std::exp(x); }),
+      elementwise("log", Function::log, [](double x) { return std::log(x); }),
+      elementwise("sqrt", Function::sqrt, [](double x) { return std::sqrt(x); }),
+      elementwise("rsqrt", Function::rsqrt, [](double x) { return 1 / std::sqrt(x); }),
+      elementwise("tanh", Function::tanh, [](double x) { return std::tanh(x); }),
+      op("sigmoid", {"x"}, [](O c) { return c.apply(Function::sigmoid); }),
+      op("relu", {"x"}, [](O c) { return c.apply(Function::relu); }),
+      op("silu", {"x"}, [](O c) { return c.apply(Function::silu); }),
+      op("gelu", {"x", "approximate?"}, gelu),
+      op("swiglu", {"gate", "up"},
+         [](O c) { return batched::swiglu(c.b, c.tensor(0), c.tensor(1)); }),
+      op("dropout", {"x", "rate"},
+         [](O c) {
+           return batched::dropout(c.b, c.tensor(0), c[1].number(), c.tracer.settings.seed);
+         }),
+
+      {"sum", {"x", "axis?", "keep_axis?"}, sum},
+      op("softmax", {"x"}, [](O c) { return batched::softmax(c.b, c.tensor(0)); }),
+      op("logsumexp", {"x"}, [](O c) { return batched::logsumexp(c.b, c.tensor(0)); }),
+      op("cross_entropy", {"logits", "targets"},
+         [](O c) { return batched::cross_entropy(c.b, c.tensor(0), c.tensor(1)); }),
+
+      op("matmul", {"a", "b"}, [](O c) { return batched::matmul(c.b, c.tensor(0), c.tensor(1)); }),
+      op("embedding", {"table", "ids", "padding?"}, embedding),
+      op("rms_norm", {"x", "weight", "eps?"},
+         [](O c) {
+           return batched::norm(c.b, c.tensor(0), c.tensor(1), std::nullopt, c.number(2, 1e-5));
+         }),
+      op("layer_norm", {"x", "weight", "bias", "eps?"},
+         [](O c) {
+           return batched::norm(c.b, c.tensor(0), c.tensor(1), c.tensor(2), c.number(3, 1e-5));
+         }),
+      op("rope", {"x", "positions", "frequencies"}, rope),
+      op("flash_attn", {"q", "k", "v", "scale?", "dropout?", "causal?"}, flash_attn),
+  };
+}
+
+}  // namespace ppl

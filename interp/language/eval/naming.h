@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "interp/language/eval/callable.h"
+
+namespace ppl {
+
+struct Initializer {
+  static constexpr std::string_view name = "an initializer, such as `normal(0.02)`";
+
+  bool random = false;
+  float value = 0;                  // The standard deviation if random.
+  std::optional<int64_t> zero_row;  // A row that is zeros instead.
+};
+
+// What `param` returns.
+struct Param final : Boxed {
+  std::string_view kind() const override { return "a weight"; }
+
+  Shape shape;
+  Initializer initializer;
+  Span span;
+};
+
+// The names of a model's parts: the chains of `let` names that lead to them.
+struct Naming {
+  // Throws a Diagnostic at `span` if the model is too large to name.
+  Naming(const Instance& model, Span span);
+
+  struct NamedWeight {
+    const Param* param;
+    std::vector<std::string> paths;  // Several if it is tied.
+  };
+
+  struct NamedModule {
+    const Instance* instance;
+    std::string path;  // The first that leads to it.
+    std::string name;  // The last `let` on that path.
+  };
+
+  std::vector<NamedWeight> weights;  // In the order in which they were first bound.
+  std::vector<NamedModule> modules;
+  std::unordered_map<const Boxed*, size_t> index;  // Into either list.
+
+  // An element of a list: a module, or a record or a list of them.
+  struct Layer {
+    bool named = false;  // Whether the list's name is `layers`.
+    std::set<const Instance*> modules;
+  };
+  using LayerPtr = std::shared_ptr<Layer>;
+
+  // Stages are cut between the elements of the outermost lists, or of those named `layers` if there
+  // are any. Each of their modules, with the first element that holds it.
+  std::map<const Instance*, LayerPtr> layers;
+
+ private:
+  void visit(const Object& object, const std::string& path, const std::string& name,
+             const LayerPtr& layer);
+  void visit(const Record& record, const std::string& path, const LayerPtr& layer);
+
+  Span span_;
+  std::map<const Instance*, LayerPtr> listed_;
+  bool in_listed_module_ = false;
+  std::unordered_map<std::string, const Param*> taken_;
+};
+
+// Whether a shell-style glob matches one of a weight's paths, or that of a module above it.
+bool matches(const std::string& glob, const std::vector<std::string>& paths);
+
+}  // namespace ppl

@@ -1,0 +1,193 @@
+#include "interp/language/eval/tracer.h"
+
+#include <algorithm>
+
+#include "interp/compiler/graph/ops.h"
+#include "kernels/philox.h"
+
+namespace ppl {
+namespace {
+
+kernel::Operation initializer_of(const Naming::NamedWeight& weight, uint64_t seed) {
+  const auto& [random, value, zero_row] = weight.param->initializer;
+  if (!random) return kernel::Fill{value};
+  kernel::RandomNormal draw{value, random_stream(seed, weight.paths.front()).key};
+  if (zero_row) {
+    const int64_t row_elements = dense_strides(weight.param->shape).front();
+    draw.zeros_first = *zero_row * row_elements;
+    draw.zeros_end = draw.zeros_first + row_elements;
+  }
+  return draw;
+}
+
+void freeze(std::vector<Weight>& weights, const Label& glob) {
+  bool matched = false;
+  std::vector<std::string> paths;
+  for (Weight& weight : weights) {
+    paths.push_back(weight.path());
+    if (matches(glob.text, weight.paths)) {
+      weight.frozen = matched = true;
+    }
+  }
+  if (matched) return;
+  throw Diagnostic(glob.span, "`train.freeze` has \"{}\", which matches no weight", glob.text)
+      .note(paths.empty() ? "the model has none"
+                          : fmt::format("the first weight's path is `{}`", paths[0]))
+      .suggest(glob.text, paths);
+}
+
+}  // namespace
+
+bool is_tensor(const Object& object) { return object.as<Traced>() || object.as<Param>(); }
+
+Shape shape_of(const Object& tensor) {
+  return tensor.as<Traced>() ? tensor.as<Traced>()->tensor.shape() : tensor.as<Param>()->shape;
+}
+
+List shape_field(const Object& tensor) {
+  if (!tensor.as<Traced>()) return list_of(shape_of(tensor));
+  return list_of(tensor.as<Traced>()->tensor.extents(), [](const Extent& extent) {
+    Object number = extent.size;
+    number.sample_run = extent.run;
+    return number;
+  });
+}
+
+Extents extents_of(const Argument& shape) {
+  Extents extents;
+  for (const Argument& item : shape.items())
+    extents.push_back({item.integer(), item.value.sample_run});
+  return extents;
+}
+
+Tracer::Tracer(const Settings& settings, const Naming& naming)
+    : settings(settings), naming_(naming), weight_nodes_(naming.weights.size(), no_id) {
+  graph_.mesh = settings.mesh;
+  graph_.precision = settings.precision;
+  graph_.deterministic = settings.deterministic;
+  graph_.micro_batch = settings.micro_batch;
+  graph_.vocabulary = std::numeric_limits<int32_t>::max();
+  for (const Naming::NamedWeight& weight : naming.weights) {
+    graph_.weights.push_back({.paths = weight.paths,
+                              .shape = weight.param->shape,
+                              .initializer = initializer_of(weight, settings.seed)});
+  }
+  for (const Label& glob : settings.freeze) freeze(graph_.weights, glob);
+}
+
+Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                    StandIns stand_ins) {
+  Tracer tracer(settings, naming);
+  tracer.stand_ins = std::move(stand_ins);
+  const Scoped tracing(evaluator.tracer, &tracer);
+  const auto budget = evaluator.fresh_budget();
+  tracer.trace_loss(evaluator);
+  Graph& graph = tracer.graph_;
+  for (NodeId id = tracer.after_layers_; id < graph.size(); ++id) {
+    graph.nodes[id].origin.piece = graph.layers + 1;
+  }
+  return std::move(graph);
+}
+
+void Tracer::trace_loss(Evaluator& evaluator) {
+  const Span& span = settings.span_of("model");
+  const Shape rows{settings.micro_batch, settings.seq_len.value()};
+  const auto field = [&](BatchField which) { return batched::field(at(span), which, rows); };
+
+  const Record batch{{"tokens", Traced(field(BatchField::tokens))},
+                     {"positions", Traced(field(BatchField::positions))},
+                     {"documents", Traced(field(BatchField::documents))}};
+  if (settings.isolated) isolated_documents = batch.find("documents")->as<Traced>()->tensor.value;
+  const Object logits = evaluator.call_with(settings.model, {batch}, span);
+  const Shape shape = logits.as<Traced>() ? shape_of(logits) : Shape{};
+  if (shape.size() != 3 || !std::equal(rows.begin(), rows.end(), shape.begin())) {
+    throw Diagnostic(span, "the model returns {}, but logits have shape [{}, {}, vocabulary]",
+                     is_tensor(logits) ? "a tensor of shape " + describe(shape_of(logits))
+                                       : std::string(logits.kind()),
+                     rows[0], rows[1]);
+  }
+
+  const bool own_loss = !settings.loss.is_none();
+  const Span& loss_span = own_loss ? settings.span_of("train.loss") : span;
+  const Object losses =
+      evaluator.call_with(own_loss ? settings.loss : evaluator.globals.at("cross_entropy"),
+                          {logits, Traced(field(BatchField::targets))}, loss_span);
+  if (!losses.as<Traced>() || shape_of(losses) != rows) {
+    throw Diagnostic(loss_span, "`train.loss` must return each token's loss, a tensor of shape {}",
+                     describe(rows))
+        .note("ppl takes the mean, over the whole global batch");
+  }
+  Builder& b = at(loss_span);
+  graph_.token_losses = ops::cast(b, batched::plain(b, losses.as<Traced>()->tensor), DType::f32);
+  graph_.token_weights = field(BatchField::loss_weights).value;
+  graph_.vocabulary = std::min(graph_.vocabulary, shape.back());
+}
+
+Tracer& Tracer::of(Evaluator& evaluator, const Span& span) {
+  if (evaluator.tracer) return *evaluator.tracer;
+  throw Diagnostic(span, "tensors can be computed only in a model's `forward`, or in its loss");
+}
+
+Builder& Tracer::at(const Span& span) {
+  builder_.origin.span = span;
+  return builder_;
+}
+
+Batched Tracer::tensor(const Argument& argument) {
+  if (const auto* traced = argument.value.as<Traced>()) return traced->tensor;
+  const auto* param = argument.value.as<Param>();
+  if (!param) {
+    const auto* record = argument.value.as<Record>();
+    throw argument.mismatch("a tensor")
+        .help(record && record->find("tokens") ? "take the batch's `.tokens`" : "");
+  }
+  const auto named = naming_.index.find(param);
+  if (named == naming_.index.end()) {
+    throw Diagnostic(*argument.span,
+                     "this weight has no path: no chain of `let`s leads to it from the model")
+        .help("bind the weight, and each module that holds it, with `let` in a module's body");
+  }
+  NodeId& node = weight_nodes_[named->second];
+  if (node == no_id) node = ops::weight(builder_, {static_cast<WeightId>(named->second)}).node;
+  return {graph_.output(node)};
+}
+
+Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* instance,
+                     const Span& call)
+    : tracer_(tracer),
+      scope_(static_cast<ScopeId>(tracer.graph_.scopes.size())),
+      first_node_(tracer.graph_.size()),
+      is_layer_(!tracer.in_layer_ && tracer.naming_.layers.contains(instance)) {
+  Graph& graph = tracer.graph_;
+  Origin& origin = tracer.builder_.origin;
+  Scope scope{.parent = origin.scope, .type = std::string(type), .call = call};
+  if (const auto named = tracer.naming_.index.find(instance); named != tracer.naming_.index.end()) {
+    scope.name = tracer.naming_.modules[named->second].name;
+    scope.path = tracer.naming_.modules[named->second].path;
+  } else if (scope.parent != no_id) {
+    scope.path = graph.scopes[scope.parent].path;
+  }
+  graph.scopes.push_back(std::move(scope));
+  origin.scope = scope_;
+  if (!is_layer_) return;
+  tracer.in_layer_ = true;
+  // The other modules of the opener's element continue its layer.
+  if (tracer.opener_ && instance != tracer.opener_ &&
+      tracer.naming_.layers.at(tracer.opener_)->modules.contains(instance)) {
+    return;
+  }
+  tracer.opener_ = instance;
+  origin.piece = ++graph.layers;
+}
+
+Tracer::Frame::~Frame() {
+  Graph& graph = tracer_.graph_;
+  tracer_.builder_.origin.scope = graph.scopes[scope_].parent;
+  if (graph.size() == first_node_) graph.scopes.resize(scope_);  // Most calls only count.
+  if (is_layer_) {
+    tracer_.in_layer_ = false;
+    tracer_.after_layers_ = graph.size();
+  }
+}
+
+}  // namespace ppl

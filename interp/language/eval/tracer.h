@@ -1,0 +1,79 @@
+#pragma once
+
+#include <vector>
+
+#include "interp/compiler/graph/batched.h"
+#include "interp/language/eval/evaluator.h"
+#include "interp/language/eval/naming.h"
+#include "interp/language/eval/settings.h"
+
+namespace ppl {
+
+// A tensor of the forward pass that is being traced.
+struct Traced final : Boxed {
+  std::string_view kind() const override { return "a tensor"; }
+
+  explicit Traced(Batched tensor) : tensor(std::move(tensor)) {}
+
+  Batched tensor;
+};
+
+// Of a Traced or a Param.
+bool is_tensor(const Object& object);
+Shape shape_of(const Object& tensor);
+
+// A tensor's `shape` as a program gets it, and a shape that a program gives.
+List shape_field(const Object& tensor);
+Extents extents_of(const Argument& shape);
+
+// Turns the tensor ops that evaluation meets into a graph.
+class Tracer {
+ public:
+  // Named functions, each with the one to call in its place.
+  using StandIns = std::map<const Boxed*, Object>;
+
+  // One microbatch's forward pass and loss. The graph's weights are those of `naming`, in order.
+  static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                     StandIns stand_ins = {});
+
+  // Throws a Diagnostic if no model is being traced.
+  static Tracer& of(Evaluator& evaluator, const Span& span);
+
+  // Ops belong to the call of a module or a named function for as long as this lives.
+  class Frame {
+   public:
+    Frame(Tracer& tracer, std::string_view type, const Instance* instance, const Span& call);
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+    ~Frame();
+
+   private:
+    Tracer& tracer_;
+    ScopeId scope_;
+    NodeId first_node_;
+    bool is_layer_;
+  };
+
+  // The builder, set to add nodes for this place in the program.
+  Builder& at(const Span& span);
+  Batched tensor(const Argument& argument);
+
+  const Settings& settings;
+  StandIns stand_ins;
+  std::optional<Value> isolated_documents;  // The batch's, if attention must keep them apart.
+
+ private:
+  Tracer(const Settings& settings, const Naming& naming);
+
+  void trace_loss(Evaluator& evaluator);
+
+  const Naming& naming_;
+  Graph graph_;
+  Builder builder_{graph_};
+  std::vector<NodeId> weight_nodes_;
+  bool in_layer_ = false;
+  const Instance* opener_ = nullptr;  // The module whose call began the latest layer.
+  NodeId after_layers_ = 0;           // The first node after the latest layer.
+};
+
+}  // namespace ppl

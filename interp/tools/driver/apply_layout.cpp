@@ -1,0 +1,78 @@
+#include "interp/tools/driver/apply_layout.h"
+
+#include <algorithm>
+
+namespace ppl {
+namespace {
+
+Cut cut_by(const SplitRule& rule, const Weight& weight) {
+  const int64_t axes = std::ssize(weight.shape);
+  if (rule.axis < -axes || rule.axis >= axes ||
+      weight.shape[(rule.axis + axes) % axes] % rule.parts != 0) {
+    throw Diagnostic(rule.syntax->axis->span, "`{}` has shape {}, which doesn't split along {}{}",
+                     weight.path(), describe(weight.shape), rule.axis,
+                     rule.parts > 1 ? fmt::format(" in {} parts", rule.parts) : "");
+  }
+  return {.axis = static_cast<int>((rule.axis + axes) % axes), .parts = rule.parts};
+}
+
+// The rules' paths start at the module that `within` names.
+void apply(const std::vector<SplitRule>& rules, const Naming& within, const Naming& naming,
+           Graph& graph) {
+  for (const SplitRule& rule : rules) {
+    for (const Label& glob : rule.globs) {
+      bool matched = false;
+      for (const auto& [param, paths] : within.weights) {
+        if (!matches(glob.text, paths)) continue;
+        matched = true;
+        Weight& weight = graph.weights[naming.index.at(param)];
+        weight.cut = cut_by(rule, weight);
+        weight.rule = glob.span;
+      }
+      if (matched) continue;
+      std::vector<std::string> paths;
+      for (const Naming::NamedWeight& weight : within.weights)
+        paths.push_back(weight.paths.front());
+      throw Diagnostic(glob.span, "\"{}\" matches no weight", glob.text).suggest(glob.text, paths);
+    }
+  }
+}
+
+}  // namespace
+
+void apply_layout(const std::vector<SplitRule>& rules, const Naming& naming, const Span& span,
+                  Graph& graph) {
+  // Naming lists a module before those in it.
+  std::vector<const Naming::NamedModule*> open;
+  const auto close_until = [&](const std::string& path) {
+    for (; !open.empty() && !path.starts_with(open.back()->path + "."); open.pop_back()) {
+      const Instance& module = *open.back()->instance;
+      apply(module.layout, Naming(module, span), naming, graph);
+    }
+  };
+  for (size_t i = 1; i < naming.modules.size(); ++i) {
+    close_until(naming.modules[i].path);
+    if (!naming.modules[i].instance->layout.empty()) open.push_back(&naming.modules[i]);
+  }
+  close_until("");
+  apply(naming.modules[0].instance->layout, naming, naming, graph);
+  apply(rules, naming, naming, graph);
+
+  const MeshAxis group = graph.mesh.tensor_axis();
+  for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
+    Weight& weight = graph.weights[id];
+    if (group.size == 1) weight.cut.reset();
+    if (!weight.cut) continue;
+    weight.cut->over = group;
+    weight.cut->origin = id;
+    if (weight.cut->part_extent(weight.shape) >= group.size) continue;
+    throw Diagnostic(weight.rule.source->in_stdlib ? span : weight.rule,
+                     "`{}` has shape {}, which is too small to split along {}{} over {} ranks",
+                     weight.path(), describe(weight.shape), weight.cut->axis,
+                     weight.cut->parts > 1 ? fmt::format(" in {} parts", weight.cut->parts) : "",
+                     group.size)
+        .help("lower `mesh.tp`, or split it along another axis");
+  }
+}
+
+}  // namespace ppl

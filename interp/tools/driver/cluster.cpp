@@ -1,0 +1,52 @@
+#include "interp/tools/driver/cluster.h"
+
+#include <algorithm>
+
+namespace ppl {
+namespace {
+
+constexpr int usual_per_node = 8;
+
+void look_up_gpu(const Evaluator& evaluator, const Span& span, Machine& machine) {
+  const auto& known = evaluator.globals.at("known_gpus").as<Record>()->fields;
+  const auto found = std::ranges::find_if(known, [&](const auto& field) {
+    return machine.name.find(field.first) != std::string::npos;
+  });
+  const DeviceSheet sheet =
+      read_device_sheet({(found == known.end() ? known.back() : *found).second, &span});
+  machine.speeds = sheet.speeds;
+  if (found == known.end()) machine.name += fmt::format(", timed as an {}", sheet.name);
+}
+
+void check_nodes(const Settings& settings, int per_node) {
+  const Mesh& mesh = settings.mesh;
+  if (mesh.ranks() <= per_node || per_node % mesh.tp == 0) return;
+  throw Diagnostic(settings.span_of("mesh.tp"), "a `tp` group of {} would cross nodes of {} ranks",
+                   mesh.tp, per_node)
+      .note("its collectives are in every layer, and need the links within a node")
+      .help(
+          "choose a `tp` that divides `cluster.per_node`, and give the other ranks to `pp` or "
+          "`dp`");
+}
+
+}  // namespace
+
+int64_t memory_of_each(const Settings& settings, const Machine& own, int ranks) {
+  return settings.memory_bytes.value_or(settings.device ? settings.device->memory_bytes
+                                                        : own.memory_of_each(ranks));
+}
+
+Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own) {
+  Machine machine = own;
+  if (const std::optional<DeviceSheet>& sheet = settings.device) {
+    const int ranks = settings.mesh.ranks();
+    machine = {sheet->name, ranks, ranks, 0, usual_per_node, sheet->speeds};
+  }
+  if (settings.per_node) machine.per_node = settings.per_node;
+  if (machine.per_node) check_nodes(settings, *machine.per_node);
+  if (!machine.speeds && machine.device() == DeviceKind::cpu) machine.speeds = measure_speeds();
+  if (!machine.speeds) look_up_gpu(evaluator, settings.span_of("model"), machine);
+  return machine;
+}
+
+}  // namespace ppl

@@ -1,0 +1,44 @@
+#include "interp/tools/driver/host_limits.h"
+
+#include <algorithm>
+
+#include "interp/tools/driver/prepare.h"
+#include "interp/tools/report/units.h"
+#include "runtime/execute/placement.h"
+#include "runtime/execute/trainer.h"
+
+namespace ppl {
+
+// The host holds whole batches. A GPU, unlike the host, refuses an arena that it can't hold.
+int64_t require_machine(const Prepared& prepared, const Processes& processes) {
+  const Plan& plan = prepared.compiled.assembly.plan;
+  if (!processes.launcher() && plan.mesh.ranks() > Settings::max_ranks) {
+    throw Diagnostic(prepared.settings.span_of("mesh.dp", "mesh.tp"),
+                     "the mesh has {} ranks, and one process runs at most {}", plan.mesh.ranks(),
+                     Settings::max_ranks)
+        .help("start a process for each rank, with mpirun, srun or torchrun");
+  }
+  double bytes = Trainer::batches *
+                 static_cast<double>(Batch::bytes(plan.batch, own_replica(plan, processes)));
+  int64_t available = host_machine().memory_bytes;
+  if (prepared.machine.device() == DeviceKind::cpu) {
+    for (const int rank : own_ranks(plan, processes)) {
+      bytes += static_cast<double>(plan.program_of(rank).arena_bytes);
+    }
+    if (processes.launcher()) available = prepared.machine.memory_of_each(processes.count());
+  }
+  if (bytes <= static_cast<double>(available)) return available - static_cast<int64_t>(bytes);
+  throw Diagnostic(prepared.settings.span_of("cluster.memory", "train.global_batch"),
+                   "the run doesn't fit in this machine's memory: its ranks and its batch need {}, "
+                   "and there is {}",
+                   format_bytes(bytes), format_bytes(available));
+}
+
+// On a CPU the ranks' arenas are in that memory, and the plan says what the run takes, so a save
+// holds little.
+int64_t backlog_bytes(int64_t spare, const Machine& machine, const Processes& processes) {
+  if (machine.device() == DeviceKind::cpu) return std::min(spare / 2, int64_t{64} << 20);
+  return spare / 2 / (processes.launcher() ? machine.per_node.value_or(processes.count()) : 1);
+}
+
+}  // namespace ppl

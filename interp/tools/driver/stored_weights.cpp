@@ -1,0 +1,104 @@
+#include "interp/tools/driver/stored_weights.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace ppl {
+namespace {
+
+bool equal_values(const StoredTensor& a, const StoredTensor& b) {
+  constexpr int64_t piece = int64_t{1} << 18;
+  const int64_t elements = count_elements(a.shape);
+  const FloatReader read_a = open_floats(a);
+  const FloatReader read_b = open_floats(b);
+  std::vector<float> left;
+  std::vector<float> right;
+  for (int64_t first = 0; first < elements && left == right; first += piece) {
+    left.resize(std::min(piece, elements - first));
+    right.resize(left.size());
+    read_a(first, left);
+    read_b(first, right);
+  }
+  return left == right;
+}
+
+// Removes a weight's tensors from `unused`. A tied weight may be stored under any of its names.
+StoredTensor take(const StoredModel& model, const StoredModel::Entry& weight,
+                  StoredTensors& unused) {
+  std::optional<StoredTensor> found;
+  for (const std::string& name : weight.names) {
+    auto entry = unused.extract(name);
+    // A checkpoint of the model without its head lacks the first part of each name.
+    if (!entry && name == weight.names.front() && std::ranges::count(name, '.') > 1) {
+      entry = unused.extract(name.substr(name.find('.') + 1));
+    }
+    if (!entry) continue;
+    const StoredTensor& tensor = entry.mapped();
+    if (tensor.shape != weight.shape) {
+      throw Diagnostic(model.span, "`{}` has shape {} in {}, but {} in the model", entry.key(),
+                       describe(tensor.shape), tensor.file.string(), describe(weight.shape));
+    }
+    if (!holds_floats(tensor)) {
+      throw Diagnostic(model.span,
+                       "`{}` is stored as {} in {}, but weights must be F32, BF16, F16 or F64",
+                       entry.key(), tensor.dtype, tensor.file.string());
+    }
+    if (found && !equal_values(*found, tensor)) {
+      throw Diagnostic(model.span, "`{}` is tied to `{}`, but {} holds other values for it", name,
+                       weight.names.front(), tensor.file.string())
+          .help("to train both, give stdlib's models `tied = false`");
+    }
+    found = tensor;
+  }
+  if (found) return *found;
+  throw Diagnostic(model.span, "the tensor `{}` is missing from {}", weight.names.front(),
+                   model.folder.string());
+}
+
+}  // namespace
+
+std::vector<StoredModel> claim_stored_weights(const Naming& naming, Graph& graph) {
+  std::vector<StoredModel> models;
+  for (const Naming::NamedModule& module : naming.modules) {
+    const Instance& instance = *module.instance;
+    if (!instance.folder) continue;
+    StoredModel& model = models.emplace_back(StoredModel{*instance.folder, instance.folder_span});
+    for (const auto& [param, names] : Naming(instance, model.span).weights) {
+      Weight& weight = graph.weights[naming.index.at(param)];
+      weight.initializer.reset();
+      model.weights.push_back({weight.path(), names, weight.shape});
+    }
+    if (const Object* globs = instance.members.find("ignored_tensors")) {
+      for (const Argument& glob : Argument{*globs, &model.span, "ignored_tensors"}.one_or_more()) {
+        model.ignored.push_back(glob.text());
+      }
+    }
+  }
+  return models;
+}
+
+StoredTensors find_stored_weights(const std::vector<StoredModel>& models) {
+  StoredTensors found;
+  for (const StoredModel& model : models) {
+    try {
+      StoredTensors unused = list_safetensors(model.folder);
+      for (const StoredModel::Entry& weight : model.weights) {
+        found[weight.path] = take(model, weight, unused);
+      }
+      std::erase_if(unused, [&](const auto& entry) {
+        return std::ranges::any_of(
+            model.ignored, [&](const std::string& glob) { return matches(glob, {entry.first}); });
+      });
+      if (unused.empty()) continue;
+      throw Diagnostic(model.span, "the tensor `{}` in {} is unused: the model has no such weight",
+                       unused.begin()->first, unused.begin()->second.file.string())
+          .note(fmt::format("unused tensors in all: {}", unused.size()));
+    } catch (const RunError& error) {
+      throw Diagnostic(model.span, "{}", error.what());
+    }
+  }
+  return found;
+}
+
+}  // namespace ppl

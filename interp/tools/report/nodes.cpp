@@ -1,0 +1,150 @@
+#include "interp/tools/report/nodes.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "interp/compiler/cost/estimate_costs.h"
+#include "interp/tools/report/timeline.h"
+
+namespace ppl {
+namespace {
+
+// Views hold a Collective too, for its axis.
+bool communicates(const Node& node) { return node.op->role == Role::compute && node.collective(); }
+
+bool is_over_tp(const Graph& graph, const Node& node) {
+  return communicates(node) && node.collective()->over != graph.mesh.data_axis();
+}
+
+std::string describe(const Layout& layout, bool is_gradient, int tp) {
+  if (layout.cuts.empty()) return is_gradient && layout.varying ? "partial" : "whole";
+  std::vector<std::string> axes;
+  for (const Cut& cut : layout.cuts) {
+    axes.push_back(cut.over.size == tp ? std::to_string(cut.axis)
+                                       : fmt::format("{} in {}", cut.axis, cut.over.size));
+  }
+  return fmt::format("split {}", fmt::join(axes, " and "));
+}
+
+// Whether each node leads to a sum over the group, through nodes whose layouts are unknown.
+std::vector<bool> find_terms(const Graph& graph) {
+  std::vector<bool> terms(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    const bool sums = is_over_tp(graph, node)
+                          ? node.collective()->kind != Collective::Kind::all_gather
+                          : terms[id] && node.layouts.empty() && node.inputs.size() == 1;
+    if (sums) terms[node.inputs[0].node] = true;
+  }
+  return terms;
+}
+
+}  // namespace
+
+std::string_view phase_of(const Node& node) {
+  return node.replay ? "replay" : node.part == JobKind::forward ? "forward" : "backward";
+}
+
+std::string name_of(const Graph& graph, NodeId id) {
+  const Node& node = graph.nodes[id];
+  if (const WeightUse* use = node.weight_use()) return graph.weights[use->weight].path();
+  if (const auto* field = std::get_if<BatchField>(&node.attributes)) {
+    constexpr std::array fields{"tokens", "positions", "documents", "targets", "loss_weights"};
+    return fmt::format("batch.{}", fields.at(static_cast<size_t>(*field)));
+  }
+  if (!node.name.empty()) return node.name;
+  if (node.origin.forward != no_id && !graph.nodes[node.origin.forward].name.empty())
+    return graph.nodes[node.origin.forward].name;
+  return fmt::format("{}:{}", graph.path_of(node.origin), node.op->name);
+}
+
+std::string describe(const Tensor& tensor) {
+  return fmt::format("{} {}", name_of(tensor.dtype), describe(tensor.shape));
+}
+
+std::vector<std::vector<std::string>> describe_layouts(const Graph& graph) {
+  const std::vector<bool> terms = find_terms(graph);
+  std::vector<std::vector<std::string>> layouts(graph.size());
+  const auto infer = [&](NodeId id) -> std::string {
+    const Node& node = graph.nodes[id];
+    if (communicates(node) && node.collective()->kind == Collective::Kind::reduce_scatter)
+      return "split";
+    if (terms[id]) return "partial";
+    std::string layout = "whole";
+    if (is_over_tp(graph, node)) return layout;
+    for (const Value& input : node.inputs) {
+      const std::string& own = layouts[input.node][input.output];
+      if (own == "whole") continue;
+      const bool alike = input.tensor == graph.nodes[input.node].outputs[input.output] &&
+                         input.shape() == node.outputs[0].shape;
+      if (alike || own == "partial") return own;
+      layout = "split";
+    }
+    return layout;
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    for (size_t output = 0; output < node.outputs.size(); ++output) {
+      layouts[id].push_back(
+          output < node.layouts.size()
+              ? describe(node.layouts[output], phase_of(node) == "backward", graph.mesh.tp)
+              : infer(id));
+    }
+  }
+  return layouts;
+}
+
+const SourceLines::Line& SourceLines::of(NodeId id) {
+  const Origin& origin = graph_.nodes[id].origin;
+  const auto is_users = [](const Span& span) { return span.source && !span.source->in_stdlib; };
+  const Span* span = &origin.span;
+  // The outermost call is the `model` line, which says nothing.
+  for (ScopeId scope = origin.scope;
+       !is_users(*span) && scope != no_id && graph_.scopes[scope].parent != no_id;
+       scope = graph_.scopes[scope].parent) {
+    if (is_users(graph_.scopes[scope].call)) span = &graph_.scopes[scope].call;
+  }
+  const auto [entry, fresh] = lines_.try_emplace({span->source.get(), span->begin});
+  if (fresh && span->source) {
+    const std::string_view text = span->source->text;
+    const size_t begin = text.find_first_not_of(" \t", text.substr(0, span->begin).rfind('\n') + 1);
+    const std::string_view code = text.substr(std::min(begin, text.size()));
+    entry->second = {fmt::format("{}:{}", span->source->name, position_of(*span).line),
+                     std::string(code.substr(0, code.find_first_of("\r\n")))};
+  }
+  return entry->second;
+}
+
+std::vector<NodeId> nodes_of(const Compiled& compiled, const Job& job) {
+  std::vector<NodeId> nodes;
+  if (!is_scheduled(job.kind)) return nodes;
+  const int32_t variant = variant_of(compiled, job);
+  for (NodeId id = 0; id < compiled.graph.size(); ++id) {
+    const Node& node = compiled.graph.nodes[id];
+    if (node.stage == job.stage && node.variant == variant && covers(job.kind, node.part) &&
+        node.op->role == Role::compute) {
+      nodes.push_back(id);
+    }
+  }
+  return nodes;
+}
+
+std::vector<JobOp> ops_of(const Compiled& compiled, const Job& job) {
+  std::vector<JobOp> ops;
+  for (const NodeId id : nodes_of(compiled, job)) {
+    const Node& node = compiled.graph.nodes[id];
+    std::vector<std::string> inputs, outputs;
+    for (const Value& input : node.inputs) inputs.push_back(describe(input.tensor));
+    for (const Tensor& output : node.outputs) outputs.push_back(describe(output));
+    std::string name = name_of(compiled.graph, id);
+    if (phase_of(node) == "backward") name += fmt::format(" (backward: {})", node.op->name);
+    ops.push_back({std::move(name),
+                   fmt::format("{} -> {}", fmt::join(inputs, ", "), fmt::join(outputs, ", ")),
+                   compiled.rates->seconds_of(node), node.replay});
+  }
+  return ops;
+}
+
+}  // namespace ppl

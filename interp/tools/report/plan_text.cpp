@@ -1,0 +1,225 @@
+#include "interp/tools/report/plan_text.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "interp/tools/report/layer_range.h"
+#include "interp/tools/report/pretrained_positions.h"
+#include "interp/tools/report/table.h"
+#include "interp/tools/report/units.h"
+
+namespace ppl {
+namespace {
+
+std::vector<std::string> job_names(const std::vector<Job>& jobs) {
+  std::vector<std::string> names(jobs.size());
+  std::ranges::transform(jobs, names.begin(), [](const Job& job) { return name_of(job); });
+  return names;
+}
+
+std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings) {
+  const std::string_view written = settings.span_of("pipeline.schedule").text();
+  std::string text = fmt::format("{} of {}, {}", counted(pipeline.ranks(), "rank"),
+                                 counted(pipeline.chunks, "chunk"),
+                                 written.empty()       ? "vpp"
+                                 : written.size() > 40 ? "its own schedule"
+                                                       : one_line(written));
+  if (settings.searches || !settings.splits()) return text;
+  std::vector<int> whole;
+  for (int rank = 0; rank < pipeline.ranks(); ++rank) {
+    if (std::ranges::count(pipeline.order[rank], JobKind::backward, &Job::kind) > 0)
+      whole.push_back(rank);
+  }
+  text += ", split backward";
+  return whole.empty()
+             ? text
+             : fmt::format("{} (not on rank {}: no memory for it)", text, fmt::join(whole, ", "));
+}
+
+std::string describe_mesh(const Mesh& mesh) {
+  return fmt::format("{}: dp {}{} x tp {}{} x pp {}", counted(mesh.ranks(), "rank"), mesh.dp,
+                     mesh.zero > 0 ? fmt::format(" (zero {})", mesh.zero) : "", mesh.tp,
+                     mesh.sequence_parallel ? " (sequence parallel)" : "", mesh.pp);
+}
+
+std::string describe_memory(const Compiled& compiled) {
+  const int64_t peak = compiled.assembly.peak_bytes();
+  return fmt::format("up to {} on a rank, of {}{}", format_bytes(peak),
+                     format_bytes(compiled.memory_bytes),
+                     peak > compiled.memory_bytes ? ": DOES NOT FIT" : "");
+}
+
+std::string stage_table(const Compiled& compiled) {
+  const std::vector<int> rank_of = ranks_of_stages(compiled.assembly.pipeline);
+  std::vector<Row> rows{{"stage", "rank", "layers", "F", "I", "W"}};
+  const std::vector<LayerRange> ranges = layer_ranges(compiled);
+  for (size_t stage = 0; stage < rank_of.size(); ++stage) {
+    const StageCost& cost = compiled.costs.stages[stage];
+    rows.push_back({std::to_string(stage), std::to_string(rank_of[stage]), ranges[stage].text(),
+                    format_seconds(cost.forward_seconds), format_seconds(cost.input_seconds),
+                    format_seconds(cost.weight_seconds)});
+  }
+  return table(rows, "lllr");
+}
+
+std::string memory_table(const Compiled& compiled) {
+  std::vector<Row> rows{
+      {"rank", "weights", "gradients", "optimizer", "activations", "workspace", "peak", "during"}};
+  for (const RankUsage& rank : compiled.assembly.ranks) {
+    const Memory& memory = rank.memory;
+    Row& row = rows.emplace_back(Row{std::to_string(rows.size() - 1)});
+    for (const int64_t bytes : {memory.weights, memory.gradients, memory.optimizer,
+                                memory.activations, memory.workspace, memory.peak()}) {
+      row.push_back(format_bytes(bytes));
+    }
+    row.push_back(name_of(rank.peak_job));
+    if (memory.peak() > compiled.memory_bytes)
+      row.push_back("over by " + format_bytes(memory.peak() - compiled.memory_bytes));
+  }
+  return table(rows, "lr");
+}
+
+std::string recompute_table(const std::vector<RuleEffect>& effects) {
+  std::vector<Row> rows{{"recompute, for each microbatch", "memory", "time"}};
+  for (const RuleEffect& effect : effects) {
+    rows.push_back({effect.rule, format_change(effect.held_bytes), format_change(effect.seconds)});
+    for (const auto& like : grouped(effect.kept, without_indices)) {
+      rows.push_back({like.size() == 1
+                          ? "  " + *like[0]
+                          : fmt::format("  {} ({})", without_indices(*like[0]), like.size())});
+    }
+  }
+  return table(rows, "lr");
+}
+
+// Like ones are counted together, in the order in which each first comes.
+std::string collective_table(const Compiled& compiled) {
+  std::vector<Row> rows{{"collectives, for each microbatch", "over", "job", "size", "count"}};
+  std::map<Row, std::pair<size_t, int>> seen;
+  for (const JobCollective& call : compiled.collectives) {
+    const Row row{one_line(without_indices(call.name)),
+                  std::string(compiled.assembly.plan.mesh.name_of(call.collective.over)),
+                  static_cast<char>(call.part.kind) + std::string(call.replay ? " (replay)" : ""),
+                  format_bytes(call.bytes)};
+    auto& [index, count] = seen.try_emplace(row, rows.size(), 0).first->second;
+    if (count == 0) rows.emplace_back(row).emplace_back();
+    rows[index].back() = std::to_string(++count);
+  }
+  return table(rows, "lllr");
+}
+
+std::string job_lists(const Order& order) {
+  constexpr size_t width = 100;
+  constexpr size_t shown = 64;  // At each end of a long list.
+  std::string out;
+  for (size_t rank = 0; rank < order.size(); ++rank) {
+    std::vector<std::string> names = job_names(order[rank]);
+    if (const size_t count = names.size(); count > 2 * shown + 1) {
+      names.erase(names.begin() + shown + 1, names.end() - shown);
+      names[shown] = fmt::format("({} more; see --csv)", count - 2 * shown);
+    }
+    std::string line = fmt::format("rank {:<3}", rank);
+    const std::string indent(line.size(), ' ');
+    for (const std::string& name : names) {
+      if (line.size() + name.size() >= width) out += std::exchange(line, indent) + "\n";
+      line += " " + name;
+    }
+    out += line + "\n";
+  }
+  return out;
+}
+
+std::string describe_machine(const Machine& machine, const Plan& plan) {
+  if (machine.device() == DeviceKind::cpu) {
+    return fmt::format("{}; {} a rank", machine.name, counted(plan.threads, "thread"));
+  }
+  const int64_t ranks = plan.mesh.ranks();
+  const int64_t idle = machine.gpus - ranks;
+  const std::string gpus = fmt::format("{} x {}", machine.gpus, machine.name);
+  if (idle < 0) return fmt::format("{}, shared by {} ranks", gpus, ranks);
+  return idle == 0 ? gpus : fmt::format("{}; {} {} idle", gpus, idle, idle == 1 ? "is" : "are");
+}
+
+}  // namespace
+
+std::string plan_summary(const Compiled& compiled, const Settings& settings,
+                         const Machine& machine) {
+  const Plan& plan = compiled.assembly.plan;
+  std::vector<Row> rows{
+      {"model", fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
+                            format_count(static_cast<double>(compiled.parameters)),
+                            counted(compiled.graph.layers, "layer"), name_of(settings.precision))},
+      {"batch", fmt::format("{} of {} x {} tokens{}",
+                            counted(plan.batch.microbatches, "microbatch"), plan.batch.micro_batch,
+                            plan.batch.seq_len, plan.mesh.dp > 1 ? " on each replica" : "")}};
+  if (const auto positions = pretrained_positions(settings);
+      positions && plan.batch.seq_len > *positions) {
+    rows.push_back({"", fmt::format("`seq_len` is past the {} positions that the model was "
+                                    "pretrained for (`max_position_embeddings`)",
+                                    *positions)});
+  }
+  if (plan.mesh.peers().size > 1) rows.push_back({"mesh", describe_mesh(plan.mesh)});
+  for (const auto& [ways, paths] : compiled.narrowed) {
+    rows.push_back(
+        {"",
+         fmt::format("to keep heads whole, {}{} {}", one_line(paths[0]),
+                     paths.size() == 1 ? " is" : fmt::format(" and {} more are", paths.size() - 1),
+                     ways == 1 ? "not split" : fmt::format("split {} ways", ways))});
+  }
+  rows.push_back({"pipeline", describe_pipeline(compiled.assembly.pipeline, settings)});
+  if (const std::optional<double> bound = compiled.assembly.lower_bound_seconds) {
+    rows.back()[1] += fmt::format(", within {:.1f}% of a lower bound",
+                                  100 * (compiled.assembly.timeline.makespan / *bound - 1));
+  }
+  if (compiled.fitted) {
+    rows.push_back({"recompute",
+                    compiled.recompute.empty()
+                        ? "fit, which recomputes nothing"
+                        : "fit, which writes " + counted(std::ssize(compiled.recompute), "rule")});
+  } else if (!compiled.recompute.empty()) {
+    std::vector<std::string> rules;
+    for (const RuleEffect& effect : compiled.recompute) rules.push_back(one_line(effect.rule));
+    rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
+  }
+  rows.push_back(
+      {"step",
+       fmt::format("about {}, with a bubble of {:.1f}% ({})", format_seconds(compiled.step.seconds),
+                   100 * compiled.step.bubble, describe_machine(machine, plan))});
+  rows.push_back(
+      {"speed", fmt::format("{} tokens/s, at an MFU of {:.1f}%, with {} of communication exposed",
+                            format_count(compiled.tokens_per_s()), 100 * compiled.mfu,
+                            format_seconds(compiled.step.exposed_seconds))});
+  rows.push_back({"memory", describe_memory(compiled)});
+  return table(rows, "l");
+}
+
+std::string plan_details(const Compiled& compiled) {
+  std::string out = stage_table(compiled) + "\n" + memory_table(compiled) + "\n";
+  if (!compiled.recompute.empty()) out += recompute_table(compiled.recompute) + "\n";
+  if (compiled.fitted)
+    out += "# What `fit` chose\n" +
+           fmt::format("pipeline {{ layers = [{}] }}\n", fmt::join(compiled.layers, ", ")) +
+           recompute_block(compiled) + "\n";
+  if (!compiled.collectives.empty()) out += collective_table(compiled) + "\n";
+  return out + job_lists(compiled.assembly.pipeline.order);
+}
+
+std::string recompute_block(const Compiled& compiled) {
+  if (compiled.recompute.empty()) return "recompute {}\n";
+  std::string out = "recompute {\n";
+  for (const RuleEffect& effect : compiled.recompute) out += "  " + effect.rule + "\n";
+  return out + "}\n";
+}
+
+std::string plan_csv(const Compiled& compiled) {
+  std::string out;
+  for (const std::vector<Job>& jobs : compiled.assembly.pipeline.order) {
+    out += fmt::format("{}\n", fmt::join(job_names(jobs), ","));
+  }
+  return out;
+}
+
+}  // namespace ppl
