@@ -15,6 +15,8 @@ set(stdlib
   stdlib/configs.ppl
   stdlib/paddlenlp.ppl
   stdlib/exports.ppl
+  stdlib/lora.ppl
+  stdlib/peft.ppl
   stdlib/schedules.ppl
   stdlib/data.ppl
   stdlib/rates.ppl

@@ -6,9 +6,10 @@
 
 namespace ppl {
 
-Builtins core_builtins();      // Numbers, lists, records, errors and comparisons.
-Builtins tensor_builtins();    // Weights and ops.
-Builtins model_builtins();     // Hugging Face folders and JSON.
+Builtins core_builtins();    // Numbers, lists, records, errors and comparisons.
+Builtins tensor_builtins();  // Weights and ops.
+Builtins model_builtins();
+Builtins module_builtins();    // Hugging Face folders and JSON.
 Builtins schedule_builtins();  // Jobs, and schedules from CSV files.
 Builtins training_builtins();  // Data and optimizers.
 

@@ -103,11 +103,22 @@ struct Instance final : Boxed {
   std::optional<std::filesystem::path> config_folder;
   std::vector<std::string> overridden;
 
-  // The folder that `pretrained` reads its weights from.
-  std::optional<std::filesystem::path> folder;
-  Span folder_span;
+  std::optional<std::filesystem::path> folder;  // That `pretrained` was given.
+
+  // If it is a changed copy (see rewrite.h): the module as it was first built.
+  Object original;
+  // If `replace` put it in another's place, the member that holds that one. It adds nothing to
+  // paths, and has the fields that this one lacks.
+  std::string wrapped;
 
   const std::string& type_name() const { return type.as<ModuleType>()->module->name.text; }
+  const Instance& as_built() const { return original.is_none() ? *this : *original.as<Instance>(); }
+
+  // Null if there is no such field.
+  const Object* find(std::string_view field) const {
+    const Object* own = members.find(field);
+    return own || wrapped.empty() ? own : members.find(wrapped)->as<Instance>()->find(field);
+  }
 };
 
 bool is_function(const Object& object);

@@ -20,15 +20,35 @@ std::string joined(const std::string& path, const std::string& name) {
 }  // namespace
 
 Naming::Naming(const Instance& model, Span span) : span_(std::move(span)) {
-  modules.push_back({&model, "", ""});
-  index[&model] = 0;
-  visit(model.members, "", nullptr);
+  visit_module({&model, "", ""}, nullptr);
   if (layers.empty()) layers = std::move(listed_);
 }
 
-void Naming::visit(const Record& record, const std::string& path, const LayerPtr& layer) {
-  for (const auto& [name, value] : record.fields) {
-    if (value.boxed()) visit(value, joined(path, name), name, layer);
+std::vector<std::shared_ptr<const WeightSource>> Naming::sources() const {
+  std::vector<std::shared_ptr<const WeightSource>> found;
+  for (const NamedWeight& weight : weights) {
+    const auto& source = weight.param->source;
+    if (source && std::ranges::count(found, source) == 0) found.push_back(source);
+  }
+  return found;
+}
+
+void Naming::visit_module(NamedModule module, const LayerPtr& layer) {
+  const Instance* instance = module.instance;
+  module.depth = depth_;
+  if (index.try_emplace(instance, modules.size()).second) modules.push_back(module);
+  if (layer) {
+    layer->modules.insert(instance);
+    (layer->named ? layers : listed_).try_emplace(instance, layer);
+  }
+  const Scoped inside(in_listed_module_, in_listed_module_ || layer);
+  const Scoped deeper(depth_, depth_ + 1);
+  for (const auto& [name, value] : instance->members.fields) {
+    if (name == instance->wrapped && value.as<Instance>()) {
+      visit_module({value.as<Instance>(), module.path, module.name, 0, true}, nullptr);
+    } else if (value.boxed()) {
+      visit(value, joined(module.path, name), name, nullptr);
+    }
   }
 }
 
@@ -48,16 +68,11 @@ void Naming::visit(const Object& object, const std::string& path, const std::str
     if (index.try_emplace(param, weights.size()).second) weights.push_back({param, {}});
     weights[index[param]].paths.push_back(path);
   } else if (const auto* instance = object.as<Instance>()) {
-    if (index.try_emplace(instance, modules.size()).second)
-      modules.push_back({instance, path, name});
-    if (layer) {
-      layer->modules.insert(instance);
-      (layer->named ? layers : listed_).try_emplace(instance, layer);
-    }
-    const Scoped inside(in_listed_module_, in_listed_module_ || layer);
-    visit(instance->members, path, nullptr);
+    visit_module({instance, path, name}, layer);
   } else if (const auto* record = object.as<Record>()) {
-    visit(*record, path, layer);
+    for (const auto& [field, value] : record->fields) {
+      if (value.boxed()) visit(value, joined(path, field), field, layer);
+    }
   } else if (const auto* list = object.as<List>()) {
     const bool named = name == "layers";
     const bool of_layers = !in_listed_module_ && (!layer || (named && !layer->named));

@@ -20,6 +20,20 @@ struct Initializer {
   std::optional<int64_t> zero_row;  // A row that is zeros instead.
 };
 
+// A Hugging Face folder or one safetensors file, and the tensors that it should have.
+struct WeightSource {
+  struct Entry {
+    std::vector<std::string> names;  // Several if the weight is tied.
+    Shape shape;
+  };
+
+  std::filesystem::path path;
+  bool is_folder = true;
+  Span span;
+  std::vector<Entry> entries;
+  std::vector<std::string> ignored;  // Globs over the names of other tensors that it may have.
+};
+
 // What `param` returns.
 struct Param final : Boxed {
   std::string_view kind() const override { return "a weight"; }
@@ -27,6 +41,16 @@ struct Param final : Boxed {
   Shape shape;
   Initializer initializer;
   Span span;
+  bool frozen = false;
+
+  // If set, it starts as that entry's tensor, and not by its initializer.
+  std::shared_ptr<const WeightSource> source;
+  size_t entry = 0;
+
+  // If set, this weight decides how it is split, and no layout rule does. For each of its axes,
+  // `leader_axes` has the axis of the leader that it goes with, if any.
+  Object leader;
+  std::vector<std::optional<int64_t>> leader_axes;
 };
 
 // The names of a model's parts: the chains of `let` names that lead to them.
@@ -41,13 +65,18 @@ struct Naming {
 
   struct NamedModule {
     const Instance* instance;
-    std::string path;  // The first that leads to it.
-    std::string name;  // The last `let` on that path.
+    std::string path;         // The first that leads to it.
+    std::string name;         // The last `let` on that path.
+    int depth = 0;            // How many modules it lies in.
+    bool is_wrapped = false;  // The one that took its place has the same path.
   };
 
-  std::vector<NamedWeight> weights;  // In the order in which they were first bound.
-  std::vector<NamedModule> modules;
+  std::vector<NamedWeight> weights;                // In the order in which they were first bound.
+  std::vector<NamedModule> modules;                // Each comes before those in it.
   std::unordered_map<const Boxed*, size_t> index;  // Into either list.
+
+  // Those of the weights, each once.
+  std::vector<std::shared_ptr<const WeightSource>> sources() const;
 
   // An element of a list: a module, or a record or a list of them.
   struct Layer {
@@ -63,11 +92,12 @@ struct Naming {
  private:
   void visit(const Object& object, const std::string& path, const std::string& name,
              const LayerPtr& layer);
-  void visit(const Record& record, const std::string& path, const LayerPtr& layer);
+  void visit_module(NamedModule module, const LayerPtr& layer);
 
   Span span_;
   std::map<const Instance*, LayerPtr> listed_;
   bool in_listed_module_ = false;
+  int depth_ = 0;
   std::unordered_map<std::string, const Param*> taken_;
 };
 

@@ -246,6 +246,7 @@ Object field_of(Evaluator& evaluator, const Object& object, const std::string& n
   const Record* record = object.as<Record>();
   if (const auto* instance = object.as<Instance>()) {
     record = &instance->members;
+    if (!instance->wrapped.empty() && instance->find(name)) return *instance->find(name);
   } else if (const auto* job = object.as<Job>()) {
     made = {{"kind", Text({static_cast<char>(job->kind)})},
             {"stage", job->stage},

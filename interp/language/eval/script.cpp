@@ -52,8 +52,9 @@ Script::Script(const Builtins& more) {
     };
   }
   readers.push_back({"setting", {"name"}, [this](const Call& call) { return setting(call); }});
-  for (const Builtins& builtins : {core_builtins(), tensor_builtins(), model_builtins(),
-                                   schedule_builtins(), training_builtins(), readers}) {
+  for (const Builtins& builtins :
+       {core_builtins(), tensor_builtins(), model_builtins(), module_builtins(),
+        schedule_builtins(), training_builtins(), readers}) {
     for (const Builtin& builtin : builtins) evaluator.globals[std::string(builtin.title)] = builtin;
   }
   for (const auto& [name, text] : stdlib_files()) {

@@ -70,7 +70,8 @@ Tracer::Tracer(const Settings& settings, const Naming& naming)
   for (const Naming::NamedWeight& weight : naming.weights) {
     graph_.weights.push_back({.paths = weight.paths,
                               .shape = weight.param->shape,
-                              .initializer = initializer_of(weight, settings.seed)});
+                              .initializer = initializer_of(weight, settings.seed),
+                              .frozen = weight.param->frozen});
   }
   for (const Label& glob : settings.freeze) freeze(graph_.weights, glob);
 }

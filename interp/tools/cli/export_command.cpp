@@ -19,10 +19,14 @@ struct ExportFlags : Options {
   std::string precision = "fp32";
   int shard_megabytes = static_cast<int>(ExportOptions().shard_bytes / megabyte);
   std::optional<std::string> tokenizer;
+  bool adapter = false;
   bool same_model = false;
 };
 
 int export_program(const ExportFlags& flags) {
+  if (flags.adapter && flags.shard_megabytes != ExportFlags().shard_megabytes)
+    throw Diagnostic({},
+                     "`--shard-size` can't be given with `--adapter`: peft reads only one file");
   Session session(target_for(find_machine(DeviceKind::cpu), flags));
   session.script.load(read_source(flags.file), flags.overrides);
   const Exported exported = export_model(
@@ -31,6 +35,7 @@ int export_program(const ExportFlags& flags) {
                        .precision = flags.precision == "bf16" ? DType::bf16 : DType::f32,
                        .shard_bytes = flags.shard_megabytes * megabyte,
                        .tokenizer = flags.tokenizer,
+                       .adapter = flags.adapter,
                        .same_model = flags.same_model});
   std::ranges::for_each(exported.warnings, report);
   print(text::printable(fmt::format("exported step {}, from {}, to {}: {}", exported.step,
@@ -66,6 +71,7 @@ Command export_command() {
         .value_name = "MB",
         .range = {{1, 1'000'000}}},
        {"--tokenizer", &flags->tokenizer, "The tokenizer to include, if not the data's", "DIR"},
+       {"--adapter", &flags->adapter, "Writes the adapters as a PEFT folder, and not merged"},
        {"--same-model", &flags->same_model,
         "Takes your word that a rewritten model computes what the checkpoint's did"}},
       [flags] { return export_program(*flags); }};

@@ -23,7 +23,7 @@ void apply(const std::vector<SplitRule>& rules, const Naming& within, const Nami
     for (const Label& glob : rule.globs) {
       bool matched = false;
       for (const auto& [param, paths] : within.weights) {
-        if (!matches(glob.text, paths)) continue;
+        if (!param->leader.is_none() || !matches(glob.text, paths)) continue;
         matched = true;
         Weight& weight = graph.weights[naming.index.at(param)];
         weight.cut = cut_by(rule, weight);
@@ -31,11 +31,30 @@ void apply(const std::vector<SplitRule>& rules, const Naming& within, const Nami
       }
       if (matched) continue;
       std::vector<std::string> paths;
-      for (const Naming::NamedWeight& weight : within.weights)
+      for (const Naming::NamedWeight& weight : within.weights) {
+        if (matches(glob.text, weight.paths)) {
+          throw Diagnostic(glob.span, "`{}` is split like another weight, so no rule applies to it",
+                           weight.paths.front());
+        }
         paths.push_back(weight.paths.front());
+      }
       throw Diagnostic(glob.span, "\"{}\" matches no weight", glob.text).suggest(glob.text, paths);
     }
   }
+}
+
+// Gives a weight of `split_like` the cut that its leader has on a matching axis.
+void follow_leader(const Param& param, const Naming& naming, Graph& graph) {
+  const auto found = naming.index.find(param.leader.boxed());
+  if (found == naming.index.end()) return;
+  follow_leader(*param.leader.as<Param>(), naming, graph);
+  const Weight& leader = graph.weights[found->second];
+  if (!leader.cut) return;
+  const auto axis = std::ranges::find(param.leader_axes, std::optional<int64_t>(leader.cut->axis));
+  if (axis == param.leader_axes.end()) return;
+  Weight& weight = graph.weights[naming.index.at(&param)];
+  weight.cut = leader.cut->on(static_cast<int>(axis - param.leader_axes.begin()));
+  weight.rule = leader.rule;
 }
 
 }  // namespace
@@ -44,19 +63,21 @@ void apply_layout(const std::vector<SplitRule>& rules, const Naming& naming, con
                   Graph& graph) {
   // Naming lists a module before those in it.
   std::vector<const Naming::NamedModule*> open;
-  const auto close_until = [&](const std::string& path) {
-    for (; !open.empty() && !path.starts_with(open.back()->path + "."); open.pop_back()) {
+  const auto close_until = [&](int depth) {
+    for (; !open.empty() && open.back()->depth >= depth; open.pop_back()) {
       const Instance& module = *open.back()->instance;
       apply(module.layout, Naming(module, span), naming, graph);
     }
   };
   for (size_t i = 1; i < naming.modules.size(); ++i) {
-    close_until(naming.modules[i].path);
+    close_until(naming.modules[i].depth);
     if (!naming.modules[i].instance->layout.empty()) open.push_back(&naming.modules[i]);
   }
-  close_until("");
+  close_until(0);
   apply(naming.modules[0].instance->layout, naming, naming, graph);
   apply(rules, naming, naming, graph);
+  for (const Naming::NamedWeight& weight : naming.weights)
+    follow_leader(*weight.param, naming, graph);
 
   const MeshAxis group = graph.mesh.tensor_axis();
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {

@@ -7,6 +7,7 @@
 #include "interp/compiler/graph/graph.h"
 #include "interp/language/eval/naming.h"
 #include "interp/tools/driver/model_arguments.h"
+#include "interp/tools/driver/stored_weights.h"
 #include "support/files/checksum.h"
 
 namespace ppl {
@@ -33,11 +34,12 @@ Naming name_model(const Settings& settings) {
 // Training moves every element of a tensor, so a few stretches of each tell one set of weights
 // from another, wherever its folder lies and however it is sharded.
 // Absent if the weights are gone, since a run that resumes can do without them.
-std::optional<std::string> hash_weights(const std::vector<fs::path>& folders) {
+std::optional<std::string> hash_weights(
+    const std::vector<std::shared_ptr<const WeightSource>>& sources) {
   Checksum checksum;
   try {
-    for (const fs::path& folder : folders) {
-      for (const auto& [name, tensor] : list_safetensors(folder)) {
+    for (const auto& source : sources) {
+      for (const auto& [name, tensor] : list_tensors(*source)) {
         if (!holds_floats(tensor)) continue;
         const int64_t elements = count_elements(tensor.shape);
         const FloatReader read = open_floats(tensor);
@@ -59,7 +61,8 @@ std::optional<std::string> hash_weights(const std::vector<fs::path>& folders) {
 std::optional<std::string> start_of(const Manifest& manifest) {
   if (!manifest.identity.empty()) return entry_of(manifest.identity, start_key);
   const std::optional<fs::path> folder = pretrained_folder(manifest.settings);
-  return folder ? hash_weights({*folder}) : std::nullopt;
+  if (!folder) return std::nullopt;
+  return hash_weights({std::make_shared<const WeightSource>(WeightSource{*folder})});
 }
 
 // The numbers and flags that the user's own modules can see. They decide nothing, but a refusal
@@ -180,12 +183,8 @@ Identity identify(Evaluator& evaluator, const Settings& settings, const SavedSet
 }
 
 std::optional<std::string> identify_starting_weights(const Settings& settings) {
-  const Naming naming = name_model(settings);
-  std::vector<fs::path> folders;
-  for (const Naming::NamedModule& module : naming.modules) {
-    if (module.instance->folder) folders.push_back(*module.instance->folder);
-  }
-  return folders.empty() ? fresh_start : hash_weights(folders);
+  const auto sources = name_model(settings).sources();
+  return sources.empty() ? fresh_start : hash_weights(sources);
 }
 
 std::string run_of(const Manifest& manifest) {

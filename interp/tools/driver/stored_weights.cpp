@@ -24,7 +24,7 @@ bool equal_values(const StoredTensor& a, const StoredTensor& b) {
 }
 
 // Removes a weight's tensors from `unused`. A tied weight may be stored under any of its names.
-StoredTensor take(const StoredModel& model, const StoredModel::Entry& weight,
+StoredTensor take(const WeightSource& source, const WeightSource::Entry& weight,
                   StoredTensors& unused) {
   std::optional<StoredTensor> found;
   for (const std::string& name : weight.names) {
@@ -36,66 +36,72 @@ StoredTensor take(const StoredModel& model, const StoredModel::Entry& weight,
     if (!entry) continue;
     const StoredTensor& tensor = entry.mapped();
     if (tensor.shape != weight.shape) {
-      throw Diagnostic(model.span, "`{}` has shape {} in {}, but {} in the model", entry.key(),
+      throw Diagnostic(source.span, "`{}` has shape {} in {}, but {} in the model", entry.key(),
                        describe(tensor.shape), tensor.file.string(), describe(weight.shape));
     }
     if (!holds_floats(tensor)) {
-      throw Diagnostic(model.span,
+      throw Diagnostic(source.span,
                        "`{}` is stored as {} in {}, but weights must be F32, BF16, F16 or F64",
                        entry.key(), tensor.dtype, tensor.file.string());
     }
     if (found && !equal_values(*found, tensor)) {
-      throw Diagnostic(model.span, "`{}` is tied to `{}`, but {} holds other values for it", name,
+      throw Diagnostic(source.span, "`{}` is tied to `{}`, but {} holds other values for it", name,
                        weight.names.front(), tensor.file.string())
           .help("to train both, give stdlib's models `tied = false`");
     }
     found = tensor;
   }
   if (found) return *found;
-  throw Diagnostic(model.span, "the tensor `{}` is missing from {}", weight.names.front(),
-                   model.folder.string());
+  throw Diagnostic(source.span, "the tensor `{}` is missing from {}", weight.names.front(),
+                   source.path.string());
 }
 
 }  // namespace
 
-std::vector<StoredModel> claim_stored_weights(const Naming& naming, Graph& graph) {
+std::vector<StoredModel> list_stored_models(const Naming& naming) {
   std::vector<StoredModel> models;
-  for (const Naming::NamedModule& module : naming.modules) {
-    const Instance& instance = *module.instance;
-    if (!instance.folder) continue;
-    StoredModel& model = models.emplace_back(StoredModel{*instance.folder, instance.folder_span});
-    for (const auto& [param, names] : Naming(instance, model.span).weights) {
-      Weight& weight = graph.weights[naming.index.at(param)];
-      weight.initializer.reset();
-      model.weights.push_back({weight.path(), names, weight.shape});
-    }
-    if (const Object* globs = instance.members.find("ignored_tensors")) {
-      for (const Argument& glob : Argument{*globs, &model.span, "ignored_tensors"}.one_or_more()) {
-        model.ignored.push_back(glob.text());
-      }
+  for (const auto& source : naming.sources()) {
+    StoredModel& model = models.emplace_back(StoredModel{source});
+    for (const auto& [param, paths] : naming.weights) {
+      if (param->source == source) model.entries[paths.front()] = param->entry;
     }
   }
   return models;
 }
 
+std::vector<StoredModel> claim_stored_weights(const Naming& naming, Graph& graph) {
+  for (size_t id = 0; id < naming.weights.size(); ++id) {
+    if (naming.weights[id].param->source) graph.weights[id].initializer.reset();
+  }
+  return list_stored_models(naming);
+}
+
+StoredTensors list_tensors(const WeightSource& source) {
+  return source.is_folder ? list_safetensors(source.path) : list_safetensors_file(source.path);
+}
+
 StoredTensors find_stored_weights(const std::vector<StoredModel>& models) {
   StoredTensors found;
   for (const StoredModel& model : models) {
+    const WeightSource& source = *model.source;
     try {
-      StoredTensors unused = list_safetensors(model.folder);
-      for (const StoredModel::Entry& weight : model.weights) {
-        found[weight.path] = take(model, weight, unused);
-      }
+      StoredTensors unused = list_tensors(source);
+      // Also those of weights that have since been replaced.
+      std::vector<StoredTensor> taken;
+      taken.reserve(source.entries.size());
+      for (const WeightSource::Entry& entry : source.entries)
+        taken.push_back(take(source, entry, unused));
+      for (const auto& [path, entry] : model.entries) found[path] = taken[entry];
       std::erase_if(unused, [&](const auto& entry) {
         return std::ranges::any_of(
-            model.ignored, [&](const std::string& glob) { return matches(glob, {entry.first}); });
+            source.ignored, [&](const std::string& glob) { return matches(glob, {entry.first}); });
       });
       if (unused.empty()) continue;
-      throw Diagnostic(model.span, "the tensor `{}` in {} is unused: the model has no such weight",
+      throw Diagnostic(source.span, "the tensor `{}` in {} is unused: the model has no such weight",
                        unused.begin()->first, unused.begin()->second.file.string())
           .note(fmt::format("unused tensors in all: {}", unused.size()));
     } catch (const RunError& error) {
-      throw Diagnostic(model.span, "{}", error.what());
+      throw Diagnostic(source.span, "{}", error.what());
     }
   }
   return found;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <filesystem>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,22 +11,19 @@
 
 namespace ppl {
 
-// A module that `pretrained` made: the model itself, or a part of it.
+// A source of weights, such as the folder of a `pretrained` model, and those that start from it.
 struct StoredModel {
-  struct Entry {
-    std::string path;                // In the whole model.
-    std::vector<std::string> names;  // Within the module. Several if it is tied.
-    Shape shape;
-  };
-
-  std::filesystem::path folder;
-  Span span;
-  std::vector<Entry> weights;
-  std::vector<std::string> ignored;  // The globs of the module's `ignored_tensors`.
+  std::shared_ptr<const WeightSource> source;
+  std::map<std::string, size_t> entries;  // By path in the whole model.
 };
 
-// Finds those modules, and takes the initializers off their weights. It opens no file.
+std::vector<StoredModel> list_stored_models(const Naming& naming);
+
+// The same, and it takes the initializers off those weights. It opens no file.
 std::vector<StoredModel> claim_stored_weights(const Naming& naming, Graph& graph);
+
+// All that its files hold. Throws RunError.
+StoredTensors list_tensors(const WeightSource& source);
 
 // Pairs weights with the files' tensors, by path. Throws a Diagnostic if a file is damaged, or a
 // tensor is missing, unused or of another shape.

@@ -18,17 +18,20 @@ Diagnostic undescribed(const Span& span, const std::string& path) {
       .help("export a model that has only the weights of its `model_type`, by their names there");
 }
 
-void compare_with_module(const Naming& model, const Instance& described, const Span& span) {
-  const Naming wanted(described, span);
+void compare_with_module(const std::vector<MergedWeight>& weights, const Naming& wanted,
+                         nlohmann::ordered_json& config, const Span& span) {
   std::map<std::string, const Param*> by_path;
   for (const auto& [param, paths] : wanted.weights) {
     for (const std::string& path : paths) by_path[path] = param;
   }
   std::set<const Param*> supplied;
-  for (const auto& [param, paths] : model.weights) {
+  for (const auto& [param, paths, updates] : weights) {
     const auto found = by_path.find(paths.front());
-    if (found == by_path.end() || !supplied.insert(found->second).second)
-      throw undescribed(span, paths.front());
+    if (found == by_path.end()) throw undescribed(span, paths.front());
+    if (!supplied.insert(found->second).second) {
+      if (paths.front() != "lm_head.weight") throw undescribed(span, paths.front());
+      config["tie_word_embeddings"] = false;
+    }
     if (found->second->shape == param->shape) continue;
     throw Diagnostic(span, "the weight `{}` has shape {}, but config.json describes one of {}",
                      paths.front(), describe(param->shape), describe(found->second->shape));
@@ -72,14 +75,16 @@ Object build_known(Evaluator& evaluator, const nlohmann::ordered_json& config, c
 }  // namespace
 
 void require_described_weights(Evaluator& evaluator, const Naming& model,
-                               const nlohmann::ordered_json& config, const Span& span) {
+                               const std::vector<MergedWeight>& weights,
+                               nlohmann::ordered_json& config, const Span& span) {
   if (const Object known = build_known(evaluator, config, span); !known.is_none())
-    return compare_with_module(model, *known.as<Instance>(), span);
+    return compare_with_module(weights, Naming(*known.as<Instance>(), span), config, span);
   for (const Naming::NamedModule& module : model.modules) {
     const std::optional<std::filesystem::path>& folder = module.instance->config_folder;
     if (!folder || read_json_file(*folder / config_name) != config) continue;
-    compare_with_module(model, *module.instance, span);
-    return compare_with_folder(model, *folder, span);
+    const Naming described(module.instance->as_built(), span);
+    compare_with_module(weights, described, config, span);
+    return compare_with_folder(described, *folder, span);
   }
 }
 

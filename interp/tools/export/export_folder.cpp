@@ -56,10 +56,12 @@ void require_replaceable(const fs::path& folder, const Listing& earlier, const s
   }
 }
 
-// config.json leaves first and comes last, so a folder that has one is whole.
+// The config leaves first and comes last, so a folder that has one is whole.
 void move_into_place(const fs::path& draft, const fs::path& folder, const Listing& earlier,
                      const std::string& run, std::vector<std::string> names) {
-  std::ranges::stable_partition(names, [](const std::string& name) { return name != config_name; });
+  std::ranges::stable_partition(names, [](const std::string& name) {
+    return name != config_name && name != adapter_config_name;
+  });
   std::string listing = fmt::format("run {}\n", run);
   for (const std::string& name : names)
     listing += fmt::format("{} {}\n", checksum_of_file(draft / name), name);
@@ -84,7 +86,7 @@ void write_export(const fs::path& folder, const std::string& run, const WeightFi
   const Listing earlier = read_listing(folder);
   // transformers would prefer the first to shards, and take the last for the model to load.
   std::vector<std::string> in_the_way{"model.safetensors", "model.safetensors.index.json",
-                                      "adapter_config.json"};
+                                      adapter_config_name};
   in_the_way.insert(in_the_way.begin(), names.begin(), names.end());
   require_replaceable(folder, earlier, run, std::move(in_the_way));
 

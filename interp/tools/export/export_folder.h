@@ -9,6 +9,7 @@
 namespace ppl {
 
 inline constexpr const char* config_name = "config.json";
+inline constexpr const char* adapter_config_name = "adapter_config.json";
 
 // Writes the weights, and the texts by name. It replaces only what an export of the same `run`
 // wrote, and only if that is as it was written. Otherwise it throws a Diagnostic, and changes

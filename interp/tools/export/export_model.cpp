@@ -7,6 +7,7 @@
 #include "interp/tools/driver/checkpoints.h"
 #include "interp/tools/driver/prepare.h"
 #include "interp/tools/driver/run_identity.h"
+#include "interp/tools/export/adapter.h"
 #include "interp/tools/export/described_weights.h"
 #include "interp/tools/export/export_folder.h"
 #include "interp/tools/export/tokenizer_files.h"
@@ -67,13 +68,33 @@ std::optional<Diagnostic> check_vocabulary(const TokenizerExport& tokenizer, con
 }
 
 void require_other_than_sources(const fs::path& folder, const Naming& naming) {
+  std::vector<fs::path> sources;
   for (const Naming::NamedModule& module : naming.modules) {
-    const std::optional<fs::path>& source = module.instance->config_folder;
-    if (std::error_code absent; !source || !fs::equivalent(*source, folder, absent)) continue;
+    if (module.instance->config_folder) sources.push_back(*module.instance->config_folder);
+  }
+  for (const auto& source : naming.sources())
+    sources.push_back(source->is_folder ? source->path : source->path.parent_path());
+  for (const fs::path& source : sources) {
+    if (std::error_code absent; !fs::equivalent(source, folder, absent)) continue;
     throw Diagnostic({}, "the export would overwrite `{}`, which the program's model is read from",
                      folder.string())
         .help("export to another folder");
   }
+}
+
+// A run in bf16 saves a frozen weight as it holds it.
+std::optional<Diagnostic> check_digits(const Naming& naming, const ExportedWeights& values,
+                                       const SavedSettings& saved, const Span& span) {
+  const auto is_rounded = [&](const Naming::NamedWeight& weight) {
+    return weight.param->source && !values.is_trained(*weight.param);
+  };
+  const auto precision = saved.find("train.precision");
+  if (!values.missing_sources() || precision == saved.end() || precision->second != "bf16" ||
+      std::ranges::none_of(naming.weights, is_rounded)) {
+    return std::nullopt;
+  }
+  return Diagnostic(span, "the frozen weights are exported as the run rounded them, to bf16")
+      .note(values.missing_sources()->headline);
 }
 
 }  // namespace
@@ -94,8 +115,7 @@ Exported export_model(Script& script, const ExportOptions& options) {
 
   std::optional<Json> config = config_of(script.evaluator, model, span);
 
-  std::vector<std::string> paths;
-  for (const Naming::NamedWeight& weight : naming.weights) paths.push_back(weight.paths.front());
+  const std::vector<MergedWeight> merged = merge_updates(script.evaluator, naming, span);
   Processes alone(std::numeric_limits<double>::infinity());
   Resumption newest = find_resumption(settings, alone);
   if (!newest.checkpoint) {
@@ -133,15 +153,37 @@ Exported export_model(Script& script, const ExportOptions& options) {
              .help("`--tokenizer DIR` adds the one that made the tokens"));
   }
   if (config) {
-    require_described_weights(script.evaluator, naming, *config, span);
+    require_described_weights(script.evaluator, naming, merged, *config, span);
     if (auto larger = check_vocabulary(tokenizer, *config, span)) warn(*larger);
+  }
+
+  const ExportedWeights values(naming, *newest.checkpoint);
+  std::vector<WeightFiles::Tensor> tensors;
+  if (options.adapter) {
+    ExportedAdapter adapter = export_adapter(script.evaluator, settings, naming, values);
+    tensors = std::move(adapter.tensors);
+    texts[adapter_config_name] = adapter.config.dump(2) + "\n";
+    if (!model.folder) {
+      warn(Diagnostic(span, "the adapter is of no use alone: no folder holds its base model")
+               .help("without `--adapter`, the export has both, merged"));
+    }
+  } else {
+    for (const MergedWeight& weight : merged) {
+      tensors.push_back({{weight.paths.front(), weight.param->shape},
+                         [&weight, &values] { return weight.open(values); }});
+    }
+    if (auto rounded = check_digits(naming, values, newest.checkpoint->manifest().settings, span))
+      warn(*rounded);
+  }
+
+  if (config && !options.adapter) {
     for (const auto& [key, id] : tokenizer.token_ids) (*config)[key] = id ? Json(*id) : Json();
     // Older versions of transformers read the second.
     for (const char* key : {"dtype", "torch_dtype"}) {
       (*config)[key] = options.precision == DType::bf16 ? "bfloat16" : "float32";
     }
     texts[config_name] = config->dump(2) + "\n";
-  } else {
+  } else if (!options.adapter) {
     warn(
         Diagnostic(span, "the export has no config.json, which transformers needs")
             .help(fmt::format(
@@ -149,7 +191,10 @@ Exported export_model(Script& script, const ExportOptions& options) {
                 model.type_name())));
   }
 
-  const WeightFiles weights(*newest.checkpoint, paths, options.precision, options.shard_bytes);
+  // peft reads no shards.
+  const WeightFiles weights(
+      options.adapter ? "adapter_model" : "model", std::move(tensors), options.precision,
+      options.adapter ? std::numeric_limits<int64_t>::max() : options.shard_bytes);
   exported.files = weights.names();
   for (const auto& text : texts) exported.files.push_back(text.first);
   write_export(options.folder, run_of(newest.checkpoint->manifest()), weights, texts);

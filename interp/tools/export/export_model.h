@@ -16,6 +16,7 @@ struct ExportOptions {
   DType precision = DType::f32;
   int64_t shard_bytes = 5'000'000'000;             // A larger weight has a file to itself.
   std::optional<std::filesystem::path> tokenizer;  // In place of the data's.
+  bool adapter = false;     // A PEFT folder, in place of the model with its adapters merged.
   bool same_model = false;  // The user's word that the model computes what the checkpoint's did.
 };
 

@@ -6,38 +6,32 @@
 #include "support/files/output_file.h"
 
 namespace ppl {
-namespace {
 
-constexpr const char* index_name = "model.safetensors.index.json";
-
-}  // namespace
-
-WeightFiles::WeightFiles(const Checkpoint& checkpoint, const std::vector<std::string>& paths,
-                         DType precision, int64_t shard_bytes)
-    : checkpoint_(checkpoint), precision_(precision) {
+WeightFiles::WeightFiles(std::string stem, std::vector<Tensor> tensors, DType precision,
+                         int64_t shard_bytes)
+    : stem_(std::move(stem)), precision_(precision) {
   int64_t filled = 0;
-  for (const std::string& path : paths) {
-    const Shape& shape = checkpoint.manifest().weights.at(path).shape;
-    const int64_t bytes = count_elements(shape) * size_of(precision);
+  for (Tensor& tensor : tensors) {
+    const int64_t bytes = count_elements(tensor.entry.shape) * size_of(precision);
     if (filled > 0 && filled + bytes > shard_bytes) {
       shards_.emplace_back();
       filled = 0;
     }
-    shards_.back().push_back({path, shape});
+    shards_.back().push_back(std::move(tensor));
     filled += bytes;
     bytes_ += bytes;
   }
 }
 
 std::string WeightFiles::name_of_shard(size_t shard) const {
-  if (shards_.size() == 1) return "model.safetensors";
-  return fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards_.size());
+  if (shards_.size() == 1) return stem_ + ".safetensors";
+  return fmt::format("{}-{:05}-of-{:05}.safetensors", stem_, shard + 1, shards_.size());
 }
 
 std::vector<std::string> WeightFiles::names() const {
   std::vector<std::string> names;
   for (size_t shard = 0; shard < shards_.size(); ++shard) names.push_back(name_of_shard(shard));
-  if (shards_.size() > 1) names.emplace_back(index_name);
+  if (shards_.size() > 1) names.push_back(index_name());
   return names;
 }
 
@@ -45,19 +39,21 @@ void WeightFiles::write(const std::filesystem::path& folder) const {
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
     write_shard(folder / name_of_shard(shard), shards_[shard]);
   }
-  if (shards_.size() > 1) write_file(folder / index_name, index());
+  if (shards_.size() > 1) write_file(folder / index_name(), index());
 }
 
 void WeightFiles::write_shard(const std::filesystem::path& path,
-                              const std::vector<TensorEntry>& tensors) const {
+                              const std::vector<Tensor>& tensors) const {
   constexpr int64_t piece = int64_t{1} << 18;
   OutputFile file(path);
-  file.write(safetensors_header(tensors, precision_));
+  std::vector<TensorEntry> entries(tensors.size());
+  std::ranges::transform(tensors, entries.begin(), &Tensor::entry);
+  file.write(safetensors_header(entries, precision_));
   std::vector<float> values;
   std::vector<Bf16> narrowed;
-  for (const auto& [name, shape] : tensors) {
-    const FloatReader read = checkpoint_.open(name, StateArrayKind::values);
-    const int64_t elements = count_elements(shape);
+  for (const auto& [entry, open] : tensors) {
+    const FloatReader read = open();
+    const int64_t elements = count_elements(entry.shape);
     for (int64_t first = 0; first < elements; first += piece) {
       values.resize(std::min(piece, elements - first));
       read(first, values);
@@ -76,9 +72,9 @@ void WeightFiles::write_shard(const std::filesystem::path& path,
 std::string WeightFiles::index() const {
   std::string places;
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
-    for (const TensorEntry& tensor : shards_[shard]) {
+    for (const Tensor& tensor : shards_[shard]) {
       places += fmt::format("{}\n    {}: \"{}\"", places.empty() ? "" : ",",
-                            json_string(tensor.name), name_of_shard(shard));
+                            json_string(tensor.entry.name), name_of_shard(shard));
     }
   }
   return fmt::format(

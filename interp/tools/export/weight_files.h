@@ -1,15 +1,18 @@
 #pragma once
 
-#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/safetensors.h"
 
 namespace ppl {
 
-// A checkpoint's weights as Hugging Face lays them out: model.safetensors, or shards and an index.
+// Weights as Hugging Face lays them out: STEM.safetensors, or shards and an index.
 class WeightFiles {
  public:
-  // The checkpoint must outlive it.
-  WeightFiles(const Checkpoint& checkpoint, const std::vector<std::string>& paths, DType precision,
-              int64_t shard_bytes);
+  struct Tensor {
+    TensorEntry entry;
+    std::function<FloatReader()> open;
+  };
+
+  WeightFiles(std::string stem, std::vector<Tensor> tensors, DType precision, int64_t shard_bytes);
 
   std::vector<std::string> names() const;
 
@@ -18,13 +21,13 @@ class WeightFiles {
 
  private:
   std::string name_of_shard(size_t shard) const;
-  void write_shard(const std::filesystem::path& path,
-                   const std::vector<TensorEntry>& tensors) const;
+  void write_shard(const std::filesystem::path& path, const std::vector<Tensor>& tensors) const;
+  std::string index_name() const { return stem_ + ".safetensors.index.json"; }
   std::string index() const;
 
-  const Checkpoint& checkpoint_;
+  std::string stem_;
   DType precision_;
-  std::vector<std::vector<TensorEntry>> shards_{1};
+  std::vector<std::vector<Tensor>> shards_{1};
   int64_t bytes_ = 0;
 };
 

@@ -255,7 +255,7 @@ std::map<std::string, std::vector<std::string>> paths_of(const Prepared& prepare
   const Settings& settings = prepared.settings;
   add_source("data.source", settings.source);
   add_source("data.validation", settings.validation);
-  for (const StoredModel& model : prepared.stored) add("model", model.folder);
+  for (const StoredModel& model : prepared.stored) add("model", model.source->path);
   if (settings.checkpoint.dir) add("checkpoint.dir", *settings.checkpoint.dir);
   if (settings.checkpoint.from) add("checkpoint.from", *settings.checkpoint.from);
   return paths;

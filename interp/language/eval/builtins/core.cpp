@@ -1,8 +1,11 @@
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "interp/language/eval/builtins.h"
 #include "interp/language/eval/operators.h"
+#include "interp/language/eval/regex.h"
 #include "interp/language/eval/tracer.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -97,9 +100,10 @@ Object fails(C call) {
 }
 
 Object get(C call) {
-  const Record& record = call[0].as<Record>();
+  const auto* module = call[0].value.as<Instance>();
+  const Record& record = module ? module->members : call[0].as<Record>();
   call.evaluator.spend((std::ssize(record.fields) + std::ssize(call[1].text())) / 16, call.span);
-  const Object* value = record.find(call[1].text());
+  const Object* value = module ? module->find(call[1].text()) : record.find(call[1].text());
   return value && !value->is_none() ? *value : call[2].value;
 }
 
@@ -110,11 +114,45 @@ Object keys(C call) {
   return names;
 }
 
+// Of a name that comes twice, the last value counts.
+Object record_of(C call) {
+  std::vector<Record::Field> fields;
+  std::map<std::string, size_t> places;
+  for (const Argument& item : call[0].items()) {
+    const Arguments pair = item.items();
+    if (pair.size() != 2) throw item.mismatch("pairs of a name and a value");
+    call.evaluator.spend(10 + std::ssize(pair[0].text()) / 8, call.span);
+    const auto [place, fresh] = places.try_emplace(pair[0].text(), fields.size());
+    if (fresh) fields.emplace_back(pair[0].text(), Object());
+    fields[place->second].second = pair[1].value;
+  }
+  Record record;
+  for (auto& [name, value] : fields) record.add(std::move(name), std::move(value), call.span);
+  return record;
+}
+
 Object to_text(C call) {
   if (call[0].value.as<Text>()) return call[0].value;
   std::string text = describe(call[0].value, 100'000);
   call.evaluator.spend(std::ssize(text), call.span);
   return Text(std::move(text));
+}
+
+// Of the whole text.
+Object matches_pattern(C call) {
+  const std::string& text = call[0].text();
+  if (call[1].given() == call[2].given())
+    throw Diagnostic(call.span, "`matches` takes either a `glob` or a `regex`");
+  const std::string& pattern = call[call[1].given() ? 1 : 2].text();
+  call.evaluator.spend((std::ssize(text) + 1) * (std::ssize(pattern) + 1) / 128, call.span);
+  if (call[1].given()) return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+  call.evaluator.spend(50, call.span);
+  try {
+    return matches_regex(pattern, text);
+  } catch (const RunError& error) {
+    throw Diagnostic(*call[2].span, "can't match the regular expression {}: {}",
+                     describe(call[2].value), error.what());
+  }
 }
 
 Object type_of(C call) {
@@ -138,7 +176,9 @@ Builtins core_builtins() {
       {"cos", {"x"}, [](C call) { return std::cos(call[0].number()); }},
       {"get", {"record", "name", "default?"}, get},
       {"keys", {"record"}, keys},
+      {"record", {"pairs"}, record_of},
       {"str", {"x"}, to_text},
+      {"matches", {"text", "glob?", "regex?"}, matches_pattern},
       {"type", {"x"}, type_of},
       {"error",
        {"message"},

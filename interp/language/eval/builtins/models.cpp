@@ -1,6 +1,10 @@
+#include <algorithm>
+
 #include "interp/language/eval/builtins.h"
-#include "interp/language/eval/evaluator.h"
 #include "interp/language/eval/from_json.h"
+#include "interp/language/eval/naming.h"
+#include "interp/language/eval/rewrite.h"
+#include "runtime/checkpoint/safetensors.h"
 #include "support/error.h"
 #include "support/files/glob.h"
 #include "support/files/json.h"
@@ -37,6 +41,13 @@ Instance from_config(const Call& call) {
     throw Diagnostic(*call[1].span, "`architecture` must return a module, but returned {}",
                      built.kind());
 
+  if (call.arguments.size() > 2 && !model->original.is_none()) {
+    throw Diagnostic(*call[2].span,
+                     "`{}` would build the model anew, and undo the changes that "
+                     "`architecture` makes to it",
+                     call[2].name)
+        .help("make those changes to the result, as in `lora(pretrained(...))`");
+  }
   Arguments arguments = model->arguments;
   std::vector<std::string> overridden = model->overridden;
   for (size_t i = 2; i < call.arguments.size(); ++i) {
@@ -53,11 +64,79 @@ Instance from_config(const Call& call) {
   return result;
 }
 
+std::vector<std::string> texts_of(const Argument& given) {
+  std::vector<std::string> texts;
+  if (!given.given()) return texts;
+  for (const Argument& item : given.one_or_more()) texts.push_back(item.text());
+  return texts;
+}
+
+// A copy of the model in which each of these weights starts as its entry of the source.
+Object with_source(const Call& call, const Object& model, WeightSource source,
+                   const std::map<const Boxed*, size_t>& entries) {
+  const auto shared = std::make_shared<const WeightSource>(std::move(source));
+  const auto change = [&](const Boxed* before, const Object& rewritten) -> Object {
+    const auto entry = entries.find(before);
+    if (entry == entries.end()) return rewritten;
+    Param weight = *rewritten.as<Param>();
+    weight.source = shared;
+    weight.entry = entry->second;
+    return weight;
+  };
+  return rewrite(call.evaluator, model, change, call.span);
+}
+
 Object pretrained(const Call& call) {
   Instance model = from_config(call);
   model.folder = call[0].path();
-  model.folder_span = *call[0].span;
-  return model;
+  WeightSource source{.path = call[0].path(), .span = *call[0].span};
+  if (const Object* globs = model.members.find("ignored_tensors"))
+    source.ignored = texts_of({*globs, call[0].span, "ignored_tensors"});
+  std::map<const Boxed*, size_t> entries;
+  for (const auto& [param, paths] : Naming(model, source.span).weights) {
+    // A part that an inner `pretrained` made keeps its own source.
+    if (!param->source) entries[param] = source.entries.size();
+    source.entries.push_back({paths, param->shape});
+  }
+  return with_source(call, std::move(model), std::move(source), entries);
+}
+
+Object load_weights(const Call& call) {
+  WeightSource source{.path = call[1].path(), .is_folder = false, .span = *call[1].span};
+  const std::vector<std::string> required = texts_of(call[3]);
+  source.ignored = texts_of(call[4]);
+  // Mistakes in the file come to light later, when no call is left to take the blame.
+  if (const Quoted* quoted = call[1].as<Text>().quoted; quoted && !source.span.is_users())
+    source.span = quoted->span;
+  StoredTensors stored;
+  try {
+    stored = list_safetensors_file(source.path);
+  } catch (const RunError& error) {
+    throw Diagnostic(source.span, "{}", error.what());
+  }
+
+  std::map<const Boxed*, size_t> entries;
+  for (const auto& [param, paths] : Naming(call[0].as<Instance>(), call.span).weights) {
+    std::vector<std::string> names;
+    for (const std::string& path : paths) {
+      const Object given = call[2].given()
+                               ? call.evaluator.call_with(call[2].value, {Text(path)}, call.span)
+                               : Text(path);
+      std::ranges::move(texts_of({given, call[2].span, "names"}), std::back_inserter(names));
+    }
+    const auto is_stored = [&](const std::string& name) { return stored.contains(name); };
+    const auto covers = [&own = paths](const std::string& glob) { return matches(glob, own); };
+    if (std::ranges::any_of(names, is_stored)) {
+      entries[param] = source.entries.size();
+      source.entries.push_back({std::move(names), param->shape});
+    } else if (std::ranges::any_of(required, covers)) {
+      throw Diagnostic(source.span, "the tensor `{}` is missing from {}",
+                       names.empty() ? paths.front() : names.front(), source.path.string());
+    }
+  }
+  if (entries.empty())
+    throw Diagnostic(source.span, "{} has none of the model's weights", source.path.string());
+  return with_source(call, call[0].value, std::move(source), entries);
 }
 
 // What is no such folder stands for itself, so a program plans without its data.
@@ -83,6 +162,7 @@ Builtins model_builtins() {
   return {
       {"from_config", {"folder", "architecture?", "..."}, from_config},
       {"pretrained", {"folder", "architecture?", "..."}, pretrained},
+      {"load_weights", {"model", "file", "names?", "required?", "ignored?"}, load_weights},
       {"data_sets", {"folder"}, data_sets},
       {"read_json",
        {"file"},
