@@ -6,6 +6,7 @@ import re
 import unittest
 
 from harness import Scratch, ppl
+from test_pretrained import safetensors, tensor, weights
 from test_token_files import mapped_index, pack
 
 LLAMA = {
@@ -172,6 +173,51 @@ no_recompute_layers: [1, 2]
         self.assertIn("config.json", self.fails(*self.command("--", "--bf16", model="absent")))
 
 
+class FineTuning(Importing):
+    def test_lora(self):
+        for arguments, expected in [
+            ({}, "rank = 8, alpha = 16)"),
+            ({"lora_rank": 3, "lora_alpha": -1}, "rank = 3, alpha = 6)"),
+            ({"rslora": True}, "rank = 8, alpha = 4, rslora = true)"),
+            ({"lora_alpha": 2.5, "lora_plus_scale": 1.0}, "rank = 8, alpha = 2.5)"),
+        ]:
+            program = self.of(lora=True, **arguments)
+            self.assertIn("let base = pretrained(", program)
+            self.assertIn(f"model lora(base, {expected}", program)
+            self.assert_warned()
+        self.expect('"lora_B" in str(ops("0F0"))')
+        self.assertIn("from_config(", self.of(lora=True, continue_training=False))
+        self.assert_warned("on fresh weights")
+        self.assertNotIn("lora(", self.of(lora_rank=4, lora_path="a"))
+        self.assert_warned("ignores `lora_path`")
+
+    def test_an_adapter_and_pairs_train(self):
+        shapes = {"A": [2, 32], "B": [32, 2]}
+        name = "base_model.model.model.layers.0.self_attn.q_proj.lora_{}.weight"
+        tensors = {name.format(key): tensor(key, shape) for key, shape in shapes.items()}
+        self.write("a/adapter_model.safetensors", safetensors(tensors))
+        config = {"r": 2, "target_modules": ["0.self_attn.q_proj"]}
+        self.write("a/adapter_config.json", json.dumps(config))
+        self.write("model/model.safetensors", safetensors(weights(LLAMA)))
+        rows = [{"src": "1 + 1: ", "tgt": "2"}, {"src": ["2 + 9: "], "tgt": ["11"]}]
+        for file in ("pairs/train/a.json", "pairs/dev/a.json"):
+            self.write(file, "\n".join(map(json.dumps, rows)))
+        arguments = {"dataset_name_or_path": "pairs", "max_length": 12, "do_eval": True}
+        self.of(lora=True, lora_path="a", max_steps=1, **arguments)
+        self.assert_warned("fills each sample with pairs")
+        samples = map(json.loads, self.succeeds("data", "p.ppl", "--json").splitlines())
+        counted = {bytes(t for t in sample["targets"] if t > 0).strip() for sample in samples}
+        self.assertEqual(counted, {b"2", b"11"})
+        self.expect("len(run().val_loss) == 1")
+
+    def test_refusals(self):
+        self.assertIn("LoRA+", self.refused(lora=True, lora_plus_scale=4))
+        self.assertIn("only peft's form", self.refused(lora=True, lora_path="model"))
+        self.assertIn("`use_mora` asks for", self.refused(lora=True, use_mora=True))
+        self.assertIn("form of chats", self.refused(dataset_name_or_path="d", chat_template="t"))
+        self.assertIn("for pre-training", self.refused(dataset_name_or_path="d", input_dir="e"))
+
+
 class Accounting(Importing):
     def test_every_argument_is_named(self):
         arguments = {
@@ -189,8 +235,8 @@ class Accounting(Importing):
         self.assertEqual([name for name in arguments if name not in unused], ["warmup_steps"])
 
     def test_what_ppl_lacks_is_refused_by_name(self):
-        error = self.refused(lora=True, n_routed_experts=8, context_parallel_degree=2, do_ptq=1)
-        for name in ("lora", "n_routed_experts", "context_parallel_degree", "do_ptq"):
+        error = self.refused(pissa=True, n_routed_experts=8, context_parallel_degree=2, do_ptq=1)
+        for name in ("pissa", "n_routed_experts", "context_parallel_degree", "do_ptq"):
             self.assertRegex(error, f"`{name}` asks for .*, which ppl lacks")
         self.assertIn("use_dualpipev", self.refused(pipeline_parallel_config="use_dualpipev"))
         self.assertIn("adafactor", self.refused(optim="adafactor"))

@@ -23,11 +23,11 @@ PLANS = {
     "dygraph_baichuan2_13b.json": ("Llama-2-13B", "", 32, [8, 2, 2, 2, 4, False]),
     "dygraph_llama3_8b.yaml": ("Llama-3-8B", "", 8, [4, 2, 1, 1, 16, False]),
     "dygraph_qwen2_7b.json": ("Qwen2.5-7B", "", 8, [8, 1, 1, 1, 1, False]),
+    "dygraph_qwen2_7b_lora.json": ("Qwen2.5-7B", "", 8, [2, 4, 1, 1, 4, False]),
     "pr9679_fragment.yaml": ("Llama-2-7B", "--use_flash_attention", 1, [1, 1, 1, 1, 1, False]),
 }
 REFUSALS = {
     "auto_deepseek_v3_moe.json": "`n_routed_experts`",
-    "dygraph_qwen2_7b_lora.json": "`lora`",
 }
 
 

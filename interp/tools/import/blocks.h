@@ -43,6 +43,9 @@ void write_recompute(const Arguments& arguments, const Model& model, const Shape
 // `data`, `train` and `checkpoint`.
 void write_training(const Arguments& arguments, const Shape& shape, Draft& draft);
 
+// The arguments are those of PaddleNLP's script for fine-tuning, some of whose defaults differ.
+bool fine_tunes(const Arguments& arguments);
+
 // It runs five steps from fresh weights, and neither evaluates nor saves.
 bool is_benchmark(const Arguments& arguments);
 

@@ -15,6 +15,8 @@ constexpr std::array all_groups{
           "intermediate_size num_attention_heads num_key_value_heads vocab_size "
           "max_position_embeddings hidden_dropout_prob attention_probs_dropout_prob "
           "use_flash_attention continue_training resume_from_checkpoint "
+          "lora lora_path lora_rank lora_alpha rslora lora_plus_scale "
+          "dataset_name_or_path src_length max_length zero_padding chat_template "
           "tensor_parallel_degree pipeline_parallel_degree data_parallel_degree sequence_parallel "
           "sharding sharding_degree sharding_parallel_degree virtual_pp_degree "
           "pipeline_schedule_mode pipeline_parallel_config split_backward n_microbatches "
@@ -37,6 +39,7 @@ constexpr std::array all_groups{
           "enable_linear_fused_grad_add eliminate_transpose release_grads flatten_param_grads "
           "ddp_find_unused_parameters split_inputs_sequence_dim split_norm_comm optim_shard_num "
           "flash_mask use_attn_mask_startend_row_indices reorder_pipeline_priority "
+          "use_quick_lora greedy_zero_padding pad_to_multiple_of pad_to_max_length "
           "pre_alloc_memory force_reshard_pp enable_optimizer_timer "
           // PaddleFormers has these as arguments, where PaddleNLP has words of a `*_config`.
           "stage1_tensor_fusion stage1_overlap stage2_overlap split_param sd_release_grads "
@@ -76,11 +79,9 @@ constexpr std::array all_groups{
           "job_schedule_profiler_end profiler_options nvprof_start nvprof_end"},
     Group{listed, "Options of features that are off",
           "expert_max_capacity expert_min_capacity first_k_dense_replace "
-          "task_name src_length max_length max_prompt_len zero_padding "
-          "greedy_zero_padding intokens lazy chat_template pad_to_multiple_of pad_to_max_length "
-          "autoregressive dataset_text_field dataset_num_proc dataset_batch_size dataset_kwargs "
-          "model_init_kwargs eval_packing lora_rank lora_alpha lora_plus_scale lora_use_mixer "
-          "use_quick_lora rslora pissa use_mora vera_rank lokr_dim num_prefix_tokens "
+          "task_name max_prompt_len intokens lazy "
+          "dataset_text_field dataset_num_proc dataset_batch_size dataset_kwargs "
+          "model_init_kwargs eval_packing vera_rank lokr_dim num_prefix_tokens "
           "neftune_noise_alpha ssa_group_size_ratio rope_scaling_factor strategy_type "
           "strategy_name weight_blocksize weight_double_quant weight_double_quant_block_size "
           "quant_type smooth* shift* ptq_step gptq_step awq_step auto_clip autoclip_step"},
@@ -92,11 +93,11 @@ constexpr std::array all_groups{
     Group{refused, "a mixture of experts",
           "use_expert_parallel use_moe moe_* n_routed_experts n_shared_experts num_experts* "
           "num_local_experts aux_loss_alpha"},
-    Group{refused, "LoRA or another adapter",
-          "lora lora_path loraga loraga_* dislora* vera lokr lokr_path prefix_tuning prefix_path "
-          "reft"},
-    Group{refused, "fine-tuning on PaddleNLP's pairs of prompt and answer",
-          "dataset_name_or_path neftune use_pose_convert"},
+    Group{refused, "an adapter other than plain LoRA",
+          "pissa lora_use_mixer use_mora loraga loraga_* dislora* vera lokr lokr_path "
+          "prefix_tuning prefix_path reft"},
+    Group{refused, "another way to fine-tune than on plain pairs of prompt and answer",
+          "neftune use_pose_convert autoregressive"},
     Group{refused, "training on preferences",
           "train_dataset_path dev_dataset_path beta loss_type simpo_gamma label_smoothing "
           "pref_loss_ratio sft_loss_ratio dpop_lambda ref_model_update_steps reference_free "

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "interp/tools/import/adapter.h"
 #include "interp/tools/import/blocks.h"
 #include "support/error.h"
 #include "support/files/json.h"
@@ -69,7 +70,8 @@ bool has_type(const Json& config, const char* type) {
 
 // Whether the run starts from the weights in the model's folder.
 bool continues(const Arguments& arguments) {
-  return arguments.flag("continue_training") == true && !is_benchmark(arguments);
+  return arguments.flag("continue_training").value_or(fine_tunes(arguments)) &&
+         !is_benchmark(arguments);
 }
 
 void override_gpt(const Arguments& arguments, const Json& config, Overrides& overrides) {
@@ -125,8 +127,11 @@ void refuse_unreadable_weights(const Arguments& arguments, bool has_path) {
             "that to `--model`, with `continue_training`");
   }
   if (continues(arguments) && !has_path) {
-    throw Diagnostic(arguments.span("continue_training"),
-                     "`continue_training` starts from a model's weights, and no model is named")
+    const char* const cause = arguments.find("continue_training") ? "continue_training"
+                              : arguments.flag("lora") == true    ? "lora"
+                                                                  : "dataset_name_or_path";
+    throw Diagnostic(arguments.span(cause),
+                     "`{}` starts from a model's weights, and no model is named", cause)
         .help("import with `--model DIR`, a Hugging Face folder");
   }
 }
@@ -208,24 +213,31 @@ Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Dr
                "`model_name_or_path` is no folder with a config.json, which has the model's shape; "
                "import with `--model DIR`, or put such a folder in the program");
   }
+  Draft::Names lora_sources;
+  const std::optional<std::string> lora =
+      read_lora(arguments, continues(arguments), draft, lora_sources);
+  const std::string start = lora ? "let base = " : "model ";
   if (complete) {
-    draft.code("model " + call(function, path, overrides), sources);
+    draft.code(start + call(function, path, overrides), sources);
   } else {
     draft.warn("model_name_or_path",
                "without `model_name_or_path` the program has no model; import with `--model DIR`, "
                "the folder of its config.json, or add one");
-    std::string line = "# model " + call("from_config", "DIR", overrides);
+    std::string line = "# " + start + call("from_config", "DIR", overrides);
     std::ranges::replace(line, '\n', ' ');
     draft.code(line, sources);
   }
 
-  if (!folder) {
-    model.samples = stand_ins(model, mentions(name, "qwen"));
-    return model;
-  }
+  if (lora)
+    draft.code(fmt::format("{}model lora(base{})", complete ? "" : "# ", *lora), lora_sources);
+
   std::erase_if(overrides, [](const auto& entry) { return entry.first == "layers"; });
   overrides.emplace_back("layers", "2");
-  model.samples = {call("from_config", path, overrides)};
+  model.samples = folder ? std::vector{call("from_config", path, overrides)}
+                         : stand_ins(model, mentions(name, "qwen"));
+  if (lora) {
+    for (std::string& sample : model.samples) sample = fmt::format("lora({})", sample);
+  }
   return model;
 }
 

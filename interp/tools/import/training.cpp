@@ -70,6 +70,45 @@ std::string read_strategy(const Arguments& arguments, std::string_view name,
   return given->text();
 }
 
+// Pairs of prompt and answer: in train.json and dev.json, or in the folders train and dev.
+void write_pairs(const Arguments& arguments, const Given& dataset, bool evaluates, Draft& draft) {
+  if (arguments.find("input_dir")) {
+    throw Diagnostic(arguments.span("input_dir"),
+                     "`input_dir` is for pre-training, and `dataset_name_or_path` for fine-tuning")
+        .also(arguments.span("dataset_name_or_path"), "`dataset_name_or_path` is set here");
+  }
+  if (const Given* chats = arguments.find("chat_template"); chats && chats->is_on()) {
+    throw Diagnostic(chats->value.span,
+                     "`chat_template` asks for PaddleNLP's form of chats, which ppl lacks")
+        .help("leave it out, and give the program's `jsonl` rows of `messages`");
+  }
+  const fs::path folder = expand_home(dataset.text());
+  std::error_code absent;
+  const bool in_folders =
+      !fs::exists(folder / "train.json", absent) && fs::exists(folder / "train", absent);
+  const auto source = [&](std::string_view setting, std::string_view part) {
+    return fmt::format("{} = jsonl(pairs + \"/{}{}.json\", format = paddlenlp_pair)", setting, part,
+                       in_folders ? "/*" : "");
+  };
+
+  draft.paragraph();
+  draft.code("let pairs = " + path_literal(dataset.text()), {"dataset_name_or_path"});
+  draft.open("data");
+  draft.code(source("source", "train"));
+  if (evaluates) draft.code(source("validation", "dev"), {"do_eval", "evaluation_strategy"});
+  draft.code(fmt::format("seq_len = {}", arguments.count("max_length", 2048)), {"max_length"},
+             by_default);
+  if (arguments.find("src_length"))
+    draft.warn("src_length", "ppl cuts a long pair at its end, and not its prompt at `src_length`");
+  draft.code("too_long = truncate");
+  if (arguments.flag("zero_padding") != true) {
+    draft.warn(arguments.find("zero_padding") ? "zero_padding" : "dataset_name_or_path",
+               "ppl fills each sample with pairs, as under `zero_padding`, so a step has more of "
+               "them than in Paddle");
+  }
+  draft.close();
+}
+
 // Returns whether there is validation data.
 bool write_data(const Arguments& arguments, Draft& draft) {
   const Given* input = arguments.find("input_dir");
@@ -77,6 +116,10 @@ bool write_data(const Arguments& arguments, Draft& draft) {
   const bool evaluates =
       !is_benchmark(arguments) && (arguments.flag("do_eval") == true ||
                                    read_strategy(arguments, "evaluation_strategy", "no") != "no");
+  if (const Given* dataset = arguments.find("dataset_name_or_path"); dataset && dataset->is_on()) {
+    write_pairs(arguments, *dataset, evaluates, draft);
+    return evaluates;
+  }
   const bool validates = input != nullptr && evaluates && validation_end > training_end;
 
   draft.paragraph();
@@ -97,8 +140,10 @@ bool write_data(const Arguments& arguments, Draft& draft) {
   } else if (input && evaluates) {
     draft.warn("split", "`split` leaves no data to evaluate on");
   }
-  draft.code(fmt::format("seq_len = {}", arguments.count("max_seq_length", 1024)),
-             {"max_seq_length"}, by_default);
+  const bool pairs_length = fine_tunes(arguments) && !arguments.find("max_seq_length");
+  const std::string_view length = pairs_length ? "max_length" : "max_seq_length";
+  draft.code(fmt::format("seq_len = {}", arguments.count(length, pairs_length ? 2048 : 1024)),
+             {length}, by_default);
   draft.close();
   return validates;
 }
@@ -157,7 +202,9 @@ std::string read_rate(const Arguments& arguments, std::optional<int64_t> steps,
 
   const bool polynomial = kind == "polynomial";
   const std::string_view floor_name = polynomial ? "lr_end" : "min_learning_rate";
-  const double floor = arguments.number(floor_name, polynomial ? 1e-7 : 1e-5);
+  const double floor = arguments.number(floor_name, polynomial              ? 1e-7
+                                                    : fine_tunes(arguments) ? 0
+                                                                            : 1e-5);
   sources.push_back(floor_name);
   if (const auto last = arguments.positive("decay_steps")) {
     rest += fmt::format(", steps = {}", *last);
@@ -248,6 +295,7 @@ void write_evaluation(const Arguments& arguments, const Shape& shape, Draft& dra
     draft.code(fmt::format("eval_every = {}", arguments.positive(name).value_or(500)), {name},
                by_default);
   }
+  if (fine_tunes(arguments)) return;  // It evaluates on all the data.
   // In a pipeline, Paddle evaluates on batches of the training's size.
   constexpr int64_t batches = 10;
   const int64_t batch = shape.pp > 1 ? shape.micro_batch * shape.microbatches
@@ -299,6 +347,11 @@ void write_checkpoint(const Arguments& arguments, Draft& draft) {
 
 bool is_benchmark(const Arguments& arguments) {
   return arguments.flag("autotuner_benchmark") == true;
+}
+
+bool fine_tunes(const Arguments& arguments) {
+  const Given* dataset = arguments.find("dataset_name_or_path");
+  return arguments.flag("lora") == true || (dataset != nullptr && dataset->is_on());
 }
 
 void write_training(const Arguments& arguments, const Shape& shape, Draft& draft) {
