@@ -216,6 +216,22 @@ class Exports(Adapting):
         }
         self.assertEqual({key: config[key] for key in expected}, expected)
 
+    def test_a_family_that_stdlib_lacks(self):
+        self.save(TIED | {"model_type": "other"}, weights(TIED))
+        own = """module own(config) {
+          let model = llama_from_config(config).model
+          let lm_head = if config.tie_word_embeddings then tied_linear(model.embed_tokens.weight)
+                        else linear(config.hidden_size, config.vocab_size)
+          forward(batch) = lm_head(model(batch))
+        }
+        """
+        base = 'pretrained("{}", architecture = own)'
+        self.trained(f'lora({base.format("m")}, targets = "*")', OPTIMIZER, before=own)
+        self.succeeds("export", "p.ppl", "out")
+        loss = self.train("p.ppl", *sets(OPTIMIZER))[-1]["loss"]
+        merged = self.loss_of("model=" + base.format("out"))
+        self.assertAlmostEqual(merged / loss, 1, delta=TOLERANCE)
+
     def test_a_run_in_bf16_leaves_the_base_its_digits(self):
         def refined(entry):
             values = [value * 1.001 for value in floats(entry[2])]
