@@ -68,7 +68,7 @@ def pytorch(options: argparse.Namespace) -> None:
     heading(
         *("Model", "Precision", "ppl, tokens/s", "PyTorch, tokens/s", "Its mode", "Ratio"),
         *(
-            "Whole layers, over halves",
+            "Even stages, over balanced",
             "One rank of two threads, over two ranks",
             "Share of the peak",
         ),
@@ -82,15 +82,15 @@ def pytorch(options: argparse.Namespace) -> None:
             ours = partial(train, "llama.ppl", *settings, f"train.steps={1 + STEPS[size]}")
             sides = [
                 partial(ours, *ONE_RANK, threads=CORES),
-                partial(ours, "pipeline.layers=balanced"),
+                partial(ours, "pipeline.layers=even"),
                 ours,
                 partial(baseline.train, best),
             ]
-            one, whole, two, theirs = take_turns(sides, options.rounds)
+            one, even, two, theirs = take_turns(sides, options.rounds)
             share = rate(two) * baseline.flops_per_token / peak_flops(precision)
             row(
                 *(size, precision, f"{rate(two):.0f}", f"{rate(theirs):.0f}", best),
-                *(ratio(two, theirs), ratio(whole, two), ratio(one, two), f"{share:.0%}"),
+                *(ratio(two, theirs), ratio(even, two), ratio(one, two), f"{share:.0%}"),
             )
 
             eager = tried["eager"]

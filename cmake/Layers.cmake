@@ -25,7 +25,7 @@ layer(plan FILES runtime/plan USES kernels)
 layer(devices FILES runtime/devices runtime/links USES plan)
 layer(runtime FILES runtime USES devices)
 
-layer(rules FILES interp/compiler/recompute_rules.h interp/compiler/layer_counts.h USES support)
+layer(rules FILES interp/compiler/recompute_rules.h interp/compiler/stage_sizes.h USES support)
 layer(graph FILES interp/compiler/graph USES plan)
 layer(schedule FILES interp/compiler/schedule USES plan)
 layer(strategy FILES interp/compiler/strategy.h USES rules schedule)

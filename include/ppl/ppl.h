@@ -87,7 +87,7 @@ struct Plan {
   };
   struct Stage {
     int rank = 0;
-    std::vector<int> layers;  // One that is cut in halves is in two stages.
+    std::vector<int> layers;  // If a stage ends inside a layer, the next lists that layer too.
   };
 
   int64_t parameters = 0;

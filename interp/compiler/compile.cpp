@@ -14,7 +14,7 @@
 #include "interp/compiler/lower/verify.h"
 #include "interp/compiler/meaning/differentiate.h"
 #include "interp/compiler/meaning/fold_views.h"
-#include "interp/compiler/meaning/halve_layers.h"
+#include "interp/compiler/meaning/mark_sublayers.h"
 #include "interp/compiler/meaning/propagate_layouts.h"
 #include "interp/compiler/meaning/stream_logits.h"
 
@@ -41,9 +41,9 @@ Compiled compile(Graph traced, const Strategy& strategy, const CompileOptions& o
   // These passes see no pipeline, and fix every rounding.
   Meaning model = fix_meaning(std::move(traced), strategy, options.after_pass);
 
-  // These say only where and when. Rules follow the cut, since a segment ends where its stage does.
-  compiled.layers = count_layers(model.graph, strategy);
-  model.graph = after("cut_stages", cut_stages(std::move(model.graph), compiled.layers));
+  // These say only where and when. Rules follow the cut, since they may name a stage.
+  compiled.stage_sizes = size_stages(model.graph, strategy);
+  model.graph = after("cut_stages", cut_stages(std::move(model.graph), compiled.stage_sizes));
   const Variants variants = match_variants(model.graph, strategy.recompute, pipeline);
   compiled.graph = form_jobs(model.graph, variants, options.after_pass);
 
@@ -59,7 +59,7 @@ Meaning fix_meaning(Graph traced, const Strategy& strategy, const PassObserver& 
   Graph graph = after("trace", std::move(traced));
   const double flops = count_model_flops(graph);
   std::vector<Diagnostic> warnings;
-  if (strategy.halves) graph = after("halve_layers", halve_layers(std::move(graph)));
+  graph = after("mark_sublayers", mark_sublayers(std::move(graph)));
   graph =
       after("propagate_layouts", propagate_layouts(std::move(graph), strategy.mesh_span, warnings));
   graph = after("differentiate", differentiate(std::move(graph)));

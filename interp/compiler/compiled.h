@@ -23,7 +23,7 @@ struct JobCollective {
 struct Compiled {
   Graph graph;  // After the last pass.
   Assembly assembly;
-  LayerCounts layers;
+  StageSizes stage_sizes;
   std::optional<Rates> rates;  // By which it was timed.
   Costs costs;
   std::vector<RuleEffect> recompute;

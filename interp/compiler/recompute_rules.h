@@ -21,7 +21,7 @@ struct KeepRule {
 };
 
 // What a `where` condition may ask about an op.
-struct Place {
+struct RuleContext {
   std::optional<int> layer;
   int stage = 0;
   int rank = 0;
@@ -31,7 +31,7 @@ struct Place {
 struct EachRule {
   Span span;
   Label target;
-  std::function<bool(const Place&)> condition;  // May be empty.
+  std::function<bool(const RuleContext&)> condition;  // May be empty.
   std::vector<KeepRule> keeps;
   // Whether the condition mentions these.
   bool asks_rank = false;

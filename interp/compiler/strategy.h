@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "interp/compiler/layer_counts.h"
 #include "interp/compiler/recompute_rules.h"
 #include "interp/compiler/schedule/order.h"
+#include "interp/compiler/stage_sizes.h"
 #include "kernels/kernel.h"
 #include "runtime/plan/batch_shape.h"
 
@@ -20,9 +20,8 @@ struct Strategy {
   bool whole_logits = false;
   Span mesh_span;
 
-  Pipeline pipeline;                  // Checked.
-  std::optional<LayerCounts> layers;  // Even, if absent.
-  bool halves = false;                // Whether a stage may end in the middle of a layer.
+  Pipeline pipeline;                      // Checked.
+  std::optional<StageSizes> stage_sizes;  // Even, if absent.
   Span layers_span;
   std::vector<EachRule> recompute;
 

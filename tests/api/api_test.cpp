@@ -75,7 +75,10 @@ Message failure(const std::function<void()>& action) {
 }
 
 TEST_CASE("the plan follows the values that are set") {
-  const Plan plan = tiny().set("mesh.pp", 2).set_expression("pipeline.schedule", "gpipe").plan();
+  const Plan plan = tiny("pipeline { layers = even }")
+                        .set("mesh.pp", 2)
+                        .set_expression("pipeline.schedule", "gpipe")
+                        .plan();
   CHECK(plan.parameters == 2 * 256 * 16 + 2 * (7 * 16 * 16 + 2 * 16) + 16);
   CHECK(std::tuple(plan.pp, plan.microbatches, plan.vocabulary) == std::tuple(2, 4, 256));
   CHECK(plan.stages.at(1).rank == 1);

@@ -21,7 +21,7 @@ class Planning(Scratch):
         self.assertIn("self_attn.k_proj.weight and 3 more are split 2 ways", text)
         self.assertRegex(text, r"model.layers.\*.mlp.down_proj:all_reduce +tp +F +512 B +2")
 
-    def test_the_plan_names_the_halves_that_each_stage_holds(self):
+    def test_the_plan_names_the_sublayers_that_each_stage_holds(self):
         self.write("p.ppl", PROGRAM + "mesh { pp = 2 }\npipeline { schedule = vpp; chunks = 2 }\n")
         for counts, labels in [
             ("[0.5, 1, 0.5, 0]", ["0a", "0b-1a", "1b", "none"]),
@@ -32,6 +32,8 @@ class Planning(Scratch):
             rows = [line.split()[:3] for line in text.splitlines()]
             first = rows.index(["stage", "rank", "layers"]) + 1
             self.assertEqual([row[2] for row in rows[first : first + 4]], labels)
+        self.assertEqual(text.count("ends inside"), 1)
+        self.assertIn("ends inside layer 0, before model.layers.0.post_attention_layernorm:", text)
 
     def test_a_forced_gather_is_reported_at_its_rule(self):
         self.write("p.ppl", PROGRAM + 'layout { split "*.up_proj.weight" along 1 over tp }\n')

@@ -78,6 +78,14 @@ class Tune(Scratch):
         self.assertIn("each decoder_layer where layer", printed)
         self.assertEqual(self.plan(self.write("q.ppl", program + printed)), self.plan("p.ppl"))
 
+    def test_so_do_those_for_sublayers(self):
+        program = PROGRAM + "mesh { pp = 4 }; pipeline { layers = [3.5, 3, 3, 2.5] }\n"
+        self.write("p.ppl", program + "recompute { fit }\n")
+        printed = self.succeeds("plan", "p.ppl").split("# What `fit` chose\n")[1].split("\n\n")[0]
+        self.assertIn("layers = [3.5, 3, 3, 2.5]", printed)
+        self.assertIn("each decoder_layer where layer == 3 and stage == 0", printed)
+        self.assertEqual(self.plan(self.write("q.ppl", program + printed)), self.plan("p.ppl"))
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -104,7 +104,7 @@ TEST_CASE("the graph checker finds faults in values") {
           std::get<Collective>(first(g, "all_reduce").attributes).kind =
               Collective::Kind::all_gather;
         }},
-       {"no piece", [](Graph& g) { first(g, "add").origin.piece = g.layers + 2; }},
+       {"no sublayer", [](Graph& g) { first(g, "add").origin.sublayer = g.sublayers(); }},
        {"lacks an fp32 loss", [](Graph& g) { g.token_weights.tensor.shape = {1}; }}});
 }
 

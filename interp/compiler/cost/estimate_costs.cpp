@@ -155,9 +155,14 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
   return costs;
 }
 
-std::vector<StageCost> estimate_pieces(const Graph& graph, const Rates& rates) {
-  return time_jobs(graph, rates, graph.layer_pieces() + 2,
-                   [](const Node& node) { return node.origin.piece; });
+std::vector<StageCost> estimate_sublayers(const Graph& graph, const Rates& rates) {
+  return time_jobs(graph, rates, graph.sublayers(),
+                   [](const Node& node) { return node.origin.sublayer; });
+}
+
+std::vector<StageCost> estimate_layers(const Graph& graph, const Rates& rates) {
+  return time_jobs(graph, rates, graph.layers + 2,
+                   [](const Node& node) { return node.origin.layer() + 1; });
 }
 
 double count_model_flops(const Graph& graph) {

@@ -90,8 +90,8 @@ class GraphChecker {
   void check_origin(const Node& node) const {
     const Origin& origin = node.origin;
     require(origin.scope == no_id || is_index(origin.scope, graph_.scopes), "is in no scope");
-    require(origin.piece >= 0 && origin.piece <= graph_.layer_pieces() + 1,
-            "is in no piece of the model");
+    require(origin.sublayer >= 0 && origin.sublayer < graph_.sublayers(),
+            "is in no sublayer of the model");
     require(origin.forward >= no_id && origin.forward <= id_, "precedes its forward node");
   }
 
@@ -202,8 +202,9 @@ class GraphChecker {
             "is in none of F, I and W");
     require(!(forward && node.replay), "is a replay in the forward pass");
     require(!(node.urgent && node.part == JobKind::weight), "is urgent, but in W");
-    require(stage_of_piece_.try_emplace(node.origin.piece, node.stage).first->second == node.stage,
-            "is on another stage than the rest of its piece");
+    require(stage_of_sublayer_.try_emplace(node.origin.sublayer, node.stage).first->second ==
+                node.stage,
+            "is on another stage than the rest of its sublayer");
     for (const Value& input : node.inputs) {
       const Node& source = graph_.nodes[graph_.base(input).node];
       if (source.op->role != Role::compute) continue;
@@ -273,7 +274,7 @@ class GraphChecker {
   const Graph& graph_;
   std::string_view pass_;
   NodeId id_ = no_id;  // The node that is being checked, if any.
-  std::map<int32_t, int32_t> stage_of_piece_;
+  std::map<int32_t, int32_t> stage_of_sublayer_;
   std::map<int32_t, const Node*> first_writers_;  // By accumulator.
   std::set<std::pair<int32_t, int32_t>>
       written_;  // Accumulators, and the variants that add to them.

@@ -64,9 +64,14 @@ struct Attributes
 struct Origin {
   Span span;
   ScopeId scope = no_id;
-  // 0 before the first layer, then one for each layer or half of one, and one more after the last.
-  int32_t piece = 0;
+  // A stage holds whole sublayers. There is one before the first layer, then two for each layer,
+  // and one after the last.
+  int32_t sublayer = 0;
   NodeId forward = no_id;  // Of a gradient, the node that it belongs to.
+
+  // It is -1 before the first layer, and the count of layers after the last.
+  int32_t layer() const { return (sublayer + 1) / 2 - 1; }
+  static int32_t first_sublayer(int32_t layer) { return 2 * layer + 1; }
 };
 
 struct Node {
@@ -138,7 +143,6 @@ struct Graph {
   DType precision = DType::f32;
   bool deterministic = true;
   int32_t layers = 0;
-  int32_t pieces_per_layer = 1;
   int64_t micro_batch = 1;
   int64_t vocabulary = 0;                                   // Tokens must be below it.
   int64_t documents = std::numeric_limits<int64_t>::max();  // And a sample's documents below this.
@@ -149,12 +153,7 @@ struct Graph {
 
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
 
-  int32_t layer_pieces() const { return layers * pieces_per_layer; }
-
-  // What its piece would be if no layer were halved.
-  int32_t whole_piece(const Node& node) const {
-    return (node.origin.piece + pieces_per_layer - 1) / pieces_per_layer;
-  }
+  int32_t sublayers() const { return Origin::first_sublayer(layers) + 1; }
 
   Value output(NodeId node, int32_t index = 0) const {
     return {node, index, nodes[node].outputs[index]};

@@ -120,7 +120,7 @@ Value Partitioner::convert(const Value& x, const Layout& wanted) {
 // Whole and varying. That is done beneath any views, so that all the tensor's readers share it, and
 // their gradients are added up before they travel.
 Value Partitioner::spread(const Value& x) {
-  const auto key = [&](const Value& y) { return std::tuple(y.node, y.output, b.origin.piece); };
+  const auto key = [&](const Value& y) { return std::tuple(y.node, y.output, b.origin.sublayer); };
   const auto is_spread = [&](const Value& y) { return layout(y) == Layout::of({}); };
   std::vector<const Value*> views;
   const Value* base = &x;

@@ -85,8 +85,8 @@ class Partitioner {
 
   NodeId current_ = no_id;
   std::vector<Results> results_;
-  // What spread() made of each output. No piece shares it with another, so it never crosses a cut
-  // between stages.
+  // What spread() made of each output. No sublayer shares it with another, so it never leaves its
+  // stage.
   std::map<std::tuple<NodeId, int32_t, int32_t>, Value> spread_;
 };
 

@@ -5,18 +5,26 @@
 
 namespace ppl {
 
-// Leftover layers go to the earliest stages.
-LayerCounts even_layers(int layers, int stages);
+// How many of `count` things each stage gets. The leftover ones go to the earliest stages.
+std::vector<int> share_evenly(int count, int stages);
 
-// The strategy's own counts, or else even ones. Throws a Diagnostic if they don't suit the model.
-LayerCounts count_layers(const Graph& graph, const Strategy& strategy);
+// Shares whole layers evenly.
+StageSizes even_stages(int layers, int stages);
 
-// The stage of each of the model's pieces (see Origin::piece). What precedes the first layer joins
-// the first stage, and what follows the last layer joins the last.
-std::vector<int> stages_of_pieces(const LayerCounts& counts);
+// The strategy's own sizes, or else even ones. Throws a Diagnostic if they don't suit the model.
+StageSizes size_stages(const Graph& graph, const Strategy& strategy);
+
+// A stage that would end inside a layer that has no middle gets all of that layer.
+StageSizes skip_missing_middles(const Graph& graph, StageSizes sizes);
+
+bool ends_inside_a_layer(const StageSizes& sizes);
+
+// The stage of each sublayer (see Origin::sublayer). What precedes the first layer joins the first
+// stage, and what follows the last layer joins the last.
+std::vector<int> stages_of_sublayers(const StageSizes& sizes);
 
 // Gives each node its stage. Whatever one stage makes and another reads is sent later on, skip
 // connections and their gradients included.
-Graph cut_stages(Graph graph, const LayerCounts& counts);
+Graph cut_stages(Graph graph, const StageSizes& sizes);
 
 }  // namespace ppl

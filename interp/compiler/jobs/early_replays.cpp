@@ -24,7 +24,7 @@ Graph hoist_replays(Graph graph) {
     const NodeId head = backward ? heads.try_emplace(node.stage, id).first->second : id;
     const Node& first = graph.nodes[head];
     const auto is_ready = [&](const Value& input) { return places[input.node].first < 2 * head; };
-    const bool hoisted = node.replay && graph.whole_piece(node) == graph.whole_piece(first) &&
+    const bool hoisted = node.replay && node.origin.layer() == first.origin.layer() &&
                          node.part == first.part && std::ranges::all_of(node.inputs, is_ready);
     places.emplace_back(hoisted ? 2 * head - 1 : 2 * id, id);
   }

@@ -19,7 +19,7 @@ Graph gather_weights(Graph graph) {
       const WeightUse* use = graph.nodes[leaf].weight_use();
       if (!use) continue;
       const auto [gather, fresh] =
-          gathers.try_emplace({use->weight, reader.origin.piece, reader.part}, graph.size());
+          gathers.try_emplace({use->weight, reader.origin.sublayer, reader.part}, graph.size());
       if (fresh) {
         const int32_t stage = reader.stage;
         const int64_t elements = graph.mesh.shard_elements(graph.output(leaf).elements());

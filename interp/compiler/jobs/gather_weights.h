@@ -4,7 +4,7 @@
 
 namespace ppl {
 
-// Where weights are sharded, has each piece of the model gather its own from the replicas, once in
+// Where weights are sharded, has each sublayer gather its own from the replicas, once in
 // each job that reads them. No gathered weight outlives its job.
 Graph gather_weights(Graph graph);
 

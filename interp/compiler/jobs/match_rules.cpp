@@ -18,10 +18,10 @@ bool names_collective(std::string_view word) {
          word == name_of(reduce_scatter);
 }
 
-Place place_of(const Graph& graph, const Node& node, const std::vector<int>& rank_of_stage,
-               int microbatch) {
-  const int piece = graph.whole_piece(node);
-  return {piece >= 1 && piece <= graph.layers ? std::optional(piece - 1) : std::nullopt, node.stage,
+RuleContext context_of(const Graph& graph, const Node& node, const std::vector<int>& rank_of_stage,
+                       int microbatch) {
+  const int layer = node.origin.layer();
+  return {layer >= 0 && layer < graph.layers ? std::optional(layer) : std::nullopt, node.stage,
           rank_of_stage[node.stage], microbatch};
 }
 
@@ -110,19 +110,23 @@ class Matcher {
           .suggest(target, words(written_));
     }
 
-    std::map<int32_t, bool> holds_in_piece;
-    std::map<std::pair<NodeId, int32_t>, Nodes> calls;  // By first node and stage.
+    std::map<std::pair<int32_t, int32_t>, bool> answers;  // By layer and stage.
+    // By first node, and the stage on which the layer starts: a cut inside it divides no segment.
+    std::map<std::pair<NodeId, int32_t>, Nodes> calls;
+    std::map<int32_t, int32_t> stage_of_layer;
     bool shadowed = false;
     for (const NodeId& id : written_) {
       const Node& node = graph_.nodes[id];
+      const int32_t stage =
+          stage_of_layer.try_emplace(node.origin.layer(), node.stage).first->second;
       const std::span<const NodeId> call = unit(id, target);
       if (call.empty()) continue;
-      const auto [holds, fresh] = holds_in_piece.try_emplace(node.origin.piece, true);
+      const auto [holds, fresh] = answers.try_emplace({node.origin.layer(), node.stage}, true);
       if (fresh && rule.condition)
-        holds->second = rule.condition(place_of(graph_, node, rank_of_stage_, microbatch_));
+        holds->second = rule.condition(context_of(graph_, node, rank_of_stage_, microbatch_));
       if (!holds->second) continue;
       if (marks_[id].segment == no_id) {
-        calls[{call.front(), node.stage}].push_back(id);
+        calls[{call.front(), stage}].push_back(id);
       } else {
         shadowed = true;
       }
@@ -310,16 +314,18 @@ Variants match_variants(const Graph& graph, const std::vector<EachRule>& rules,
   const auto asking = std::ranges::find(rules, true, &EachRule::asks_microbatch);
   if (asking == rules.end()) return {{match_rules(graph, rules, rank_of)}};
 
-  std::map<int32_t, const Node*> pieces;
-  for (const Node& node : graph.nodes) pieces.try_emplace(node.origin.piece, &node);
+  // A node for each layer on each stage, which stands for all that a condition can't tell from it.
+  std::map<std::pair<int32_t, int32_t>, const Node*> samples;
+  for (const Node& node : graph.nodes)
+    samples.try_emplace({node.origin.layer(), node.stage}, &node);
   Variants variants;
   std::map<std::vector<bool>, int32_t> kinds;
   for (int microbatch = 0; microbatch < pipeline.microbatches; ++microbatch) {
     std::vector<bool> answers;
     for (const EachRule& rule : rules) {
-      for (const auto& [piece, node] : pieces) {
+      for (const auto& [key, node] : samples) {
         if (rule.asks_microbatch)
-          answers.push_back(rule.condition(place_of(graph, *node, rank_of, microbatch)));
+          answers.push_back(rule.condition(context_of(graph, *node, rank_of, microbatch)));
       }
     }
     const auto [kind, fresh] = kinds.try_emplace(answers, static_cast<int32_t>(kinds.size()));

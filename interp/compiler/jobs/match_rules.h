@@ -14,7 +14,7 @@ struct Mark {
   int32_t covered_by = no_id;
   int32_t kept_by = no_id;
   bool implied = false;  // The rule matched not this, but the term that it sums over the ranks.
-  // One call of an `each` rule's target, within one stage.
+  // One call of an `each` rule's target. A cut between two layers ends it, but none inside one.
   int32_t segment = no_id;
   // Whether the node may be replayed. What leaves a segment is not, since what follows needs it...
   bool inner = false;

@@ -18,8 +18,8 @@ bool is_over_replicas(const Graph& graph, const Node& node) {
   return node.collective() && node.collective()->over == graph.mesh.data_axis();
 }
 
-bool in_one_pass_of_a_piece(const Graph& graph, const Node& a, const Node& b) {
-  return graph.whole_piece(a) == graph.whole_piece(b) && a.stage == b.stage &&
+bool in_one_pass_of_a_layer(const Node& a, const Node& b) {
+  return a.origin.layer() == b.origin.layer() && a.stage == b.stage &&
          (a.part == JobKind::forward) == (b.part == JobKind::forward);
 }
 
@@ -32,7 +32,7 @@ std::vector<bool> find_unhurried(const Graph& graph) {
       unhurried[id] = false;
     }
     for (const Value& input : node.inputs) {
-      if (!unhurried[id] || !in_one_pass_of_a_piece(graph, graph.nodes[input.node], node)) {
+      if (!unhurried[id] || !in_one_pass_of_a_layer(graph.nodes[input.node], node)) {
         unhurried[input.node] = false;
       }
     }
@@ -47,7 +47,7 @@ Nodes delay_weight_gradients(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (node.op->role == Role::compute && !waiting.empty() &&
-        !in_one_pass_of_a_piece(graph, graph.nodes[waiting.back()], node)) {
+        !in_one_pass_of_a_layer(graph.nodes[waiting.back()], node)) {
       move_to_end(order, waiting);
     }
     (unhurried[id] && node.op->role == Role::compute ? waiting : order).push_back(id);
@@ -59,7 +59,7 @@ Nodes delay_weight_gradients(const Graph& graph) {
   return order;
 }
 
-Nodes stagger_pieces(const Graph& graph) {
+Nodes stagger_layers(const Graph& graph) {
   struct Stretch {
     Nodes gathers, work, additions;
   };
@@ -72,7 +72,7 @@ Nodes stagger_pieces(const Graph& graph) {
       order.push_back(id);
       continue;
     }
-    if (previous && !in_one_pass_of_a_piece(graph, *previous, node)) stretches.emplace_back();
+    if (previous && !in_one_pass_of_a_layer(*previous, node)) stretches.emplace_back();
     previous = &node;
     const Node& source = graph.nodes[node.inputs[0].node];
     Stretch& own = stretches.back();
@@ -95,7 +95,7 @@ Nodes stagger_pieces(const Graph& graph) {
 
 Graph overlap_collectives(Graph graph) {
   if (graph.mesh.tp > 1) graph.rearrange(delay_weight_gradients(graph));
-  if (graph.mesh.shards_gradients()) graph.rearrange(stagger_pieces(graph));
+  if (graph.mesh.shards_gradients()) graph.rearrange(stagger_layers(graph));
   return graph;
 }
 

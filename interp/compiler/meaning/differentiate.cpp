@@ -76,17 +76,17 @@ class Differentiator {
     if (x.output < std::ssize(layouts)) note_layout(graph_, dx, layouts[x.output]);
   }
 
-  // In the piece that makes the gradient, so that no cut can come between the two.
+  // In the sublayer that makes the gradient, so that no cut can come between the two.
   void accumulate(Value gradient, WeightUse use) {
-    const int32_t piece = b_.origin.piece;
+    const int32_t sublayer = b_.origin.sublayer;
     const Node& source = graph_.nodes[graph_.base(gradient).node];
-    if (source.op->role == Role::compute) b_.origin.piece = source.origin.piece;
+    if (source.op->role == Role::compute) b_.origin.sublayer = source.origin.sublayer;
     if (graph_.mesh.shards_gradients()) {
       gradient =
           ops::reduce_scatter(b_, ops::cast(b_, gradient, DType::f32), graph_.mesh.data_axis());
     }
     ops::accumulate(b_, gradient, use);
-    b_.origin.piece = piece;
+    b_.origin.sublayer = sublayer;
   }
 
   Graph& graph_;

@@ -87,7 +87,6 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
                 .precision = graph.precision,
                 .deterministic = graph.deterministic,
                 .layers = graph.layers,
-                .pieces_per_layer = graph.pieces_per_layer,
                 .micro_batch = graph.micro_batch,
                 .vocabulary = graph.vocabulary,
                 .documents = graph.documents};

@@ -37,7 +37,7 @@ std::optional<Head> find_head(const Graph& graph, const std::vector<Nodes>& read
   const Tensor& whole = logits.outputs[0];
   const auto is_beside = [&](NodeId id) {
     return graph.nodes[id].part != JobKind::forward &&
-           graph.nodes[id].origin.piece == logits.origin.piece;
+           graph.nodes[id].origin.sublayer == logits.origin.sublayer;
   };
   // The gradient of the losses must be known before they are.
   if (!logits.operation_if<kernel::Matmul>() || whole.shape.size() != 2 ||

@@ -135,16 +135,6 @@ void check_ascending(const Pipeline& pipeline, const Span& span) {
 
 }  // namespace
 
-std::optional<Job> dependency(const Job& job, int stages) {
-  const auto [kind, stage, microbatch] = job;
-  if (kind == JobKind::weight) return Job{JobKind::input, stage, microbatch};
-  if (kind == JobKind::forward) {
-    return stage == 0 ? std::nullopt : std::optional(Job{JobKind::forward, stage - 1, microbatch});
-  }
-  return stage + 1 == stages ? Job{JobKind::forward, stage, microbatch}
-                             : Job{JobKind::input, stage + 1, microbatch};
-}
-
 void drop_weight_jobs(std::vector<Job>& jobs, JobKind backward) {
   std::erase_if(jobs, [](const Job& job) { return job.kind == JobKind::weight; });
   for (Job& job : jobs) {

@@ -22,7 +22,15 @@ struct Pipeline {
 };
 
 // The job whose result this one needs, as a forward or an input job.
-std::optional<Job> dependency(const Job& job, int stages);
+inline std::optional<Job> dependency(const Job& job, int stages) {
+  const auto [kind, stage, microbatch] = job;
+  if (kind == JobKind::weight) return Job{JobKind::input, stage, microbatch};
+  if (kind == JobKind::forward) {
+    return stage == 0 ? std::nullopt : std::optional(Job{JobKind::forward, stage - 1, microbatch});
+  }
+  return stage + 1 == stages ? Job{JobKind::forward, stage, microbatch}
+                             : Job{JobKind::input, stage + 1, microbatch};
+}
 
 // Leaves a rank's F jobs, and for each backward pass one job of kind `backward`: I or B.
 void drop_weight_jobs(std::vector<Job>& jobs, JobKind backward);

@@ -35,9 +35,9 @@ std::optional<double> Clock::arrival(const Job& job) const {
   return std::max(end + (local ? 0 : costs_.latency_seconds - head_start), weights_at_[job.stage]);
 }
 
-void Clock::advance(const Job& job) {
+void Clock::advance(const Job& job, double arrives) {
   double& now = now_[rank_of_[job.stage]];
-  now = std::max(now, arrival(job).value()) + costs_.of(job).seconds(job.kind);
+  now = std::max(now, arrives) + costs_.of(job).seconds(job.kind);
   if (job.kind != JobKind::weight) ends_[index(job)] = now;
 }
 

@@ -57,7 +57,7 @@ class Clock {
   std::optional<double> arrival(const Job& job) const;
 
   // Runs a job whose arrival is known.
-  void advance(const Job& job);
+  void advance(const Job& job) { advance(job, arrival(job).value()); }
 
   // Runs an order in some sequence that respects all dependencies, and returns how far each rank
   // got. `before(rank, job)` may run other jobs first, and returns nothing.
@@ -69,10 +69,12 @@ class Clock {
     while (!awake.empty()) {
       const int rank = awake.back();
       awake.pop_back();
-      for (size_t& i = next[rank]; i < order[rank].size() && arrival(order[rank][i]); ++i) {
+      for (size_t& i = next[rank]; i < order[rank].size(); ++i) {
         const Job& job = order[rank][i];
+        const std::optional<double> arrives = arrival(job);
+        if (!arrives) break;
         before(rank, job);
-        advance(job);
+        advance(job, *arrives);
         const int reader = job.stage + (job.kind == JobKind::forward ? 1 : -1);
         if (reader >= 0 && reader < std::ssize(rank_of_)) awake.push_back(rank_of_[reader]);
       }
@@ -82,6 +84,7 @@ class Clock {
 
  private:
   size_t index(const Job& job) const;
+  void advance(const Job& job, double arrives);
 
   const Costs& costs_;
   std::vector<int> rank_of_;

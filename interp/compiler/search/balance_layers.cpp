@@ -4,7 +4,9 @@
 #include <limits>
 #include <utility>
 
+#include "interp/compiler/cost/estimate_costs.h"
 #include "interp/compiler/jobs/cut_stages.h"
+#include "interp/compiler/jobs/replay.h"
 #include "interp/compiler/schedule/place_weight_jobs.h"
 #include "support/interrupt.h"
 
@@ -14,6 +16,13 @@ namespace {
 // An uneven cut must gain more than the estimates can be trusted for.
 constexpr double least_gain = 0.005;
 
+// The jobs that a search may simulate, which keeps it to a fraction of a second.
+constexpr int64_t full_effort = 4'000'000;
+
+// The times of what precedes the layers, of each layer or each sublayer, and of what follows them.
+// A cut is then in the same unit.
+using Times = std::vector<StageCost>;
+
 void add_seconds(StageCost& sum, const StageCost& more) {
   sum.forward_seconds += more.forward_seconds;
   sum.input_seconds += more.input_seconds;
@@ -21,11 +30,10 @@ void add_seconds(StageCost& sum, const StageCost& more) {
   sum.overlap_seconds += more.overlap_seconds;
 }
 
-Costs price(const std::vector<StageCost>& pieces, const LayerCounts& counts) {
-  Costs costs{.stages = std::vector<StageCost>(counts.size())};
-  const std::vector<int> stage_of = stages_of_pieces(counts);
-  for (size_t piece = 0; piece < pieces.size(); ++piece)
-    add_seconds(costs.stages[stage_of[piece]], pieces[piece]);
+Costs price(const Times& times, const StageSizes& sizes) {
+  Costs costs{.stages = std::vector<StageCost>(sizes.size())};
+  const std::vector<int> stage_of = stages_of_sublayers(sizes);
+  for (size_t i = 0; i < times.size(); ++i) add_seconds(costs.stages[stage_of[i]], times[i]);
   // Nobody waits for the first stage's gradients.
   StageCost& first = costs.stages.front();
   first.weight_seconds +=
@@ -38,24 +46,23 @@ double total(const StageCost& cost) {
 }
 
 // The cut whose slowest stage is fastest: bisects the most that a stage may take.
-LayerCounts level_stages(const std::vector<StageCost>& pieces, int stages) {
-  const size_t layers = pieces.size() - 2;
-  const auto pack = [&](double most) -> std::optional<LayerCounts> {
-    LayerCounts counts(stages);
-    size_t unplaced = layers;
+StageSizes level_stages(const Times& times, int stages) {
+  const auto pack = [&](double most) -> std::optional<StageSizes> {
+    StageSizes sizes(stages);
+    size_t unplaced = times.size() - 2;
     for (int stage = stages; stage-- > 0;) {
-      double load = (stage == 0 ? total(pieces.front()) : 0) +
-                    (stage == stages - 1 ? total(pieces.back()) : 0);
-      for (; unplaced > 0 && load + total(pieces[unplaced]) <= most; --unplaced) {
-        load += total(pieces[unplaced]);
-        ++counts[stage];
+      double load =
+          (stage == 0 ? total(times.front()) : 0) + (stage == stages - 1 ? total(times.back()) : 0);
+      for (; unplaced > 0 && load + total(times[unplaced]) <= most; --unplaced) {
+        load += total(times[unplaced]);
+        ++sizes[stage];
       }
     }
-    return unplaced == 0 ? std::optional(counts) : std::nullopt;
+    return unplaced == 0 ? std::optional(sizes) : std::nullopt;
   };
   double low = 0;
   double high = 1;
-  for (const StageCost& piece : pieces) high += total(piece);
+  for (const StageCost& cost : times) high += total(cost);
   for (int round = 0; round < 60; ++round) {
     const double middle = (low + high) / 2;
     (pack(middle) ? high : low) = middle;
@@ -100,96 +107,124 @@ class BusiestRank {
   bool drains_ = true;
 };
 
+struct Climb {
+  int64_t effort = 0;  // In jobs simulated.
+  double gain = 0;     // That the result must have over the first start, or that one is returned.
+  // Offers what a stage gives up to the last stages first. A short move cuts through few layers.
+  bool backwards = false;
+};
+
 // Climbs from the fastest of `starts`, of which the earlier win ties. `seconds` simulates `jobs`.
 template <typename Seconds>
-LayerCounts climb(const std::vector<StageCost>& pieces, const BusiestRank& bound,
-                  const std::vector<LayerCounts>& starts, int64_t jobs, int64_t effort,
-                  Seconds seconds) {
-  LayerCounts best;
+StageSizes climb(const Times& times, const BusiestRank& bound,
+                 const std::vector<StageSizes>& starts, int64_t jobs, const Climb& how,
+                 Seconds seconds) {
+  StageSizes best;
   double best_seconds = std::numeric_limits<double>::infinity();
   int64_t spent = 0;
-  const auto adopt = [&](const LayerCounts& counts) {
+  const auto adopt = [&](const StageSizes& sizes) {
     check_interrupt();
     spent += jobs;
-    const Costs costs = price(pieces, counts);
+    const Costs costs = price(times, sizes);
     const double goal = best_seconds * (1 - least_gain);
     if (bound.seconds(costs) >= goal) return false;
     const double candidate = seconds(costs);
     if (candidate >= goal) return false;
-    best = counts;
+    best = sizes;
     best_seconds = candidate;
     return true;
   };
-  std::ranges::for_each(starts, adopt);
+  adopt(starts.front());
+  const double needed_seconds = best_seconds * (1 - how.gain);
+  std::for_each(starts.begin() + 1, starts.end(), adopt);
 
-  // A rank's stages share its time, which levelling the stages overlooks. So move single layers,
-  // from the last stages first: the head is there.
+  // A rank's stages share its time, which levelling the stages overlooks. So move one layer or
+  // sublayer at a time, from the last stages first: the head is there.
   for (bool improved = true; improved;) {
     improved = false;
-    for (size_t from = best.size(); from-- > 0 && spent < effort;) {
-      for (size_t to = 0; to < best.size() && best[from] > 0 && spent < effort; ++to) {
-        LayerCounts counts = best;
-        --counts[from];
-        ++counts[to];
-        improved |= to != from && adopt(counts);
+    for (size_t from = best.size(); from-- > 0 && spent < how.effort;) {
+      for (size_t i = 0; i < best.size() && best[from] > 0 && spent < how.effort; ++i) {
+        const size_t to = how.backwards ? best.size() - 1 - i : i;
+        StageSizes sizes = best;
+        --sizes[from];
+        ++sizes[to];
+        improved |= to != from && adopt(sizes);
       }
     }
   }
-  return best;
+  return best_seconds <= needed_seconds ? best : starts.front();
 }
 
-// `known` cuts are tried first, and so win ties.
-std::vector<LayerCounts> balance(const std::vector<StageCost>& pieces, const Pipeline& pipeline,
-                                 bool split_backward, int64_t effort,
-                                 const std::vector<LayerCounts>& known) {
-  const int stages = pipeline.stages();
-  const int64_t jobs = int64_t{2} * stages * pipeline.microbatches + std::ssize(pieces);
-  const LayerCounts even = even_layers(static_cast<int>(pieces.size()) - 2, stages);
-  std::vector<LayerCounts> starts = known;
-  starts.insert(starts.end(), {even, level_stages(pieces, stages)});
+// The fastest cut that it reaches from `starts` or from level stages. Under `split_backward`, the
+// fastest with whole backward jobs follows, which takes less memory.
+std::vector<StageSizes> balance(const Times& times, const Request& request,
+                                std::vector<StageSizes> starts, const Climb& how) {
+  const Pipeline& pipeline = request.strategy.pipeline;
+  const int64_t jobs = int64_t{2} * pipeline.stages() * pipeline.microbatches + std::ssize(times);
+  starts.push_back(level_stages(times, pipeline.stages()));
   const auto simulate_listed = [&](const Costs& costs) {
     Clock clock(pipeline, costs);
     clock.run(pipeline.order, [](int, const Job&) {});
     return clock.makespan();
   };
-  std::vector<LayerCounts> cuts{
-      climb(pieces, {pipeline, false}, starts, jobs, effort, simulate_listed)};
-  if (split_backward) {
-    // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
-    constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
-    const auto simulate_split = [&](const Costs& costs) {
-      return estimate_split_makespan(pipeline, costs);
-    };
-    starts.push_back(cuts.front());
-    cuts.insert(cuts.begin(), climb(pieces, {pipeline, true}, starts, placing_effort * jobs, effort,
-                                    simulate_split));
-  }
-  cuts.insert(cuts.end(), known.begin(), known.end());
-  cuts.push_back(even);
-  cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
-  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
-  return cuts;
+  const StageSizes unsplit = climb(times, {pipeline, false}, starts, jobs, how, simulate_listed);
+  if (!request.split_backward) return {unsplit};
+
+  // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
+  constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
+  const auto simulate_split = [&](const Costs& costs) {
+    return estimate_split_makespan(pipeline, costs);
+  };
+  starts.push_back(unsplit);
+  return {climb(times, {pipeline, true}, starts, placing_effort * jobs, how, simulate_split),
+          unsplit};
 }
 
 }  // namespace
 
-std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
-                                        const Pipeline& pipeline, bool split_backward,
-                                        int64_t effort) {
-  return balance(pieces, pipeline, split_backward, effort, {});
+Balancer::Balancer(const Graph& graph, const std::vector<EachRule>& rules, const Request& request,
+                   const CompileOptions& options)
+    : graph_(graph),
+      request_(request),
+      guesses_(options.thoroughness == Thoroughness::guess),
+      plain_(size_stages(graph, request.strategy)) {
+  if (!request.balance) return;
+  // The replays are those of the even cut.
+  Graph jobs = cut_stages(graph, plain_);
+  const auto marks = match_rules(jobs, rules, ranks_of_stages(request.strategy.pipeline));
+  jobs = replay(std::move(jobs), marks);
+  // Each layer divides into I and W as it would on any stage but the first.
+  jobs = divide_jobs(cut_stages(std::move(jobs), {0, graph.layers * sublayers_per_layer}));
+  layers_ = estimate_layers(jobs, options.rates);
+  if (!guesses_) sublayers_ = estimate_sublayers(jobs, options.rates);
 }
 
-std::vector<LayerCounts> balance_halves(const std::vector<StageCost>& pieces,
-                                        const Pipeline& pipeline, bool split_backward,
-                                        int64_t effort) {
-  std::vector<StageCost> whole(pieces.size() / 2 + 1);
-  for (size_t piece = 0; piece < pieces.size(); ++piece)
-    add_seconds(whole[(piece + 1) / 2], pieces[piece]);
-  std::vector<LayerCounts> known = balance_layers(whole, pipeline, split_backward, effort);
-  for (LayerCounts& counts : known) {
-    for (int& count : counts) count *= 2;
+std::vector<StageSizes> Balancer::by_layers() const {
+  if (!request_.balance) return {plain_};
+  const StageSizes even = share_evenly(graph_.layers, request_.strategy.pipeline.stages());
+  std::vector<StageSizes> cuts =
+      balance(layers_, request_, {even}, {guesses_ ? full_effort / 16 : full_effort});
+  cuts.push_back(even);
+  cuts.erase(std::ranges::find(cuts, even) + 1, cuts.end());
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  for (StageSizes& sizes : cuts) {
+    for (int& size : sizes) size *= sublayers_per_layer;
   }
-  return balance(pieces, pipeline, split_backward, effort, known);
+  return cuts;
+}
+
+std::vector<StageSizes> Balancer::by_sublayers(const StageSizes& known, bool fits) const {
+  if (!request_.balance || guesses_) return {};
+  const StageSizes even =
+      share_evenly(graph_.layers * sublayers_per_layer, request_.strategy.pipeline.stages());
+  std::vector<StageSizes> cuts =
+      balance(sublayers_, request_, {known, even},
+              {.effort = full_effort / 8, .gain = least_gain_inside_a_layer, .backwards = true});
+  if (!fits) cuts.push_back(even);
+  for (StageSizes& sizes : cuts) sizes = skip_missing_middles(graph_, std::move(sizes));
+  std::erase(cuts, known);
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  return cuts;
 }
 
 }  // namespace ppl

@@ -2,22 +2,38 @@
 
 #include <vector>
 
-#include "interp/compiler/layer_counts.h"
-#include "interp/compiler/schedule/simulate.h"
+#include "interp/compiler/compile.h"
+#include "interp/compiler/search/request.h"
 
 namespace ppl {
 
-// The counts with the shortest step, of those that it tries, and then slower ones to fall back on.
-// The last are even.
-// `pieces` has the seconds of what precedes the layers, of each layer, and of what follows them.
-// `effort` counts the jobs simulated and the pieces added up.
-std::vector<LayerCounts> balance_layers(const std::vector<StageCost>& pieces,
-                                        const Pipeline& pipeline, bool split_backward,
-                                        int64_t effort);
+// Whole layers are easier to read and to write rules for, so a finer cut must gain this much.
+inline constexpr double least_gain_inside_a_layer = 0.01;
 
-// The same for halves of layers. It starts from the best cut of whole ones.
-std::vector<LayerCounts> balance_halves(const std::vector<StageCost>& pieces,
-                                        const Pipeline& pipeline, bool split_backward,
-                                        int64_t effort);
+// Proposes cuts, by simulating the step with each layer's own times. Those leave out memory and
+// messages, so the real plans must decide.
+class Balancer {
+ public:
+  // The layers' times include the replays of these rules. The graph and request must outlive it.
+  Balancer(const Graph& graph, const std::vector<EachRule>& rules, const Request& request,
+           const CompileOptions& options);
+
+  // Cuts between whole layers: the fastest that it finds, and then slower ones to fall back on, of
+  // which the last is even. If the request leaves no choice, there is only the strategy's cut.
+  std::vector<StageSizes> by_layers() const;
+
+  // Cuts between any sublayers that seem faster than `known`, the fastest first. Unless that one
+  // `fits`, the cut that shares the sublayers evenly follows.
+  std::vector<StageSizes> by_sublayers(const StageSizes& known, bool fits) const;
+
+ private:
+  const Graph& graph_;
+  const Request& request_;
+  bool guesses_;
+  StageSizes plain_;
+  // A layer takes less time than its sublayers would apart, since its collectives overlap its work.
+  std::vector<StageCost> layers_;
+  std::vector<StageCost> sublayers_;
+};
 
 }  // namespace ppl

@@ -1,67 +1,76 @@
 #include "interp/compiler/search/choose_cut.h"
 
+#include <algorithm>
+
 #include "interp/compiler/jobs/cut_stages.h"
-#include "interp/compiler/jobs/replay.h"
-#include "interp/compiler/meaning/halve_layers.h"
 #include "interp/compiler/search/balance_layers.h"
 #include "interp/compiler/search/choose_order.h"
 
 namespace ppl {
 namespace {
 
-// It keeps the search to a fraction of a second.
-constexpr int64_t balancing_effort = 4'000'000;
+Score score_of(const Compiled& plan) {
+  Score score = Score::of(plan.step.seconds, plan.assembly.peak_bytes(), plan.memory_bytes);
+  if (ends_inside_a_layer(plan.stage_sizes)) score.amount /= 1 - least_gain_inside_a_layer;
+  return score;
+}
 
 }  // namespace
 
-std::vector<LayerCounts> list_cuts(const Graph& graph, const std::vector<EachRule>& rules,
-                                   const Request& request, const CompileOptions& options) {
+Compiled Candidates::plan(const StageSizes& sizes, const std::vector<EachRule>& rules,
+                          const Request& request) const {
   const Strategy& strategy = request.strategy;
-  const LayerCounts plain = count_layers(graph, strategy);
-  if (!request.balance) return {plain};
-  // A layer's price includes its replays, which are taken from the even cut.
-  Graph cut = cut_stages(graph, plain);
-  const auto marks = match_rules(cut, rules, ranks_of_stages(strategy.pipeline));
-  cut = replay(std::move(cut), marks);
-  // It divides into I and W as it would on any stage but the first.
-  cut = divide_jobs(cut_stages(std::move(cut), {0, graph.layer_pieces()}));
-  std::vector<LayerCounts> cuts = (strategy.halves ? balance_halves : balance_layers)(
-      estimate_pieces(cut, options.rates), strategy.pipeline, request.split_backward,
-      options.thoroughness == Thoroughness::guess ? balancing_effort / 16 : balancing_effort);
-  for (LayerCounts& counts : cuts) counts = keep_whole(graph, std::move(counts));
-  return cuts;
+  Graph staged = cut_stages(graph_, sizes);
+  const Variants variants = match_variants(staged, rules, strategy.pipeline);
+  Compiled compiled{.graph = form_jobs(std::move(staged), variants),
+                    .stage_sizes = sizes,
+                    .memory_bytes = strategy.memory_bytes};
+  if (request.fit) compiled.fitted = rules;
+  const Graph& jobs = compiled.graph;
+  compiled.costs = estimate_costs(jobs, options_.rates, strategy.pipeline.stages());
+  compiled.assembly = choose_order(jobs, compiled.costs, request, options_.rates, options_.machine);
+  compiled.step = estimate_step(jobs, compiled.assembly, compiled.costs, options_.rates);
+  return compiled;
 }
 
-Compiled plan_rules(Graph cut, const std::vector<EachRule>& rules, const Request& request,
-                    const CompileOptions& options) {
-  const Strategy& strategy = request.strategy;
-  const Variants variants = match_variants(cut, rules, strategy.pipeline);
-  Compiled compiled{.graph = form_jobs(std::move(cut), variants),
-                    .memory_bytes = strategy.memory_bytes};
-  const Graph& jobs = compiled.graph;
-  compiled.costs = estimate_costs(jobs, options.rates, strategy.pipeline.stages());
-  compiled.assembly = choose_order(jobs, compiled.costs, request, options.rates, options.machine);
-  compiled.step = estimate_step(jobs, compiled.assembly, compiled.costs, options.rates);
-  return compiled;
+Score Candidates::consider(const StageSizes& sizes, const std::vector<EachRule>& rules) {
+  // Searching for an order takes seconds, so a finer cut must first show that it is worth them.
+  if (best_ && request_.searches_order() && ends_inside_a_layer(sizes) &&
+      sizes != best_->stage_sizes) {
+    const Score hasty = score_hastily(sizes, rules, request_.strategy.memory_bytes);
+    if (hasty >= score_of(*best_)) return hasty;
+  }
+  Compiled compiled = plan(sizes, rules, request_);
+  const Score score = score_of(compiled);
+  if (!best_ || score < score_of(*best_)) best_ = std::move(compiled);
+  return score;
+}
+
+Score Candidates::score_hastily(const StageSizes& sizes, const std::vector<EachRule>& rules,
+                                int64_t memory_bytes) const {
+  Request request = request_;
+  request.search_effort /= 8;
+  request.strategy.memory_bytes = memory_bytes;
+  return score_of(plan(sizes, rules, request));
 }
 
 Compiled choose_cut(const Graph& graph, const Request& request, const CompileOptions& options) {
   const std::vector<EachRule>& rules = request.strategy.recompute;
-  const std::vector<LayerCounts> cuts = list_cuts(graph, rules, request, options);
-  std::optional<Compiled> best;
-  for (const LayerCounts& layers : cuts) {
+  const Balancer balancer(graph, rules, request, options);
+  Candidates candidates(graph, request, options);
+  const std::vector<StageSizes> whole = balancer.by_layers();
+  const auto fits = [&](const StageSizes& sizes) {
     try {
-      Compiled compiled = plan_rules(cut_stages(graph, layers), rules, request, options);
-      compiled.layers = layers;
-      if (!best || score_of(compiled) < score_of(*best)) best = std::move(compiled);
-      // The pieces' prices overlook what overlaps between halves, so only whole plans can tell.
-      if (best->fits() && !request.strategy.halves) break;
+      return !candidates.consider(sizes, rules).overflows;
     } catch (const Diagnostic&) {
-      // A rule that names a stage may match nothing in one cut. The last reports any mistake.
-      if (&layers == &cuts.back()) throw;
+      // A rule that names a stage may match nothing in one cut. The even one reports any mistake.
+      if (&sizes == &whole.back()) throw;
+      return false;
     }
-  }
-  return std::move(best).value();
+  };
+  const bool whole_fits = std::ranges::any_of(whole, fits);
+  std::ranges::for_each(balancer.by_sublayers(candidates.best().stage_sizes, whole_fits), fits);
+  return std::move(candidates.best());
 }
 
 }  // namespace ppl

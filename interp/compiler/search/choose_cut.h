@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "interp/compiler/compile.h"
@@ -8,20 +9,34 @@
 
 namespace ppl {
 
-// The cuts to try under these rules, best first.
-std::vector<LayerCounts> list_cuts(const Graph& graph, const std::vector<EachRule>& rules,
-                                   const Request& request, const CompileOptions& options);
+// Plans pairs of a cut and recompute rules, each in the best order that the request allows, and
+// keeps the best plan. Of equals, the earlier stays.
+class Candidates {
+ public:
+  Candidates(const Graph& graph, const Request& request, const CompileOptions& options)
+      : graph_(graph), request_(request), options_(options) {}
 
-// A candidate: the jobs of a graph that has been cut, in the best order that the request allows.
-Compiled plan_rules(Graph cut, const std::vector<EachRule>& rules, const Request& request,
-                    const CompileOptions& options);
+  Score consider(const StageSizes& sizes, const std::vector<EachRule>& rules);
 
-inline Score score_of(const Compiled& candidate) {
-  return Score::of(candidate.step.seconds, candidate.assembly.peak_bytes(), candidate.memory_bytes);
-}
+  // Spends less on searching for the order, and keeps no plan. `memory_bytes` is for each rank.
+  Score score_hastily(const StageSizes& sizes, const std::vector<EachRule>& rules,
+                      int64_t memory_bytes) const;
 
-// The candidate of the first cut that suits the rules and fits, or with halves the fastest. If none
-// fits, the one that takes least memory.
+  // Once there is one. Under `fit`, it has its rules as `fitted`.
+  Compiled& best() { return best_.value(); }
+
+ private:
+  Compiled plan(const StageSizes& sizes, const std::vector<EachRule>& rules,
+                const Request& request) const;
+
+  const Graph& graph_;
+  const Request& request_;
+  const CompileOptions& options_;
+  std::optional<Compiled> best_;
+};
+
+// The plan of the first cut between whole layers that suits the rules and fits, unless a finer cut
+// beats it. If none fits, the one that takes least memory.
 Compiled choose_cut(const Graph& graph, const Request& request, const CompileOptions& options);
 
 }  // namespace ppl

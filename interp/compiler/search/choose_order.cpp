@@ -161,7 +161,7 @@ class Scheduler {
 Assembly choose_order(const Graph& graph, const Costs& costs, const Request& request,
                       const Rates& rates, const Machine& machine) {
   Scheduler scheduler(graph, costs, request, rates, machine);
-  if (!request.patterns.empty() && request.strategy.pipeline.ranks() > 1) return scheduler.search();
+  if (request.searches_order() && request.strategy.pipeline.ranks() > 1) return scheduler.search();
   return request.split_backward ? scheduler.split() : scheduler.as_listed();
 }
 

@@ -16,7 +16,7 @@ Compiled choose_plan(Graph traced, Request request, const CompileOptions& option
   if (best.fitted) strategy.recompute = *best.fitted;
 
   // The winner has been assembled already. Its jobs are formed again only for an observer.
-  model.graph = cut_stages(std::move(model.graph), best.layers);
+  model.graph = cut_stages(std::move(model.graph), best.stage_sizes);
   if (options.after_pass) options.after_pass("cut_stages", model.graph);
   const Variants variants = match_variants(model.graph, strategy.recompute, strategy.pipeline);
   if (options.after_pass) form_jobs(model.graph, variants, options.after_pass);

@@ -5,8 +5,7 @@
 
 namespace ppl {
 
-// Chooses the cut and the recompute rules together. Returns the best candidate (see plan_rules),
-// with its `layers` and its `fitted` rules.
+// Chooses the cut and the recompute rules together. Returns the best plan, with its `fitted` rules.
 Compiled fit_plan(const Graph& graph, const Request& request, const CompileOptions& options);
 
 }  // namespace ppl

@@ -3,9 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
-#include <numeric>
-
-#include "interp/compiler/jobs/cut_stages.h"
+#include <set>
 
 namespace ppl {
 namespace {
@@ -16,20 +14,21 @@ constexpr size_t max_mixes = 400;
 constexpr int max_probes = 10;
 
 // Each stage's microbatches between F and their backward job, when the rank holds most layers.
-std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const LayerCounts& counts,
+std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const StageSizes& sizes,
                                      bool stagewise) {
-  std::vector<int64_t> at_peak(counts.size());
+  std::vector<int64_t> at_peak(sizes.size());
   for (const std::vector<Job>& jobs : pipeline.order) {
     std::map<int32_t, int64_t> now;
-    int64_t layers = 0;
+    int64_t held = 0;
     int64_t most = 0;
     for (const Job& job : jobs) {
       if (job.kind == JobKind::weight) continue;
       const int change = job.kind == JobKind::forward ? 1 : -1;
       now[job.stage] += change;
       if (stagewise) at_peak[job.stage] = std::max(at_peak[job.stage], now[job.stage]);
-      if (stagewise || (layers += change * std::max(counts[job.stage], 1)) <= most) continue;
-      most = layers;
+      held += change * (sizes[job.stage] > 0 ? sizes[job.stage] : sublayers_per_layer);
+      if (stagewise || held <= most) continue;
+      most = held;
       for (const auto& [stage, count] : now) at_peak[stage] = count;
     }
   }
@@ -98,31 +97,54 @@ Span span_of(std::string text) {
   return {std::make_shared<const Source>(Source{"fit", std::move(text)}), 0, size};
 }
 
+// For layers, or for sublayers, which their stages tell apart. With no sites, it has no condition.
+EachRule write_each(const std::string& target, const std::vector<const Site*>& sites) {
+  std::vector<int> layers;
+  std::vector<std::string> terms;
+  std::set<std::pair<int, int>> layers_and_stages;
+  for (const Site* site : sites) {
+    if (site->kind == Site::Kind::layer) {
+      layers.push_back(site->layer);
+      continue;
+    }
+    terms.push_back(fmt::format("layer == {} and stage == {}", site->layer, site->stage));
+    layers_and_stages.emplace(site->layer, site->stage);
+  }
+  if (!layers.empty()) terms.push_back(describe_layers(layers));
+  const Span span = span_of(
+      fmt::format("each {}{}{}", target, sites.empty() ? "" : " where ", fmt::join(terms, " or ")));
+  EachRule rule{span, {span, target}};
+  if (sites.empty()) return rule;
+  rule.condition = [layers, layers_and_stages](const RuleContext& op) {
+    return op.layer && (std::ranges::binary_search(layers, *op.layer) ||
+                        layers_and_stages.contains({*op.layer, op.stage}));
+  };
+  return rule;
+}
+
 }  // namespace
 
-RuleFitter::RuleFitter(const std::vector<Site>& sites, const LayerCounts& counts,
-                       const Pipeline& pipeline, Model model, Probe probe)
-    : sites_(sites),
-      model_(model),
-      layers_(std::reduce(counts.begin(), counts.end())),
+RuleFitter::RuleFitter(std::vector<Site> sites, const StageSizes& sizes, const Pipeline& pipeline,
+                       Assumption assumption, Probe probe)
+    : sites_(std::move(sites)),
+      assumption_(assumption),
       ranks_(pipeline.ranks()),
       probe_(std::move(probe)) {
-  const std::vector<int> stage_of = stages_of_pieces(counts);
   const std::vector<int> rank_of = ranks_of_stages(pipeline);
   const std::vector<int64_t> of_stage =
-      count_in_flight(pipeline, counts, model == Model::stagewise);
+      count_in_flight(pipeline, sizes, assumption == Assumption::stagewise);
   std::vector<int64_t> in_flight;
-  for (int site = 0; site < std::ssize(sites_); ++site) {
-    const int piece = sites_[site].piece;
+  for (const Site& site : sites_) {
+    ranks_[rank_of[site.stage]].sites.push_back(static_cast<int>(in_flight.size()));
     // What ends the model is replayed at once, when its own microbatch still holds all the rest.
-    in_flight.push_back(of_stage[stage_of[piece]] - (piece > layers_ ? 1 : 0));
-    ranks_[rank_of[stage_of[piece]]].sites.push_back(site);
+    in_flight.push_back(of_stage[site.stage] - (site.kind == Site::Kind::after_layers ? 1 : 0));
   }
   for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.sites, in_flight);
   measure(std::vector<size_t>(ranks_.size()));
   // With one microbatch in flight, one call's replay may save more than the layers' would.
-  for (int site = layers_; site < std::ssize(sites_); ++site) {
-    const int rank = rank_of[stage_of[sites_[site].piece]];
+  for (int site = 0; site < std::ssize(sites_); ++site) {
+    if (!sites_[site].is_outside_layers()) continue;
+    const int rank = rank_of[sites_[site].stage];
     const std::vector<Mix>& mixes = ranks_[rank].mixes;
     std::vector<size_t> choice(ranks_.size());
     choice[rank] = std::ranges::find(mixes, site, &Mix::only_site) - mixes.begin();
@@ -148,7 +170,7 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& site
       for (size_t lean = 0; lean < rich; ++lean) {
         for (int64_t first = 1; first < count; first += count / 128 + 1) {
           mixes.push_back(extended(extended({}, site, lean, first), site, rich, count - first));
-          if (model_ == Model::last_layers) std::ranges::reverse(mixes.back().options);
+          if (assumption_ == Assumption::last_layers) std::ranges::reverse(mixes.back().options);
         }
       }
       thin_out(mixes);
@@ -169,7 +191,7 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& site
     mixes = join(mixes, mixes_of_run(site, end - run));
     run = end;
   }
-  // Like layers share their slots and temporaries best, which the model doesn't see.
+  // Like layers share their slots and temporaries best, which the estimate doesn't see.
   const auto add_uniform = [&](size_t index, int odd_site = no_id, size_t odd_index = 0) {
     Mix mix{.uniform = true};
     for (const int site : sites)
@@ -180,10 +202,10 @@ std::vector<RuleFitter::Mix> RuleFitter::list_mixes(const std::vector<int>& site
   for (size_t index = 0; index < most_options; ++index) add_uniform(index);
   // Nor does it see that a replay outside the layers may take more memory than it saves.
   for (const int site : sites) {
-    if (site >= layers_) add_uniform(0, site, most_options);
+    if (sites_[site].is_outside_layers()) add_uniform(0, site, most_options);
   }
   for (const int site : sites) {
-    if (site < layers_) continue;
+    if (!sites_[site].is_outside_layers()) continue;
     add_uniform(most_options, site, 0);
     mixes.back().only_site = site;
   }
@@ -198,26 +220,21 @@ RuleFitter::Rules RuleFitter::write_rules(const std::vector<size_t>& choice) con
     for (size_t i = 0; i < sites.size(); ++i)
       chosen[sites[i]] = &sites_[sites[i]].options[mixes[choice[rank]].options[i]];
   }
+  // Sites of one kind and one choice share a rule. A layer's two sublayers never do, since they
+  // would then be one segment, in which the `keep` rules might match other ops.
   Rules rules;
-  for (int first = 0; first < std::ssize(chosen); ++first) {
+  for (size_t first = 0; first < chosen.size(); ++first) {
     const LayerOption* option = chosen[first];
     if (!option || option->target.empty()) continue;
-    std::vector<int> layers;
-    for (int layer = first; layer < layers_; ++layer) {
-      if (!chosen[layer] || chosen[layer]->target != option->target ||
-          chosen[layer]->keeps != option->keeps)
+    std::vector<const Site*> covered;
+    for (size_t i = first; i < chosen.size() && !sites_[i].is_outside_layers(); ++i) {
+      if (!chosen[i] || sites_[i].kind != sites_[first].kind ||
+          chosen[i]->target != option->target || chosen[i]->keeps != option->keeps)
         continue;
-      layers.push_back(layer);
-      chosen[layer] = nullptr;
+      covered.push_back(&sites_[i]);
+      chosen[i] = nullptr;
     }
-    const Span span = span_of("each " + option->target +
-                              (layers.empty() ? "" : " where " + describe_layers(layers)));
-    EachRule& rule = rules.emplace_back(EachRule{span, {span, option->target}});
-    if (!layers.empty()) {
-      rule.condition = [layers](const Place& place) {
-        return place.layer && std::ranges::binary_search(layers, *place.layer);
-      };
-    }
+    EachRule& rule = rules.emplace_back(write_each(option->target, covered));
     for (const KeepWords& words : option->keeps)
       rule.keeps.push_back(words.rule(span_of(words.text())));
   }

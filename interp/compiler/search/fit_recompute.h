@@ -3,30 +3,28 @@
 #include <functional>
 #include <vector>
 
-#include "interp/compiler/layer_counts.h"
 #include "interp/compiler/schedule/order.h"
 #include "interp/compiler/search/layer_options.h"
 
 namespace ppl {
 
-// Chooses recompute rules for a cut graph: for each rank, the options of its sites that take least
-// time and fit. A model of the held bytes proposes them, and the real plan's memory decides.
+// Chooses recompute rules for one cut: for each rank, the options of its sites that take least
+// time and fit. An estimate of the held bytes proposes them, and the real plan's memory decides.
 class RuleFitter {
  public:
   using Rules = std::vector<EachRule>;
   // Gives each rank's peak bytes under the rules.
   using Probe = std::function<std::vector<int64_t>(const Rules&)>;
 
-  // What the model of held bytes assumes. The first is mostly best.
-  enum class Model : uint8_t {
+  // What that estimate assumes. The first is mostly best.
+  enum class Assumption : uint8_t {
     at_peak,     // Each stage holds the microbatches that it does when its rank holds most.
     stagewise,   // Each holds its own most.
     last_layers  // As at_peak, but a stage's last layers recompute most: a bubble may hide that.
   };
 
-  // The sites must outlive it.
-  RuleFitter(const std::vector<Site>& sites, const LayerCounts& counts, const Pipeline& pipeline,
-             Model model, Probe probe);
+  RuleFitter(std::vector<Site> sites, const StageSizes& sizes, const Pipeline& pipeline,
+             Assumption assumption, Probe probe);
 
   // Each rank's rules use its share of the room that the leanest rules leave in `memory_bytes`. A
   // rank on which nothing fits gets its leanest. It also probes a few `long_shots`: faster rules
@@ -59,9 +57,8 @@ class RuleFitter {
   Rules write_rules(const std::vector<size_t>& choice) const;
   void measure(const std::vector<size_t>& choice);
 
-  const std::vector<Site>& sites_;
-  Model model_;
-  int layers_;  // The first sites.
+  std::vector<Site> sites_;
+  Assumption assumption_;
   std::vector<Rank> ranks_;
   Probe probe_;
 };

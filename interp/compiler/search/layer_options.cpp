@@ -5,6 +5,7 @@
 #include <set>
 
 #include "interp/compiler/cost/estimate_costs.h"
+#include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/jobs/match_rules.h"
 
 namespace ppl {
@@ -12,11 +13,11 @@ namespace {
 
 using Nodes = std::vector<NodeId>;
 
-// One piece's nodes as a graph of their own, with nameless stubs for what they read elsewhere.
-Graph extract(const Graph& graph, const Nodes& piece) {
+// Some nodes as a graph of their own, with nameless stubs for what they read elsewhere.
+Graph extract(const Graph& graph, const Nodes& nodes) {
   Graph own{.scopes = graph.scopes, .layers = graph.layers};
   std::map<NodeId, NodeId> ids;
-  for (const NodeId id : piece) {
+  for (const NodeId id : nodes) {
     Node node = graph.nodes[id];
     for (Value& input : node.inputs) {
       const auto [entry, fresh] = ids.try_emplace(input.node, own.size());
@@ -28,7 +29,6 @@ Graph extract(const Graph& graph, const Nodes& piece) {
     ids[id] = own.size();
     const auto forward = ids.find(node.origin.forward);
     node.origin.forward = forward == ids.end() ? no_id : forward->second;
-    node.stage = 0;
     own.nodes.push_back(std::move(node));
   }
   return own;
@@ -221,9 +221,9 @@ class OptionSearch {
 
 // Where the ops of a call lie.
 struct Extent {
-  int32_t piece = no_id;
+  int32_t layer = 0;  // As in Origin::layer().
   int64_t ops = 0;
-  bool strays = false;
+  bool spans_layers = false;
 };
 
 std::vector<Extent> find_extents(const Graph& graph) {
@@ -232,49 +232,50 @@ std::vector<Extent> find_extents(const Graph& graph) {
     if (node.name.empty()) continue;
     for (ScopeId s = node.origin.scope; s != no_id; s = graph.scopes[s].parent) {
       Extent& extent = extents[s];
-      extent.strays |= extent.ops++ > 0 && extent.piece != node.origin.piece;
-      extent.piece = node.origin.piece;
+      extent.spans_layers |= extent.ops++ > 0 && extent.layer != node.origin.layer();
+      extent.layer = node.origin.layer();
     }
   }
   return extents;
 }
 
-// For each piece, the type of the call that has most ops, of those that lie wholly within it.
+// For each layer, the type of the call that has most ops, of those that lie wholly within it.
 std::map<int32_t, std::string> find_targets(const Graph& graph,
                                             const std::vector<Extent>& extents) {
   std::map<int32_t, int64_t> most;
   std::map<int32_t, std::string> targets;
   for (size_t s = 0; s < extents.size(); ++s) {
-    const auto [piece, ops, strays] = extents[s];
-    if (strays || ops <= most[piece]) continue;
-    most[piece] = ops;
-    targets[piece] = graph.scopes[s].type;
+    const auto [layer, ops, spans_layers] = extents[s];
+    if (spans_layers || ops <= most[layer]) continue;
+    most[layer] = ops;
+    targets[layer] = graph.scopes[s].type;
   }
   return targets;
 }
 
-// The outermost calls that lie wholly before or after the layers, by a word that stands for no call
-// elsewhere. The model's own call is none of them.
+// The outermost calls that lie wholly before or after the layers, each with its layer and a word
+// that stands for no call elsewhere. The model's own call is none of them.
 std::vector<std::pair<int32_t, std::string>> find_outer_calls(const Graph& graph,
                                                               const std::vector<Extent>& extents) {
-  using Home = std::pair<ScopeId, int32_t>;  // The caller, and the piece.
+  using Home = std::pair<ScopeId, std::optional<int32_t>>;  // The caller, and the only layer.
   std::map<std::string, std::set<Home>> homes;
   for (size_t s = 0; s < extents.size(); ++s) {
     const Scope& scope = graph.scopes[s];
-    const Home home{scope.parent, extents[s].strays ? no_id : extents[s].piece};
+    const auto [layer, ops, spans_layers] = extents[s];
+    const Home home{scope.parent, spans_layers || ops == 0 ? std::nullopt : std::optional(layer)};
     for (const std::string& word : {scope.name, scope.type}) homes[word].insert(home);
   }
   std::vector<std::pair<int32_t, std::string>> calls;
   std::vector<bool> covered(extents.size());
   for (size_t s = 1; s < extents.size(); ++s) {
     const Scope& scope = graph.scopes[s];
-    const auto [piece, ops, strays] = extents[s];
+    const auto [layer, ops, spans_layers] = extents[s];
     covered[s] = scope.parent != no_id && covered[scope.parent];
-    if (covered[s] || strays || ops == 0 || (piece >= 1 && piece <= graph.layers)) continue;
+    if (covered[s] || spans_layers || ops == 0 || (layer >= 0 && layer < graph.layers)) continue;
     for (const std::string& word : {scope.name, scope.type}) {
       if (covered[s] || word.empty() || homes[word].size() > 1) continue;
       covered[s] = true;
-      if (std::ranges::count(calls, std::pair(piece, word)) == 0) calls.emplace_back(piece, word);
+      if (std::ranges::count(calls, std::pair(layer, word)) == 0) calls.emplace_back(layer, word);
     }
   }
   return calls;
@@ -296,32 +297,43 @@ KeepRule KeepWords::rule(const Span& span) const {
           chain(before)};
 }
 
-std::vector<Site> list_sites(const Graph& graph, const Rates& rates) {
-  std::vector<Nodes> pieces(graph.layers + 2);
+std::vector<Site> list_sites(const Graph& graph, const StageSizes& sizes, const Rates& rates,
+                             KnownOptions& known) {
+  const std::vector<int> stage_of = stages_of_sublayers(sizes);
+  std::map<std::pair<int32_t, int>, Nodes> nodes;  // By layer and stage.
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph.nodes[id].op->role == Role::compute)
-      pieces[graph.nodes[id].origin.piece].push_back(id);
+    const Node& node = graph.nodes[id];
+    if (node.op->role == Role::compute)
+      nodes[{node.origin.layer(), stage_of[node.origin.sublayer]}].push_back(id);
   }
-  const std::vector<Extent> extents = find_extents(graph);
-  std::map<int32_t, std::string> targets = find_targets(graph, extents);
-  std::map<std::string, std::vector<LayerOption>> known;
   std::vector<Site> sites;
-  for (int32_t piece = 1; piece <= graph.layers; ++piece) {
-    std::string likeness = targets[piece];
-    for (const NodeId id : pieces[piece]) {
+  const auto add_site = [&](Site::Kind kind, int32_t layer, int stage, const std::string& target) {
+    const Nodes& own = nodes[{layer, stage}];
+    std::string likeness = target;
+    for (const NodeId id : own) {
       const Node& node = graph.nodes[id];
       const bool named = !node.name.empty() && node.origin.scope != no_id;
       likeness += fmt::format(" {}:{}:{}", named ? graph.scopes[node.origin.scope].name : "",
                               node.op->name, node.outputs[0].bytes());
     }
     const auto [entry, fresh] = known.try_emplace(likeness);
-    if (fresh)
-      entry->second = OptionSearch(extract(graph, pieces[piece]), targets[piece], rates).run();
-    sites.push_back({piece, entry->second});
+    if (fresh) entry->second = OptionSearch(extract(graph, own), target, rates).run();
+    sites.push_back({kind, layer, stage, entry->second});
+  };
+
+  const std::vector<Extent> extents = find_extents(graph);
+  std::map<int32_t, std::string> targets = find_targets(graph, extents);
+  for (int32_t layer = 0; layer < graph.layers; ++layer) {
+    const int first = stage_of[Origin::first_sublayer(layer)];
+    const int second = stage_of[Origin::first_sublayer(layer) + 1];
+    add_site(first == second ? Site::Kind::layer : Site::Kind::first_sublayer, layer, first,
+             targets[layer]);
+    if (first != second) add_site(Site::Kind::second_sublayer, layer, second, targets[layer]);
   }
-  for (const auto& [piece, word] : find_outer_calls(graph, extents)) {
-    std::vector options = OptionSearch(extract(graph, pieces[piece]), word, rates).run();
-    if (options.size() > 1) sites.push_back({piece, std::move(options)});
+  for (const auto& [layer, word] : find_outer_calls(graph, extents)) {
+    add_site(layer < 0 ? Site::Kind::before_layers : Site::Kind::after_layers, layer,
+             layer < 0 ? stage_of.front() : stage_of.back(), word);
+    if (sites.back().options.size() == 1) sites.pop_back();
   }
   return sites;
 }

@@ -1,14 +1,16 @@
 #pragma once
 
-// The ways to recompute one layer, or one call outside the layers, each as rules that a user could
-// have written.
+// The ways to recompute one layer, one sublayer or one call outside the layers, each as rules that
+// a user could have written.
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "interp/compiler/cost/rates.h"
 #include "interp/compiler/recompute_rules.h"
+#include "interp/compiler/stage_sizes.h"
 
 namespace ppl {
 
@@ -32,15 +34,26 @@ struct LayerOption {
   double seconds = 0;      // Of the replays.
 };
 
+// What `fit` makes one choice for.
 struct Site {
-  int32_t piece = 0;
+  enum class Kind : uint8_t { layer, first_sublayer, second_sublayer, before_layers, after_layers };
+
+  Kind kind = Kind::layer;
+  int layer = 0;
+  int stage = 0;
   // Those that no other beats in both memory and time, from the leanest to the fastest.
   std::vector<LayerOption> options;
+
+  bool is_outside_layers() const { return kind >= Kind::before_layers; }
 };
 
-// The layers of a cut graph, of which like ones have equal options, and then the calls before and
-// after them that a rule can single out.
-std::vector<Site> list_sites(const Graph& graph, const Rates& rates);
+// The options of each site so far, by a text that like sites share.
+using KnownOptions = std::map<std::string, std::vector<LayerOption>>;
+
+// Each layer in order, or its two sublayers if a stage ends between them. Then come the calls
+// before and after the layers that a rule can single out.
+std::vector<Site> list_sites(const Graph& graph, const StageSizes& sizes, const Rates& rates,
+                             KnownOptions& known);
 
 // Drops what another item beats in both `held_bytes` and `seconds`, and sorts by the former.
 template <typename Item>

@@ -18,7 +18,8 @@ struct Request {
   std::vector<Order> patterns;
   int64_t search_effort = 0;
 
-  bool is_decided() const { return !balance && !fit && !split_backward && patterns.empty(); }
+  bool searches_order() const { return !patterns.empty(); }
+  bool is_decided() const { return !balance && !fit && !split_backward && !searches_order(); }
 };
 
 }  // namespace ppl

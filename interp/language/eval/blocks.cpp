@@ -44,16 +44,16 @@ struct Condition {
 
   bool operator==(const Condition&) const = default;
 
-  bool operator()(const Place& place) const {
-    if (!place.layer && mentions(*each, "layer")) return false;
-    Env inner = extend(extend(env, "layer", place.layer.value_or(0)), "stage", place.stage);
-    inner = extend(extend(inner, "rank", place.rank), "microbatch", place.microbatch);
+  bool operator()(const RuleContext& op) const {
+    if (!op.layer && mentions(*each, "layer")) return false;
+    Env inner = extend(extend(env, "layer", op.layer.value_or(0)), "stage", op.stage);
+    inner = extend(extend(inner, "rank", op.rank), "microbatch", op.microbatch);
     return evaluator->argument(*each->condition, inner, "where").flag();
   }
 };
 
-std::function<bool(const Place&)> read_condition(Evaluator& evaluator, const ast::Each& each,
-                                                 const Env& env) {
+std::function<bool(const RuleContext&)> read_condition(Evaluator& evaluator, const ast::Each& each,
+                                                       const Env& env) {
   if (!each.condition) return {};
   return Condition{&evaluator, &each, env};
 }

@@ -66,21 +66,18 @@ void set_schedule(Settings& s, A a) {
 
 void set_layers(Settings& s, A a) {
   if (!a.value.as<List>()) {
-    const auto word = choice(a, {"balanced", "even", "balanced_halves"}, ", or a list of counts");
+    const auto word = choice(a, {"balanced", "even"}, ", or a list of counts");
     s.layers = word == 1 ? LayerRule::even : LayerRule::balanced;
-    s.halves = word == 2;
     return;
   }
-  const Arguments items = a.items();
-  s.halves = std::ranges::any_of(items, [](A count) { return std::fmod(count.number(), 1) != 0; });
-  LayerCounts counts;
-  for (const Argument& count : items) {
-    const double pieces = count.number_at_least(0) * (s.halves ? 2 : 1);
-    if (std::fmod(pieces, 1) != 0 || pieces > max_count)
+  StageSizes sizes;
+  for (const Argument& count : a.items()) {
+    const double sublayers = count.number_at_least(0) * sublayers_per_layer;
+    if (std::fmod(sublayers, 1) != 0 || sublayers > max_count)
       throw count.mismatch("counts of layers such as 2 or 2.5");
-    counts.push_back(static_cast<int>(pieces));
+    sizes.push_back(static_cast<int>(sublayers));
   }
-  s.layers = counts;
+  s.layers = sizes;
 }
 
 void set_clip_norm(Settings& s, A a) {
@@ -301,7 +298,7 @@ std::vector<std::string> words_of_setting(std::string_view key) {
   static const std::map<std::string_view, std::vector<std::string>> choices{
       {"pipeline.schedule",
        {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v", "auto"}},
-      {"pipeline.layers", {"balanced", "even", "balanced_halves"}},
+      {"pipeline.layers", {"balanced", "even"}},
       {"data.documents", {"joined", "isolated"}},
       {"data.packing", {"whole", "stream"}},
       {"data.too_long", {"refuse", "truncate", "drop"}},

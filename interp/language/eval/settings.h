@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "interp/compiler/layer_counts.h"
+#include "interp/compiler/stage_sizes.h"
 #include "interp/language/eval/device_sheet.h"
 #include "interp/language/eval/program.h"
 #include "runtime/data/samples.h"
@@ -71,8 +71,7 @@ struct Settings {
   int chunks = 1;
   bool searches = false;               // The schedule is `auto`.
   std::optional<bool> split_backward;  // By default, only under `auto`.
-  std::variant<LayerRule, LayerCounts> layers = LayerRule::balanced;
-  bool halves = false;
+  std::variant<LayerRule, StageSizes> layers = LayerRule::balanced;
 
   std::shared_ptr<const DataSource> source;
   std::shared_ptr<const DataSource> validation;

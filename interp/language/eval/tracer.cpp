@@ -85,7 +85,7 @@ Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming
   tracer.trace_loss(evaluator);
   Graph& graph = tracer.graph_;
   for (NodeId id = tracer.after_layers_; id < graph.size(); ++id) {
-    graph.nodes[id].origin.piece = graph.layers + 1;
+    graph.nodes[id].origin.sublayer = graph.sublayers() - 1;
   }
   return std::move(graph);
 }
@@ -178,7 +178,7 @@ Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* inst
     return;
   }
   tracer.opener_ = instance;
-  origin.piece = ++graph.layers;
+  origin.sublayer = Origin::first_sublayer(graph.layers++);
 }
 
 Tracer::Frame::~Frame() {

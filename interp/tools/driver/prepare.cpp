@@ -59,7 +59,6 @@ Request read_request(const Program& program, const Settings& settings, const Tar
                     .optimizer = settings.optimizer.adamw,
                     .whole_logits = settings.whole_logits,
                     .mesh_span = settings.span_of("mesh.tp", "model"),
-                    .halves = settings.halves,
                     .layers_span = settings.span_of("pipeline.layers"),
                     .recompute = program.recompute.value_or(std::vector<EachRule>{}),
                     .evaluates = settings.validation != nullptr,
@@ -68,7 +67,7 @@ Request read_request(const Program& program, const Settings& settings, const Tar
                     .span = settings.span_of("model")};
   strategy.optimizer.clip_norm = settings.clip_norm;
   const auto* rule = std::get_if<LayerRule>(&settings.layers);
-  if (!rule) strategy.layers = std::get<LayerCounts>(settings.layers);
+  if (!rule) strategy.stage_sizes = std::get<StageSizes>(settings.layers);
   return {.strategy = std::move(strategy),
           .balance = rule && *rule == LayerRule::balanced && settings.mesh.pp > 1,
           .fit = program.fit,
@@ -88,7 +87,7 @@ Pipeline read_pipeline(Evaluator& evaluator, const Settings& settings, const Obj
         .note(fmt::format("{} stages times {} microbatches is past the limit of {}", stages,
                           microbatches, Settings::max_forward_jobs));
   }
-  const auto* counts = std::get_if<LayerCounts>(&settings.layers);
+  const auto* counts = std::get_if<StageSizes>(&settings.layers);
   if (counts && std::ssize(*counts) != stages) {
     throw Diagnostic(settings.span_of("pipeline.layers"),
                      "`pipeline.layers` has {} counts, but there are {} stages", counts->size(),

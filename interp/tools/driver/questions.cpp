@@ -57,7 +57,7 @@ Graph graph_after(Session& session, const Program& program, std::string_view pas
   if (!is_late) return graph;
   const Planned planned = session.plan(program);
   const Compiled& compiled = planned.compiled();
-  graph = cut_stages(std::move(graph), compiled.layers);
+  graph = cut_stages(std::move(graph), compiled.stage_sizes);
   if (pass == "cut_stages") return graph;
   const Scoped current(session.script.evaluator.program, &program);
   const Variants variants = match_variants(
@@ -110,9 +110,8 @@ Side side_of(const Planned& planned) {
   std::vector<std::string> splits;
   for (const SplitRule& rule : planned.program.layout) splits.push_back(describe(rule));
   side.settings["layout"] = fmt::format("{}", fmt::join(splits, "; "));
-  std::vector<double> counts;
-  for (const LayerRange& range : layer_ranges(side.compiled)) counts.push_back(range.count);
-  side.settings["layers of each stage"] = fmt::format("{}", fmt::join(counts, " "));
+  side.settings["layers of each stage"] =
+      fmt::format("{}", fmt::join(layers_per_stage(side.compiled), " "));
   side.settings["parameters"] = std::to_string(side.compiled.parameters);
   return side;
 }

@@ -14,6 +14,7 @@
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/search/score.h"
 #include "interp/tools/driver/cluster.h"
+#include "interp/tools/report/layer_range.h"
 #include "interp/tools/report/plan_text.h"
 #include "interp/tools/report/units.h"
 
@@ -268,9 +269,10 @@ class Tuner {
                     split && schedule != "auto" ? ", split" : "",
                     c.sequence_parallel ? ", sequence parallel" : "",
                     compiled.recompute.empty() ? "" : ", recompute");
-    const bool is_even = compiled.layers == even_layers(compiled.graph.layers, c.pp * c.chunks);
+    const bool is_even =
+        compiled.stage_sizes == even_stages(compiled.graph.layers, c.pp * c.chunks);
     const std::string layers =
-        is_even ? "even" : fmt::format("[{}]", fmt::join(compiled.layers, ", "));
+        is_even ? "even" : fmt::format("[{}]", fmt::join(layers_per_stage(compiled), ", "));
     const Tuning tuning{summary,
                         blocks(c, schedule, split, layers) + recompute_block(compiled),
                         compiled.assembly.fits(memory),

@@ -111,7 +111,8 @@ std::vector<Tier> find_tiers(const std::vector<Keep>& keeps, const std::set<int6
   if (!model.layers || *model.layers < 1 || *model.layers > max_layers ||
       stages > Settings::max_stages)
     return tiers;
-  const LayerCounts counts = even_layers(static_cast<int>(*model.layers), static_cast<int>(stages));
+  const std::vector<int> counts =
+      share_evenly(static_cast<int>(*model.layers), static_cast<int>(stages));
   std::set<std::optional<int64_t>> used;
   for (int64_t stage = 0, layer = 0; stage < stages; ++stage) {
     for (const int64_t end = layer + counts[stage]; layer < end; ++layer) {

@@ -12,9 +12,13 @@ struct LayerRange {
   double first = 0;
   double count = 0;
 
+  bool ends_inside_a_layer() const;
   std::vector<int> layers() const;  // Of which it holds any part.
-  std::string text() const;         // "none", "3", "0-2", or with halves "2b-4a"
+  std::string text() const;         // "none", "3", "0-2", or with sublayers "2b-4a"
 };
+
+// As `pipeline.layers` takes them.
+std::vector<double> layers_per_stage(const Compiled& compiled);
 
 std::vector<LayerRange> layer_ranges(const Compiled& compiled);
 

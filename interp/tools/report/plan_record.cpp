@@ -90,6 +90,7 @@ Record plan_record(const Compiled& compiled) {
       {"warnings", list_of(compiled.warnings,
                            [](const Diagnostic& warning) { return Text(warning.headline); })},
       {"stages", stages(compiled)},
+      {"layers_per_stage", list_of(layers_per_stage(compiled), [](double count) { return count; })},
       {"stage_costs", list_of(compiled.costs.stages, stage_cost)},
       {"ranks", ranks(compiled.assembly)}};
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "interp/compiler/graph/op.h"
 #include "interp/tools/report/layer_range.h"
 #include "interp/tools/report/pretrained_positions.h"
 #include "interp/tools/report/table.h"
@@ -52,6 +53,16 @@ std::string describe_memory(const Compiled& compiled) {
                      peak > compiled.memory_bytes ? ": DOES NOT FIT" : "");
 }
 
+// "ends inside layer 2, before model.layers.2.post_attention_layernorm:rms_norm"
+std::string describe_middle(const Graph& graph, int layer) {
+  const auto next = std::ranges::find_if(graph.nodes, [&](const Node& node) {
+    return node.origin.sublayer > Origin::first_sublayer(layer) && !node.name.empty() &&
+           node.part == JobKind::forward && !node.op->transparent;
+  });
+  return fmt::format("ends inside layer {}{}", layer,
+                     next == graph.nodes.end() ? "" : ", before " + next->name);
+}
+
 std::string stage_table(const Compiled& compiled) {
   const std::vector<int> rank_of = ranks_of_stages(compiled.assembly.pipeline);
   std::vector<Row> rows{{"stage", "rank", "layers", "F", "I", "W"}};
@@ -61,8 +72,10 @@ std::string stage_table(const Compiled& compiled) {
     rows.push_back({std::to_string(stage), std::to_string(rank_of[stage]), ranges[stage].text(),
                     format_seconds(cost.forward_seconds), format_seconds(cost.input_seconds),
                     format_seconds(cost.weight_seconds)});
+    if (ranges[stage].count > 0 && ranges[stage].ends_inside_a_layer())
+      rows.back().push_back(describe_middle(compiled.graph, ranges[stage].layers().back()));
   }
-  return table(rows, "lllr");
+  return table(rows, "lllrrrl");
 }
 
 std::string memory_table(const Compiled& compiled) {
@@ -200,9 +213,10 @@ std::string plan_details(const Compiled& compiled) {
   std::string out = stage_table(compiled) + "\n" + memory_table(compiled) + "\n";
   if (!compiled.recompute.empty()) out += recompute_table(compiled.recompute) + "\n";
   if (compiled.fitted)
-    out += "# What `fit` chose\n" +
-           fmt::format("pipeline {{ layers = [{}] }}\n", fmt::join(compiled.layers, ", ")) +
-           recompute_block(compiled) + "\n";
+    out +=
+        "# What `fit` chose\n" +
+        fmt::format("pipeline {{ layers = [{}] }}\n", fmt::join(layers_per_stage(compiled), ", ")) +
+        recompute_block(compiled) + "\n";
   if (!compiled.collectives.empty()) out += collective_table(compiled) + "\n";
   return out + job_lists(compiled.assembly.pipeline.order);
 }

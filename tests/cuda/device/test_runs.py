@@ -51,7 +51,7 @@ class Runs(OnGpus):
             self.assertEqual(self.curve(), expected)
 
     def test_a_profile_counts_each_launch_and_changes_no_bit(self):
-        two_ranks = settings("mesh.pp=2")
+        two_ranks = settings("mesh.pp=2", "pipeline.layers=even")
         expected = self.curve(*two_ranks)
         with environment(PPL_CUDA_PROFILE=1):
             profile = self.said(*two_ranks)
