@@ -44,7 +44,7 @@ void examine(const fs::path& path, int64_t step, Processes& processes, NewestChe
       cause = error.what();
     }
   });
-  cause = first_letter(processes, what, cause);
+  cause = first_message(processes, what, cause);
   if (cause.empty()) return;
   found.whole.reset();
   found.damaged.push_back({step, path, cause});

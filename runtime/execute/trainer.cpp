@@ -181,7 +181,7 @@ void Trainer::set_flag(size_t own, bool flag) {
 }
 
 void Trainer::share_failure(const std::string& own) {
-  const std::string first = first_letter(processes_, "word that the samples were read", own);
+  const std::string first = first_message(processes_, "word that the samples were read", own);
   if (!first.empty()) throw BadBatch("{}", first);
 }
 

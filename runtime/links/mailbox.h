@@ -7,11 +7,11 @@
 
 namespace ppl {
 
-// Carries short letters, in order, between rank 0 and each of the other processes.
+// Carries short messages, in order, between rank 0 and each of the other processes.
 // Both calls may sleep until the peer makes the other, and throw RunError.
 class Mailbox : public Resource {
  public:
-  virtual void send(int peer, std::string_view letter) = 0;
+  virtual void send(int peer, std::string_view message) = 0;
   virtual std::string receive(int peer) = 0;
 };
 

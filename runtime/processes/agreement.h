@@ -8,17 +8,17 @@
 
 namespace ppl {
 
-// Every process gets the first of their letters that isn't empty, or else an empty one.
-inline std::string first_letter(Processes& processes, std::string_view what,
-                                const std::string& own) {
-  const std::vector<std::string> letters = processes.gather(what, own);
-  const auto first = std::ranges::find_if_not(letters, &std::string::empty);
-  return processes.broadcast(what, first == letters.end() ? "" : *first);
+// Every process gets the first of their messages that isn't empty, or else an empty one.
+inline std::string first_message(Processes& processes, std::string_view what,
+                                 const std::string& own) {
+  const std::vector<std::string> messages = processes.gather(what, own);
+  const auto first = std::ranges::find_if_not(messages, &std::string::empty);
+  return processes.broadcast(what, first == messages.end() ? "" : *first);
 }
 
 // Whether it holds in any process.
 inline bool any_process(Processes& processes, std::string_view what, bool holds) {
-  return !first_letter(processes, what, holds ? "yes" : "").empty();
+  return !first_message(processes, what, holds ? "yes" : "").empty();
 }
 
 // Every process takes the action. If any throws a RunError, all throw the first.
@@ -30,7 +30,7 @@ void all_or_none(Processes& processes, std::string_view what, Action action) {
   } catch (const RunError& error) {
     failure = error.what();
   }
-  failure = first_letter(processes, what, failure);
+  failure = first_message(processes, what, failure);
   if (!failure.empty()) throw RunError("{}", failure);
 }
 

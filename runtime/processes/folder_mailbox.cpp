@@ -1,4 +1,4 @@
-// A letter is a file that is renamed into place, and that its reader removes.
+// A message is a file that is renamed into place, and that its reader removes.
 //
 // Neither clocks nor tidying can tell a stale file from a new one, so each side of the meeting
 // draws a random word, and believes only a file whose name has that word in it:
@@ -69,8 +69,8 @@ class FolderMailbox final : public Mailbox {
     discard(own_word_ + ".welcome");
   }
 
-  void send(int peer, std::string_view letter) override {
-    write(fmt::format("{}.{}-{}.{}", run_, rank_, peer, sent_[peer]++), letter);
+  void send(int peer, std::string_view message) override {
+    write(fmt::format("{}.{}-{}.{}", run_, rank_, peer, sent_[peer]++), message);
   }
 
   std::string receive(int peer) override {

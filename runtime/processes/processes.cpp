@@ -62,29 +62,29 @@ void Processes::meet(const std::optional<std::filesystem::path>& rendezvous) {
   }
 }
 
-void Processes::send(int peer, std::string_view what, std::string_view letter) {
+void Processes::send(int peer, std::string_view what, std::string_view message) {
   await(fmt::format("an acknowledgement of {} from rank {}", what, peer),
-        [&] { mailbox_->send(peer, letter); });
+        [&] { mailbox_->send(peer, message); });
 }
 
 std::string Processes::receive(int peer, std::string_view what) {
   return await(fmt::format("{} from rank {}", what, peer), [&] { return mailbox_->receive(peer); });
 }
 
-std::vector<std::string> Processes::gather(std::string_view what, std::string_view letter) {
+std::vector<std::string> Processes::gather(std::string_view what, std::string_view message) {
   if (rank() != 0) {
-    send(0, what, letter);
+    send(0, what, message);
     return {};
   }
-  std::vector letters{std::string(letter)};
-  for (int peer = 1; peer < count(); ++peer) letters.push_back(receive(peer, what));
-  return letters;
+  std::vector messages{std::string(message)};
+  for (int peer = 1; peer < count(); ++peer) messages.push_back(receive(peer, what));
+  return messages;
 }
 
-std::string Processes::broadcast(std::string_view what, std::string letter) {
+std::string Processes::broadcast(std::string_view what, std::string message) {
   if (rank() != 0) return receive(0, what);
-  for (int peer = 1; peer < count(); ++peer) send(peer, what, letter);
-  return letter;
+  for (int peer = 1; peer < count(); ++peer) send(peer, what, message);
+  return message;
 }
 
 void Processes::leave() {

@@ -18,7 +18,7 @@ class Mpi;
 // The processes of a run, as one of them sees them. Under a launcher each is one rank; otherwise
 // there is only this one, which has all the ranks.
 //
-// Every process makes the same calls in the same order. `what` names a letter for the watchdog,
+// Every process makes the same calls in the same order. `what` names a message for the watchdog,
 // which ends the run if it doesn't come or can't be sent.
 class Processes {
  public:
@@ -40,18 +40,18 @@ class Processes {
   const Mpi* mpi() const { return mpi_.get(); }
   const std::string& why_no_mpi() const { return why_no_mpi_; }
 
-  // Rank 0 gets every process's letter, and the others get none.
-  std::vector<std::string> gather(std::string_view what, std::string_view letter);
+  // Rank 0 gets every process's message, and the others get none.
+  std::vector<std::string> gather(std::string_view what, std::string_view message);
 
-  // All get rank 0's letter.
-  std::string broadcast(std::string_view what, std::string letter);
+  // All get rank 0's message.
+  std::string broadcast(std::string_view what, std::string message);
 
   // Waits for all, so that none exits while another has something left to say. The last call.
   void leave();
 
  private:
   void meet(const std::optional<std::filesystem::path>& rendezvous);
-  void send(int peer, std::string_view what, std::string_view letter);
+  void send(int peer, std::string_view what, std::string_view message);
   std::string receive(int peer, std::string_view what);
   template <typename Action>
   auto await(std::string_view what, Action action);

@@ -19,7 +19,7 @@ namespace ppl {
 namespace {
 
 // What one process has.
-struct Seat {
+struct Resources {
   std::string host;
   std::string processor;  // Its GPU, or the cores that it may use. Others may have the same.
   std::string nccl_host;  // NCCL takes processes for separate nodes if theirs differ.
@@ -28,9 +28,9 @@ struct Seat {
 
 // Calls `visit` on each field, for both writing and reading.
 template <typename Visit>
-void for_each_field(Seat& seat, Visit visit) {
-  auto& [name, gpus, cores, memory, per_node, speeds] = seat.machine;
-  for (std::string* text : {&seat.host, &seat.processor, &seat.nccl_host, &name}) {
+void for_each_field(Resources& resources, Visit visit) {
+  auto& [name, gpus, cores, memory, per_node, speeds] = resources.machine;
+  for (std::string* text : {&resources.host, &resources.processor, &resources.nccl_host, &name}) {
     visit(std::quoted(*text));
   }
   // Zeros stand for what is absent.
@@ -45,19 +45,19 @@ void for_each_field(Seat& seat, Visit visit) {
   visit(memory);
 }
 
-std::string encode(Seat seat) {
+std::string encode(Resources resources) {
   std::ostringstream out;
   out.precision(std::numeric_limits<double>::max_digits10);
-  for_each_field(seat, [&](const auto& field) { out << field << ' '; });
+  for_each_field(resources, [&](const auto& field) { out << field << ' '; });
   return out.str();
 }
 
-Seat decode(const std::string& letter) {
-  Seat seat;
-  std::istringstream in(letter);
-  for_each_field(seat, [&](auto&& field) { in >> field; });
+Resources decode(const std::string& message) {
+  Resources resources;
+  std::istringstream in(message);
+  for_each_field(resources, [&](auto&& field) { in >> field; });
   if (!in) throw RunError("the ranks run different versions of ppl");
-  return seat;
+  return resources;
 }
 
 std::string allowed_cores() {
@@ -70,7 +70,7 @@ std::string allowed_cores() {
   return cores;
 }
 
-Seat find_seat(const Launcher& launcher, const Machine& own) {
+Resources find_resources(const Launcher& launcher, const Machine& own) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   const char* nccl_host = std::getenv("NCCL_HOSTID");
@@ -78,25 +78,26 @@ Seat find_seat(const Launcher& launcher, const Machine& own) {
           nccl_host ? nccl_host : "", own};
 }
 
-void check_seats(const std::vector<Seat>& seats, const Processes& processes) {
-  const bool on_gpus = seats[0].machine.gpus > 0;
+void check_resources(const std::vector<Resources>& all, const Processes& processes) {
+  const bool on_gpus = all[0].machine.gpus > 0;
   std::map<std::array<std::string, 3>, size_t> taken;
-  for (size_t rank = 0; rank < seats.size(); ++rank) {
-    const Seat& seat = seats[rank];
-    if ((seat.machine.gpus > 0) != on_gpus) {
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    const Resources& resources = all[rank];
+    if ((resources.machine.gpus > 0) != on_gpus) {
       const size_t without = on_gpus ? rank : 0;
       throw RunError("rank {} has a GPU, but rank {} on {} has none; `--device cuda` says why",
-                     rank - without, without, seats[without].host);
+                     rank - without, without, all[without].host);
     }
-    const auto [first, is_free] = taken.insert({{seat.host, seat.processor, seat.nccl_host}, rank});
+    const auto [first, is_free] =
+        taken.insert({{resources.host, resources.processor, resources.nccl_host}, rank});
     if (on_gpus && !is_free) {
       throw RunError(
           "ranks {} and {} would share a GPU on {}, which NCCL refuses; start at most one process "
           "for each GPU, or use no launcher, and ranks can share",
-          first->second, rank, seat.host);
+          first->second, rank, resources.host);
     }
   }
-  if (!on_gpus && !processes.mpi() && seats.size() > 1) {
+  if (!on_gpus && !processes.mpi() && all.size() > 1) {
     throw RunError(
         "processes on CPUs talk through MPI, but {}; with no launcher, the ranks are "
         "threads and need no MPI",
@@ -104,26 +105,26 @@ void check_seats(const std::vector<Seat>& seats, const Processes& processes) {
   }
 }
 
-Machine merge(const std::vector<Seat>& seats) {
+Machine merge(const std::vector<Resources>& all) {
   std::map<std::string, int> on_host;
   std::map<std::pair<std::string, std::string>, int> on_processor;
-  for (const Seat& seat : seats) {
-    ++on_host[seat.host];
-    ++on_processor[{seat.host, seat.processor}];
+  for (const Resources& resources : all) {
+    ++on_host[resources.host];
+    ++on_processor[{resources.host, resources.processor}];
   }
 
-  const auto ranks = static_cast<int>(seats.size());
-  Machine machine = seats[0].machine;
+  const auto ranks = static_cast<int>(all.size());
+  Machine machine = all[0].machine;
   const bool on_gpus = machine.gpus > 0;
   int cores = std::numeric_limits<int>::max();
   int64_t bytes = std::numeric_limits<int64_t>::max();
-  for (const Seat& seat : seats) {
-    const int sharers = on_processor[{seat.host, seat.processor}];
-    cores = std::min(cores, seat.machine.cores * ranks / sharers);
-    bytes =
-        std::min(bytes, seat.machine.memory_of_each(1) / (on_gpus ? sharers : on_host[seat.host]));
+  for (const Resources& resources : all) {
+    const int sharers = on_processor[{resources.host, resources.processor}];
+    cores = std::min(cores, resources.machine.cores * ranks / sharers);
+    bytes = std::min(
+        bytes, resources.machine.memory_of_each(1) / (on_gpus ? sharers : on_host[resources.host]));
   }
-  if (on_host.size() > 1) machine.per_node = on_host[seats[0].host];
+  if (on_host.size() > 1) machine.per_node = on_host[all[0].host];
   if (on_gpus) {
     machine.cores = machine.gpus = static_cast<int>(on_processor.size());
     machine.memory_bytes = bytes * machine.gpus * ((ranks + machine.gpus - 1) / machine.gpus);
@@ -141,15 +142,16 @@ Machine merge(const std::vector<Seat>& seats) {
 Machine share_machine(Processes& processes, const Machine& own) {
   if (!processes.launcher()) return own;
   constexpr std::string_view what = "a description of the machine";
-  const std::vector letters = processes.gather(what, encode(find_seat(*processes.launcher(), own)));
+  const std::vector messages =
+      processes.gather(what, encode(find_resources(*processes.launcher(), own)));
   std::string shared;
   std::string refusal;
   if (processes.rank() == 0) {
     try {
-      std::vector<Seat> seats(letters.size());
-      std::ranges::transform(letters, seats.begin(), decode);
-      check_seats(seats, processes);
-      shared = encode({.machine = merge(seats)});
+      std::vector<Resources> all(messages.size());
+      std::ranges::transform(messages, all.begin(), decode);
+      check_resources(all, processes);
+      shared = encode({.machine = merge(all)});
     } catch (const RunError& error) {
       refusal = error.what();
     }

@@ -54,7 +54,8 @@ class Matcher {
     }
   }
 
-  // A kept term of a sum over ranks stands for that sum, which is no larger and needs no replay.
+  // Where a rule keeps a partial sum over `tp`, this keeps its reduction too. That is no larger,
+  // and the collective then needs no replay.
   void keep_reductions() {
     for (const NodeId id : written_) {
       if (marks_[id].kept_by == no_id || graph_.nodes[id].op->transparent) continue;
@@ -75,9 +76,9 @@ class Matcher {
   std::vector<Mark> marks() && { return std::move(marks_); }
 
  private:
-  // What `word` stands for at this node: the outermost call of that name around it, or else the
-  // node itself if it is such an op, or else nothing.
-  std::span<const NodeId> unit(const NodeId& id, const std::string& word) const {
+  // The nodes that `word` names at this node: the outermost call of that name around it, or else
+  // the node itself if it is such an op, or else nothing.
+  std::span<const NodeId> named(const NodeId& id, const std::string& word) const {
     std::span<const NodeId> found;
     if (graph_.nodes[id].op->name == word) found = {&id, 1};
     for (ScopeId s = graph_.nodes[id].origin.scope; s != no_id; s = graph_.scopes[s].parent) {
@@ -87,7 +88,7 @@ class Matcher {
   }
 
   bool occurs(const std::string& word, const Nodes& among) const {
-    return std::ranges::any_of(among, [&](const NodeId& id) { return !unit(id, word).empty(); });
+    return std::ranges::any_of(among, [&](const NodeId& id) { return !named(id, word).empty(); });
   }
 
   std::vector<std::string> words(const Nodes& among) const {
@@ -111,7 +112,8 @@ class Matcher {
     }
 
     std::map<std::pair<int32_t, int32_t>, bool> answers;  // By layer and stage.
-    // By first node, and the stage on which the layer starts: a cut inside it divides no segment.
+    // By first node and stage. That is the stage on which the node's layer starts, so that a cut
+    // inside a layer divides no segment.
     std::map<std::pair<NodeId, int32_t>, Nodes> calls;
     std::map<int32_t, int32_t> stage_of_layer;
     bool shadowed = false;
@@ -119,7 +121,7 @@ class Matcher {
       const Node& node = graph_.nodes[id];
       const int32_t stage =
           stage_of_layer.try_emplace(node.origin.layer(), node.stage).first->second;
-      const std::span<const NodeId> call = unit(id, target);
+      const std::span<const NodeId> call = named(id, target);
       if (call.empty()) continue;
       const auto [holds, fresh] = answers.try_emplace({node.origin.layer(), node.stage}, true);
       if (fresh && rule.condition)
@@ -177,7 +179,7 @@ class Matcher {
     for (const NodeId id : from) {
       for (const NodeId& reader : readers_[id]) {
         if (std::ranges::binary_search(from, reader)) continue;
-        if (!unit(reader, word).empty()) {
+        if (!named(reader, word).empty()) {
           found.insert(reader);
         } else if (graph_.nodes[reader].op->transparent) {
           collect_readers({reader}, word, found);
@@ -186,14 +188,14 @@ class Matcher {
     }
   }
 
-  // Extends the path by each unit that starts at one of the candidates, depth first.
+  // Extends the path by each op or call that starts at one of the candidates, depth first.
   template <typename Candidates>
   void extend(Walk& walk, const Candidates& candidates) const {
     const std::string& word = walk.chain[walk.path.size()]->text;
     std::set<NodeId> tried;
     for (const NodeId& id : candidates) {
       if (walk.matches == walk.limit) return;
-      const std::span<const NodeId> nodes = unit(id, word);
+      const std::span<const NodeId> nodes = named(id, word);
       if (nodes.empty() || !tried.insert(nodes.front()).second) continue;
       walk.path.emplace_back(nodes.begin(), nodes.end());
       if (walk.path.size() == walk.chain.size()) {
@@ -243,7 +245,8 @@ class Matcher {
   Diagnostic not_covered(const Label& word, const EachRule& rule, const Nodes& covered) const {
     const std::string& target = rule.target.text;
     for (const NodeId& id : written_) {
-      if (marks_[id].covered_by == no_id || unit(id, word.text).empty() || unit(id, target).empty())
+      if (marks_[id].covered_by == no_id || named(id, word.text).empty() ||
+          named(id, target).empty())
         continue;
       const EachRule& earlier = *eaches_.at(marks_[id].covered_by);
       return Diagnostic(word.span, "an earlier `each` covers `{}`", word.text)
@@ -308,13 +311,14 @@ std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& r
 
 Variants match_variants(const Graph& graph, const std::vector<EachRule>& rules,
                         const Pipeline& pipeline) {
-  // Each is a copy of the whole graph, and of every job's body.
+  // Each variant is a copy of the whole graph, and of every job's body.
   constexpr int32_t max_variants = 32;
   const std::vector<int> rank_of = ranks_of_stages(pipeline);
   const auto asking = std::ranges::find(rules, true, &EachRule::asks_microbatch);
   if (asking == rules.end()) return {{match_rules(graph, rules, rank_of)}};
 
-  // A node for each layer on each stage, which stands for all that a condition can't tell from it.
+  // A condition gives one answer for a layer on a stage, so one node of each is enough to ask
+  // about.
   std::map<std::pair<int32_t, int32_t>, const Node*> samples;
   for (const Node& node : graph.nodes)
     samples.try_emplace({node.origin.layer(), node.stage}, &node);

@@ -13,12 +13,13 @@ struct Mark {
   // Rules are numbered from the top, `each` and `keep` alike.
   int32_t covered_by = no_id;
   int32_t kept_by = no_id;
-  bool implied = false;  // The rule matched not this, but the term that it sums over the ranks.
+  bool implied = false;  // It is a reduction over `tp`, and is kept because a rule keeps its input.
   // One call of an `each` rule's target. A cut between two layers ends it, but none inside one.
   int32_t segment = no_id;
-  // Whether the node may be replayed. What leaves a segment is not, since what follows needs it...
+  // Whether the node may be replayed. A segment's result may not, since what follows needs it.
   bool inner = false;
-  // ...but for a segment of one op, such as a norm: its output is all that there is to drop.
+  // Whether its segment is a single op, such as a norm. Then the result is all that there is to
+  // drop, so it is replayed for any reader.
   bool alone = false;
 
   bool is_matched() const { return kept_by != no_id && !implied; }
@@ -29,7 +30,7 @@ struct Mark {
   }
 };
 
-// Matches the rules as Paddle matches `refined_ops_patterns`, in a graph that has been cut.
+// Matches the rules as Paddle matches `refined_ops_patterns`, once each node has its stage.
 // Throws a Diagnostic for a rule that matches nothing, unless another microbatch might suit it.
 std::vector<Mark> match_rules(const Graph& graph, const std::vector<EachRule>& rules,
                               const std::vector<int>& rank_of_stage, int microbatch = 0);

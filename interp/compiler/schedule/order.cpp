@@ -9,7 +9,8 @@
 namespace ppl {
 namespace {
 
-constexpr std::array parts{JobKind::forward, JobKind::input, JobKind::weight};
+// Each stage must do all three for each microbatch. A B job does the last two.
+constexpr std::array kinds{JobKind::forward, JobKind::input, JobKind::weight};
 
 void check_placement(const Pipeline& pipeline, const Span& span) {
   std::vector<int> rank_of(pipeline.stages(), -1);
@@ -47,29 +48,29 @@ void check_placement(const Pipeline& pipeline, const Span& span) {
 }
 
 void check_completeness(const Pipeline& pipeline, const Span& span) {
-  std::vector<bool> listed(parts.size() * pipeline.stages() * pipeline.microbatches);
-  const auto flag = [&](size_t part, int stage, int microbatch) {
-    return listed[(part * pipeline.stages() + stage) * pipeline.microbatches + microbatch];
+  std::vector<bool> listed(kinds.size() * pipeline.stages() * pipeline.microbatches);
+  const auto flag = [&](size_t kind, int stage, int microbatch) {
+    return listed[(kind * pipeline.stages() + stage) * pipeline.microbatches + microbatch];
   };
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     for (const Job& job : pipeline.order[rank]) {
-      for (size_t part = 0; part < parts.size(); ++part) {
-        if (!covers(job.kind, parts[part])) continue;
-        if (flag(part, job.stage, job.microbatch)) {
+      for (size_t kind = 0; kind < kinds.size(); ++kind) {
+        if (!covers(job.kind, kinds[kind])) continue;
+        if (flag(kind, job.stage, job.microbatch)) {
           throw Diagnostic(span, "rank {} lists {}, which repeats the work of an earlier job", rank,
                            name_of(job));
         }
-        flag(part, job.stage, job.microbatch) = true;
+        flag(kind, job.stage, job.microbatch) = true;
       }
     }
   }
   for (int stage = 0; stage < pipeline.stages(); ++stage) {
     for (int microbatch = 0; microbatch < pipeline.microbatches; ++microbatch) {
-      for (size_t part = 0; part < parts.size(); ++part) {
-        if (flag(part, stage, microbatch)) continue;
-        const bool whole = parts[part] == JobKind::input && !flag(part + 1, stage, microbatch);
+      for (size_t kind = 0; kind < kinds.size(); ++kind) {
+        if (flag(kind, stage, microbatch)) continue;
+        const bool whole = kinds[kind] == JobKind::input && !flag(kind + 1, stage, microbatch);
         throw Diagnostic(span, "the schedule is missing {}",
-                         name_of(Job{whole ? JobKind::backward : parts[part], stage, microbatch}));
+                         name_of(Job{whole ? JobKind::backward : kinds[kind], stage, microbatch}));
       }
     }
   }
@@ -114,11 +115,11 @@ Diagnostic deadlock(const Pipeline& pipeline, const std::vector<size_t>& next, c
 }
 
 void check_ascending(const Pipeline& pipeline, const Span& span) {
-  for (const JobKind part : {JobKind::input, JobKind::weight}) {
+  for (const JobKind kind : {JobKind::input, JobKind::weight}) {
     std::vector<int> due(pipeline.stages());
     for (const std::vector<Job>& jobs : pipeline.order) {
       for (const Job& job : jobs) {
-        if (!covers(job.kind, part)) continue;
+        if (!covers(job.kind, kind)) continue;
         if (job.microbatch != due[job.stage]) {
           throw Diagnostic(span, "the schedule runs {} before microbatch {}, out of order",
                            name_of(job), due[job.stage])

@@ -11,7 +11,7 @@ namespace ppl {
 // Each rank's jobs, as it runs them.
 using Order = std::vector<std::vector<Job>>;
 
-// What a schedule asks for.
+// A schedule, worked out for a step. Each rank has `chunks` stages (Megatron's model chunks).
 struct Pipeline {
   Order order;
   int chunks = 1;

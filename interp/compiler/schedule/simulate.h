@@ -8,18 +8,19 @@
 
 namespace ppl {
 
-// Of one microbatch.
+// A stage's times and bytes, for one microbatch.
 struct StageCost {
   double forward_seconds = 0;
   double input_seconds = 0;
   double weight_seconds = 0;
   int64_t forward_bytes = 0;   // Held from F to I or B.
   int64_t weight_bytes = 0;    // Held from I to W.
-  double overlap_seconds = 0;  // That a whole backward job saves: W's work hides I's collectives.
+  double overlap_seconds = 0;  // By which B beats I plus W, since W's work hides I's collectives.
 
-  double replay_seconds = 0;  // At the start of I or B, which may pass before the gradient arrives.
+  // The start of I or B that only recomputes, and so may run before the gradient arrives.
+  double replay_seconds = 0;
 
-  // Once in a step, and beside the jobs.
+  // These collectives run once in a step, and overlap the jobs.
   double gather_seconds = 0;  // Of its weights, before its first job.
   double reduce_seconds = 0;  // Of its gradients, after its last.
 
@@ -52,8 +53,8 @@ class Clock {
   double now(int rank) const { return now_[rank]; }
   double makespan() const;
 
-  // When the job's input arrives, less what it can do before, if the job that makes it has been
-  // run.
+  // The earliest start that the job's input allows, which is its arrival less any early replay. It
+  // is unknown until the job that makes the input has run.
   std::optional<double> arrival(const Job& job) const;
 
   // Runs a job whose arrival is known.

@@ -7,7 +7,7 @@
 #include "interp/compiler/cost/estimate_costs.h"
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/jobs/replay.h"
-#include "interp/compiler/schedule/place_weight_jobs.h"
+#include "interp/compiler/schedule/schedule_weight_jobs.h"
 #include "support/interrupt.h"
 
 namespace ppl {
@@ -34,7 +34,7 @@ Costs price(const Times& times, const StageSizes& sizes) {
   Costs costs{.stages = std::vector<StageCost>(sizes.size())};
   const std::vector<int> stage_of = stages_of_sublayers(sizes);
   for (size_t i = 0; i < times.size(); ++i) add_seconds(costs.stages[stage_of[i]], times[i]);
-  // Nobody waits for the first stage's gradients.
+  // No stage waits for the first one's gradients, so its backward pass is all W.
   StageCost& first = costs.stages.front();
   first.weight_seconds +=
       std::exchange(first.input_seconds, 0) - std::exchange(first.overlap_seconds, 0);
@@ -70,8 +70,9 @@ StageSizes level_stages(const Times& times, int stages) {
   return pack(high).value();
 }
 
-// A lower bound of the makespan: each rank waits for its first activation, does all its work, and
-// unless W jobs can fill that time, its last gradient then goes back to the first stage.
+// A lower bound of the makespan, which spares most simulations. Each rank waits for its first
+// activation, does all its work, and unless W jobs can fill that time, its last gradient then goes
+// back to the first stage.
 class BusiestRank {
  public:
   BusiestRank(const Pipeline& pipeline, bool splits)
@@ -171,12 +172,12 @@ std::vector<StageSizes> balance(const Times& times, const Request& request,
   if (!request.split_backward) return {unsplit};
 
   // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
-  constexpr int64_t placing_effort = 8;  // As a multiple of simulating.
+  constexpr int64_t splitting_effort = 8;  // As a multiple of simulating.
   const auto simulate_split = [&](const Costs& costs) {
     return estimate_split_makespan(pipeline, costs);
   };
   starts.push_back(unsplit);
-  return {climb(times, {pipeline, true}, starts, placing_effort * jobs, how, simulate_split),
+  return {climb(times, {pipeline, true}, starts, splitting_effort * jobs, how, simulate_split),
           unsplit};
 }
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "interp/compiler/cost/estimate_step.h"
-#include "interp/compiler/schedule/place_weight_jobs.h"
+#include "interp/compiler/schedule/schedule_weight_jobs.h"
 #include "interp/compiler/search/orders/search.h"
 #include "interp/compiler/search/score.h"
 
@@ -32,9 +32,9 @@ class Scheduler {
 
   Assembly split() {
     std::vector<Allowance> allowances(strategy_.pipeline.ranks());
-    Assembly best = place(allowances);
-    if (!fits(best)) best = squeeze(allowances);
-    // A schedule that places its own W jobs may have done better.
+    Assembly best = defer(allowances);
+    if (!fits(best)) best = defer_within_memory(allowances);
+    // A schedule that lists its own W jobs may have done better.
     if (is_split(strategy_.pipeline.order)) {
       Assembly listed = as_listed();
       if (fits(listed) && seconds(listed) < seconds(best)) return listed;
@@ -42,8 +42,9 @@ class Scheduler {
     return best;
   }
 
-  // The search counts what the stages hold. The arena also has messages, temporaries and idle
-  // slots, so each order is assembled, and the limits are corrected by what that shows.
+  // The search counts only what the stages hold. A rank's real memory also has messages,
+  // temporaries and idle slots, so each order is assembled, and the limits are corrected by the
+  // gap.
   Assembly search() {
     Assembly best = request_.split_backward ? split() : as_listed();
     SearchLimits limits = search_limits(best.pipeline.order);
@@ -76,6 +77,7 @@ class Scheduler {
     const Pipeline& listed = strategy_.pipeline;
     SearchLimits limits{listed.ranks(), listed.chunks, listed.microbatches,
                         std::vector(listed.ranks(), strategy_.memory_bytes)};
+    // With a rank for each stage, the state's bytes are known stage by stage.
     std::vector<int> apart(listed.stages());
     std::iota(apart.begin(), apart.end(), 0);
     for (const RankState& stage : place_state(graph_, apart, listed.stages()).ranks)
@@ -109,22 +111,22 @@ class Scheduler {
                     strategy_, machine_);
   }
 
-  Assembly place(const std::vector<Allowance>& allowances) {
-    Placement placement = place_weight_jobs(strategy_.pipeline, costs_, allowances);
-    held_bytes_ = std::move(placement.peak_bytes);
-    return build(std::move(placement.order));
+  Assembly defer(const std::vector<Allowance>& allowances) {
+    SplitOrder split = schedule_weight_jobs(strategy_.pipeline, costs_, allowances);
+    held_bytes_ = std::move(split.peak_bytes);
+    return build(std::move(split.order));
   }
 
-  // The placer counts only what the stages hold. The arena also has messages and idle slots, so
+  // An allowance counts only what the stages hold. The arena also has messages and idle slots, so
   // each attempt is assembled, and its allowances are corrected by what that shows.
-  Assembly squeeze(std::vector<Allowance> allowances) {
+  Assembly defer_within_memory(std::vector<Allowance> allowances) {
     for (Allowance& allowance : allowances) allowance.bytes = 0;
-    Assembly lean = place(allowances);
+    Assembly lean = defer(allowances);
     if (!fits(lean)) {
       for (size_t rank = 0; rank < allowances.size(); ++rank) {
         allowances[rank].split = room(lean, rank) >= 0;
       }
-      Assembly mixed = place(allowances);
+      Assembly mixed = defer(allowances);
       if (!fits(mixed)) {
         Assembly listed = as_listed();
         return fits(listed) ? std::move(listed) : std::move(lean);
@@ -137,7 +139,7 @@ class Scheduler {
     }
     constexpr int attempts = 6;
     for (int attempt = 0; attempt < attempts; ++attempt) {
-      Assembly roomier = place(allowances);
+      Assembly roomier = defer(allowances);
       if (fits(roomier)) return roomier;
       for (size_t rank = 0; rank < allowances.size(); ++rank) {
         if (room(roomier, rank) >= 0) continue;
@@ -153,7 +155,7 @@ class Scheduler {
   const Strategy& strategy_;
   const Rates& rates_;
   const Machine& machine_;
-  std::vector<int64_t> held_bytes_;  // By the placer's count, in its latest placement.
+  std::vector<int64_t> held_bytes_;  // By each rank's stages, in the latest deferred order.
 };
 
 }  // namespace

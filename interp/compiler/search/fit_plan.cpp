@@ -119,8 +119,8 @@ class Fitting {
     RuleFitter fitter(list_sites(graph_, sizes, options_.rates, known_options_), sizes,
                       strategy_.pipeline, assumption,
                       [&](const Rules& rules) { return probe(sizes, rules); });
-    const auto fitted = [&](double share, int long_shots = 0) {
-      return fitter.fit(memory_bytes, std::vector(unsplit_.ranks(), share), long_shots);
+    const auto fitted = [&](double share, int near_misses = 0) {
+      return fitter.fit(memory_bytes, std::vector(unsplit_.ranks(), share), near_misses);
     };
 
     // Memory that the rules leave may serve waiting W jobs better, and a searched order may hold
@@ -134,8 +134,8 @@ class Fitting {
       consider(sizes, budgets[std::ranges::min_element(scores) - scores.begin()]);
       return false;
     }
-    constexpr int long_shots = 8;
-    const Score fullest = consider(sizes, fitted(1, thorough ? long_shots : 0));
+    constexpr int near_misses = 8;
+    const Score fullest = consider(sizes, fitted(1, thorough ? near_misses : 0));
     if (uses_room && thorough) share_rank_by_rank(sizes, fitter, fullest);
     if (uses_room && !thorough) {
       for (const double share : {0.85, 0.6}) consider(sizes, fitted(share));

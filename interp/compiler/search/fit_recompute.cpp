@@ -8,12 +8,13 @@
 namespace ppl {
 namespace {
 
-// Of a rank's mixes, so that the time to list them stays in proportion to its layers.
+// The most mixes kept for a rank, so that listing them takes time in proportion to its layers.
 constexpr size_t max_mixes = 400;
-// Plans assembled for one fit.
+// The most plans that one fit assembles.
 constexpr int max_probes = 10;
 
-// Each stage's microbatches between F and their backward job, when the rank holds most layers.
+// Each stage's microbatches in flight (between F and the backward job) when its rank holds the most
+// layers' activations, or if `stagewise`, when the stage itself does.
 std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const StageSizes& sizes,
                                      bool stagewise) {
   std::vector<int64_t> at_peak(sizes.size());
@@ -32,14 +33,15 @@ std::vector<int64_t> count_in_flight(const Pipeline& pipeline, const StageSizes&
       for (const auto& [stage, count] : now) at_peak[stage] = count;
     }
   }
-  // A stage that has none just then still has one at some time.
+  // A stage with none in flight at that moment still needs room for one.
   for (int64_t& count : at_peak) count = std::max<int64_t>(count, 1);
   return at_peak;
 }
 
+// Keeps an even sample of the Pareto front.
 template <typename Item>
 void thin_out(std::vector<Item>& items) {
-  keep_unbeaten(items);
+  keep_pareto_front(items);
   const size_t step = items.size() / max_mixes + 1;
   std::vector<Item> fewer;
   for (size_t i = 0; i < items.size(); ++i) {
@@ -136,7 +138,8 @@ RuleFitter::RuleFitter(std::vector<Site> sites, const StageSizes& sizes, const P
   std::vector<int64_t> in_flight;
   for (const Site& site : sites_) {
     ranks_[rank_of[site.stage]].sites.push_back(static_cast<int>(in_flight.size()));
-    // What ends the model is replayed at once, when its own microbatch still holds all the rest.
+    // What follows the layers is replayed first, while its microbatch still holds all else, so
+    // dropping it saves one microbatch less.
     in_flight.push_back(of_stage[site.stage] - (site.kind == Site::Kind::after_layers ? 1 : 0));
   }
   for (Rank& rank : ranks_) rank.mixes = list_mixes(rank.sites, in_flight);
@@ -257,7 +260,7 @@ size_t RuleFitter::Rank::best(int64_t limit) const {
   return best;
 }
 
-// The probed mix that is nearest in held bytes says how much the rest of the plan takes.
+// Extrapolates from the probed mix that is nearest in held bytes.
 int64_t RuleFitter::Rank::guess_peak_bytes(const Mix& mix) const {
   const Mix& near = *std::ranges::min_element(mixes, {}, [&](const Mix& other) {
     return std::pair(!other.peak_bytes, std::abs(other.held_bytes - mix.held_bytes));
@@ -266,21 +269,22 @@ int64_t RuleFitter::Rank::guess_peak_bytes(const Mix& mix) const {
 }
 
 // Of the mixes that are faster than the best and not yet probed, the one that seems leanest.
-size_t RuleFitter::Rank::long_shot(int64_t limit) const {
+size_t RuleFitter::Rank::near_miss(int64_t limit) const {
   const size_t known = best(limit);
-  std::pair<int64_t, size_t> shot{std::numeric_limits<int64_t>::max(), known};
+  std::pair<int64_t, size_t> miss{std::numeric_limits<int64_t>::max(), known};
   for (size_t i = known + 1; i < mixes.size(); ++i) {
-    if (!mixes[i].peak_bytes) shot = std::min(shot, {guess_peak_bytes(mixes[i]), i});
+    if (!mixes[i].peak_bytes) miss = std::min(miss, {guess_peak_bytes(mixes[i]), i});
   }
-  return shot.second;
+  return miss.second;
 }
 
-// The fastest mix that seems to fit. With `doubt`, a uniform one that seems not quite to goes
-// first.
-size_t RuleFitter::Rank::next(int64_t limit, bool doubt) const {
+// The fastest mix that seems to fit. If `optimistic`, a uniform one that seems a little too large
+// goes first, since uniform ones take less than their estimate.
+size_t RuleFitter::Rank::next(int64_t limit, bool optimistic) const {
   const int64_t leanest = *mixes[0].peak_bytes;
   const int64_t margin =
-      doubt ? std::max<int64_t>(limit - leanest, 0) / 4 + (leanest - mixes[0].held_bytes) / 8 : 0;
+      optimistic ? std::max<int64_t>(limit - leanest, 0) / 4 + (leanest - mixes[0].held_bytes) / 8
+                 : 0;
   size_t next = best(limit);
   for (size_t i = next + 1; i < mixes.size(); ++i) {
     if (mixes[i].peak_bytes) continue;
@@ -293,13 +297,13 @@ size_t RuleFitter::Rank::next(int64_t limit, bool doubt) const {
 
 // A rank's memory depends on its own layers alone, so one probe tries a mix on every rank.
 RuleFitter::Rules RuleFitter::fit(int64_t memory_bytes, const std::vector<double>& shares,
-                                  int long_shots) {
+                                  int near_misses) {
   const auto for_each_rank = [&](auto choose) {
     std::vector<size_t> choice;
     for (const Rank& rank : ranks_) {
       const double share = shares[choice.size()];
       const int64_t leanest = std::min(*rank.mixes[0].peak_bytes, memory_bytes);
-      // Room that not even the fastest rules would take is none to share.
+      // A share is of the room that the fastest rules would use, if that is less than there is.
       const int64_t most =
           share < 1 ? std::clamp(rank.guess_peak_bytes(rank.mixes.back()), leanest, memory_bytes)
                     : memory_bytes;
@@ -310,18 +314,18 @@ RuleFitter::Rules RuleFitter::fit(int64_t memory_bytes, const std::vector<double
   };
   const auto best = [&] { return for_each_rank(std::mem_fn(&Rank::best)); };
   for (int probes = 0; probes < max_probes; ++probes) {
-    const bool doubt = probes % 2 == 1;
-    const std::vector<size_t> next =
-        for_each_rank([&](const Rank& rank, int64_t limit) { return rank.next(limit, doubt); });
+    const bool optimistic = probes % 2 == 1;
+    const std::vector<size_t> next = for_each_rank(
+        [&](const Rank& rank, int64_t limit) { return rank.next(limit, optimistic); });
     if (next != best()) {
       measure(next);
-    } else if (doubt) {
+    } else if (optimistic) {
       break;
     }
   }
-  for (; long_shots > 0; --long_shots) {
-    const std::vector<size_t> shot = for_each_rank(std::mem_fn(&Rank::long_shot));
-    if (shot != best()) measure(shot);
+  for (; near_misses > 0; --near_misses) {
+    const std::vector<size_t> miss = for_each_rank(std::mem_fn(&Rank::near_miss));
+    if (miss != best()) measure(miss);
   }
   return write_rules(best());
 }

@@ -18,18 +18,18 @@ class RuleFitter {
 
   // What that estimate assumes. The first is mostly best.
   enum class Assumption : uint8_t {
-    at_peak,     // Each stage holds the microbatches that it does when its rank holds most.
-    stagewise,   // Each holds its own most.
+    at_peak,     // Each stage has as many microbatches in flight as at its rank's peak.
+    stagewise,   // Each stage has as many as at its own peak.
     last_layers  // As at_peak, but a stage's last layers recompute most: a bubble may hide that.
   };
 
   RuleFitter(std::vector<Site> sites, const StageSizes& sizes, const Pipeline& pipeline,
              Assumption assumption, Probe probe);
 
-  // Each rank's rules use its share of the room that the leanest rules leave in `memory_bytes`. A
-  // rank on which nothing fits gets its leanest. It also probes a few `long_shots`: faster rules
-  // that seem not quite to fit.
-  Rules fit(int64_t memory_bytes, const std::vector<double>& shares, int long_shots = 0);
+  // A rank's budget is the memory of its leanest rules, plus its share of the rest of
+  // `memory_bytes`. If nothing fits, it gets the leanest. `near_misses` is how many more plans to
+  // probe, with faster rules that are estimated not quite to fit.
+  Rules fit(int64_t memory_bytes, const std::vector<double>& shares, int near_misses = 0);
 
  private:
   // An option for each of a rank's sites.
@@ -37,7 +37,7 @@ class RuleFitter {
     std::vector<uint16_t> options;
     int64_t held_bytes = 0;  // At the rank's peak.
     double seconds = 0;
-    bool uniform = false;
+    bool uniform = false;   // Whether its layers all take the same option.
     int only_site = no_id;  // If it recomputes one call outside the layers, and nothing else.
     std::optional<int64_t> peak_bytes;  // Once it has been probed.
   };
@@ -47,8 +47,8 @@ class RuleFitter {
     std::vector<Mix> mixes;  // From the slowest to the fastest.
 
     size_t best(int64_t limit) const;
-    size_t next(int64_t limit, bool doubt) const;
-    size_t long_shot(int64_t limit) const;
+    size_t next(int64_t limit, bool optimistic) const;
+    size_t near_miss(int64_t limit) const;
     int64_t guess_peak_bytes(const Mix& mix) const;
   };
 

@@ -89,12 +89,12 @@ class OptionSearch {
     std::vector options{pricer_.price(std::vector<Mark>(layer_.size()))};
     const std::optional<std::vector<Mark>> bare = match({});
     if (!bare) return options;
-    find_units(*bare);
+    find_keeps(*bare);
     for (const Choice& choice : explore(*bare)) {
-      // Last first, since a chain can't start at an op that a rule above it keeps.
+      // In reverse order, since a chain can't start at an op that a rule above it keeps.
       std::vector<KeepWords> keeps;
-      for (size_t unit = units_.size(); unit-- > 0;) {
-        if (has(choice.units, unit)) keeps.push_back(units_[unit].words);
+      for (size_t keep = keeps_.size(); keep-- > 0;) {
+        if (has(choice.chosen, keep)) keeps.push_back(keeps_[keep].words);
       }
       if (const auto marks = match(keeps)) {
         LayerOption& option = options.emplace_back(pricer_.price(*marks));
@@ -102,29 +102,29 @@ class OptionSearch {
         option.keeps = std::move(keeps);
       }
     }
-    keep_unbeaten(options);
+    keep_pareto_front(options);
     return options;
   }
 
  private:
   // What one `keep` rule keeps.
-  struct Unit {
+  struct Keep {
     KeepWords words;
     Nodes nodes;
     int64_t bytes = 0;
   };
 
   struct Choice {
-    uint64_t units = 0;
+    uint64_t chosen = 0;  // A bit for each of `keeps_`.
     int64_t held_bytes = 0;
     double seconds = 0;
   };
 
   // They bound the search in a layer of very many ops.
-  static constexpr size_t max_units = 40;
+  static constexpr size_t max_keeps = 40;
   static constexpr size_t max_tries = 40'000;
 
-  static bool has(uint64_t set, size_t unit) { return (set >> unit & 1) != 0; }
+  static bool has(uint64_t set, size_t keep) { return (set >> keep & 1) != 0; }
 
   std::optional<std::vector<Mark>> match(const std::vector<KeepWords>& keeps) const {
     EachRule rule{.target = {{}, target_}};
@@ -136,7 +136,7 @@ class OptionSearch {
     }
   }
 
-  // The plainest come first.
+  // Every `keep` rule that might match. The simplest come first: modules, then ops, then chains.
   std::vector<KeepWords> list_rules() const {
     std::set<KeepWords> modules, ops, chains;
     for (const Node& node : layer_.nodes) {
@@ -158,56 +158,56 @@ class OptionSearch {
     return rules;
   }
 
-  // For each op, the rule that keeps least beside it.
-  void find_units(const std::vector<Mark>& bare) {
-    std::map<NodeId, Unit> narrowest;
+  // For each op, finds the rule that keeps it and the fewest other bytes.
+  void find_keeps(const std::vector<Mark>& bare) {
+    std::map<NodeId, Keep> narrowest;
     for (const KeepWords& words : list_rules()) {
       const auto marks = match({words});
-      Unit unit{words};
+      Keep keep{words};
       for (NodeId id = 0; marks && id < layer_.size(); ++id) {
         if ((*marks)[id].kept_by == no_id || !bare[id].inner) continue;
-        unit.nodes.push_back(id);
-        unit.bytes += layer_.nodes[id].outputs[0].bytes();
+        keep.nodes.push_back(id);
+        keep.bytes += layer_.nodes[id].outputs[0].bytes();
       }
-      for (const NodeId id : unit.nodes) {
-        const auto [best, fresh] = narrowest.try_emplace(id, unit);
-        if (unit.bytes < best->second.bytes) best->second = unit;
+      for (const NodeId id : keep.nodes) {
+        const auto [best, fresh] = narrowest.try_emplace(id, keep);
+        if (keep.bytes < best->second.bytes) best->second = keep;
       }
     }
-    for (const auto& [id, unit] : narrowest) {
-      const bool known = std::ranges::count(units_, unit.nodes, &Unit::nodes) > 0;
-      if (!known && !layer_.nodes[id].transient && units_.size() < max_units)
-        units_.push_back(unit);
+    for (const auto& [id, keep] : narrowest) {
+      const bool known = std::ranges::count(keeps_, keep.nodes, &Keep::nodes) > 0;
+      if (!known && !layer_.nodes[id].transient && keeps_.size() < max_keeps)
+        keeps_.push_back(keep);
     }
   }
 
-  // Changes one or two units of each unbeaten choice, until that finds no more.
+  // Toggles one or two rules of each choice on the Pareto front, until that finds no more.
   std::vector<Choice> explore(const std::vector<Mark>& bare) const {
     std::vector<Choice> best;
     std::set<uint64_t> tried;
     std::set<uint64_t> expanded;
-    const auto consider = [&](uint64_t units) {
-      if (!tried.insert(units).second) return;
+    const auto consider = [&](uint64_t chosen) {
+      if (!tried.insert(chosen).second) return;
       std::vector<Mark> marks = bare;
-      for (size_t unit = 0; unit < units_.size(); ++unit) {
-        if (!has(units, unit)) continue;
-        for (const NodeId id : units_[unit].nodes) marks[id].kept_by = 0;
+      for (size_t keep = 0; keep < keeps_.size(); ++keep) {
+        if (!has(chosen, keep)) continue;
+        for (const NodeId id : keeps_[keep].nodes) marks[id].kept_by = 0;
       }
       const LayerOption priced = pricer_.price(marks);
-      best.push_back({units, priced.held_bytes, priced.seconds});
+      best.push_back({chosen, priced.held_bytes, priced.seconds});
     };
     consider(0);
-    consider((uint64_t{1} << units_.size()) - 1);
+    consider((uint64_t{1} << keeps_.size()) - 1);
     for (;;) {
       // Of equals, the one with fewest rules stays.
       std::ranges::stable_sort(best, {},
-                               [](const Choice& choice) { return std::popcount(choice.units); });
-      keep_unbeaten(best);
+                               [](const Choice& choice) { return std::popcount(choice.chosen); });
+      keep_pareto_front(best);
       const auto next = std::ranges::find_if(
-          best, [&](const Choice& choice) { return expanded.insert(choice.units).second; });
+          best, [&](const Choice& choice) { return expanded.insert(choice.chosen).second; });
       if (next == best.end() || tried.size() > max_tries) return best;
-      const uint64_t from = next->units;
-      for (size_t i = 0; i < units_.size(); ++i) {
+      const uint64_t from = next->chosen;
+      for (size_t i = 0; i < keeps_.size(); ++i) {
         for (size_t j = 0; j <= i; ++j) consider(from ^ (uint64_t{1} << i | uint64_t{1} << j));
       }
     }
@@ -216,7 +216,7 @@ class OptionSearch {
   Graph layer_;
   std::string target_;
   Pricer pricer_;
-  std::vector<Unit> units_;
+  std::vector<Keep> keeps_;
 };
 
 // Where the ops of a call lie.

@@ -41,7 +41,7 @@ struct Site {
   Kind kind = Kind::layer;
   int layer = 0;
   int stage = 0;
-  // Those that no other beats in both memory and time, from the leanest to the fastest.
+  // The Pareto front of memory and time, from the leanest to the fastest.
   std::vector<LayerOption> options;
 
   bool is_outside_layers() const { return kind >= Kind::before_layers; }
@@ -55,9 +55,9 @@ using KnownOptions = std::map<std::string, std::vector<LayerOption>>;
 std::vector<Site> list_sites(const Graph& graph, const StageSizes& sizes, const Rates& rates,
                              KnownOptions& known);
 
-// Drops what another item beats in both `held_bytes` and `seconds`, and sorts by the former.
+// Drops each item that another beats in both `held_bytes` and `seconds`, and sorts by the former.
 template <typename Item>
-void keep_unbeaten(std::vector<Item>& items) {
+void keep_pareto_front(std::vector<Item>& items) {
   std::ranges::stable_sort(
       items, {}, [](const Item& item) { return std::pair(item.held_bytes, item.seconds); });
   std::vector<Item> best;

@@ -13,8 +13,8 @@ struct Request {
 
   bool balance = false;         // The cut of the layers.
   bool fit = false;             // The recompute rules.
-  bool split_backward = false;  // The places of the W jobs.
-  // If there are any, the whole order, starting from them. The strategy has the first.
+  bool split_backward = false;  // When the W jobs run.
+  // Under `schedule = auto`, the orders from which the search starts. The strategy has the first.
   std::vector<Order> patterns;
   int64_t search_effort = 0;
 

@@ -90,8 +90,8 @@ class Driver {
     check_step(batch);
     std::optional<HostSamples> samples;
     if (batch) samples.emplace(*batch, compilation_->prepared);
-    // Comparing costs letters, and a host that gives each rank its own shard does so from the
-    // start.
+    // Only the first batch is compared, since that takes messages. A host that wrongly gives each
+    // rank its own shard does so from the start.
     if (batch && !compared_) {
       team_.compare("batches", [&] { return Fingerprint().add(*batch).value(); });
       compared_ = true;

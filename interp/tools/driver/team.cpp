@@ -68,11 +68,11 @@ void Team::alone(const std::function<void()>& action) {
 
 void Team::compare(std::string_view what, const std::function<uint64_t()>& fingerprint) {
   if (processes_->count() == 1) return;
-  const std::string letter = fmt::format("a fingerprint of the {}", what);
+  const std::string message = fmt::format("a fingerprint of the {}", what);
   std::string own;
-  together(letter, [&] { own = std::to_string(fingerprint()); });
-  together(letter, [&] {
-    if (processes_->broadcast(letter, own) == own) return;
+  together(message, [&] { own = std::to_string(fingerprint()); });
+  together(message, [&] {
+    if (processes_->broadcast(message, own) == own) return;
     throw Diagnostic({}, "ranks 0 and {} have different {}", processes_->rank(), what)
         .help("give every rank the same ppl, program, files and options");
   });
@@ -80,10 +80,10 @@ void Team::compare(std::string_view what, const std::function<uint64_t()>& finge
 
 // The first rank that failed is the one to speak.
 void Team::settle(std::string_view what, std::optional<Diagnostic> failure) {
-  const std::vector letters = processes_->gather(what, failure ? "failed" : "");
+  const std::vector messages = processes_->gather(what, failure ? "failed" : "");
   std::istringstream verdict(processes_->broadcast(
-      what, fmt::format("{} {}", std::ranges::find(letters, "failed") - letters.begin(),
-                        std::ranges::count(letters, "failed"))));
+      what, fmt::format("{} {}", std::ranges::find(messages, "failed") - messages.begin(),
+                        std::ranges::count(messages, "failed"))));
   int first = 0;
   int failures = 0;
   verdict >> first >> failures;

@@ -33,7 +33,7 @@ class Team {
   // If it fails in any of them, all throw.
   void together(std::string_view what, const std::function<void()>& action);
 
-  // For an action that fails in every process or in none, so that success needs no letters.
+  // For an action that fails in every process or in none, so that success needs no messages.
   void alike(const std::function<void()>& action);
 
   // For an action that only this process takes, while the others go on.

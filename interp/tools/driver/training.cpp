@@ -161,7 +161,7 @@ std::optional<Record> Training::train(const Samples* given) {
   }
   step_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   state_.progression.loss = result.loss;
-  // The flag has two meanings, and is rare enough for letters to settle which.
+  // The flag has two meanings, and is rare enough for messages to settle which.
   stopping_ = result.flagged && any_process(processes_, "word of why to save", wants_to_stop());
   interim_is_due_ = result.flagged && !stopping_;
   return Record{{"step", step},

@@ -1,7 +1,7 @@
-// Best first. A layout's plan with no recompute and whole backward jobs is quick to make, and gives
-// a hopeful guess at what it can reach. The best layouts lead to their neighbours, those whose
-// guess beats the best so far have rules fitted to them, and only the best few have their order
-// searched.
+// A best-first search. A candidate's plan with no recompute and whole backward jobs is quick to
+// make, and gives an optimistic guess at its step. The best candidates add their neighbours, those
+// whose guess beats the best plan so far have rules fitted to them, and only the best few have
+// their order searched.
 
 #include "interp/tools/driver/tune.h"
 
@@ -21,18 +21,18 @@
 namespace ppl {
 namespace {
 
-// How many plans of each kind are made of a model of 80 layers, which then takes about fifteen
-// seconds. A smaller one gets more.
+// How many plans of each kind to make for a model of 80 layers, which then takes about fifteen
+// seconds. A smaller model gets more.
 constexpr int guesses = 32;
 constexpr int fits_with_a_pipeline = 3;
 constexpr int fits_without = 2;
 constexpr int fits_of_a_family = 2;
 constexpr int fits_of_the_leanest = 3;
 constexpr int searches = 1;
-// A layout whose guess is slower than the best plan by more than this leads to no neighbours.
-constexpr double reach = 1.2;
-// Nor does it get a real plan, if it is slower by more than this.
-constexpr double doubt = 1.04;
+// A candidate whose guess is slower than the best plan by more than this factor adds no neighbours.
+constexpr double expand_within = 1.2;
+// One that is slower by more than this gets no real plan.
+constexpr double finish_within = 1.04;
 
 struct Candidate {
   int tp = 1;
@@ -42,6 +42,7 @@ struct Candidate {
   int zero = 0;
   bool sequence_parallel = false;
 
+  // Candidates of one family differ too little for more than a few to be worth planning.
   using Family = std::tuple<int, int, int>;
   Family family() const { return {tp, pp, zero}; }
 
@@ -75,7 +76,7 @@ class Tuner {
       open_.erase(open_.begin());
       visit(guess, candidate);
     }
-    // The fastest layouts are seldom the leanest.
+    // If nothing fits yet, try the leanest candidates, which are seldom the fastest.
     auto lean = by_memory_.begin();
     for (int tries = 0;
          !best_fits() && lean != by_memory_.end() && tries < scaled(fits_of_the_leanest); ++lean) {
@@ -85,7 +86,7 @@ class Tuner {
     }
     std::vector<Candidate> leaders;
     for (const auto& [tuning, candidate] : done_) {
-      const bool is_near = tuning.step_seconds < doubt * best_seconds();
+      const bool is_near = tuning.step_seconds < finish_within * best_seconds();
       if (candidate.pp > 1 && is_near && std::ssize(leaders) < std::min(scaled(searches), 3) &&
           std::ranges::count(leaders, candidate) == 0)
         leaders.push_back(candidate);
@@ -104,16 +105,16 @@ class Tuner {
   int scaled(int count) const { return count * std::clamp(100 / layers_, 1, 12); }
 
   void visit(double guess, const Candidate& c) {
-    // Only the best of a family leads on, so that near ties don't use up the guesses.
+    // Only the best of a family is expanded, so that near ties don't use up the guesses.
     double& leader =
         leaders_.try_emplace(c.family(), std::numeric_limits<double>::infinity()).first->second;
-    if (guess < 0.998 * leader && guess < reach * best_seconds()) {
+    if (guess < 0.998 * leader && guess < expand_within * best_seconds()) {
       leader = guess;
       open_.emplace(guess, c);
       return expand(c);
     }
     int& of_kind = c.pp > 1 ? pipelines_fitted_ : others_fitted_;
-    if (guess < doubt * best_seconds() && !finished_.contains(c) &&
+    if (guess < finish_within * best_seconds() && !finished_.contains(c) &&
         fitted_[c.family()] < scaled(fits_of_a_family) &&
         of_kind < scaled(c.pp > 1 ? fits_with_a_pipeline : fits_without)) {
       ++of_kind;
@@ -154,7 +155,7 @@ class Tuner {
     }
   }
 
-  // Each mesh, from a guess at its chunks.
+  // Adds a candidate for each mesh, with a likely count of chunks.
   void start() {
     const int most_tp = std::min(ranks_, settings_.per_node.value_or(8));
     for (int tp = 1; tp <= most_tp; ++tp) {
@@ -174,14 +175,14 @@ class Tuner {
         });
         if (own == open_.end()) continue;
         if (own->first > std::exchange(previous, own->first) &&
-            own->first > reach * open_.begin()->first)
+            own->first > expand_within * open_.begin()->first)
           break;
       }
     }
     guesses_ = 0;
   }
 
-  // Those that divide a replica's share of the batch.
+  // The sizes that divide a replica's share of the batch.
   std::vector<int64_t> micro_batches(const Candidate& c) const {
     const int64_t samples = *settings_.global_batch / dp(c);
     std::set<int64_t> sizes;
@@ -220,7 +221,7 @@ class Tuner {
     const Compiled& compiled = plan->compiled;
     layers_ = std::max(compiled.graph.layers, 1);
     if (!compiled.warnings.empty() && c.tp > 1 && !by_memory_.empty())
-      return;  // It wastes its ranks.
+      return;  // The warnings say that this `tp` wastes ranks.
 
     int64_t state_bytes = 0;
     for (const RankUsage& rank : compiled.assembly.ranks)
@@ -228,7 +229,7 @@ class Tuner {
     const int64_t memory = memory_of_each(settings_, target_.machine, ranks_);
     const int64_t room = memory - state_bytes;
     const int64_t activation_bytes = compiled.assembly.peak_bytes() - state_bytes;
-    // Full recompute leaves about an eighth.
+    // Full recompute leaves about an eighth of the activations.
     by_memory_.emplace(state_bytes + activation_bytes / 8, c);
     if (room < activation_bytes / 8 && dp(c) > 1 && c.zero < 3)
       add({c.tp, c.pp, c.chunks, c.micro_batch, 3, c.sequence_parallel});
@@ -239,8 +240,7 @@ class Tuner {
     // It fits as it is, so it is a plan, and without a pipeline nothing would improve on it.
     record(c, "vpp", false, compiled, memory);
     if (c.pp == 1) finished_.insert(c);
-    // Small kernels gain so much from a larger micro batch that its neighbours would never lead
-    // there.
+    // Small kernels gain much from a large micro batch, so jump to the largest that fits.
     int64_t largest = 1;
     for (const int64_t size : micro_batches(c)) {
       if (size <= room / activation_bytes && size * c.pp * dp(c) <= *settings_.global_batch)

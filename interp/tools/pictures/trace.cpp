@@ -14,7 +14,7 @@ namespace {
 // Viewers slow down past some 50 MB, which this many laps take with their predictions.
 constexpr int64_t laps_by_default = 200'000;
 constexpr int64_t steps_by_default = 20;
-// A larger mesh is shown by one rank of each place in the pipeline.
+// A larger mesh is shown by one rank for each pipeline rank.
 constexpr int most_ranks = 64;
 
 std::vector<int> shown_ranks(const Mesh& mesh) {
@@ -34,9 +34,9 @@ int64_t default_steps(const Plan& plan, const std::vector<int>& ranks) {
 std::vector<Laps> gather_laps(Processes& processes, const Laps& own) {
   const std::string_view bytes(reinterpret_cast<const char*>(own.data()), own.size() * sizeof(Lap));
   std::vector<Laps> all;
-  for (const std::string& letter : processes.gather("a step's times", bytes)) {
-    Laps& laps = all.emplace_back(letter.size() / sizeof(Lap));
-    if (!laps.empty()) std::memcpy(laps.data(), letter.data(), letter.size());
+  for (const std::string& message : processes.gather("a step's times", bytes)) {
+    Laps& laps = all.emplace_back(message.size() / sizeof(Lap));
+    if (!laps.empty()) std::memcpy(laps.data(), message.data(), message.size());
   }
   return all;
 }

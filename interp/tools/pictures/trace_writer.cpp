@@ -40,10 +40,10 @@ TraceWriter::TraceWriter(const std::string& path, std::string_view title, const 
   file_.track(measured_, "steps");
   for (const int rank : ranks_) jobs_track(rank);
   file_.track(predicted_, "steps");
-  for (int place = 0; place < plan_.mesh.pp; ++place) {
-    const int rank = plan_.mesh.rank_at(place, 0);
+  for (int pp_rank = 0; pp_rank < plan_.mesh.pp; ++pp_rank) {
+    const int rank = plan_.mesh.rank_at(pp_rank, 0);
     file_.track(predicted_, fmt::format("rank {}", rank));
-    for (const TimedJob& timed : timeline_.ranks[place].jobs) {
+    for (const TimedJob& timed : timeline_.ranks[pp_rank].jobs) {
       if (is_scheduled(timed.job.kind)) predictions_[key_of(rank, timed.job)] = &timed;
     }
   }
@@ -170,22 +170,22 @@ void TraceWriter::add_prediction(int64_t step, double start) {
   predicted_until_ = start + timeline_.seconds;
   file_.slice(file_.track(predicted_, "steps"), fmt::format("step {}", step), "predicted", start,
               predicted_until_);
-  for (int place = 0; place < plan_.mesh.pp; ++place) {
-    const int rank = plan_.mesh.rank_at(place, 0);
+  for (int pp_rank = 0; pp_rank < plan_.mesh.pp; ++pp_rank) {
+    const int rank = plan_.mesh.rank_at(pp_rank, 0);
     const std::string name = fmt::format("rank {}", rank);
     const std::string args = fmt::format(R"("step":{},"rank":{})", step, rank);
     const auto add = [&](const Job& job, double from, double to) {
       const Track track = file_.track(predicted_, runs_beside(job.kind) ? name + ": links" : name);
       file_.slice(track, name_of(job), "predicted", start + from, start + to, args);
     };
-    for (const TimedJob& timed : timeline_.ranks[place].jobs) {
+    for (const TimedJob& timed : timeline_.ranks[pp_rank].jobs) {
       const Job& job = timed.job;
       if (timed.replay_end > timed.start) {
         add({JobKind::replay, job.stage, job.microbatch}, timed.start, timed.replay_end);
       }
       add(job, timed.replay_end, timed.end);
     }
-    for (const MemoryPoint& point : timeline_.ranks[place].memory) {
+    for (const MemoryPoint& point : timeline_.ranks[pp_rank].memory) {
       file_.counter(predicted_, name + " memory", start + point.seconds, point.bytes);
     }
   }

@@ -29,7 +29,7 @@ class TraceWriter {
  private:
   using Track = TraceFile::Track;
 
-  // A job's place in the pipeline, kind, stage and microbatch.
+  // A job's pipeline rank, kind, stage and microbatch.
   using Key = std::tuple<int, JobKind, int32_t, int32_t>;
   Key key_of(int rank, const Job& job) const;
 

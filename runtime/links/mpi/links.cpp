@@ -14,7 +14,7 @@
 namespace ppl {
 namespace {
 
-constexpr int letter_tag = 0;
+constexpr int message_tag = 0;
 constexpr int route_tag = 1;
 constexpr int first_group_tag = 2;
 
@@ -22,27 +22,27 @@ class MpiMailbox final : public Mailbox {
  public:
   explicit MpiMailbox(const Mpi& mpi) : mpi_(mpi) {}
 
-  void send(int peer, std::string_view letter) override {
-    const int64_t size = std::ssize(letter);
+  void send(int peer, std::string_view message) override {
+    const int64_t size = std::ssize(message);
     put(peer, &size, sizeof size);
-    put(peer, letter.data(), size);
+    put(peer, message.data(), size);
   }
 
   std::string receive(int peer) override {
     int64_t size = 0;
     get(peer, &size, sizeof size);
-    std::string letter(size, '\0');
-    get(peer, letter.data(), size);
-    return letter;
+    std::string message(size, '\0');
+    get(peer, message.data(), size);
+    return message;
   }
 
  private:
   void put(int peer, const void* from, int64_t bytes) const {
-    mpi_.wait(mpi_.start_send(peer, letter_tag, static_cast<const std::byte*>(from), bytes));
+    mpi_.wait(mpi_.start_send(peer, message_tag, static_cast<const std::byte*>(from), bytes));
   }
 
   void get(int peer, void* to, int64_t bytes) const {
-    mpi_.wait(mpi_.start_receive(peer, letter_tag, static_cast<std::byte*>(to), bytes));
+    mpi_.wait(mpi_.start_receive(peer, message_tag, static_cast<std::byte*>(to), bytes));
   }
 
   const Mpi& mpi_;

@@ -4,7 +4,7 @@ add_library(ppl_standin OBJECT
   cudart.cpp
   host.cpp
   launches.cpp
-  letters.cpp
+  messages.cpp
   machine.cpp
   memory.cpp
   nccl.cpp

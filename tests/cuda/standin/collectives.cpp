@@ -40,16 +40,16 @@ std::string Collective::Call::describe() const {
                      static_cast<int>(type));
 }
 
-std::vector<Access> Collective::add(size_t seat, const void* from, void* to) {
+std::vector<Access> Collective::add(size_t member, const void* from, void* to) {
   ++added_;
   const Part& part =
-      parts_[seat] = {static_cast<const std::byte*>(from), static_cast<std::byte*>(to)};
+      parts_[member] = {static_cast<const std::byte*>(from), static_cast<std::byte*>(to)};
   const auto one = static_cast<int64_t>(call_.bytes());
-  if (call_.kind == Kind::transfer) return {seat == 0 ? reads(from, one) : writes(to, one)};
+  if (call_.kind == Kind::transfer) return {member == 0 ? reads(from, one) : writes(to, one)};
 
   const int64_t read = call_.kind == Kind::reduce_scatter ? one * std::ssize(parts_) : one;
   const int64_t written = call_.kind == Kind::all_gather ? one * std::ssize(parts_) : one;
-  const int64_t own = one * static_cast<int64_t>(seat);
+  const int64_t own = one * static_cast<int64_t>(member);
   const int64_t in_place = read > written ? own : read < written ? -own : 0;
   const int64_t distance = part.to - part.from;
   if (distance != in_place && distance < read && -distance < written) {

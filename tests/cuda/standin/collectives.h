@@ -24,13 +24,14 @@ class Collective {
     std::string describe() const;
   };
 
-  Collective(const Call& call, size_t seats) : call_(call), parts_(seats) {}
+  Collective(const Call& call, size_t members) : call_(call), parts_(members) {}
 
   const Call& call() const { return call_; }
   bool complete() const { return added_ == parts_.size(); }
 
-  // Takes one rank's buffers, and returns what it touches. A transfer goes from seat 0 to seat 1.
-  std::vector<Access> add(size_t seat, const void* from, void* to);
+  // Takes one rank's buffers, and returns what it touches. A transfer goes from member 0 to
+  // member 1.
+  std::vector<Access> add(size_t member, const void* from, void* to);
 
   // Sums are rounded at each hop, and start from a different rank for each element, as on a ring.
   void run() const;

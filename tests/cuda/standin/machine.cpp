@@ -78,7 +78,7 @@ void Machine::enqueue_copy(Stream& stream, Work work, std::span<const Access> ac
     if (access.bytes > 0) memory.use(access, work.name, point, stream.clock);
   }
   if (work.meeting) {
-    work.meeting->seats[work.seat].stream = &stream;
+    work.meeting->members[work.member].stream = &stream;
     gpus[stream.gpu].communication.push_back(&stream);
     wake();
   }
@@ -97,14 +97,16 @@ bool Machine::ready(const Stream& stream) const {
   if (stream.queue.empty() || !works(stream.gpu)) return false;
   const Work& head = stream.queue.front();
   if (head.after) return reached(*head.after);
-  if (!head.meeting || !head.meeting->run || head.meeting->seats[head.seat].aborted()) return true;
-  const bool seated = std::ranges::all_of(head.meeting->seats, [&](const Meeting::Seat& seat) {
-    const Gpu& gpu = gpus[seat.gpu];
-    return seat.stream && !seat.aborted() && gpu.fault == Fault::none &&
-           seat.stream->queue.front().meeting == head.meeting &&
-           gpu.communication.front() == seat.stream;
-  });
-  return seated && (!head.meeting->others_arrived || head.meeting->others_arrived());
+  if (!head.meeting || !head.meeting->run || head.meeting->members[head.member].aborted())
+    return true;
+  const bool all_arrived =
+      std::ranges::all_of(head.meeting->members, [&](const Meeting::Member& member) {
+        const Gpu& gpu = gpus[member.gpu];
+        return member.stream && !member.aborted() && gpu.fault == Fault::none &&
+               member.stream->queue.front().meeting == head.meeting &&
+               gpu.communication.front() == member.stream;
+      });
+  return all_arrived && (!head.meeting->others_arrived || head.meeting->others_arrived());
 }
 
 void Machine::add_needs(Stream& stream, Needs& needs) {
@@ -114,12 +116,12 @@ void Machine::add_needs(Stream& stream, Needs& needs) {
   const Work& head = stream.queue.front();
   if (head.after) add_needs(streams_[head.after->stream], needs);
   if (!head.meeting) return;
-  for (const Meeting::Seat& seat : head.meeting->seats) {
-    const Gpu& gpu = gpus[seat.gpu];
-    if (seat.stream && !seat.aborted() && !gpu.communication.empty()) {
-      add_needs(*seat.stream, needs);
+  for (const Meeting::Member& member : head.meeting->members) {
+    const Gpu& gpu = gpus[member.gpu];
+    if (member.stream && !member.aborted() && !gpu.communication.empty()) {
+      add_needs(*member.stream, needs);
       add_needs(*gpu.communication.front(), needs);
-    } else if (!seat.aborted() && gpu.awaited && !reached(*gpu.awaited)) {
+    } else if (!member.aborted() && gpu.awaited && !reached(*gpu.awaited)) {
       add_needs(streams_[gpu.awaited->stream], needs);
     } else {
       needs.awaits_host = true;
@@ -148,7 +150,8 @@ void Machine::run_head(Stream& stream) {
   if (work.meeting) {
     std::deque<Stream*>& communication = gpus[stream.gpu].communication;
     communication.erase(std::ranges::find(communication, &stream));
-    if (!work.meeting->seats[work.seat].aborted()) work.run = std::exchange(work.meeting->run, {});
+    if (!work.meeting->members[work.member].aborted())
+      work.run = std::exchange(work.meeting->run, {});
   }
   try {
     if (work.run) work.run();

@@ -23,15 +23,15 @@ struct Stream;
 // Communication. Nothing is buffered: it runs once it heads a stream on each of its GPUs, and is
 // the oldest communication on each. It orders no memory from one GPU to another.
 struct Meeting {
-  struct Seat {
+  struct Member {
     int gpu = 0;
     Stream* stream = nullptr;  // Null until its host has enqueued it.
     std::function<bool()> aborted = [] { return false; };
   };
 
-  std::vector<Seat> seats;
+  std::vector<Member> members;
   std::function<bool()>
-      others_arrived;         // If there are ranks in other processes, with no seats here.
+      others_arrived;         // If there are ranks in other processes, with no members here.
   std::function<void()> run;  // Empty once it has run.
 };
 
@@ -40,7 +40,7 @@ struct Work {
   std::function<void()> run;
   std::optional<Point> after;
   std::shared_ptr<Meeting> meeting;
-  size_t seat = 0;
+  size_t member = 0;
 };
 
 struct Stream {
@@ -111,7 +111,7 @@ class Machine {
   void release(void* address);
   void may_wait_for_gpu(const char* call);
 
-  // Has blocked hosts look again, after a seat is aborted or a GPU has faulted.
+  // Has blocked hosts look again, after a member is aborted or a GPU has faulted.
   void wake() { changed_.notify_all(); }
 
  private:

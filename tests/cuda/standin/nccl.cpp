@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "tests/cuda/standin/host.h"
-#include "tests/cuda/standin/letters.h"
+#include "tests/cuda/standin/messages.h"
 #include "tests/cuda/standin/pairing.h"
 
 using namespace ppl::standin;
@@ -137,7 +137,7 @@ ncclResult_t communicate(const std::string& name, ncclComm_t comm, cudaStream_t 
   std::string label = name + " with GPU";
   for (const int rank : ends.empty() ? ranks_below(comm->gpus.size()) : ends) {
     if (rank < 0 || rank >= std::ssize(comm->gpus)) violation(name + " has no such peer");
-    if (rank == comm->rank) own.seat = own.gpus.size();
+    if (rank == comm->rank) own.member = own.gpus.size();
     if (rank != comm->rank) label += fmt::format(" {}", comm->gpus[rank]);
     own.gpus.push_back(comm->gpus[rank]);
   }
@@ -218,14 +218,14 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id
   }
   post(comm->name, rank, fmt::format("{} {} {}", comm->gpu, ranks, text_of("NCCL_HOSTID")));
   return start(*machine, *comm, [comm, ranks](Machine& /*machine*/) {
-    const auto letters = collect(comm->name, ranks_below(ranks));
-    if (!letters) return false;
-    if (std::set(letters->begin(), letters->end()).size() < letters->size()) {
+    const auto messages = collect(comm->name, ranks_below(ranks));
+    if (!messages) return false;
+    if (std::set(messages->begin(), messages->end()).size() < messages->size()) {
       violation("two ranks of a communicator are on one GPU of one host");
     }
-    for (const std::string& letter : *letters) {
+    for (const std::string& message : *messages) {
       int count = 0;
-      std::istringstream(letter) >> comm->gpus.emplace_back() >> count;
+      std::istringstream(message) >> comm->gpus.emplace_back() >> count;
       if (count != ranks) violation("ranks disagree on how many they are");
     }
     return true;
@@ -247,13 +247,13 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* ma
   const std::string topic = fmt::format("{}-split-{}", parent->name, parent->splits++);
   post(topic, parent->rank, fmt::format("{} {}", color, key));
   start(*machine, *parent, [=](Machine& /*machine*/) {
-    const auto letters = collect(topic, ranks_below(parent->gpus.size()));
-    if (!letters || color == NCCL_SPLIT_NOCOLOR) return letters.has_value();
+    const auto messages = collect(topic, ranks_below(parent->gpus.size()));
+    if (!messages || color == NCCL_SPLIT_NOCOLOR) return messages.has_value();
     std::multimap<int, int> members;  // From keys to the parent's ranks.
-    for (int rank = 0; rank < std::ssize(*letters); ++rank) {
+    for (int rank = 0; rank < std::ssize(*messages); ++rank) {
       int their_color = 0;
       int their_key = 0;
-      std::istringstream((*letters)[rank]) >> their_color >> their_key;
+      std::istringstream((*messages)[rank]) >> their_color >> their_key;
       if (their_color == color) members.emplace(their_key, rank);
     }
     ncclComm child{.name = fmt::format("{}-{}", topic, color), .gpu = parent->gpu};

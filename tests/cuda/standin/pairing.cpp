@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "tests/cuda/standin/letters.h"
+#include "tests/cuda/standin/messages.h"
 
 namespace ppl::standin {
 namespace {
@@ -24,49 +24,49 @@ Paired among_threads(const Attendance& own) {
     collective = std::make_shared<Collective>(own.call, own.gpus.size());
     meeting = std::make_shared<Meeting>();
     meeting->run = [shared = collective] { shared->run(); };
-    for (const int gpu : own.gpus) meeting->seats.push_back({gpu});
+    for (const int gpu : own.gpus) meeting->members.push_back({gpu});
   }
   require_same(own.call.describe(), collective->call().describe());
-  meeting->seats[own.seat].aborted = own.aborted;
-  Paired paired{{.meeting = meeting, .seat = own.seat},
-                collective->add(own.seat, own.from, own.to)};
+  meeting->members[own.member].aborted = own.aborted;
+  Paired paired{{.meeting = meeting, .member = own.member},
+                collective->add(own.member, own.from, own.to)};
   if (collective->complete()) open.erase(own.topic);
   return paired;
 }
 
-// Each process works out the whole result from all the letters, and keeps its own part.
-void run_from_letters(const Attendance& own, const std::vector<std::string>& letters) {
-  Collective collective(own.call, letters.size());
-  std::vector<std::byte> discarded(own.call.bytes() * letters.size());
-  for (size_t seat = 0; seat < letters.size(); ++seat) {
-    const size_t end = letters[seat].find('\n');
-    require_same(own.call.describe(), letters[seat].substr(0, end));
-    collective.add(seat, letters[seat].data() + end + 1,
-                   seat == own.seat ? own.to : discarded.data());
+// Each process works out the whole result from all the messages, and keeps its own part.
+void run_from_messages(const Attendance& own, const std::vector<std::string>& messages) {
+  Collective collective(own.call, messages.size());
+  std::vector<std::byte> discarded(own.call.bytes() * messages.size());
+  for (size_t member = 0; member < messages.size(); ++member) {
+    const size_t end = messages[member].find('\n');
+    require_same(own.call.describe(), messages[member].substr(0, end));
+    collective.add(member, messages[member].data() + end + 1,
+                   member == own.member ? own.to : discarded.data());
   }
   collective.run();
 }
 
-// A rank posts its call and its input when its stream gets there. A sender too waits for a letter.
+// A rank posts its call and its input when its stream gets there. A sender too waits for a message.
 Paired among_processes(const Attendance& own) {
   const std::vector accesses =
-      Collective(own.call, own.gpus.size()).add(own.seat, own.from, own.to);
+      Collective(own.call, own.gpus.size()).add(own.member, own.from, own.to);
   const int64_t input_bytes = accesses[0].written ? 0 : accesses[0].bytes;
-  std::vector<int> seats(own.gpus.size());
-  std::iota(seats.begin(), seats.end(), 0);
+  std::vector<int> members(own.gpus.size());
+  std::iota(members.begin(), members.end(), 0);
 
   auto meeting = std::make_shared<Meeting>();
-  meeting->seats.push_back({.gpu = own.gpus[own.seat], .aborted = own.aborted});
-  meeting->others_arrived = [own, seats, input_bytes, posted = false]() mutable {
+  meeting->members.push_back({.gpu = own.gpus[own.member], .aborted = own.aborted});
+  meeting->others_arrived = [own, members, input_bytes, posted = false]() mutable {
     if (!std::exchange(posted, true)) {
       const auto* input = static_cast<const char*>(own.from);
-      post(own.topic, seats[own.seat],
+      post(own.topic, members[own.member],
            own.call.describe() + '\n' + std::string(input, input + input_bytes));
     }
-    return collect(own.topic, seats).has_value();
+    return collect(own.topic, members).has_value();
   };
-  meeting->run = [own, seats] {
-    if (const auto letters = collect(own.topic, seats)) run_from_letters(own, *letters);
+  meeting->run = [own, members] {
+    if (const auto messages = collect(own.topic, members)) run_from_messages(own, *messages);
   };
   return {{.meeting = meeting}, accesses};
 }

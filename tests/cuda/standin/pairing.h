@@ -14,7 +14,7 @@ namespace ppl::standin {
 struct Attendance {
   std::string topic;      // The same in the matching calls, and in no others.
   std::vector<int> gpus;  // Of each rank that takes part.
-  size_t seat = 0;        // The caller's, among those.
+  size_t member = 0;      // The caller's, among those.
   Collective::Call call;
   const void* from = nullptr;
   void* to = nullptr;

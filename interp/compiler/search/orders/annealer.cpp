@@ -69,19 +69,20 @@ Sequence Annealer::best() const {
   return sequence;
 }
 
-// The ends of one direction are the tails of the other. The agenda lists the longest tails first,
-// so that all ranks advance together. A stable counting sort keeps each job behind its inputs.
+// A job's end time in one direction is its tail in the other. The agenda lists the longest tails
+// first, so that all ranks advance together. A stable counting sort keeps each job behind its
+// inputs.
 void Annealer::turn_around() {
   direction_ = 1 - direction_;
   const double scale = makespan_ > 1e-200 ? (none_ - 1) / makespan_ : 0;
   const auto bucket = [&](int id) { return static_cast<int>(nodes_[id].end * scale); };
-  std::vector<int> places(none_ + 1);
-  for (const int id : played_) ++places[bucket(id) + 1];
-  std::partial_sum(places.begin(), places.end(), places.begin());
+  std::vector<int> offsets(none_ + 1);
+  for (const int id : played_) ++offsets[bucket(id) + 1];
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
 
   std::vector<int> fronts(ranks_.size(), none_);
   for (const int id : played_) {
-    agenda_[none_ - 1 - places[bucket(id)]++] = id;
+    agenda_[none_ - 1 - offsets[bucket(id)]++] = id;
     Node& node = nodes_[id];
     node.next = std::exchange(fronts[node.rank], id);
     node.tail = std::exchange(node.end, -1);

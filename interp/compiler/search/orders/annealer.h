@@ -8,7 +8,7 @@
 
 namespace ppl {
 
-// Improves a schedule by moving jobs a few places within their ranks' orders.
+// Improves a schedule by moving jobs a few positions within their ranks' orders.
 //
 // A sweep plays the step forward or, by turns, backward in time. It knows when the jobs behind it
 // ended, and from the sweep before how long a path leads from each job ahead to the end. So it

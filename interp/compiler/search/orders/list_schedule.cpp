@@ -6,7 +6,7 @@
 namespace ppl {
 namespace {
 
-// When each rank next decides, as a tournament that the earliest wins.
+// When each rank next decides, as a tournament tree whose root is the earliest.
 class Alarms {
  public:
   explicit Alarms(int ranks)

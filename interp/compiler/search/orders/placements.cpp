@@ -21,7 +21,7 @@ std::vector<double> rank_seconds(const Problem& problem, const StageRanks& rank_
 
 // A smooth maximum of the ranks' times, so that a swap counts even if it spares only the second
 // slowest. A rank is slow from its work, or because its bytes are held too long for its memory.
-double strain(const Problem& problem, const StageRanks& rank_of, double memory_weight) {
+double load(const Problem& problem, const StageRanks& rank_of, double memory_weight) {
   const std::vector<double> busy = rank_seconds(problem, rank_of);
   const std::vector<double> lifetimes = problem.lifetimes(rank_of);
   const std::vector<int64_t> room = problem.room_bytes(rank_of);
@@ -103,7 +103,7 @@ void swap_stages(StageRanks& rank_of, Random& random) {
 StageRanks balance_placement(const Problem& problem, StageRanks rank_of, double memory_weight,
                              int64_t swaps, Random& random) {
   const auto judge = [&](const StageRanks& placement) {
-    return std::pair(missing_bytes(problem, placement), strain(problem, placement, memory_weight));
+    return std::pair(missing_bytes(problem, placement), load(problem, placement, memory_weight));
   };
   auto least = judge(rank_of);
   for (; swaps > 0; --swaps) {
@@ -111,9 +111,9 @@ StageRanks balance_placement(const Problem& problem, StageRanks rank_of, double 
     swap_stages(swapped, random);
     if (random.below(4) == 0) swap_stages(swapped, random);
     // A regular placement is worth more than a tiny gain in balance.
-    const auto [missing, strained] = judge(swapped);
-    if (std::pair(missing, strained * (1 + 0.02 / problem.limits.ranks)) < least) {
-      least = {missing, strained};
+    const auto [missing, new_load] = judge(swapped);
+    if (std::pair(missing, new_load * (1 + 0.02 / problem.limits.ranks)) < least) {
+      least = {missing, new_load};
       rank_of = std::move(swapped);
     }
   }

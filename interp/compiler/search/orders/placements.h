@@ -8,7 +8,7 @@
 
 namespace ppl {
 
-// By how much the ranks' memories fall short, in all, of their stages and one microbatch. A
+// The bytes that the ranks lack, in all, to hold their stages' state and one microbatch. A
 // placement has a schedule exactly if this is 0.
 int64_t missing_bytes(const Problem& problem, const StageRanks& rank_of);
 

@@ -36,7 +36,7 @@ inline bool gains_when_whole(const StageCost& cost) {
          (cost.overlap_seconds == 0 && cost.weight_bytes > cost.forward_bytes);
 }
 
-// The search's arguments, and what all its parts ask of them.
+// The search's arguments, and what its phases compute from them.
 struct Problem {
   const Costs& costs;
   const SearchLimits& limits;
@@ -74,7 +74,7 @@ struct Problem {
     return limits.split_backward ? std::min(whole, cost.input_seconds) : whole;
   }
 
-  // From the stage before, or back to it. With no placement, the least that it can be.
+  // The latency between a stage and the one before it. With no placement, the least that it can be.
   double hop_seconds(const StageRanks& rank_of, int stage) const {
     if (stage == 0) return 0;
     const bool crosses =

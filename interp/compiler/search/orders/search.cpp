@@ -1,7 +1,7 @@
-// The search narrows a field of candidates. It draws list-scheduling policies for many placements,
-// climbs from the best of them, breeds those, adds periodic schedules and the caller's, and anneals
-// the orders.
-// A phase goes in rounds, after each of which the slower half drops out.
+// The search narrows a population of candidates by successive halving. It draws list-scheduling
+// policies for many placements, climbs from the best of them, breeds those, adds periodic schedules
+// and the caller's, and anneals the orders. A phase goes in rounds, after each of which the slower
+// half drops out.
 
 #include "interp/compiler/search/orders/search.h"
 
@@ -36,12 +36,12 @@ constexpr double bred_share = 0.72;
 constexpr double periodic_share = 0.78;
 constexpr double annealed_share = 0.93;
 
-// A schedule is judged after a few sweeps, which mend its chance mistakes. They seldom gain more
-// than this share, and each less than the one before, so one that is further behind gets none.
+// A schedule is evaluated after a few sweeps, which repair its chance mistakes. They seldom gain
+// more than this share, and each less than the one before, so one that is further behind gets none.
 constexpr int trial_sweeps = 3;
-constexpr double most_mended = 0.06;
+constexpr double most_repaired = 0.06;
 
-// The field is as wide as the effort allows, with about this many trials for each climber.
+// The population is as wide as the effort allows, with about this many trials for each climber.
 constexpr double trials_per_climber = 120;
 
 struct Candidate {
@@ -50,9 +50,9 @@ struct Candidate {
   double makespan = std::numeric_limits<double>::infinity();
 };
 
-void keep_fastest(std::vector<Candidate>& field, size_t count) {
-  std::ranges::stable_sort(field, {}, &Candidate::makespan);
-  field.resize(std::min(field.size(), count));
+void keep_fastest(std::vector<Candidate>& population, size_t count) {
+  std::ranges::stable_sort(population, {}, &Candidate::makespan);
+  population.resize(std::min(population.size(), count));
 }
 
 std::vector<int64_t> peak_bytes(const Problem& problem, const Sequence& sequence) {
@@ -72,12 +72,12 @@ std::vector<int64_t> peak_bytes(const Problem& problem, const Sequence& sequence
 bool keeps_to_limits(const Problem& problem, const Sequence& sequence) {
   const SearchLimits& limits = problem.limits;
   if (!limits.placement.empty() && limits.placement != sequence.rank_of) return false;
-  constexpr std::array parts{JobKind::forward, JobKind::input, JobKind::weight};
-  std::vector<std::array<int, parts.size()>> due(problem.stages());
+  constexpr std::array kinds{JobKind::forward, JobKind::input, JobKind::weight};
+  std::vector<std::array<int, kinds.size()>> due(problem.stages());
   for (const auto& [kind, stage, microbatch] : sequence.jobs) {
     if (kind == JobKind::input && !limits.split_backward) return false;
-    for (size_t part = 0; part < parts.size(); ++part) {
-      if (covers(kind, parts[part]) && microbatch != due[stage][part]++) return false;
+    for (size_t i = 0; i < kinds.size(); ++i) {
+      if (covers(kind, kinds[i]) && microbatch != due[stage][i]++) return false;
     }
   }
   return std::ranges::equal(peak_bytes(problem, sequence), limits.memory_bytes, std::less_equal());
@@ -124,19 +124,20 @@ class Search {
     std::vector<Candidate> starts = time_starts();
     const double trials = effort_ / static_cast<double>(trial_steps());
     const auto climbers = static_cast<size_t>(std::clamp(trials / trials_per_climber, 4.0, 64.0));
-    std::vector<Candidate> field = draw(placements, climbers);
-    narrow(field, std::max<size_t>(climbers / 3, 2), climbed_share,
+    std::vector<Candidate> population = draw(placements, climbers);
+    narrow(population, std::max<size_t>(climbers / 3, 2), climbed_share,
            [&](Candidate& candidate, double until) { climb(candidate, until); });
-    breed(field, std::max<size_t>(climbers / 2, 2));
+    breed(population, std::max<size_t>(climbers / 2, 2));
 
-    // These two kinds gain more from annealing, so their best go on even if they are slower.
-    std::ranges::move(draw_patterns(placements.front(), field.front().sequence.rank_of),
-                      std::back_inserter(field));
-    std::ranges::move(starts, std::back_inserter(field));
-    narrow(field, 1, annealed_share,
+    // Periodic orders and the caller's gain more from annealing, so their best go on even if they
+    // are slower.
+    std::ranges::move(draw_patterns(placements.front(), population.front().sequence.rank_of),
+                      std::back_inserter(population));
+    std::ranges::move(starts, std::back_inserter(population));
+    narrow(population, 1, annealed_share,
            [&](Candidate& candidate, double until) { anneal(candidate, until); });
-    anneal(field.front(), effort_);
-    return describe(field.front().sequence);
+    anneal(population.front(), effort_);
+    return describe(population.front().sequence);
   }
 
  private:
@@ -185,18 +186,19 @@ class Search {
       Clock(pipeline, problem_.costs).run(order, [&](int, const Job& job) {
         sequence.jobs.push_back(job);
       });
-      if (keeps_to_limits(problem_, sequence)) starts.push_back(judge(sequence));
+      if (keeps_to_limits(problem_, sequence)) starts.push_back(evaluate(sequence));
       keep_fastest(starts, 2);
     }
     return starts;
   }
 
   // It gives up early on a sequence that won't reach `goal`.
-  Candidate judge(const Sequence& sequence, double goal = std::numeric_limits<double>::infinity()) {
+  Candidate evaluate(const Sequence& sequence,
+                     double goal = std::numeric_limits<double>::infinity()) {
     Annealer annealer(problem_, sequence);
     spend(trial_steps() - jobs_ * trial_sweeps * sweep_steps);
     for (int i = 0;
-         i < trial_sweeps && annealer.best_makespan() <= goal * (1 + most_mended / (1 + 2 * i));
+         i < trial_sweeps && annealer.best_makespan() <= goal * (1 + most_repaired / (1 + 2 * i));
          ++i) {
       annealer.sweep(0, random_);
       spend(jobs_ * sweep_steps);
@@ -211,47 +213,47 @@ class Search {
     spend(swap_steps * (problem_.stages() + 10));
     if (missing_bytes(problem_, policy.rank_of) > 0) return;
     if (busiest_rank_seconds(problem_, policy.rank_of) > candidate.makespan) return;
-    Candidate rival = judge(list_schedule(problem_, policy), candidate.makespan);
+    Candidate rival = evaluate(list_schedule(problem_, policy), candidate.makespan);
     if (rival.makespan > candidate.makespan) return;
     candidate = std::move(rival);
     candidate.policy = std::move(policy);
   }
 
-  // The best policies drawn. If there are few placements, each gets several places in the field.
+  // The best policies drawn. If there are few placements, each gets several candidates.
   std::vector<Candidate> draw(const std::vector<StageRanks>& placements, size_t climbers) {
-    std::vector<Candidate> field;
+    std::vector<Candidate> population;
     for (const StageRanks& rank_of : placements) {
-      if (!field.empty() && !goes_on(bred_share * effort_)) break;
-      if (!field.empty() && busiest_rank_seconds(problem_, rank_of) > fastest_) continue;
-      challenge(field.emplace_back(), plain_policy(problem_, rank_of));
+      if (!population.empty() && !goes_on(bred_share * effort_)) break;
+      if (!population.empty() && busiest_rank_seconds(problem_, rank_of) > fastest_) continue;
+      challenge(population.emplace_back(), plain_policy(problem_, rank_of));
     }
-    keep_fastest(field, field.size());
-    for (size_t i = 0; field.size() < climbers; ++i) {
-      field.push_back({.sequence = {field[i].sequence.rank_of}});
+    keep_fastest(population, population.size());
+    for (size_t i = 0; population.size() < climbers; ++i) {
+      population.push_back({.sequence = {population[i].sequence.rank_of}});
     }
-    narrow(field, climbers, drawn_share, [&](Candidate& candidate, double until) {
+    narrow(population, climbers, drawn_share, [&](Candidate& candidate, double until) {
       while (goes_on(until)) {
         challenge(candidate, random_policy(problem_, candidate.sequence.rank_of, random_));
       }
     });
-    std::erase_if(field, [](const Candidate& candidate) { return !candidate.policy; });
-    return field;
+    std::erase_if(population, [](const Candidate& candidate) { return !candidate.policy; });
+    return population;
   }
 
   // The fastest periodic schedules, of two placements.
   std::vector<Candidate> draw_patterns(const StageRanks& first, const StageRanks& second) {
-    std::vector<Candidate> field;
+    std::vector<Candidate> population;
     while (limits_.split_backward && goes_on(periodic_share * effort_)) {
       spend(pattern_steps * problem_.stages());
       const std::optional<Sequence> sequence =
           draw_periodic(problem_, random_.below(2) == 0 ? first : second, random_);
       if (!sequence || !keeps_to_limits(problem_, *sequence)) continue;
-      Candidate candidate = judge(*sequence);
-      if (std::ranges::count(field, candidate.makespan, &Candidate::makespan) > 0) continue;
-      field.push_back(std::move(candidate));
-      keep_fastest(field, 2);
+      Candidate candidate = evaluate(*sequence);
+      if (std::ranges::count(population, candidate.makespan, &Candidate::makespan) > 0) continue;
+      population.push_back(std::move(candidate));
+      keep_fastest(population, 2);
     }
-    return field;
+    return population;
   }
 
   ListPolicy vary(ListPolicy policy) {
@@ -275,28 +277,29 @@ class Search {
   }
 
   // The faster a candidate, the more children it has, some with another's caps and priorities. A
-  // child competes with those of its own placement, or else with the slowest, so the field stays
-  // varied.
-  void breed(std::vector<Candidate>& field, size_t most) {
+  // child competes with those of its own placement, or else with the slowest, so the population
+  // stays varied.
+  void breed(std::vector<Candidate>& population, size_t most) {
     while (goes_on(bred_share * effort_)) {
-      const auto size = static_cast<int>(field.size());
+      const auto size = static_cast<int>(population.size());
       int parent = size - 1;
       for (int draw = 0; draw < 4; ++draw) parent = random_.below(parent + 1);
-      ListPolicy child = field[random_.below(5) == 0 ? random_.below(size) : parent].policy.value();
-      child.rank_of = field[parent].sequence.rank_of;
+      ListPolicy child =
+          population[random_.below(5) == 0 ? random_.below(size) : parent].policy.value();
+      child.rank_of = population[parent].sequence.rank_of;
       child = vary(std::move(child));
 
-      const auto is_kin = [&](const Candidate& other) {
+      const auto is_alike = [&](const Candidate& other) {
         return are_alike(problem_, other.sequence.rank_of, child.rank_of);
       };
-      auto rival =
-          is_kin(field[parent]) ? field.begin() + parent : std::ranges::find_if(field, is_kin);
-      if (rival == field.end()) {
-        if (field.size() < most) field.push_back(field.back());
-        rival = field.end() - 1;
+      auto rival = is_alike(population[parent]) ? population.begin() + parent
+                                                : std::ranges::find_if(population, is_alike);
+      if (rival == population.end()) {
+        if (population.size() < most) population.push_back(population.back());
+        rival = population.end() - 1;
       }
       challenge(*rival, std::move(child));
-      keep_fastest(field, field.size());
+      keep_fastest(population, population.size());
     }
   }
 
@@ -316,19 +319,20 @@ class Search {
     spend(jobs_ * list_steps);
   }
 
-  // Halves the field until `count` are left. The rounds get equal parts of the effort up to
-  // `share`, and `improve(candidate, until)` spends a candidate's part of one.
+  // Halves the population until `count` are left. The rounds get equal shares of the effort up to
+  // `share`, and `improve(candidate, until)` spends a candidate's share of one round.
   template <typename Improve>
-  void narrow(std::vector<Candidate>& field, size_t count, double share, Improve improve) {
-    int rounds = std::max(static_cast<int>(std::bit_width((field.size() - 1) / count)), 1);
+  void narrow(std::vector<Candidate>& population, size_t count, double share, Improve improve) {
+    int rounds = std::max(static_cast<int>(std::bit_width((population.size() - 1) / count)), 1);
     for (; rounds > 0; --rounds) {
       const double start = spent_;
-      const double part = (share * effort_ - start) / rounds / static_cast<double>(field.size());
-      keep_fastest(field, field.size());
-      for (size_t i = 0; i < field.size(); ++i) {
-        improve(field[i], start + part * static_cast<double>(i + 1));
+      const double each =
+          (share * effort_ - start) / rounds / static_cast<double>(population.size());
+      keep_fastest(population, population.size());
+      for (size_t i = 0; i < population.size(); ++i) {
+        improve(population[i], start + each * static_cast<double>(i + 1));
       }
-      keep_fastest(field, std::max((field.size() + 1) / 2, count));
+      keep_fastest(population, std::max((population.size() + 1) / 2, count));
     }
   }
 

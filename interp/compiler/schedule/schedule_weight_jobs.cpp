@@ -1,8 +1,8 @@
-// One pass of list scheduling places all W jobs: a rank runs them in the gaps before its other
-// jobs, or when it must to stay within its allowance. A search over that pass's two knobs does the
-// rest. It is bounded by effort, not by the clock, so that every run finds the same plan.
+// One pass of list scheduling orders all W jobs: a rank runs them in the gaps before its other
+// jobs, or when it must to stay within its allowance. A search then varies each rank's allowance
+// and threshold. It is bounded by effort, not by the clock, so that every run finds the same plan.
 
-#include "interp/compiler/schedule/place_weight_jobs.h"
+#include "interp/compiler/schedule/schedule_weight_jobs.h"
 
 #include <algorithm>
 #include <array>
@@ -82,59 +82,59 @@ class Backlog {
   int64_t held_bytes_ = 0;
 };
 
-class Placer {
+class WeightJobSearch {
  public:
-  Placer(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
-      : skeleton_(pipeline), costs_(costs), policy_{std::move(allowances)} {
+  WeightJobSearch(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
+      : without_w_(pipeline), costs_(costs), policy_{std::move(allowances)} {
     for (int rank = 0; rank < pipeline.ranks(); ++rank) {
-      drop_weight_jobs(skeleton_.order[rank],
+      drop_weight_jobs(without_w_.order[rank],
                        policy_.allowances[rank].split ? JobKind::input : JobKind::backward);
     }
     policy_.thresholds.assign(pipeline.ranks(), thresholds[0]);
   }
 
   double estimate() {
-    best_ = place(policy_);
-    try_thresholds(0, skeleton_.ranks() - 1);
+    best_ = play(policy_);
+    try_thresholds(0, without_w_.ranks() - 1);
     return best_.makespan;
   }
 
-  Placement find() {
+  SplitOrder find() {
     Policy eager = policy_;
     for (Allowance& allowance : eager.allowances) allowance.bytes = 0;
-    Placement least = place(eager);
+    SplitOrder least = play(eager);
     estimate();
-    for (int rank = 0; rank < skeleton_.ranks() && spent_ < effort / 3; ++rank) {
+    for (int rank = 0; rank < without_w_.ranks() && spent_ < effort / 3; ++rank) {
       try_thresholds(rank, rank);
     }
     if (least.makespan <= best_.makespan * (1 + tolerance)) return least;
-    slim(least.peak_bytes);
+    trim_memory(least.peak_bytes);
     return best_;
   }
 
  private:
-  Placement place(const Policy& policy) {
-    const int ranks = skeleton_.ranks();
-    spent_ += int64_t{3} * skeleton_.stages() * skeleton_.microbatches;
-    Placement placement{.order = Order(ranks), .peak_bytes = std::vector<int64_t>(ranks)};
-    Clock clock(skeleton_, costs_);
+  SplitOrder play(const Policy& policy) {
+    const int ranks = without_w_.ranks();
+    spent_ += int64_t{3} * without_w_.stages() * without_w_.microbatches;
+    SplitOrder split{.order = Order(ranks), .peak_bytes = std::vector<int64_t>(ranks)};
+    Clock clock(without_w_, costs_);
     std::vector<Backlog> backlogs;
     backlogs.reserve(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      backlogs.emplace_back(costs_, clock, placement.order[rank], placement.peak_bytes[rank]);
+      backlogs.emplace_back(costs_, clock, split.order[rank], split.peak_bytes[rank]);
     }
-    clock.run(skeleton_.order, [&](int rank, const Job& job) {
+    clock.run(without_w_.order, [&](int rank, const Job& job) {
       backlogs[rank].precede(job, rank, policy.allowances[rank].bytes, policy.thresholds[rank]);
     });
     for (Backlog& backlog : backlogs) backlog.drain();
-    placement.makespan = clock.makespan();
-    return placement;
+    split.makespan = clock.makespan();
+    return split;
   }
 
   bool adopt(const Policy& policy, double below_seconds) {
-    Placement placement = place(policy);
-    if (placement.makespan >= below_seconds) return false;
-    best_ = std::move(placement);
+    SplitOrder split = play(policy);
+    if (split.makespan >= below_seconds) return false;
+    best_ = std::move(split);
     policy_ = policy;
     return true;
   }
@@ -147,8 +147,9 @@ class Placer {
     }
   }
 
-  // Bisects the bytes that ranks may hold beyond `least`: for all ranks, and then for each alone.
-  void slim(const std::vector<int64_t>& least) {
+  // Takes away the memory that gains no time. It bisects the bytes that ranks may hold beyond
+  // `least`: for all ranks at once, and then for each alone.
+  void trim_memory(const std::vector<int64_t>& least) {
     const double goal_seconds = best_.makespan * (1 + tolerance);
     int64_t grain = 1;
     for (const StageCost& cost : costs_.stages) grain = std::max(grain, cost.weight_bytes / 16);
@@ -163,7 +164,7 @@ class Placer {
       };
       for (int64_t low = 0, high = surplus(), extra = 0; low < high; extra = (low + high) / 2) {
         Policy policy = policy_;
-        for (int rank = 0; rank < skeleton_.ranks(); ++rank) {
+        for (int rank = 0; rank < without_w_.ranks(); ++rank) {
           int64_t& bytes = policy.allowances[rank].bytes;
           bytes = std::min(bytes, best_.peak_bytes[rank]);
           if (rank >= first && rank <= last) bytes = std::min(bytes, least[rank] + extra);
@@ -175,26 +176,26 @@ class Placer {
         }
       }
     };
-    bisect(0, skeleton_.ranks() - 1);
-    for (int rank = 0; rank < skeleton_.ranks() && spent_ < effort; ++rank) bisect(rank, rank);
+    bisect(0, without_w_.ranks() - 1);
+    for (int rank = 0; rank < without_w_.ranks() && spent_ < effort; ++rank) bisect(rank, rank);
   }
 
-  Pipeline skeleton_;  // Without its W jobs.
+  Pipeline without_w_;
   const Costs& costs_;
   Policy policy_;  // That gave `best_`.
-  Placement best_;
+  SplitOrder best_;
   int64_t spent_ = 0;
 };
 
 }  // namespace
 
-Placement place_weight_jobs(const Pipeline& pipeline, const Costs& costs,
-                            std::vector<Allowance> allowances) {
-  return Placer(pipeline, costs, std::move(allowances)).find();
+SplitOrder schedule_weight_jobs(const Pipeline& pipeline, const Costs& costs,
+                                std::vector<Allowance> allowances) {
+  return WeightJobSearch(pipeline, costs, std::move(allowances)).find();
 }
 
 double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs) {
-  return Placer(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
+  return WeightJobSearch(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
 }
 
 }  // namespace ppl

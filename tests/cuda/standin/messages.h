@@ -11,9 +11,9 @@
 namespace ppl::standin {
 
 // It is a violation if that rank has posted on the topic before.
-void post(const std::string& topic, int rank, const std::string& letter);
+void post(const std::string& topic, int rank, const std::string& message);
 
-// A letter from each of the ranks, or nothing while one is missing.
+// A message from each of the ranks, or nothing while one is missing.
 std::optional<std::vector<std::string>> collect(const std::string& topic,
                                                 std::span<const int> ranks);
 

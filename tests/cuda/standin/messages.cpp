@@ -1,4 +1,4 @@
-#include "tests/cuda/standin/letters.h"
+#include "tests/cuda/standin/messages.h"
 
 #include <fmt/core.h>
 
@@ -16,8 +16,8 @@ namespace {
 
 // Never destroyed, since threads may be polling it when the process exits.
 std::map<std::string, std::string>& in_memory() {
-  static auto& letters = *new std::map<std::string, std::string>;
-  return letters;
+  static auto& messages = *new std::map<std::string, std::string>;
+  return messages;
 }
 
 std::string path_of(const std::string& topic, int rank) {
@@ -35,16 +35,16 @@ std::string read(const std::string& path) {
 
 }  // namespace
 
-void post(const std::string& topic, int rank, const std::string& letter) {
+void post(const std::string& topic, int rank, const std::string& message) {
   const std::string path = path_of(topic, rank);
   if (exists(path)) violation(fmt::format("two callers are rank {} of one communicator", rank));
   if (settings().folder.empty()) {
-    in_memory()[path] = letter;
+    in_memory()[path] = message;
     return;
   }
   // Renamed into place, so that nobody reads half of it.
   const std::string draft = path + ".draft";
-  if (!(std::ofstream(draft) << letter << std::flush)) violation("can't write " + draft);
+  if (!(std::ofstream(draft) << message << std::flush)) violation("can't write " + draft);
   std::filesystem::rename(draft, path);
 }
 
@@ -53,9 +53,9 @@ std::optional<std::vector<std::string>> collect(const std::string& topic,
   if (!std::ranges::all_of(ranks, [&](int rank) { return exists(path_of(topic, rank)); })) {
     return std::nullopt;
   }
-  std::vector<std::string> letters;
-  for (const int rank : ranks) letters.push_back(read(path_of(topic, rank)));
-  return letters;
+  std::vector<std::string> messages;
+  for (const int rank : ranks) messages.push_back(read(path_of(topic, rank)));
+  return messages;
 }
 
 }  // namespace ppl::standin

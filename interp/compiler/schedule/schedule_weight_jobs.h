@@ -8,26 +8,27 @@
 
 namespace ppl {
 
-// How much one rank may put off.
+// How far one rank may defer its W jobs.
 struct Allowance {
   // Waiting W jobs run before the stages' held bytes would pass this. At 0, each follows its I.
   int64_t bytes = std::numeric_limits<int64_t>::max();
   bool split = true;  // If not, the rank's backward jobs stay whole.
 };
 
-struct Placement {
+// An order whose backward jobs are split into I and W.
+struct SplitOrder {
   Order order;
   double makespan = 0;
   std::vector<int64_t> peak_bytes;  // That each rank's stages hold.
 };
 
 // Keeps the order of the forward and input jobs, and puts the W jobs where they shorten the step.
-// Of the placements that are as fast as the best that it finds, it takes the one that holds least.
+// Of the orders that are as fast as the best that it finds, it takes the one that holds least.
 // The result is never slower than running each W right after its I.
-Placement place_weight_jobs(const Pipeline& pipeline, const Costs& costs,
-                            std::vector<Allowance> allowances);
+SplitOrder schedule_weight_jobs(const Pipeline& pipeline, const Costs& costs,
+                                std::vector<Allowance> allowances);
 
-// Close to that placement's makespan when memory is plenty, and quick enough to ask in a search.
+// Close to that order's makespan when memory is plenty, and quick enough to ask in a search.
 double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs);
 
 }  // namespace ppl
