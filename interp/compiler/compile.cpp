@@ -31,17 +31,61 @@ struct After {
   }
 };
 
+// Runs passes on a graph in turn, and shows each result to the observer.
+struct Passes {
+  Graph graph;
+  const PassObserver& observer;
+  bool dry = false;  // If so, the observer only learns the passes' names.
+
+  void operator()(std::string_view name, auto pass, auto&... arguments) {
+    if (!dry) graph = pass(std::move(graph), arguments...);
+    if (observer) observer(name, graph);
+  }
+};
+
+// These see no pipeline, and fix every rounding.
+void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnostic>& warnings) {
+  run("trace", [](Graph graph) { return graph; });
+  run("mark_sublayers", mark_sublayers);
+  run("propagate_layouts", propagate_layouts, strategy.mesh_span, warnings);
+  run("differentiate", differentiate);
+  run("fold_views", fold_views);
+  run("stream_logits", [&](Graph graph) {
+    return strategy.whole_logits ? std::move(graph) : stream_logits(std::move(graph));
+  });
+}
+
+// These follow `cut_stages` and `replay`, and say only where and when.
+void job_passes(Passes& run) {
+  run("split_backward", split_backward);
+  // After the rules and the split: fusion must hide no op from the one, nor undo the other.
+  run("fuse", fuse);
+  run("early_replays", hoist_replays);
+  run("gather_weights", gather_weights);
+  run("overlap_collectives", overlap_collectives);
+}
+
 }  // namespace
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  const PassObserver note = [&](std::string_view name, const Graph&) { names.push_back(name); };
+  Passes run{.observer = note, .dry = true};
+  std::vector<Diagnostic> warnings;
+  meaning_passes(run, {}, warnings);
+  names.insert(names.end(), {"cut_stages", "replay"});
+  job_passes(run);
+  return names;
+}
 
 Compiled compile(Graph traced, const Strategy& strategy, const CompileOptions& options) {
   const After after{options.after_pass};
   const Pipeline& pipeline = strategy.pipeline;
   Compiled compiled;
 
-  // These passes see no pipeline, and fix every rounding.
   Meaning model = fix_meaning(std::move(traced), strategy, options.after_pass);
 
-  // These say only where and when. Rules follow the cut, since they may name a stage.
+  // Rules follow the cut, since they may name a stage.
   compiled.stage_sizes = size_stages(model.graph, strategy);
   model.graph = after("cut_stages", cut_stages(std::move(model.graph), compiled.stage_sizes));
   const Variants variants = match_variants(model.graph, strategy.recompute, pipeline);
@@ -55,18 +99,11 @@ Compiled compile(Graph traced, const Strategy& strategy, const CompileOptions& o
 }
 
 Meaning fix_meaning(Graph traced, const Strategy& strategy, const PassObserver& observer) {
-  const After after{observer};
-  Graph graph = after("trace", std::move(traced));
-  const double flops = count_model_flops(graph);
+  const double flops = count_model_flops(traced);
   std::vector<Diagnostic> warnings;
-  graph = after("mark_sublayers", mark_sublayers(std::move(graph)));
-  graph =
-      after("propagate_layouts", propagate_layouts(std::move(graph), strategy.mesh_span, warnings));
-  graph = after("differentiate", differentiate(std::move(graph)));
-  graph = after("fold_views", fold_views(std::move(graph)));
-  graph = after("stream_logits",
-                strategy.whole_logits ? std::move(graph) : stream_logits(std::move(graph)));
-  return {std::move(graph), flops, std::move(warnings)};
+  Passes run{std::move(traced), observer};
+  meaning_passes(run, strategy, warnings);
+  return {std::move(run.graph), flops, std::move(warnings)};
 }
 
 Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observer) {
@@ -84,13 +121,9 @@ Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observe
 }
 
 Graph divide_jobs(Graph replayed, const PassObserver& observer) {
-  const After after{observer};
-  Graph graph = after("split_backward", split_backward(std::move(replayed)));
-  // After the rules and the split: fusion must hide no op from the one, nor undo the other.
-  graph = after("fuse", fuse(std::move(graph)));
-  graph = after("early_replays", hoist_replays(std::move(graph)));
-  graph = after("gather_weights", gather_weights(std::move(graph)));
-  return after("overlap_collectives", overlap_collectives(std::move(graph)));
+  Passes run{std::move(replayed), observer};
+  job_passes(run);
+  return std::move(run.graph);
 }
 
 Compiled finish_plan(Compiled compiled, Meaning cut, const Variants& variants,

@@ -15,6 +15,9 @@ enum class Thoroughness : uint8_t { guess, plan, report };
 // Sees the graph of the plan that is chosen, after each pass by name. The first is "trace".
 using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
 
+// Of the passes that give one variant's graph, in their order.
+std::vector<std::string_view> pass_names();
+
 struct CompileOptions {
   const Rates& rates;      // By which the plan is timed.
   const Machine& machine;  // Whose kernels' workspace it has.

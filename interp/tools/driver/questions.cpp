@@ -47,9 +47,10 @@ Graph stop_after(std::string_view wanted, Passes passes) {
 
 // The later passes take the plan's cut and rules, and so repeat no search.
 Graph graph_after(Session& session, const Program& program, std::string_view pass) {
-  const bool is_late =
-      std::ranges::find(pass_names, pass) >= std::ranges::find(pass_names, "cut_stages");
-  Graph graph = stop_after(is_late ? "stream_logits" : pass, [&](const PassObserver& observer) {
+  const std::vector<std::string_view> names = pass_names();
+  const auto first_late = std::ranges::find(names, "cut_stages");
+  const bool is_late = std::ranges::find(names, pass) >= first_late;
+  Graph graph = stop_after(is_late ? first_late[-1] : pass, [&](const PassObserver& observer) {
     Target target = session.target();
     target.after_pass = observer;
     session.prepare(program, target);
@@ -69,10 +70,10 @@ Graph graph_after(Session& session, const Program& program, std::string_view pas
 
 View graph_of(Session& session, const Program& program, A arguments) {
   const std::string& pass = arguments[0].text();
-  if (std::ranges::count(pass_names, pass) == 0) {
+  if (const auto names = pass_names(); std::ranges::count(names, pass) == 0) {
     throw Diagnostic(*arguments[0].span, "no pass that gives a graph is named `{}`", pass)
-        .note(fmt::format("they are {}", fmt::join(pass_names, ", ")))
-        .suggest(pass, {pass_names.begin(), pass_names.end()});
+        .note(fmt::format("they are {}", fmt::join(names, ", ")))
+        .suggest(pass, {names.begin(), names.end()});
   }
   const auto graph = std::make_shared<const Graph>(graph_after(session, program, pass));
   return holding(graph_view(*graph, pass, arguments[1]), graph);

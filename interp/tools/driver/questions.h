@@ -3,7 +3,6 @@
 // The views of a plan, by name. The language's functions, the flags of `ppl plan` and the REPL's
 // commands are all made from this list.
 
-#include <array>
 #include <filesystem>
 #include <vector>
 
@@ -38,11 +37,6 @@ View ask(Session& session, const Question& question, const Program& program, Arg
 
 // The same for words as they are typed, each a number or a string, and empty if it is left out.
 View ask(Session& session, const Question& question, const std::vector<Span>& words);
-
-inline constexpr std::array<std::string_view, 12> pass_names{
-    "trace",         "propagate_layouts", "differentiate",  "fold_views",
-    "stream_logits", "cut_stages",        "replay",         "split_backward",
-    "fuse",          "early_replays",     "gather_weights", "overlap_collectives"};
 
 View compare(const Planned& before, const Planned& after);
 

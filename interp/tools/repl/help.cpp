@@ -34,11 +34,11 @@ std::string help_on_command(const Repl::Command& command) {
   const auto question = std::ranges::find(questions(), command.name, &Question::name);
   for (size_t i = 0; question != questions().end() && i < question->parameters.size(); ++i) {
     const Question::Parameter& parameter = question->parameters[i];
-    rows.push_back({fmt::format("  {}", parameter.name()),
-                    parameter.value_name == "PASS" ? fmt::format("{}", fmt::join(pass_names, ", "))
-                    : parameter.value_name == "JOB"
-                        ? "A stage, a letter and a microbatch, as in 2I0"
-                        : std::string(parameter.help)});
+    rows.push_back(
+        {fmt::format("  {}", parameter.name()),
+         parameter.value_name == "PASS"  ? fmt::format("{}", fmt::join(pass_names(), ", "))
+         : parameter.value_name == "JOB" ? "A stage, a letter and a microbatch, as in 2I0"
+                                         : std::string(parameter.help)});
   }
   return fmt::format("{}{}{}\n  {}\n{}", command.name, command.usage.empty() ? "" : " ",
                      command.usage, command.help, table(rows, "l"));

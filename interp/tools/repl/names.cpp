@@ -110,7 +110,7 @@ class Completer {
 
   Words arguments_of(std::string_view command) {
     if (command == "help") return first_words();
-    if (command == "graph") return {pass_names.begin(), pass_names.end()};
+    if (const auto names = pass_names(); command == "graph") return {names.begin(), names.end()};
     if (command == "memory")
       return trimmed(before_).ends_with("by") ? Words{"tensor", "module", "line"} : Words{"by"};
     Words words;
