@@ -21,6 +21,7 @@
 #include "kernels/cpu/core.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/pointer.h"
+#include "kernels/map.h"
 
 extern "C" void omp_set_num_threads(int threads);
 
@@ -59,6 +60,17 @@ Memory allocate(int64_t bytes, DType dtype) {
 
 Tensor dense(DType dtype, const Shape& shape) { return Tensor::dense(dtype, shape); }
 Tensor transposed(DType dtype, int64_t m, int64_t n) { return {dtype, {m, n}, {1, m}}; }
+
+// Three ops as fusion joins them, each with its own rounding.
+Map quick_gelu(DType dtype) {
+  MapBuilder m;
+  const Scalar x = m.input();
+  const auto multiply = static_cast<uint32_t>(Arithmetic::multiply);
+  const Scalar scaled = m.add({Opcode::arithmetic, dtype, {x, m.constant(1.702)}, multiply});
+  const auto sigmoid = static_cast<uint32_t>(Function::sigmoid);
+  const Scalar gate = m.add({Opcode::function, dtype, {scaled}, sigmoid});
+  return m.finish({m.arithmetic(Arithmetic::multiply, x, gate)});
+}
 
 // A kernel's operands, and what to call on them.
 using Addresses = std::vector<std::byte*>;
@@ -166,15 +178,17 @@ class Bench {
     const Tensor matrix = dense(f32, {model.vocab, model.dim});
     const Tensor scalar = dense(f32, {});
     const Normalization rms{false, 1e-5F};
-    stream("add", {Binary{}, {x, x, x}});
+    stream("add", {binary(Arithmetic::add), {x, x, x}});
     stream("norm", {Norm{rms}, {x, weight, x}});
     stream("norm input grad", {NormInputGrad{rms}, {x, x, weight, x, x}});
     stream("norm weight grad", {NormWeightGrad{rms, true}, {x, x, weight}});
     stream("rope", {Rope{}, {heads, ids, dense(f32, {model.seq, d}), heads}});
-    stream("swiglu", {Swiglu{}, {hidden, hidden, hidden}});
-    stream("swiglu grad", {SwigluGrad{}, {hidden, hidden, hidden, hidden, hidden}});
-    stream("gelu", {Unary{Function::gelu_tanh}, {hidden, hidden}});
-    stream("dropout", {Dropout{{0.1F}}, {x, x}});
+    stream("swiglu", {swiglu(), {hidden, hidden, hidden}});
+    stream("swiglu grad", {swiglu_grad(), {hidden, hidden, hidden, hidden, hidden}});
+    stream("gelu", {unary(Function::gelu_tanh), {hidden, hidden}});
+    stream("gelu grad", {unary_grad(Function::gelu_tanh), {hidden, hidden, hidden}});
+    stream("x * sigmoid(1.702 * x)", {quick_gelu(dtype), {hidden, hidden}});
+    stream("dropout", {dropout({0.1F}), {x, x}});
     stream("cross entropy", {CrossEntropy{}, {logits, ids, losses, losses}});
     stream("cross entropy grad", {CrossEntropyGrad{}, {losses, logits, ids, losses, logits}});
     if (dtype != f32) return;
@@ -191,7 +205,7 @@ class Bench {
     const Tensor half = dense(f32, {bytes / 8});
     const auto work = static_cast<double>(bytes);
     compare(name, "GB/s", {kernel, work},
-            {{Copy{}, {half, half}}, work, no_operand, [bytes = half.bytes()](const Addresses& at) {
+            {{copy(), {half, half}}, work, no_operand, [bytes = half.bytes()](const Addresses& at) {
                std::memcpy(at[1], at[0], bytes);
              }});
   }

@@ -33,6 +33,7 @@ add_custom_command(OUTPUT stdlib.cpp
 file(GLOB_RECURSE tracing CONFIGURE_DEPENDS
   language/eval/* compiler/graph/* tools/driver/model_function.cpp)
 list(APPEND tracing ${stdlib} ${PROJECT_SOURCE_DIR}/kernels/kernel.h
+  ${PROJECT_SOURCE_DIR}/kernels/map.h ${PROJECT_SOURCE_DIR}/kernels/map.cpp
   ${PROJECT_SOURCE_DIR}/kernels/mesh.h ${PROJECT_SOURCE_DIR}/support/fingerprint.h)
 list(JOIN tracing "," tracing_names)
 add_custom_command(OUTPUT tracer_version.cpp

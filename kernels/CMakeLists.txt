@@ -12,12 +12,18 @@ add_library(ppl_onednn INTERFACE)
 target_include_directories(ppl_onednn SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
 target_link_libraries(ppl_onednn INTERFACE ${DNNL_LIBRARY} ${DNNL_OPENMP_LIBRARY})
 
+# What every device shares.
+add_library(ppl_map_programs STATIC map.cpp)
+target_link_libraries(ppl_map_programs PUBLIC ppl_options)
+
 add_library(ppl_kernels STATIC
   cpu/attention.cpp
   cpu/core.cpp
   cpu/cpu.cpp
-  cpu/elementwise.cpp
+  cpu/copies.cpp
   cpu/generators.cpp
+  cpu/indexing.cpp
+  cpu/map.cpp
   cpu/matmul.cpp
   cpu/optimizer.cpp
   cpu/products/onednn.cpp
@@ -36,7 +42,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 target_include_directories(ppl_kernels SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
 target_link_libraries(ppl_kernels
-  PUBLIC ppl_options Threads::Threads
+  PUBLIC ppl_map_programs Threads::Threads
   PRIVATE ppl_onednn ${HWY_LIBRARY})
 
 add_executable(kernel_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels.cpp)

@@ -11,6 +11,7 @@
 // addresses or on the number of threads.
 
 #include <cstdint>
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -39,14 +40,6 @@ struct Matmul {
   bool accumulate = false;
 };
 
-// -> y
-struct Fill {
-  float value = 0;
-};
-
-// x -> y, of one shape. x has any strides. Converts between fp32 and bf16, and copies int32.
-struct Copy {};
-
 // x... -> y. Inputs have y's dtype (int32 too) and any strides.
 struct Concat {
   int axis = 0;
@@ -62,39 +55,6 @@ struct Reslice {
   int64_t whole = 1;
   float fill = 0;
 };
-
-// x -> x * factor + offset, the product rounded to fp32 first. x has any strides.
-struct Scale {
-  float factor = 1;
-  float offset = 0;
-};
-
-// `multiply_no_nan` gives 0 where b is 0, even if a is not finite.
-enum class Arithmetic : uint8_t { add, subtract, multiply, divide, multiply_no_nan };
-
-// a, b -> y, of one shape. Inputs have any strides. y may be the very memory of a dense input.
-struct Binary {
-  Arithmetic operation = Arithmetic::add;
-};
-
-enum class Function : uint8_t { exp, log, sqrt, rsqrt, tanh, sigmoid, relu, silu, gelu, gelu_tanh };
-
-// x -> f(x). x has any strides.
-struct Unary {
-  Function function = Function::exp;
-};
-
-// dy, x -> dy * f'(x). Inputs have any strides.
-// For relu it is 0 wherever x <= 0, even if dy is not finite, as in PyTorch.
-struct UnaryGrad {
-  Function function = Function::exp;
-};
-
-// gate, up -> silu(gate) * up. Inputs have any strides.
-struct Swiglu {};
-
-// dy, gate, up -> dgate, dup. Inputs have any strides.
-struct SwigluGrad {};
 
 // Which elements dropout zeroes, of a `slice` of a tensor of n elements. Element i has the global
 // index e = microbatch * n + slice.position(rank, i), and is dropped if word e % 4 of
@@ -113,9 +73,13 @@ struct Mask {
   }
 };
 
-// x -> y. It is its own gradient.
-struct Dropout {
-  Mask mask;
+struct MapProgram;  // In map.h.
+
+// x... -> y..., all of one shape. Runs a short program for each element.
+// Inputs have any strides. Any output may be the very memory of a dense input of its dtype.
+struct Map {
+  std::shared_ptr<const MapProgram> program;
+  Mask mask;  // Of its `dropout` instruction, if it has one.
 };
 
 // x [outer, n, inner] -> y, with outer * inner elements.
@@ -132,6 +96,24 @@ struct SoftmaxGrad {};
 
 // x [..., n] -> y [...], in fp32
 struct LogSumExp {};
+
+// x [..., n] -> indices [..., k] in int32: those of each row's k largest elements, from the largest
+// down, or else of its smallest. x may be int32. Ties go to the lower index, and a NaN counts as
+// the largest of all, as in PyTorch.
+struct TopK {
+  bool largest = true;
+};
+
+// x, indices in int32 -> y, with the indices' shape and x's dtype (int32 too).
+// The indices have x's shape but for `axis`, along which they count. One outside x gives 0.
+struct Take {
+  int axis = 0;
+};
+
+// dy, indices -> dx, in fp32. Terms are added in the order of the indices.
+struct TakeGrad {
+  int axis = 0;
+};
 
 // Over the last axis: (x - mean) / sqrt(variance + eps) if `centered`, which is LayerNorm, and
 // otherwise x / sqrt(mean(x^2) + eps), which is RMSNorm.
@@ -194,10 +176,6 @@ struct RopeTable {
 struct Rope {
   bool inverse = false;
 };
-
-// -> mask [n, n]: 0 on and below the diagonal, and -inf above it.
-// documents [batch, n] -> mask [batch, n, n], which is also -inf between documents (see Attending).
-struct CausalMask {};
 
 // softmax(scale * q k^T), masked if `causal`, then dropout, times v. Query head h uses key-value
 // head h / (heads / kv_heads). `mask` indexes the probabilities as [batch, heads, seq, seq], and
@@ -270,16 +248,17 @@ struct AdamW {
   double clip_norm = 0;  // Infinite for no clipping.
 };
 
-using Operation = std::variant<Matmul, Fill, Copy, Concat, Reslice, Scale, Binary, Unary, UnaryGrad,
-                               Swiglu, SwigluGrad, Dropout, Sum, Softmax, SoftmaxGrad, LogSumExp,
-                               Norm, NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad,
-                               RopeTable, Rope, CausalMask, Attention, AttentionGrad, CrossEntropy,
-                               CrossEntropyGrad, RandomNormal, SumSquares, RootOfSum, AdamW>;
+using Operation =
+    std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take,
+                 TakeGrad, Norm, NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad, RopeTable,
+                 Rope, Attention, AttentionGrad, CrossEntropy, CrossEntropyGrad, RandomNormal,
+                 SumSquares, RootOfSum, AdamW>;
 
 }  // namespace kernel
 
-// AttentionGrad has this many. A fixed bound lets a launch be queued without allocating.
-inline constexpr size_t max_operands = 10;
+// Enough for an optimizer's update as one Map. A fixed bound lets a launch be queued without
+// allocating.
+inline constexpr size_t max_operands = 16;
 
 struct Kernel {
   kernel::Operation operation;

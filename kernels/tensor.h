@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -11,10 +13,35 @@ namespace ppl {
 
 enum class DType : uint8_t { f32, bf16, i32 };
 
-constexpr int64_t size_of(DType dtype) { return dtype == DType::bf16 ? 2 : 4; }
+struct DTypeTraits {
+  std::string_view name;  // In the language.
+  std::string_view torch_name;
+  std::string_view safetensors_name;
+  int64_t bytes;
+  bool is_float;
+};
 
-constexpr std::string_view name_of(DType dtype) {
-  return dtype == DType::f32 ? "fp32" : dtype == DType::bf16 ? "bf16" : "int32";
+// In the order of DType. Code that must tell them apart switches on them with no default, so the
+// compiler lists what a new one needs. Inner loops that only test for bf16 assert this table's
+// size.
+inline constexpr std::array<DTypeTraits, 3> dtype_traits{{
+    {"fp32", "float32", "F32", 4, true},
+    {"bf16", "bfloat16", "BF16", 2, true},
+    {"int32", "int32", "I32", 4, false},
+}};
+
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  return dtype_traits[static_cast<size_t>(dtype)];
+}
+constexpr int64_t size_of(DType dtype) { return traits_of(dtype).bytes; }
+constexpr std::string_view name_of(DType dtype) { return traits_of(dtype).name; }
+constexpr bool is_float(DType dtype) { return traits_of(dtype).is_float; }
+
+constexpr std::optional<DType> dtype_named(std::string_view name) {
+  for (size_t index = 0; index < dtype_traits.size(); ++index) {
+    if (dtype_traits[index].name == name) return static_cast<DType>(index);
+  }
+  return std::nullopt;
 }
 
 // The upper half of a float.
@@ -38,6 +65,12 @@ inline constexpr size_t max_axes = 8;
 
 inline int64_t count_elements(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+}
+
+// The elements before an axis, along it, and after it: [outer, n, inner].
+inline Shape folded_at(const Shape& shape, int axis) {
+  return {count_elements({shape.begin(), shape.begin() + axis}), shape[axis],
+          count_elements({shape.begin() + axis + 1, shape.end()})};
 }
 
 // Row-major strides with no gaps.

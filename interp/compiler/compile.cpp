@@ -4,6 +4,7 @@
 
 #include "interp/compiler/cost/estimate_costs.h"
 #include "interp/compiler/jobs/cut_stages.h"
+#include "interp/compiler/jobs/drop_elementwise.h"
 #include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/jobs/fuse.h"
 #include "interp/compiler/jobs/gather_weights.h"
@@ -53,6 +54,8 @@ void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnosti
   run("stream_logits", [&](Graph graph) {
     return strategy.whole_logits ? std::move(graph) : stream_logits(std::move(graph));
   });
+  // This changes no rounding, but the rules and their searches must see what it drops.
+  run("drop_elementwise", drop_elementwise);
 }
 
 // These follow `cut_stages` and `replay`, and say only where and when.

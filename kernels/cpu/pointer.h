@@ -26,13 +26,21 @@ struct Pointer {
     return reinterpret_cast<T*>(address);
   }
 
-  float get(int64_t i) const { return dtype == DType::f32 ? as<float>()[i] : widen(as<Bf16>()[i]); }
+  // These two move an integer's bits as those of a float.
+  float get(int64_t i) const {
+    switch (dtype) {
+      case DType::bf16: return widen(as<Bf16>()[i]);
+      case DType::f32:
+      case DType::i32: break;
+    }
+    return as<float>()[i];
+  }
 
   void set(int64_t i, float value) const {
-    if (dtype == DType::f32) {
-      as<float>()[i] = value;
-    } else {
-      as<Bf16>()[i] = narrow(value);
+    switch (dtype) {
+      case DType::bf16: as<Bf16>()[i] = narrow(value); break;
+      case DType::f32:
+      case DType::i32: as<float>()[i] = value; break;
     }
   }
 

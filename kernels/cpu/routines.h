@@ -24,17 +24,17 @@ Routine routine(const kernel::AttentionGrad& op, const Operands& operands);
 int64_t workspace(const kernel::Attention& op, const Operands& operands, int threads);
 int64_t workspace(const kernel::AttentionGrad& op, const Operands& operands, int threads);
 
-// elementwise.cpp
-Routine routine(const kernel::Copy& op, const Operands& operands);
+// map.cpp
+Routine routine(const kernel::Map& op, const Operands& operands);
+
+// copies.cpp
 Routine routine(const kernel::Concat& op, const Operands& operands);
 Routine routine(const kernel::Reslice& op, const Operands& operands);
-Routine routine(const kernel::Scale& op, const Operands& operands);
-Routine routine(const kernel::Binary& op, const Operands& operands);
-Routine routine(const kernel::Unary& op, const Operands& operands);
-Routine routine(const kernel::UnaryGrad& op, const Operands& operands);
-Routine routine(const kernel::Swiglu& op, const Operands& operands);
-Routine routine(const kernel::SwigluGrad& op, const Operands& operands);
-Routine routine(const kernel::Dropout& op, const Operands& operands);
+
+// indexing.cpp
+Routine routine(const kernel::TopK& op, const Operands& operands);
+Routine routine(const kernel::Take& op, const Operands& operands);
+Routine routine(const kernel::TakeGrad& op, const Operands& operands);
 
 // rowwise.cpp
 Routine routine(const kernel::Softmax& op, const Operands& operands);
@@ -55,9 +55,7 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands);
 int64_t workspace(const kernel::NormWeightGrad& op, const Operands& operands, int threads);
 
 // generators.cpp
-Routine routine(const kernel::Fill& op, const Operands& operands);
 Routine routine(const kernel::RopeTable& op, const Operands& operands);
-Routine routine(const kernel::CausalMask& op, const Operands& operands);
 Routine routine(const kernel::RandomNormal& op, const Operands& operands);
 
 // optimizer.cpp

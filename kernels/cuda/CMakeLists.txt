@@ -2,7 +2,7 @@
 add_library(ppl_cuda_workspace STATIC
   partition.cpp
   workspace.cpp)
-target_link_libraries(ppl_cuda_workspace PUBLIC ppl_options fmt::fmt)
+target_link_libraries(ppl_cuda_workspace PUBLIC ppl_map_programs fmt::fmt)
 
 if(NOT PPL_WITH_CUDA)
   add_subdirectory(products)
@@ -23,10 +23,10 @@ target_link_libraries(ppl_cuda_open_library PUBLIC ppl_options fmt::fmt ${CMAKE_
 
 # tests/cuda compiles these sources a second time, as C++.
 add_library(ppl_cuda_kernels STATIC
-  activations.cu
-  elementwise.cu
   embedding.cu
   generators.cu
+  indexing.cu
+  map.cu
   norms.cu
   optimizer.cu
   rope.cu

@@ -84,6 +84,8 @@ struct Bf16Pack {
   }
 };
 
+static_assert(dtype_traits.size() == 3, "Floats takes any dtype but bf16 for 32 bits");
+
 // Elements of either dtype, at any address. A whole pack that is aligned moves as a vector, and any
 // other element by element. int32 passes through unchanged, as fp32 does.
 struct Floats {

@@ -20,6 +20,18 @@ class DropoutFactors {
   // How far the slice's element i lies from its first, in the whole tensor.
   __device__ int64_t offset_of(int64_t i) const { return gap_ == 0 ? i : i + i / run_ * gap_; }
 
+  // The factors of the pack that begins at the slice's element i, which may straddle several runs.
+  __device__ Pack<> of_slice(int64_t i) const {
+    if (gap_ == 0 || i % run_ + pack_size <= run_) return (*this)(offset_of(i));
+    uint32_t kept = 0;
+#pragma unroll 1
+    for (int k = 0; k < pack_size; ++k) {
+      const uint64_t e = start_ + offset_of(i + k);
+      kept |= (draw(e / 4) >> e % 4 & 1) << k;
+    }
+    return factors(kept);
+  }
+
   // What the pack of elements that begins at such an offset is multiplied by.
   __device__ Pack<> operator()(int64_t offset) const {
     uint32_t kept = ~0U;
@@ -28,10 +40,14 @@ class DropoutFactors {
       kept = draw(first / 4) | draw(first / 4 + 1) << 4;
       if (first % 4 != 0) kept = (kept | draw(first / 4 + 2) << 8) >> first % 4;
     }
-    return pack_of([&](int k) { return kept >> k & 1 ? factor_ : 0.F; });
+    return factors(kept);
   }
 
  private:
+  __device__ Pack<> factors(uint32_t kept) const {
+    return pack_of([&](int k) { return kept >> k & 1 ? factor_ : 0.F; });
+  }
+
   // A bit for each of four elements, set if it stays.
   __device__ uint32_t draw(uint64_t counter) const {
     const auto words = philox_(counter, step_);

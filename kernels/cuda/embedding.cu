@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kernels/cuda/ids.cuh"
+#include "kernels/map.h"
 
 namespace ppl::cuda {
 namespace {
@@ -127,7 +128,7 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands, Align
   if (tokens.count > int64_t{1} << 32) {
     throw std::length_error("on a GPU, an embedding's gradient takes at most 2^32 tokens at once");
   }
-  const Routine clear = routine(kernel::Fill{0}, {operands[2]}, alignments.last(1));
+  const Routine clear = routine(kernel::fill(0), {operands[2]}, alignments.last(1));
   return [op, tokens, clear, rows = operands[2].shape[0],
           at = Pointers(operands, alignments)](const Launch& call) {
     if (!op.accumulate) clear({call.operands.last(1), nullptr, call.stream});

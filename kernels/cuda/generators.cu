@@ -1,4 +1,4 @@
-// Kernels that have no floating inputs.
+// Kernels that have no inputs.
 
 #include <algorithm>
 #include <cmath>
@@ -8,16 +8,6 @@
 
 namespace ppl::cuda {
 namespace {
-
-// `documents` may be null.
-__global__ void causal_mask(int64_t elements, int64_t n, const int32_t* documents, Floats mask) {
-  const int64_t i = thread_index();
-  if (i >= elements) return;
-  const int64_t row = i / n;
-  const int64_t back = row % n - i % n;  // From the query to the key.
-  const bool seen = back >= 0 && (documents == nullptr || documents[row - back] == documents[row]);
-  mask.set(i, seen ? 0.F : -INFINITY);
-}
 
 // In fp64, as on the CPU, so that nearly every initial weight has the same bits on both.
 __device__ Pack<4> draw_normals(const kernel::RandomNormal& op, int64_t counter) {
@@ -58,15 +48,6 @@ __global__ void random_normal(kernel::RandomNormal op, int64_t rank, int64_t n, 
 }
 
 }  // namespace
-
-Routine routine(const kernel::CausalMask& /*op*/, const Operands& operands, Alignments alignments) {
-  const Tensor& mask = operands.back();
-  return [elements = mask.elements(), n = mask.shape.back(), output = operands.size() - 1,
-          at = Pointers(operands, alignments)](const Launch& call) {
-    const int32_t* documents = output > 0 ? operand<int32_t>(call, 0) : nullptr;
-    launch<causal_mask>(grid_for(elements), call.stream, elements, n, documents, at(call, output));
-  };
-}
 
 Routine routine(const kernel::RandomNormal& op, const Operands& operands,
                 Alignments /*alignments*/) {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/tensor.h"
+#include "kernels/kernel.h"
 
 namespace ppl::cuda {
 
@@ -19,7 +19,7 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // The elements of a few tensors of one shape. Neighbouring axes are merged wherever every tensor
 // allows it, and the innermost comes first. A thread takes one pack of that axis.
 struct Space {
-  static constexpr int most_tensors = 5;
+  static constexpr int most_tensors = max_operands;
 
   explicit Space(std::span<const Tensor> tensors);
 

@@ -17,20 +17,12 @@ using Alignments = std::span<const int>;
 void sum_parts(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,
                DType dtype);
 
-// What Dropout becomes where the runs of its slice lie apart in the whole tensor.
-Routine sliced_dropout(const kernel::Mask&, const Operands&, Alignments);
-
-Routine routine(const kernel::Fill&, const Operands&, Alignments);
-Routine routine(const kernel::Copy&, const Operands&, Alignments);
+Routine routine(const kernel::Map&, const Operands&, Alignments);
 Routine routine(const kernel::Concat&, const Operands&, Alignments);
 Routine routine(const kernel::Reslice&, const Operands&, Alignments);
-Routine routine(const kernel::Scale&, const Operands&, Alignments);
-Routine routine(const kernel::Binary&, const Operands&, Alignments);
-Routine routine(const kernel::Unary&, const Operands&, Alignments);
-Routine routine(const kernel::UnaryGrad&, const Operands&, Alignments);
-Routine routine(const kernel::Swiglu&, const Operands&, Alignments);
-Routine routine(const kernel::SwigluGrad&, const Operands&, Alignments);
-Routine routine(const kernel::Dropout&, const Operands&, Alignments);
+Routine routine(const kernel::TopK&, const Operands&, Alignments);
+Routine routine(const kernel::Take&, const Operands&, Alignments);
+Routine routine(const kernel::TakeGrad&, const Operands&, Alignments);
 Routine routine(const kernel::Sum&, const Operands&, Alignments);
 Routine routine(const kernel::Softmax&, const Operands&, Alignments);
 Routine routine(const kernel::SoftmaxGrad&, const Operands&, Alignments);
@@ -42,7 +34,6 @@ Routine routine(const kernel::Embedding&, const Operands&, Alignments);
 Routine routine(const kernel::EmbeddingGrad&, const Operands&, Alignments);
 Routine routine(const kernel::RopeTable&, const Operands&, Alignments);
 Routine routine(const kernel::Rope&, const Operands&, Alignments);
-Routine routine(const kernel::CausalMask&, const Operands&, Alignments);
 Routine routine(const kernel::CrossEntropy&, const Operands&, Alignments);
 Routine routine(const kernel::CrossEntropyGrad&, const Operands&, Alignments);
 Routine routine(const kernel::RandomNormal&, const Operands&, Alignments);

@@ -72,6 +72,10 @@ class Team {
     return reduce(value, [](float a, float b) { return fmaxf(a, b); });
   }
 
+  __device__ uint64_t max(uint64_t value) const {
+    return reduce(value, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
+  }
+
  private:
   template <class P>
   __device__ static auto load_ahead(P x, int64_t i, int stride, int64_t end) {

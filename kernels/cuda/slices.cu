@@ -1,8 +1,8 @@
-// Kernels that walk a rank's part of a split tensor run by run, so that no pack straddles two runs.
+// Reslice walks a rank's part of a split tensor row by row, so that no pack straddles two rows.
 
 #include <algorithm>
 
-#include "kernels/cuda/dropout.cuh"
+#include "kernels/cuda/access.cuh"
 
 namespace ppl::cuda {
 namespace {
@@ -31,20 +31,6 @@ __global__ void __launch_bounds__(block_size)
   y.store(row * runs.length + column, values, count);
 }
 
-template <class P>
-__global__ void __launch_bounds__(block_size)
-    drop_runs(Runs runs, int64_t whole, DropoutFactors factors, P x, P y) {
-  const int64_t row = runs.own_run();
-  const int64_t column = runs.own_column();
-  if (row >= runs.count) return;
-  const int count = pack_count(column, runs.length);
-  const int64_t i = row * runs.length + column;
-  y.store(i,
-          each([](float value, float factor) { return value * factor; }, x.load(i, count),
-               factors(row * whole + column)),
-          count);
-}
-
 }  // namespace
 
 Routine routine(const kernel::Reslice& op, const Operands& operands, Alignments alignments) {
@@ -61,16 +47,6 @@ Routine routine(const kernel::Reslice& op, const Operands& operands, Alignments 
                       y_start - x_start};
     launch_either<reslice<PackedBf16>, reslice<Floats>>(packed, runs.grid(), call.stream, runs,
                                                         held, fill, at(call, 0), at(call, 1));
-  };
-}
-
-Routine sliced_dropout(const kernel::Mask& mask, const Operands& operands, Alignments alignments) {
-  const int64_t n = operands[0].elements();
-  const Runs runs{n / mask.slice.run, mask.slice.run};
-  return [=, at = Pointers(operands, alignments)](const Launch& call) {
-    launch_either<drop_runs<PackedBf16>, drop_runs<Floats>>(
-        at.all_packed() && runs.length % pack_size == 0, runs.grid(), call.stream, runs,
-        mask.slice.whole, DropoutFactors(mask, n, call.moment), at(call, 0), at(call, 1));
   };
 }
 

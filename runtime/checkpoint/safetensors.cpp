@@ -303,8 +303,8 @@ std::string safetensors_header(const std::vector<TensorEntry>& tensors, DType dt
   for (const auto& [name, shape] : tensors) {
     const int64_t begin = std::exchange(end, end + count_elements(shape) * size_of(dtype));
     text += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                        json_string(name), dtype == DType::bf16 ? "BF16" : "F32",
-                        fmt::join(shape, ","), begin, end);
+                        json_string(name), traits_of(dtype).safetensors_name, fmt::join(shape, ","),
+                        begin, end);
   }
   text += '}';
   text.append(-text.size() % length_bytes, ' ');  // So that the data is aligned.

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "kernels/map.h"
 #include "runtime/plan/batch_shape.h"
 #include "runtime/plan/job.h"
 #include "runtime/plan/mesh.h"

@@ -39,6 +39,20 @@ Operand with(Operand operand, size_t index, double value) {
   return operand;
 }
 
+kernel::Map affine(float factor, float offset) {
+  using kernel::Arithmetic;
+  kernel::MapBuilder m;
+  const kernel::Scalar x = m.input();
+  const kernel::Scalar product = m.arithmetic(Arithmetic::multiply, x, m.constant(factor));
+  return m.finish({m.arithmetic(Arithmetic::add, product, m.constant(offset))});
+}
+
+kernel::Map disguised(const kernel::Map& map) {
+  kernel::MapProgram program = *map.program;
+  program.instructions.emplace_back();
+  return {std::make_shared<const kernel::MapProgram>(std::move(program)), map.mask};
+}
+
 // The engine's output is the same in every standard library, unlike the distributions'.
 Operand CaseBuilder::random(const Tensor& tensor, double low, double high) {
   Values values(tensor.elements());

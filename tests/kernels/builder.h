@@ -59,6 +59,12 @@ Operand holding(const Tensor& tensor, const Values& values);
 Operand output(DType dtype, const Shape& shape);
 Operand with(Operand operand, size_t index, double value);
 
+// x -> x * factor + offset, the product rounded to fp32 first.
+kernel::Map affine(float factor, float offset = 0);
+
+// The same results, by a program that no device recognizes.
+kernel::Map disguised(const kernel::Map& map);
+
 class CaseBuilder {
  public:
   Operand random(const Tensor& tensor, double low = -2, double high = 2);

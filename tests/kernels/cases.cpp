@@ -78,31 +78,39 @@ class Cases : public CaseBuilder {
       const Operand y = output(dtype, shape);
       const Operand slice = random(sliced(dtype, shape));
       const Operand turned = random(swapped(dense, other, shape, 1));
-      add("fill", Fill{-1.5F}, exact, {y});
-      add("copy", Copy{}, exact, {slice, y});
-      add("convert", Copy{}, exact, {turned, y});
-      add("scale", Scale{1.7F, -0.3F}, formula, {random(repeated(x.tensor, 2)), y});
-      add("add", Binary{Arithmetic::add}, formula, {x, random(repeated(x.tensor, 0)), y});
-      add("subtract", Binary{Arithmetic::subtract}, formula, {turned, x, y});
-      add("multiply", Binary{Arithmetic::multiply}, formula, {x, slice, output(other, shape)});
-      add("divide", Binary{Arithmetic::divide}, formula, {slice, x, y});
-      add("swiglu", Swiglu{}, formula, {slice, x, y});
-      add("swiglu", SwigluGrad{}, formula, {x, slice, turned, y, y});
-      add("dropout", Dropout{{0.3F, 0xfedcba9876543210}}, formula, {x, y}, late);
+      add("fill", fill(-1.5F), exact, {y});
+      add("copy", copy(), exact, {slice, y});
+      add("convert", copy(), exact, {turned, y});
+      add("scale", affine(1.7F, -0.3F), formula, {random(repeated(x.tensor, 2)), y});
+      add("add", binary(Arithmetic::add), formula, {x, random(repeated(x.tensor, 0)), y});
+      add("subtract", binary(Arithmetic::subtract), formula, {turned, x, y});
+      add("multiply", binary(Arithmetic::multiply), formula, {x, slice, output(other, shape)});
+      add("divide", binary(Arithmetic::divide), formula, {slice, x, y});
+      add("swiglu", swiglu(), formula, {slice, x, y});
+      add("swiglu", swiglu_grad(), formula, {x, slice, turned, y, y});
+      add("dropout", dropout({0.3F, 0xfedcba9876543210}), formula, {x, y}, late);
     }
     const Tensor six = dense(dtype, {6});
-    add("dropout of the whole step", Dropout{{.rate = 0.5F, .key = 3, .shared = true}}, formula,
+    add("dropout of the whole step", dropout({.rate = 0.5F, .key = 3, .shared = true}), formula,
         {random(dense(dtype, {99})), output(dtype, {99})}, late);
-    add("multiply_no_nan", Binary{Arithmetic::multiply_no_nan}, exact,
+    add("multiply_no_nan", binary(Arithmetic::multiply_no_nan), exact,
         {holding(six, {infinity, nan, 3, 3, infinity, 0}), holding(six, {0, 0, 0, 2, -1, nan}),
          output(dtype, {6})});
-    add("relu selects", UnaryGrad{Function::relu}, exact,
+    add("relu selects", unary_grad(Function::relu), exact,
         {holding(six, {infinity, nan, -infinity, infinity, nan, 2}),
          holding(six, {-1, -1, 0, 1, 1, 1}), output(dtype, {6})});
-    add("scalars", Binary{}, formula,
+    add("scalars", binary(Arithmetic::add), formula,
         {random(dense(dtype, {})), random(dense(other, {})), output(dtype, {})});
-    add("mask", CausalMask{}, exact, {output(dtype, {190, 190})});
-    add("mask of documents", CausalMask{}, exact, {documents(3, 70), output(dtype, {3, 70, 70})});
+    add("mask", causal_mask(190, false), exact, {output(dtype, {190, 190})});
+    const Values numbers = documents(3, 70).values;
+    Operand queries{{i32, {3, 70, 70}, {70, 1, 0}}};
+    Operand keys{{i32, {3, 70, 70}, {70, 0, 1}}};
+    for (int64_t i = 0; i < keys.tensor.elements(); ++i) {
+      queries.values.push_back(numbers[i / 70]);
+      keys.values.push_back(numbers[i / 70 / 70 * 70 + i % 70]);
+    }
+    add("mask of documents", causal_mask(70, true), exact,
+        {queries, keys, output(dtype, {3, 70, 70})});
   }
 
   void functions(DType dtype) {
@@ -115,15 +123,16 @@ class Cases : public CaseBuilder {
       x = holding(x.tensor, x.values);
       const Operand y = output(dtype, {9, 41});
       // The gradient of gelu_tanh multiplies a rounded 1 - sigmoid by up to 30.
-      add(name, UnaryGrad{f}, {1e-6, 4e-6}, {random(y.tensor), x, y});
-      add(name, Unary{f}, f == Function::exp ? Tolerance{2e-7, 1e-37} : formula,
+      add(name, unary_grad(f), {1e-6, 4e-6}, {random(y.tensor), x, y});
+      add(name, unary(f), f == Function::exp ? Tolerance{2e-7, 1e-37} : formula,
           {with(with(x, 20, infinity), 21, -infinity), y});
     }
   }
 
   void concats(DType dtype) {
     const auto part = [&](const Tensor& tensor) { return random(tensor, -1e6, 1e6); };
-    add("copy", Copy{}, exact, {part(swapped(sliced, dtype, {5, 9}, 0)), output(dtype, {5, 9})});
+    add("copy", copy(dtype), exact,
+        {part(swapped(sliced, dtype, {5, 9}, 0)), output(dtype, {5, 9})});
     add("first axis", Concat{0}, exact,
         {part(dense(dtype, {2, 19})), part(sliced(dtype, {3, 19})), output(dtype, {5, 19})});
     add("middle axis", Concat{1}, exact,
@@ -153,7 +162,7 @@ class Cases : public CaseBuilder {
       const Moment moment{late.step, late.microbatch, 0, rank};
       for (const Slice& slice : {Slice{four, 7, 26}, Slice{two, 2800, 5600}}) {
         const Shape shape{3, 2800};
-        add("sliced dropout", Dropout{{0.3F, 5, slice}}, formula,
+        add("sliced dropout", dropout({0.3F, 5, slice}), formula,
             {random(dense(dtype, shape)), output(dtype, shape)}, moment);
       }
       const Vocabulary part{four};
@@ -187,6 +196,30 @@ class Cases : public CaseBuilder {
           {output(f32, {35})}, moment);
       add("portion", RandomNormal{0.5F, 9, 0, {{}, {3, 4}, 100'001}}, formula,
           {output(f32, {33'334})}, moment);
+    }
+  }
+
+  void indexing(DType dtype) {
+    for (const auto& [n, k] : {std::pair{1, 1}, {9, 9}, {64, 1}, {1203, 5}}) {
+      // Few values, so that many are equal.
+      Operand x = random(dense(i32, {5, n}), -20, 20);
+      if (dtype != i32 && n > 1)
+        x = with(with(with(with(x, 1, nan), 4, nan), 2, -0.0), 7, -infinity);
+      for (const bool largest : {true, false})
+        add("top k", TopK{largest}, exact,
+            {holding(dense(dtype, {5, n}), x.values), output(i32, {5, k})});
+    }
+    for (const int axis : {0, 1, 2}) {
+      const Shape whole{6, 7, 45};
+      Shape taken = whole;
+      taken[axis] = 19;
+      // Some lie outside.
+      const Operand indices = random(dense(i32, taken), -2, static_cast<double>(whole[axis] + 1));
+      add("take", Take{axis}, exact,
+          {random(dense(dtype, whole), -99, 99), indices, output(dtype, taken)});
+      if (dtype == i32) continue;
+      add("take", TakeGrad{axis}, sum_of(19),
+          {random(dense(dtype, taken)), indices, output(f32, whole)});
     }
   }
 
@@ -348,6 +381,7 @@ std::vector<Case> other_cases() {
     cases.functions(dtype);
     cases.concats(dtype);
     cases.slices(dtype);
+    cases.indexing(dtype);
     cases.sums(dtype);
     cases.softmaxes(dtype);
     cases.norms(dtype, other, false);
@@ -355,10 +389,13 @@ std::vector<Case> other_cases() {
     cases.lookups(dtype, other);
   }
   cases.concats(i32);
-  cases.add("fill", Fill{7}, exact, {output(i32, {19})});
+  cases.add("fill", fill(7, i32), exact, {output(i32, {19})});
   cases.slices(i32);
+  cases.indexing(i32);
   cases.fp32_only();
-  return cases.take();
+  std::vector<Case> all = cases.take();
+  std::ranges::move(map_cases(), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace ppl::testing

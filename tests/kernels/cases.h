@@ -26,7 +26,8 @@ struct Case {
 };
 
 std::vector<Case> product_cases();  // Matmul and attention.
-std::vector<Case> other_cases();
+std::vector<Case> map_cases();      // Each instruction, and long programs.
+std::vector<Case> other_cases();    // With those of the Map.
 
 // A tensor's memory, from its first element to its last. The gaps hold NaNs.
 using Bytes = std::vector<std::byte>;
@@ -44,5 +45,12 @@ using Launcher = std::function<std::vector<Bytes>(const Kernel&, std::vector<Byt
 // If the case's kernel ends with an add: whether `fused`, its last operand after the launch, has
 // the bits that a separate add gives.
 bool adds_as_if_separately(const Case& test, const Bytes& fused, const Launcher& launch);
+
+// If the case is a Map: whether it gives the bits of `results` when it is interpreted, and when its
+// outputs take the memory of its inputs. The launcher gives each operand that of its `owner`.
+using SharingLauncher = std::function<std::vector<Bytes>(const Kernel&, std::vector<Bytes>,
+                                                         const std::vector<size_t>& owners)>;
+bool maps_alike_in_any_form(const Case& test, const std::vector<Bytes>& results,
+                            const SharingLauncher& launch);
 
 }  // namespace ppl::testing

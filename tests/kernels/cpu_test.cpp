@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "tests/catch.h"
-#include "tests/kernels/cases.h"
+#include "tests/kernels/builder.h"
 
 namespace ppl::testing {
 namespace {
@@ -44,15 +44,17 @@ class Guarded {
   size_t start_;
 };
 
-// Returns the operands as the launch leaves them. Each lies `shift` elements off its alignment.
+// Returns the operands as the launch leaves them. Each lies `shift` elements off its alignment,
+// in its own memory unless it has another operand as its owner.
 std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
-                          const Moment& moment = {}, int threads = 1, size_t shift = 0) {
+                          const Moment& moment = {}, int threads = 1, size_t shift = 0,
+                          const std::vector<size_t>& owners = {}) {
   std::vector<Guarded> memories;
   std::vector<std::byte*> addresses;
   memories.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     memories.emplace_back(operands[i], shift * size_of(kernel.operands[i].dtype));
-    addresses.push_back(memories.back().data());
+    addresses.push_back(memories[owners.empty() ? i : owners[i]].data());
   }
   Guarded workspace(Bytes(cpu::workspace_bytes(kernel, threads), Guarded::poison), 0);
   cpu::Workers workers(threads);
@@ -78,6 +80,9 @@ void check(const Case& test) {
   }
   CHECK(adds_as_if_separately(test, results.back(), [](const Kernel& kernel, auto before) {
     return launch(kernel, std::move(before));
+  }));
+  CHECK(maps_alike_in_any_form(test, results, [&](const Kernel& kernel, auto before, auto owners) {
+    return launch(kernel, std::move(before), test.moment, 1, 0, owners);
   }));
 }
 
@@ -112,30 +117,17 @@ TEST_CASE("converting to bf16 rounds as narrow does", "[cpu]") {
     return Bytes(view.begin(), view.end());
   };
   const Shape shape{std::ssize(words)};
-  const Kernel copy{kernel::Copy{},
+  const Kernel copy{kernel::copy(),
                     {Tensor::dense(DType::f32, shape), Tensor::dense(DType::bf16, shape)}};
   const bool same = launch(copy, {bytes(words), Bytes(2 * words.size())})[1] == bytes(expected);
   CHECK(same);
 }
 
-TEST_CASE("a scale rounds its product before it adds", "[cpu]") {
+TEST_CASE("a Map rounds a product before it adds", "[cpu]") {
   const Tensor x = Tensor::dense(DType::f32, {1});
-  const Kernel scale{kernel::Scale{1 + 0x1p-12F, -1}, {x, x}};
+  const Kernel scale{affine(1 + 0x1p-12F, -1), {x, x}};
   const Bytes y = launch(scale, {lay_out(x, {1 + 0x1p-12}), Bytes(4)})[1];
   CHECK(read_back(x, y)[0] == 0x1p-11);  // An FMA would keep a further 2^-24.
-}
-
-TEST_CASE("a binary kernel may write over its input", "[cpu]") {
-  const Tensor x = Tensor::dense(DType::f32, {37});
-  std::vector<float> a(37, 5);
-  std::vector<float> b(37, 3);
-  const std::array addresses{reinterpret_cast<std::byte*>(a.data()),
-                             reinterpret_cast<std::byte*>(b.data()),
-                             reinterpret_cast<std::byte*>(b.data())};
-  cpu::Workers workers(1);
-  cpu::prepare({kernel::Binary{kernel::Arithmetic::subtract}, {x, x, x}})(
-      {addresses, nullptr, workers});
-  CHECK(b == std::vector<float>(37, 2));
 }
 
 TEST_CASE("a product over a vocabulary keeps small terms after a large one", "[cpu][products]") {
@@ -178,8 +170,8 @@ TEST_CASE("offsets may pass 32 bits", "[cpu][products]") {
     cpu::prepare(kernel)({addresses, workspace.data(), workers});
     return result.back();
   };
-  CHECK(last_result({kernel::Copy{}, {rows, Tensor::dense(DType::f32, {2, n})}}) == 2);
-  CHECK(last_result({kernel::Copy{}, {columns, Tensor::dense(DType::f32, {n, 2})}}) == 2);
+  CHECK(last_result({kernel::copy(), {rows, Tensor::dense(DType::f32, {2, n})}}) == 2);
+  CHECK(last_result({kernel::copy(), {columns, Tensor::dense(DType::f32, {n, 2})}}) == 2);
   CHECK(last_result({kernel::Matmul{}, {rows, columns, Tensor::dense(DType::f32, {2, 2})}}) ==
         4 * n);
   munmap(memory, bytes);
@@ -189,7 +181,7 @@ TEST_CASE("every worker flushes denormals, and the caller gets its own mode back
   const Tensor x = Tensor::dense(DType::f32, {1 << 20});
   const Bytes tiny = lay_out(x, Values(x.elements(), 1e-30));
   const bool flushed =
-      launch({kernel::Scale{1e-10F}, {x, x}}, {tiny, tiny}, {}, 3)[1] == Bytes(tiny.size());
+      launch({affine(1e-10F), {x, x}}, {tiny, tiny}, {}, 3)[1] == Bytes(tiny.size());
   CHECK(flushed);
   const volatile float small = 1e-30F;
   CHECK(small * 1e-10F > 0);

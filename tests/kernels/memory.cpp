@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
-#include "tests/kernels/cases.h"
+#include "tests/kernels/builder.h"
 
 namespace ppl::testing {
 namespace {
@@ -117,8 +118,31 @@ bool adds_as_if_separately(const Case& test, const Bytes& fused, const Launcher&
   if (!fuses) return true;
   const Tensor& result = plain.operands.back();
   const Bytes alone = launch(plain, operands).back();
-  const Kernel add{kernel::Binary{}, {result, result, result}};
+  const Kernel add{kernel::binary(kernel::Arithmetic::add), {result, result, result}};
   return launch(add, {addend, alone, alone}).back() == fused;
+}
+
+bool maps_alike_in_any_form(const Case& test, const std::vector<Bytes>& results,
+                            const SharingLauncher& launch) {
+  const auto* map = std::get_if<kernel::Map>(&test.kernel.operation);
+  if (!map) return true;
+  const std::vector<Tensor>& tensors = test.kernel.operands;
+  const size_t inputs = tensors.size() - map->program->outputs.size();
+  std::vector<size_t> owners(tensors.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  if (launch({disguised(*map), tensors}, operands_of(test), owners) != results) return false;
+
+  for (size_t output = inputs; output < tensors.size(); ++output) {
+    for (size_t input = 0; input < inputs; ++input) {
+      if (tensors[input] == tensors[output] && std::ranges::count(owners, input) == 1)
+        owners[output] = input;
+    }
+  }
+  const std::vector<Bytes> shared = launch(test.kernel, operands_of(test), owners);
+  for (size_t output = inputs; output < tensors.size(); ++output) {
+    if (shared[owners[output]] != results[output]) return false;
+  }
+  return true;
 }
 
 }  // namespace ppl::testing

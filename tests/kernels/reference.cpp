@@ -1,6 +1,7 @@
 #include "tests/kernels/reference.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -42,6 +43,37 @@ Tangent evaluate(Function f, double x) {
     case Function::gelu_tanh: break;
   }
   return {x * (1 + t) / 2, (1 + t) / 2 + x * t_slope / 2};
+}
+
+double calculate(Arithmetic operation, double a, double b) {
+  switch (operation) {
+    case Arithmetic::add: return a + b;
+    case Arithmetic::subtract: return a - b;
+    case Arithmetic::multiply: return a * b;
+    case Arithmetic::divide: return a / b;
+    case Arithmetic::multiply_no_nan: return b == 0 ? 0 : a * b;
+    case Arithmetic::maximum: return std::isnan(b) ? b : std::max(a, b);
+    case Arithmetic::minimum: return std::isnan(b) ? b : std::min(a, b);
+    case Arithmetic::floor_divide: return b > 0 ? std::floor(a / b) : 0;
+    case Arithmetic::modulo: break;
+  }
+  return b > 0 ? a - b * std::floor(a / b) : 0;
+}
+
+double wrapped(Arithmetic operation, double a, double b) {
+  return static_cast<int32_t>(operation == Arithmetic::multiply
+                                  ? std::llround(a) * std::llround(b)
+                                  : std::llround(calculate(operation, a, b)));
+}
+
+bool holds(Comparison comparison, double a, double b) {
+  switch (comparison) {
+    case Comparison::less: return a < b;
+    case Comparison::less_equal: return a <= b;
+    case Comparison::equal: return a == b;
+    case Comparison::not_equal: break;
+  }
+  return a != b;
 }
 
 double dot(Row a, Row b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
@@ -120,8 +152,46 @@ struct Reference {
     }
   }
 
-  void operator()(const Fill& op) const { std::ranges::fill(v[0], op.value); }
-  void operator()(const Copy& /*op*/) const { v[1] = v[0]; }
+  // Of element i, given the earlier values. Only a narrow dtype rounds.
+  double execute(const Map& op, const ScalarInstruction& instruction, const Values& earlier,
+                 int64_t i) const {
+    const auto& [opcode, dtype, arguments, word] = instruction;
+    const double a = earlier[arguments[0]];
+    const double b = earlier[arguments[1]];
+    switch (opcode) {
+      case Opcode::input: return v[word][i];
+      case Opcode::constant:
+        return is_float(dtype) ? double{std::bit_cast<float>(word)} : static_cast<int32_t>(word);
+      case Opcode::row: return static_cast<int32_t>(i / word % word);
+      case Opcode::column: return static_cast<int32_t>(i % word);
+      case Opcode::dropout: return dropout(op.mask, std::ssize(v.back()), i);
+      case Opcode::convert:
+        if (is_float(dtype)) return static_cast<float>(a);
+        return std::isnan(a) ? 0 : std::clamp(std::trunc(a), -0x1p31, 0x1p31 - 1);
+      case Opcode::function: return evaluate(static_cast<Function>(word), a).value;
+      case Opcode::slope: return evaluate(static_cast<Function>(word), a).slope;
+      case Opcode::arithmetic:
+        return is_float(dtype) ? calculate(static_cast<Arithmetic>(word), a, b)
+                               : wrapped(static_cast<Arithmetic>(word), a, b);
+      case Opcode::compare: return holds(static_cast<Comparison>(word), a, b) ? 1 : 0;
+      case Opcode::select: break;
+    }
+    return a != 0 ? b : earlier[arguments[2]];
+  }
+
+  void operator()(const Map& op) const {
+    const auto& [instructions, outputs] = *op.program;
+    Values values(instructions.size());
+    for (int64_t i = 0; i < std::ssize(v.back()); ++i) {
+      for (size_t x = 0; x < values.size(); ++x) {
+        values[x] = execute(op, instructions[x], values, i);
+        if (instructions[x].dtype == DType::bf16)
+          values[x] = widen(narrow(static_cast<float>(values[x])));
+      }
+      for (size_t k = 0; k < outputs.size(); ++k)
+        v[v.size() - outputs.size() + k][i] = values[outputs[k]];
+    }
+  }
 
   void operator()(const Concat& op) const {
     const int64_t outer = count_elements({shape(0).begin(), shape(0).begin() + op.axis});
@@ -140,50 +210,6 @@ struct Reference {
       const bool held = column < op.whole && column / n == coordinate(op.from);
       return held ? row(0, i / m)[column % n] : double{op.fill};
     });
-  }
-
-  void operator()(const Scale& op) const {
-    generate([&](int64_t i) { return v[0][i] * op.factor + op.offset; });
-  }
-
-  void operator()(const Binary& op) const {
-    generate([&](int64_t i) {
-      switch (op.operation) {
-        case Arithmetic::add: return v[0][i] + v[1][i];
-        case Arithmetic::subtract: return v[0][i] - v[1][i];
-        case Arithmetic::multiply: return v[0][i] * v[1][i];
-        case Arithmetic::multiply_no_nan: return v[1][i] == 0 ? 0 : v[0][i] * v[1][i];
-        case Arithmetic::divide: break;
-      }
-      return v[0][i] / v[1][i];
-    });
-  }
-
-  void operator()(const Unary& op) const {
-    generate([&](int64_t i) { return evaluate(op.function, v[0][i]).value; });
-  }
-
-  void operator()(const UnaryGrad& op) const {
-    generate([&](int64_t i) {
-      if (op.function == Function::relu && v[1][i] <= 0) return 0.0;
-      return v[0][i] * evaluate(op.function, v[1][i]).slope;
-    });
-  }
-
-  void operator()(const Swiglu& /*op*/) const {
-    generate([&](int64_t i) { return evaluate(Function::silu, v[0][i]).value * v[1][i]; });
-  }
-
-  void operator()(const SwigluGrad& /*op*/) const {
-    for (size_t i = 0; i < v[0].size(); ++i) {
-      const Tangent silu = evaluate(Function::silu, v[1][i]);
-      v[3][i] = v[0][i] * v[2][i] * silu.slope;
-      v[4][i] = v[0][i] * silu.value;
-    }
-  }
-
-  void operator()(const Dropout& op) const {
-    generate([&](int64_t i) { return v[0][i] * dropout(op.mask, std::ssize(v[0]), i); });
   }
 
   void operator()(const Sum& op) const {
@@ -213,6 +239,42 @@ struct Reference {
 
   void operator()(const LogSumExp& /*op*/) const {
     generate([&](int64_t r) { return log_sum_exp(row(0, r)); });
+  }
+
+  void operator()(const TopK& op) const {
+    for (int64_t r = 0; r < rows(0); ++r) {
+      const Row x = row(0, r);
+      const auto is_greater = [&](size_t a, size_t b) {
+        return x[a] > x[b] || (std::isnan(x[a]) && !std::isnan(x[b]));
+      };
+      std::vector<size_t> order(x.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](size_t first, size_t second) {
+        return is_greater(op.largest ? first : second, op.largest ? second : first);
+      });
+      std::copy_n(order.begin(), shape(1).back(), row(1, r).begin());
+    }
+  }
+
+  // Calls use(i, j) for each index i that names an element j of the operand `whole`.
+  void follow_indices(size_t whole, int axis, const auto& use) const {
+    const int64_t n = shape(whole)[axis];
+    const int64_t inner = dense_strides(shape(1))[axis];
+    for (int64_t i = 0; i < std::ssize(v[1]); ++i) {
+      const int64_t index = integer(1, i);
+      if (index >= 0 && index < n)
+        use(i, (i / inner / shape(1)[axis] * n + index) * inner + i % inner);
+    }
+  }
+
+  void operator()(const Take& op) const {
+    clear(2);
+    follow_indices(0, op.axis, [&](int64_t i, int64_t j) { v[2][i] = v[0][j]; });
+  }
+
+  void operator()(const TakeGrad& op) const {
+    clear(2);
+    follow_indices(2, op.axis, [&](int64_t i, int64_t j) { v[2][j] += v[0][i]; });
   }
 
   void operator()(const Norm& op) const {
@@ -289,16 +351,6 @@ struct Reference {
         row(3, r)[half + i] = x[half + i] * angles[i] + x[i] * sin;
       }
     }
-  }
-
-  void operator()(const CausalMask& /*op*/) const {
-    generate([&, n = shape(0).back()](int64_t i) {
-      const int64_t sample = i / n / n;
-      const int64_t query = i / n % n;
-      const int64_t key = i % n;
-      const bool apart = v.size() == 2 && v[0][sample * n + query] != v[0][sample * n + key];
-      return key > query || apart ? -infinity : 0;
-    });
   }
 
   // One query, and for each key that it sees: its row in k and v, its score and its dropout.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "kernels/map.h"
 
 namespace ppl::testing {
 

@@ -119,7 +119,7 @@ Plan two_ranks() {
   plan.ranks[0].step = {forward(4, 2), send, Await{0}, forward(4, 3), send, Await{0}, AllGather{}};
   plan.ranks[1].step = {receive, Await{0}, forward(5, 2), receive, Await{0}, forward(5, 3)};
   plan.ranks[0].bodies.emplace_back();
-  plan.ranks[1].bodies = {{{Launch{.kernel = {.operation = kernel::Fill{1}}, .operands = {{}}}}}};
+  plan.ranks[1].bodies = {{{Launch{.kernel = {.operation = kernel::fill(1)}, .operands = {{}}}}}};
   return plan;
 }
 
@@ -168,7 +168,7 @@ TEST_CASE("a fingerprint sees a change at any depth of a plan") {
   };
   const uint64_t same = after([](Plan&, Launch&) {});
   CHECK(same == Fingerprint().add(two_ranks()).value());
-  CHECK(same != after([](Plan&, Launch& launch) { launch.kernel.operation = kernel::Fill{2}; }));
+  CHECK(same != after([](Plan&, Launch& launch) { launch.kernel.operation = kernel::fill(2); }));
   CHECK(same != after([](Plan&, Launch& launch) { launch.operands[0].offset = 256; }));
   CHECK(same != after([](Plan& plan, Launch&) { plan.ranks[0].weights.emplace_back(); }));
   CHECK(same != after([](Plan& plan, Launch&) { std::swap(plan.ranks[0], plan.ranks[1]); }));

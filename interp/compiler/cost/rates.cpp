@@ -10,6 +10,15 @@ namespace {
 // To wake a rank's other threads for a kernel, and to wait for the last of them.
 constexpr double fork_and_join_seconds = 30e-6;
 
+auto flops_in(const Speeds& speeds, DType precision) {
+  switch (precision) {
+    case DType::bf16: return speeds.bf16;
+    case DType::f32:
+    case DType::i32: break;
+  }
+  return speeds.fp32;
+}
+
 // What a broadcast repeats comes from a cache.
 int64_t distinct_bytes(const Tensor& tensor) {
   int64_t bytes = size_of(tensor.dtype);
@@ -32,7 +41,7 @@ double moved_bytes(const Node& node) {
 Rates::Rates(const Machine& machine, const Mesh& mesh, int threads, DType precision)
     : mesh_(mesh),
       speeds_(machine.speeds.value()),
-      flops_(precision == DType::bf16 ? speeds_.bf16 : speeds_.fp32),
+      flops_(flops_in(speeds_, precision)),
       per_node_(machine.per_node.value_or(mesh.ranks())),
       overlaps_(machine.device() == DeviceKind::cuda) {
   const double cores = std::min(threads, machine.cores);

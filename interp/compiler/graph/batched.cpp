@@ -171,6 +171,14 @@ LinedUp line_up(Builder& b, const std::vector<Batched>& operands) {
   return result;
 }
 
+// The result of an op that has left one element along `axis`, which counts from the end.
+Batched reduced(Builder& b, const Value& result, BatchAxis batch, int axis, bool keep_axis) {
+  if (keep_axis) return {result, is_along(batch, axis) ? lost_axis : batch};
+  Shape shape = result.shape();
+  shape.erase(shape.end() + axis);
+  return {ops::reshape(b, result, shape), without_axis(batch, axis)};
+}
+
 // For an op along the last axis, which a hidden batch axis must not be.
 const Value& rows(const Builder& b, std::string_view op, const Batched& x) {
   b.need_axes(op, x.seen(), 1);
@@ -195,6 +203,10 @@ Batched field(Builder& b, BatchField field, const Shape& shape) {
 
 Batched full(Builder& b, const Extents& shape, float value) {
   return {ops::constant(b, value, b.graph.precision, sizes_of(shape)), axis_in(shape)};
+}
+
+Batched arange(Builder& b, int32_t start, int32_t step, const Extent& count) {
+  return {ops::arange(b, start, step, count.size), axis_in({count})};
 }
 
 // A single sample needs no axis.
@@ -263,15 +275,10 @@ Batched concat(Builder& b, const std::vector<Batched>& parts, int64_t axis) {
   return {y, shifts_samples ? lost_axis : lined.batch};
 }
 
-Batched arithmetic(Builder& b, kernel::Arithmetic operation, const Batched& x, const Batched& y,
-                   std::optional<DType> dtype) {
-  const auto [values, batch] = line_up(b, {x, y});
-  return {ops::arithmetic(b, operation, values[0], values[1], dtype), batch};
-}
-
-Batched swiglu(Builder& b, const Batched& gate, const Batched& up) {
-  const auto [values, batch] = line_up(b, {gate, up});
-  return {ops::swiglu(b, values[0], values[1]), batch};
+Batched elementwise(Builder& b, const std::vector<Batched>& operands,
+                    const std::function<Value(const std::vector<Value>&)>& op) {
+  const auto [values, batch] = line_up(b, operands);
+  return {op(values), batch};
 }
 
 // The kernel counts elements in order, so it gets the samples one after another.
@@ -295,11 +302,8 @@ Batched dropout(Builder& b, const Batched& x, double rate, uint64_t seed) {
 Batched sum(Builder& b, const Batched& x, int64_t axis, bool keep_axis) {
   const int at = from_end(b, "sum", x, axis);
   const int index = x.value.axes() + at;
-  const Value total = ops::sum(b, x.value, index, index, x.value.dtype());
-  if (keep_axis) return {total, is_along(x.batch, at) ? lost_axis : x.batch};
-  Shape shape = total.shape();
-  shape.erase(shape.begin() + index);
-  return {ops::reshape(b, total, shape), without_axis(x.batch, at)};
+  const Value terms = is_float(x.value.dtype()) ? x.value : ops::cast(b, x.value, DType::f32);
+  return reduced(b, ops::sum(b, terms, index, index, terms.dtype()), x.batch, at, keep_axis);
 }
 
 Batched softmax(Builder& b, const Batched& x) {
@@ -320,6 +324,38 @@ Batched norm(Builder& b, const Batched& x, const Batched& weight,
   const Value y = ops::norm(b, rows(b, bias ? "layer_norm" : "rms_norm", x), plain(b, weight),
                             bias ? std::optional(plain(b, *bias)) : std::nullopt, eps);
   return {y, mix_in(mix_in(x.batch, weight), bias.value_or(weight))};
+}
+
+Batched top_k(Builder& b, std::string_view op, const Batched& x, int64_t k, int64_t axis,
+              bool largest) {
+  const int at = from_end(b, op, x, axis);
+  const auto swapped = [&](const Value& y) { return at == -1 ? y : ops::transpose(b, y, at, -1); };
+  return {swapped(ops::top_k(b, op, swapped(x.value), k, largest)),
+          is_along(x.batch, at) ? lost_axis : x.batch};
+}
+
+Batched take(Builder& b, const Batched& x, Batched indices, std::optional<int64_t> axis) {
+  if (!axis) {
+    const auto flat = [&](const Value& y) { return ops::reshape(b, y, {y.elements()}); };
+    const Value taken = ops::take(b, flat(plain(b, x)), flat(indices.value), 0);
+    return {ops::reshape(b, taken, indices.value.shape()), mix_in(indices.batch, x)};
+  }
+  const int at = from_end(b, "take", x, *axis);
+  if (indices.axes() == 1 && x.axes() > 1) {
+    Extents shape(x.axes());
+    shape.end()[at] = indices.extents()[0];
+    indices = reshape(b, indices, shape);
+  }
+  Batched source = x;
+  if (is_along(x.batch, at)) source.batch = lost_axis;
+  const auto [values, batch] = line_up(b, {source, indices});
+  return {ops::take(b, values[0], values[1], batch == hidden_axis ? at : *axis), batch};
+}
+
+Batched extreme(Builder& b, const Batched& x, int64_t axis, bool keep_axis, bool largest) {
+  const std::string_view op = largest ? "max" : "min";
+  const Batched best = take(b, x, top_k(b, op, x, 1, axis, largest), axis);
+  return reduced(b, best.value, best.batch, from_end(b, op, x, axis), keep_axis);
 }
 
 Batched matmul(Builder& b, const Batched& x, const Batched& y) {

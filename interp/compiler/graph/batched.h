@@ -4,6 +4,7 @@
 // need that, so that a sample is treated alike at every `micro_batch`: dropout draws its mask by
 // sample, and under isolated documents each sample has a `causal_mask` of its own.
 
+#include <functional>
 #include <vector>
 
 #include "interp/compiler/graph/ops.h"
@@ -62,6 +63,7 @@ const Value& plain(const Builder& b, const Batched& x);
 
 Batched field(Builder& b, BatchField field, const Shape& shape);
 Batched full(Builder& b, const Extents& shape, float value);
+Batched arange(Builder& b, int32_t start, int32_t step, const Extent& count);
 Batched causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents);
 
 Batched reshape(Builder& b, Batched x, const Extents& shape);
@@ -70,9 +72,9 @@ Batched broadcast(Builder& b, const Batched& x, const Extents& shape);
 std::vector<Batched> split(Builder& b, const Batched& x, const Shape& sizes, int64_t axis);
 Batched concat(Builder& b, const std::vector<Batched>& parts, int64_t axis);
 
-Batched arithmetic(Builder& b, kernel::Arithmetic operation, const Batched& x, const Batched& y,
-                   std::optional<DType> dtype);
-Batched swiglu(Builder& b, const Batched& gate, const Batched& up);
+// For an op whose operands meet element by element.
+Batched elementwise(Builder& b, const std::vector<Batched>& operands,
+                    const std::function<Value(const std::vector<Value>&)>& op);
 Batched dropout(Builder& b, const Batched& x, double rate, uint64_t seed);
 
 Batched sum(Builder& b, const Batched& x, int64_t axis, bool keep_axis);
@@ -81,6 +83,14 @@ Batched logsumexp(Builder& b, const Batched& x);
 Batched cross_entropy(Builder& b, const Batched& logits, const Batched& targets);
 Batched norm(Builder& b, const Batched& x, const Batched& weight,
              const std::optional<Batched>& bias, double eps);
+
+// The indices of the k largest or smallest elements along the axis.
+Batched top_k(Builder& b, std::string_view op, const Batched& x, int64_t k, int64_t axis,
+              bool largest);
+// Indices of one axis serve all along the others. Without an axis, they count all of x's elements.
+Batched take(Builder& b, const Batched& x, Batched indices, std::optional<int64_t> axis);
+// The largest or the smallest element along the axis.
+Batched extreme(Builder& b, const Batched& x, int64_t axis, bool keep_axis, bool largest);
 
 Batched matmul(Builder& b, const Batched& x, const Batched& y);
 Batched embedding(Builder& b, const Batched& table, const Batched& ids, int64_t padding_id);

@@ -59,9 +59,9 @@ std::string Builder::next_name(const Op& op) {
 }
 
 void Builder::need_floats(std::string_view op, const Value& x) const {
-  if (x.dtype() != DType::i32) return;
+  if (is_float(x.dtype())) return;
   throw error("`{}` takes floating-point tensors, but was given integers", op)
-      .help("`embedding` turns tokens and positions into vectors");
+      .help("`embedding` turns ids into vectors, and `cast(x, fp32)` into numbers");
 }
 
 void Builder::need_axes(std::string_view op, const Value& x, int at_least) const {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "interp/compiler/graph/op.h"
+#include "kernels/map.h"
 #include "support/diagnostic.h"
 
 namespace ppl {
@@ -151,20 +152,38 @@ class GraphChecker {
     }
     require(operands.size() + node.outputs.size() <= max_operands, "has too many operands");
     if (launches_one_of<Matmul>(node)) check_product(operands, result);
+    if (const auto* map = node.operation_if<Map>())
+      check_map(*map->program, operands, node.outputs);
     for (const Value& x : operands) {
-      if (launches_one_of<Copy, Scale, Binary, Unary, UnaryGrad, Swiglu, SwigluGrad, Dropout,
-                          Softmax, SoftmaxGrad>(node)) {
+      if (launches_one_of<Map, Softmax, SoftmaxGrad>(node))
         require(x.shape() == result.shape, "has operands of different shapes");
-        require((x.dtype() == DType::i32) == (result.dtype == DType::i32),
-                "mixes integers and floats");
-      }
       if (launches_one_of<Concat, Reslice>(node))
         require(x.dtype() == result.dtype, "has operands of different dtypes");
-      if (launches_one_of<Reslice, Dropout, Sum, Softmax, SoftmaxGrad, LogSumExp, Norm,
+      if (launches_one_of<Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take, TakeGrad, Norm,
                           NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad, CrossEntropy,
                           CrossEntropyGrad>(node)) {
         require(x.tensor.is_dense(), "has an operand that isn't dense");
       }
+    }
+  }
+
+  void check_map(const kernel::MapProgram& program, std::span<const Value> operands,
+                 const std::vector<Tensor>& outputs) const {
+    int64_t inputs = 0;
+    for (const kernel::ScalarInstruction& instruction : program.instructions) {
+      if (instruction.opcode != kernel::Opcode::input) continue;
+      ++inputs;
+      require(is_index(instruction.word, operands) &&
+                  is_float(instruction.dtype) == is_float(operands[instruction.word].dtype()),
+              "lacks an input that its program reads");
+    }
+    require(inputs == std::ssize(operands) && program.outputs.size() == outputs.size(),
+            "has operands that its program lacks");
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      require(outputs[i].shape == outputs[0].shape, "has operands of different shapes");
+      require(
+          is_float(program.instructions[program.outputs[i]].dtype) == is_float(outputs[i].dtype),
+          "mixes integers and floats");
     }
   }
 

@@ -16,6 +16,14 @@ Attributes& Attributes::operator=(const Attributes& other) = default;
 Attributes& Attributes::operator=(Attributes&& other) noexcept = default;
 Attributes::~Attributes() = default;
 
+std::span<const Node> Node::members() const {
+  return fusion ? std::span(fusion->members) : std::span(this, 1);
+}
+
+const Node& Node::maker(size_t output) const {
+  return fusion ? fusion->members[fusion->makers[output]] : *this;
+}
+
 const Value& Graph::base(const Value& value) const {
   const Value* behind = &value;
   while (nodes[behind->node].op->role == Role::view) behind = &nodes[behind->node].inputs.front();

@@ -5,7 +5,9 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -20,6 +22,7 @@
 namespace ppl {
 
 struct Op;
+struct Fusion;
 
 // Indices into the graph's lists.
 using NodeId = int32_t;
@@ -90,7 +93,12 @@ struct Node {
   int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
   bool adds_to_input = false;  // Its last input is no operand: the output is added to it, in place.
   bool urgent = false;         // It stays in the I job, since what it reads must not wait for W.
-  std::vector<Layout> layouts;  // Of its first outputs, where they are known. For reports.
+  std::vector<Layout> layouts;           // Of its first outputs, where they are known. For reports.
+  std::shared_ptr<const Fusion> fusion;  // If it does the work of several nodes. For reports.
+
+  // The nodes whose work it does, and the one of those that makes an output: itself, unless fused.
+  std::span<const Node> members() const;
+  const Node& maker(size_t output) const;
 
   template <typename Operation>
   const Operation& operation() const {
@@ -104,6 +112,11 @@ struct Node {
   }
   const WeightUse* weight_use() const { return std::get_if<WeightUse>(&attributes); }
   const Collective* collective() const { return std::get_if<Collective>(&attributes); }
+};
+
+struct Fusion {
+  std::vector<Node> members;   // In order. Each has its name, and none its inputs.
+  std::vector<size_t> makers;  // For each output, an index into those.
 };
 
 // One call of a module or a named function.

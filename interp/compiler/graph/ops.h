@@ -7,18 +7,17 @@
 #include <vector>
 
 #include "interp/compiler/graph/builder.h"
+#include "kernels/map.h"
 
 namespace ppl::ops {
 
 // ops/leaves.cpp
 Value weight(Builder& b, WeightUse use);  // The rank's slice, if the weight is cut.
 Value batch_field(Builder& b, BatchField field, const Shape& shape);
-Value constant(Builder& b, float value, DType dtype, const Shape& shape);
+Value constant(Builder& b, double value, DType dtype, const Shape& shape);
+Value arange(Builder& b, int32_t start, int32_t step, int64_t count);
 // [size, size], or with `documents` a mask for each sample: [batch, size, size].
 Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents);
-// Checks that `ids` are integers below `count`. For tokens and documents, which only the data can
-// tell, it lowers the graph's limit.
-void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
 
 // ops/views.cpp
 Value reshape(Builder& b, const Value& x, Shape shape);  // One extent may be -1.
@@ -35,12 +34,26 @@ Value dense_rows(Builder& b, const Value& x);  // Only the last axis is sure to 
 Value cast(Builder& b, const Value& x, DType dtype);
 Value concat(Builder& b, std::span<const Value> parts, int64_t axis);
 
-// ops/elementwise.cpp. Without a dtype, the result is fp32 if either operand is.
+// ops/elementwise.cpp. Operands broadcast. Without a dtype, the result has their `promoted` one.
+// An op that can't give integers gives fp32 for them. Comparisons give 1 or 0, in int32.
+DType promoted(DType first, DType second);  // A float over an integer, and fp32 over bf16.
 Value arithmetic(Builder& b, kernel::Arithmetic operation, const Value& x, const Value& y,
                  std::optional<DType> dtype = {});
+Value compare(Builder& b, kernel::Comparison comparison, const Value& x, const Value& y);
+Value is_finite(Builder& b, const Value& x);
+// x wherever the condition isn't 0, and otherwise y.
+Value where(Builder& b, const Value& condition, const Value& x, const Value& y,
+            std::optional<DType> dtype = {});
+// An absent bound is none.
+Value clamp(Builder& b, const Value& x, const std::optional<Value>& low,
+            const std::optional<Value>& high, DType dtype);
 Value scale(Builder& b, const Value& x, double factor);
 Value shift(Builder& b, const Value& x, double offset);
+Value power(Builder& b, const Value& x, double exponent);
+Value exponential(Builder& b, double base, const Value& x);
 Value apply(Builder& b, kernel::Function function, const Value& x);
+Value abs(Builder& b, const Value& x);
+Value sign(Builder& b, const Value& x);
 Value swiglu(Builder& b, const Value& gate, const Value& up);
 struct DropoutOptions {
   double rate = 0;
@@ -59,6 +72,17 @@ void accumulate(Builder& b, const Value& x, WeightUse use);
 Value softmax(Builder& b, const Value& x);
 Value logsumexp(Builder& b, const Value& x);
 Value cross_entropy(Builder& b, const Value& logits, const Value& targets);
+
+// ops/indexing.cpp
+// The indices of the k largest or smallest elements along the last axis, as kernel::TopK has them.
+Value top_k(Builder& b, std::string_view op, const Value& x, int64_t k, bool largest);
+// PyTorch's take_along_dim. The other axes broadcast.
+Value take(Builder& b, const Value& x, const Value& indices, int64_t axis);
+
+// ops/index_bounds.cpp
+// Proves that `ids` are integers from 0 to below `count`, whatever the data. Where that depends on
+// how large tokens and documents can be, it lowers the graph's limits, against which data is read.
+void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
 
 // ops/matmul.cpp
 Value matmul(Builder& b, const Value& x, const Value& y);

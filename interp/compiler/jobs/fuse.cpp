@@ -1,6 +1,8 @@
 #include "interp/compiler/jobs/fuse.h"
 
 #include "interp/compiler/graph/op.h"
+#include "interp/compiler/jobs/fuse_elementwise.h"
+#include "kernels/map.h"
 
 namespace ppl {
 namespace {
@@ -37,9 +39,10 @@ std::optional<Node> add_in_place(const Node& node, const Node& source) {
 
 // The residual branch's gradient is added as the norm's input gradient is stored.
 std::optional<Node> add_after_norm(const Node& node, const Node& source, size_t input) {
-  const auto* binary = node.operation_if<kernel::Binary>();
-  if (!binary || binary->operation != kernel::Arithmetic::add ||
-      !source.operation_if<kernel::NormInputGrad>() || source.inputs.size() != 3) {
+  static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
+  const auto* map = node.operation_if<kernel::Map>();
+  if (!map || !source.operation_if<kernel::NormInputGrad>() || source.inputs.size() != 3 ||
+      *map->program != *add.program) {
     return std::nullopt;
   }
   const Value& addend = node.inputs[1 - input];
@@ -52,17 +55,18 @@ std::optional<Node> add_after_norm(const Node& node, const Node& source, size_t 
   return fused;
 }
 
-}  // namespace
-
-Graph fuse(Graph graph) {
-  const std::vector<std::vector<NodeId>> readers = graph.readers();
+Graph fuse_epilogues(Graph graph) {
+  std::vector<int32_t> reads(graph.size());
+  for (const Node& node : graph.nodes) {
+    for (const Value& input : node.inputs) ++reads[input.node];
+  }
   std::vector<bool> merged(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node& node = graph.nodes[id];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId from = node.inputs[i].node;
       const Node& source = graph.nodes[from];
-      if (readers[from].size() != 1 || source.stage != node.stage || source.part != node.part ||
+      if (reads[from] != 1 || source.stage != node.stage || source.part != node.part ||
           !reads_whole(node.inputs[i], source)) {
         continue;
       }
@@ -82,5 +86,9 @@ Graph fuse(Graph graph) {
   graph.rearrange(order);
   return graph;
 }
+
+}  // namespace
+
+Graph fuse(Graph graph) { return fuse_elementwise(fuse_epilogues(std::move(graph))); }
 
 }  // namespace ppl

@@ -26,7 +26,7 @@ std::vector<NodeId> find_needed(const Graph& graph) {
 void drop_dropout(Node& node) {
   auto* operation = std::get_if<kernel::Operation>(&node.attributes);
   if (!operation) return;
-  if (auto* dropout = std::get_if<kernel::Dropout>(operation)) dropout->mask.rate = 0;
+  if (auto* map = std::get_if<kernel::Map>(operation)) map->mask.rate = 0;
   if (auto* attention = std::get_if<kernel::Attention>(operation)) attention->by.mask.rate = 0;
 }
 

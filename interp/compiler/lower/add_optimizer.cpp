@@ -45,7 +45,7 @@ Body measure_gradient(int rank, const Graph& graph, const State& state, int32_t 
     if (weight.accumulators.empty()) continue;
     const StateArray gradient = gradient_of(own, weight);
     for (size_t use = 1; use < weight.accumulators.size(); ++use) {
-      launch(body, kernel::Binary{kernel::Arithmetic::add},
+      launch(body, kernel::binary(kernel::Arithmetic::add),
              {gradient, gradient_of(own, weight, use), gradient});
     }
     if (state.weight_owners[id] == rank) {
@@ -57,10 +57,10 @@ Body measure_gradient(int rank, const Graph& graph, const State& state, int32_t 
   const StateArray summed{fixed_at(own.peer_totals), {count}};
   const MeshAxis peers = graph.mesh.peers();
   if (peers.size == 1) {
-    launch(body, kernel::Copy{}, {totals, summed});
+    launch(body, kernel::copy(), {totals, summed});
     return body;
   }
-  launch(body, kernel::Binary{kernel::Arithmetic::multiply},
+  launch(body, kernel::binary(kernel::Arithmetic::multiply),
          {totals, {fixed_at(own.shares), {count}}, summed});
   body.actions.emplace_back(
       Communicate{{.over = peers}, summed.place, summed.place, count, DType::f32, event});
@@ -82,9 +82,9 @@ Body update(int rank, const Graph& graph, const State& state, const kernel::Adam
   // The norm gains loss - loss, so a loss that isn't finite also holds back the update.
   const StateArray loss{float_at(own.totals, weights), {}};
   const StateArray own_loss{float_at(own.own_totals, weights), {}};
-  launch(body, kernel::Binary{kernel::Arithmetic::subtract}, {loss, loss, own_loss});
-  launch(body, kernel::Binary{kernel::Arithmetic::add}, {norm, own_loss, norm});
-  launch(body, kernel::Fill{0}, {own_loss});
+  launch(body, kernel::binary(kernel::Arithmetic::subtract), {loss, loss, own_loss});
+  launch(body, kernel::binary(kernel::Arithmetic::add), {norm, own_loss, norm});
+  launch(body, kernel::fill(0), {own_loss});
 
   for (const auto& [id, weight] : own.weights) {
     if (weight.accumulators.empty()) continue;
@@ -103,7 +103,7 @@ Body update(int rank, const Graph& graph, const State& state, const kernel::Adam
     for (const int32_t use : weight.accumulators) {
       const Accumulator& sum = own.accumulators.at(use);
       if (use == weight.accumulators[0] && sum.elements == weight.elements) continue;
-      launch(body, kernel::Fill{0}, {{fixed_at(sum.address), {sum.elements}}});
+      launch(body, kernel::fill(0), {{fixed_at(sum.address), {sum.elements}}});
     }
   }
   return body;

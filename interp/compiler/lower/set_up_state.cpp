@@ -5,11 +5,8 @@
 namespace ppl {
 namespace {
 
-// A constant is a draw with no deviation, which leaves the padding zero.
 kernel::RandomNormal draw_of(const kernel::Operation& initializer, const Portion& portion) {
-  const auto* fill = std::get_if<kernel::Fill>(&initializer);
-  kernel::RandomNormal draw = fill ? kernel::RandomNormal{.stddev = 0, .mean = fill->value}
-                                   : std::get<kernel::RandomNormal>(initializer);
+  auto draw = std::get<kernel::RandomNormal>(initializer);
   draw.portion = portion;
   return draw;
 }
@@ -35,7 +32,7 @@ Body set_up_state(const Graph& graph, const RankState& state) {
            {{fixed_at(address), node.outputs[0].shape, node.outputs[0].dtype}});
   }
   const auto set_share = [&](int64_t index, int peers) {
-    launch(body, kernel::Fill{1 / static_cast<float>(peers)},
+    launch(body, kernel::fill(1 / static_cast<float>(peers)),
            {{float_at(state.shares, index), {}}});
   };
   const Mesh& mesh = graph.mesh;
@@ -47,7 +44,7 @@ Body set_up_state(const Graph& graph, const RankState& state) {
     const Portion portion = portion_of(graph, id, at.sharded);
     const StateArray master{at.master, {at.elements}};
     if (graph.precision != DType::f32) {
-      launch(body, kernel::Copy{}, {master, {at.copy, master.shape, graph.precision}});
+      launch(body, kernel::copy(), {master, {at.copy, master.shape, graph.precision}});
     }
     const int peers = mesh.peers().size;
     if (peers > 1) set_share(id, peers / portion.slice.over.size / portion.shards.size);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "interp/language/eval/tracer.h"
+
 namespace ppl {
 
 Diagnostic Argument::mismatch(std::string_view wanted) const {
@@ -12,7 +14,11 @@ Diagnostic Argument::mismatch(std::string_view wanted) const {
 
 bool Argument::flag() const {
   if (const auto* flag = value.as<bool>()) return *flag;
-  throw mismatch("`true` or `false`");
+  throw mismatch("`true` or `false`")
+      .help(is_tensor(value)
+                ? "a tensor has no values while the model is traced; `where(condition, "
+                  "a, b)` chooses for each element"
+                : "");
 }
 
 double Argument::number() const {

@@ -4,8 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "interp/compiler/graph/ops.h"
-#include "interp/language/eval/tracer.h"
+#include "interp/language/eval/tensor_operators.h"
 
 namespace ppl {
 namespace {
@@ -60,47 +59,8 @@ Object number_arithmetic(Infix op, const Object& left, const Object& right, cons
   }
 }
 
-Object tensor_arithmetic(Tracer& tracer, Infix op, const Argument& left, const Argument& right,
-                         const Span& span) {
-  using kernel::Arithmetic;
-  Builder& b = tracer.at(span);
-  if (right.value.is_number()) {
-    const Batched x = tracer.tensor(left);
-    const double number = right.number();
-    if (op == Infix::add || op == Infix::subtract)
-      return Traced(x.with(ops::shift(b, x.value, op == Infix::add ? number : -number)));
-    if (op == Infix::multiply) return Traced(x.with(ops::scale(b, x.value, number)));
-    if (op == Infix::divide) {
-      const double factor = number_arithmetic(op, 1, number, span).number();
-      return Traced(x.with(ops::scale(b, x.value, factor)));
-    }
-    if (op == Infix::power && number == 2)
-      return Traced(x.with(ops::arithmetic(b, Arithmetic::multiply, x.value, x.value)));
-    if (op == Infix::power) {
-      throw Diagnostic(span, "the only power of a tensor is 2")
-          .help("there are also `sqrt`, `rsqrt`, `exp` and `log`");
-    }
-    throw unsupported(left, right, span);
-  }
-
-  const Batched y = tracer.tensor(right);
-  // On either side, a number is fp32 and leaves the tensor's precision as it is.
-  const bool number = left.value.is_number();
-  if (number && op == Infix::add) return Traced(y.with(ops::shift(b, y.value, left.number())));
-  if (number && op == Infix::multiply) return Traced(y.with(ops::scale(b, y.value, left.number())));
-  const Batched x =
-      number ? Batched{ops::constant(b, left.fp32(), DType::f32, {})} : tracer.tensor(left);
-  const auto result = [&](Arithmetic operation) {
-    return Traced(batched::arithmetic(b, operation, x, y,
-                                      number ? std::optional(y.value.dtype()) : std::nullopt));
-  };
-  switch (op) {
-    case Infix::add: return result(Arithmetic::add);
-    case Infix::subtract: return result(Arithmetic::subtract);
-    case Infix::multiply: return result(Arithmetic::multiply);
-    case Infix::divide: return result(Arithmetic::divide);
-    default: throw unsupported(left, right, span);
-  }
+bool are_tensor_operands(const Object& a, const Object& b) {
+  return is_tensor(a) ? is_tensor(b) || b.is_number() : is_tensor(b) && a.is_number();
 }
 
 Object join(Evaluator& evaluator, const Text& a, const Text& b, const Span& span) {
@@ -138,9 +98,6 @@ Object arithmetic(Evaluator& evaluator, Infix op, const Argument& left, const Ar
     const bool cancels = (op == Infix::divide || op == Infix::floor_divide) && b.sample_run != 0;
     if ((a.sample_run != 0 || b.sample_run != 0) && !cancels) result.sample_run = Extent::unknown;
     return result;
-  }
-  if ((is_tensor(a) || a.is_number()) && (is_tensor(b) || b.is_number())) {
-    return tensor_arithmetic(Tracer::of(evaluator, span), op, left, right, span);
   }
   if (op == Infix::add && a.as<Text>() && b.as<Text>())
     return join(evaluator, *a.as<Text>(), *b.as<Text>(), span);
@@ -213,6 +170,8 @@ double finite(double value, const Span& span) {
 
 Object operate(Evaluator& evaluator, Infix op, const Argument& left, const Argument& right,
                const Span& span) {
+  if (op != Infix::range && op != Infix::in && are_tensor_operands(left.value, right.value))
+    return operate_on_tensors(Tracer::of(evaluator, span), op, left, right, span);
   if (op >= Infix::equal && op <= Infix::greater_equal)
     evaluator.spend(std::min(weight_of(left.value), weight_of(right.value)), span);
   switch (op) {
@@ -226,10 +185,8 @@ Object operate(Evaluator& evaluator, Infix op, const Argument& left, const Argum
       return contains(right, left, span);
     case Infix::equal:
     case Infix::not_equal:
-      if ((is_tensor(left.value) || is_tensor(right.value)) && left.given() && right.given()) {
-        throw unsupported(left, right, span)
-            .note("a tensor has no values while the model is traced");
-      }
+      if ((is_tensor(left.value) || is_tensor(right.value)) && left.given() && right.given())
+        throw unsupported(left, right, span);
       return (left.value == right.value) == (op == Infix::equal);
     default: return arithmetic(evaluator, op, left, right, span);
   }
@@ -237,7 +194,7 @@ Object operate(Evaluator& evaluator, Infix op, const Argument& left, const Argum
 
 Object negate(Evaluator& evaluator, const Argument& operand, const Span& span) {
   if (!is_tensor(operand.value)) operand.number();
-  return arithmetic(evaluator, Infix::multiply, operand, {-1, &span, operand.name}, span);
+  return operate(evaluator, Infix::multiply, operand, {-1, &span, operand.name}, span);
 }
 
 Object field_of(Evaluator& evaluator, const Object& object, const std::string& name,
@@ -278,7 +235,7 @@ Object item_of(Evaluator& evaluator, const Argument& object, const Argument& ind
   }
   if (is_tensor(object.value)) {
     throw Diagnostic(*object.span, "a tensor can't be indexed")
-        .help("`slice` and `split` take parts of it");
+        .help("`slice`, `split` and `take` give parts of it");
   }
   if (!object.value.as<List>()) throw object.mismatch("a list or a record");
   const std::vector<Object>& items = object.as<List>().items;

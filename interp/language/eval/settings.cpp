@@ -133,7 +133,8 @@ const std::array rows{
     Row{"train.clip_norm", set_clip_norm},
     Row{"train.precision",
         [](Settings& s, A a) {
-          s.precision = static_cast<DType>(choice(a, {"fp32", "bf16"}));
+          choice(a, {"fp32", "bf16"});
+          s.precision = dtype_named(a.text()).value();
         }},
     Row{"train.seed", [](Settings& s, A a) { s.seed = a.integer(0); }},
     Row{"train.freeze", set_freeze},

@@ -10,7 +10,8 @@ namespace {
 
 kernel::Operation initializer_of(const Naming::NamedWeight& weight, uint64_t seed) {
   const auto& [random, value, zero_row] = weight.param->initializer;
-  if (!random) return kernel::Fill{value};
+  // A constant is a draw with no deviation, which leaves the padding zero.
+  if (!random) return kernel::RandomNormal{.stddev = 0, .mean = value};
   kernel::RandomNormal draw{value, random_stream(seed, weight.paths.front()).key};
   if (zero_row) {
     const int64_t row_elements = dense_strides(weight.param->shape).front();

@@ -29,14 +29,14 @@ int export_program(const ExportFlags& flags) {
                      "`--shard-size` can't be given with `--adapter`: peft reads only one file");
   Session session(target_for(find_machine(DeviceKind::cpu), flags));
   session.script.load(read_source(flags.file), flags.overrides);
-  const Exported exported = export_model(
-      session.script, {.folder = flags.folder,
-                       .checkpoint = flags.checkpoint,
-                       .precision = flags.precision == "bf16" ? DType::bf16 : DType::f32,
-                       .shard_bytes = flags.shard_megabytes * megabyte,
-                       .tokenizer = flags.tokenizer,
-                       .adapter = flags.adapter,
-                       .same_model = flags.same_model});
+  const Exported exported =
+      export_model(session.script, {.folder = flags.folder,
+                                    .checkpoint = flags.checkpoint,
+                                    .precision = dtype_named(flags.precision).value(),
+                                    .shard_bytes = flags.shard_megabytes * megabyte,
+                                    .tokenizer = flags.tokenizer,
+                                    .adapter = flags.adapter,
+                                    .same_model = flags.same_model});
   std::ranges::for_each(exported.warnings, report);
   print(text::printable(fmt::format("exported step {}, from {}, to {}: {}", exported.step,
                                     exported.checkpoint.string(), flags.folder,

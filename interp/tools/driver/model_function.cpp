@@ -2,14 +2,14 @@
 
 #include "interp/compiler/graph/op.h"
 #include "interp/language/eval/tracer.h"
+#include "kernels/map.h"
 #include "support/fingerprint.h"
 
 namespace ppl {
 namespace {
 
-bool passes_on_its_input(const Node& node) {
-  return node.operation_if<kernel::Copy>() || node.operation_if<kernel::Dropout>();
-}
+// In a traced graph, those are copies, casts between precisions, and dropout.
+bool passes_on_its_input(const Node& node) { return node.op->transparent; }
 
 void add_attributes(const Graph& graph, const Node& node, Fingerprint& hash) {
   if (const WeightUse* use = node.weight_use()) {

@@ -180,7 +180,7 @@ Exported export_model(Script& script, const ExportOptions& options) {
     for (const auto& [key, id] : tokenizer.token_ids) (*config)[key] = id ? Json(*id) : Json();
     // Older versions of transformers read the second.
     for (const char* key : {"dtype", "torch_dtype"}) {
-      (*config)[key] = options.precision == DType::bf16 ? "bfloat16" : "float32";
+      (*config)[key] = traits_of(options.precision).torch_name;
     }
     texts[config_name] = config->dump(2) + "\n";
   } else if (!options.adapter) {

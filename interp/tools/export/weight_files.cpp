@@ -57,13 +57,15 @@ void WeightFiles::write_shard(const std::filesystem::path& path,
     for (int64_t first = 0; first < elements; first += piece) {
       values.resize(std::min(piece, elements - first));
       read(first, values);
-      if (precision_ == DType::f32) {
-        file.write(std::as_bytes(std::span(values)));
-        continue;
+      switch (precision_) {
+        case DType::f32: file.write(std::as_bytes(std::span(values))); break;
+        case DType::bf16:
+          narrowed.resize(values.size());
+          std::ranges::transform(values, narrowed.begin(), narrow);
+          file.write(std::as_bytes(std::span(narrowed)));
+          break;
+        case DType::i32: throw std::invalid_argument("weights are exported as floats");
       }
-      narrowed.resize(values.size());
-      std::ranges::transform(values, narrowed.begin(), narrow);
-      file.write(std::as_bytes(std::span(narrowed)));
     }
   }
   file.finish();

@@ -181,7 +181,10 @@ class Completer {
     const Graph& graph = compiled()->graph;
     for (const Scope& scope : graph.scopes) words.insert({scope.type, scope.name});
     for (const Node& node : graph.nodes) {
-      if (!node.name.empty()) words.emplace(node.op->name);
+      for (const Node& member : node.members()) {
+        const bool is_written = member.part == JobKind::forward || member.origin.forward != no_id;
+        if (!member.name.empty() && is_written) words.emplace(member.op->name);
+      }
     }
     words.erase("");
     return words;

@@ -47,8 +47,13 @@ std::string_view phase_of(const Node& node) {
   return node.replay ? "replay" : node.part == JobKind::forward ? "forward" : "backward";
 }
 
-std::string name_of(const Graph& graph, NodeId id) {
-  const Node& node = graph.nodes[id];
+std::string ops_in(const Node& node) {
+  std::vector<std::string_view> names;
+  for (const Node& member : node.members()) names.push_back(member.op->name);
+  return fmt::format("{}", fmt::join(names, "+"));
+}
+
+std::string name_of(const Graph& graph, const Node& node) {
   if (const WeightUse* use = node.weight_use()) return graph.weights[use->weight].path();
   if (const auto* field = std::get_if<BatchField>(&node.attributes)) {
     constexpr std::array fields{"tokens", "positions", "documents", "targets", "loss_weights"};
@@ -96,8 +101,8 @@ std::vector<std::vector<std::string>> describe_layouts(const Graph& graph) {
   return layouts;
 }
 
-const SourceLines::Line& SourceLines::of(NodeId id) {
-  const Origin& origin = graph_.nodes[id].origin;
+const SourceLines::Line& SourceLines::of(const Node& node) {
+  const Origin& origin = node.origin;
   const auto is_users = [](const Span& span) { return span.source && !span.source->in_stdlib; };
   const Span* span = &origin.span;
   // The outermost call is the `model` line, which says nothing.
@@ -138,8 +143,12 @@ std::vector<JobOp> ops_of(const Compiled& compiled, const Job& job) {
     std::vector<std::string> inputs, outputs;
     for (const Value& input : node.inputs) inputs.push_back(describe(input.tensor));
     for (const Tensor& output : node.outputs) outputs.push_back(describe(output));
-    std::string name = name_of(compiled.graph, id);
-    if (phase_of(node) == "backward") name += fmt::format(" (backward: {})", node.op->name);
+    std::string name = name_of(compiled.graph, node);
+    if (phase_of(node) == "backward") {
+      name += fmt::format(" (backward: {})", ops_in(node));
+    } else if (node.fusion) {
+      name += fmt::format(" ({})", ops_in(node));
+    }
     ops.push_back({std::move(name),
                    fmt::format("{} -> {}", fmt::join(inputs, ", "), fmt::join(outputs, ", ")),
                    compiled.rates->seconds_of(node), node.replay});

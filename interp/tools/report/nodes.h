@@ -14,7 +14,10 @@ namespace ppl {
 std::string_view phase_of(const Node& node);
 
 // Of the op that the model wrote, which its replays and gradients share; or of a weight.
-std::string name_of(const Graph& graph, NodeId id);
+std::string name_of(const Graph& graph, const Node& node);
+
+// "matmul", or of a fused node "add+gelu".
+std::string ops_in(const Node& node);
 
 // "bf16 [1, 8192, 1024]"
 std::string describe(const Tensor& tensor);
@@ -34,7 +37,7 @@ class SourceLines {
   explicit SourceLines(const Graph& graph) : graph_(graph) {}
 
   // The innermost line of the user's own modules and functions, or if there is none, stdlib's.
-  const Line& of(NodeId id);
+  const Line& of(const Node& node);
 
  private:
   const Graph& graph_;

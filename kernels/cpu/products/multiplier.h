@@ -10,6 +10,8 @@
 
 namespace ppl::cpu {
 
+static_assert(dtype_traits.size() == 3, "the multipliers take any float that is not fp32 for bf16");
+
 // a [rows, depth] times b [depth, columns], summed in fp32.
 struct Form {
   int64_t rows = 0;

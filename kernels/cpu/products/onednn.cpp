@@ -28,9 +28,17 @@ const dnnl::engine& engine() {
   return *cpu;
 }
 
+dnnl::memory::data_type type_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return dnnl::memory::data_type::f32;
+    case DType::bf16: return dnnl::memory::data_type::bf16;
+    case DType::i32: break;
+  }
+  return dnnl::memory::data_type::s32;
+}
+
 dnnl::memory::desc dense(int64_t rows, int64_t columns, DType dtype) {
-  using Type = dnnl::memory::data_type;
-  return {{rows, columns}, dtype == DType::f32 ? Type::f32 : Type::bf16, {columns, 1}};
+  return {{rows, columns}, type_of(dtype), {columns, 1}};
 }
 
 dnnl::matmul::primitive_desc describe(const Form& form) {

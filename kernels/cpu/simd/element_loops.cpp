@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <type_traits>
 
 #include "kernels/cpu/core.h"
 #include "kernels/cpu/simd/loops.h"
@@ -22,7 +23,12 @@ namespace ppl::cpu::HWY_NAMESPACE {
 namespace {
 
 using kernel::Arithmetic;
+using kernel::Comparison;
 using kernel::Function;
+using Integers = hn::RebindToSigned<Floats>;
+
+HWY_INLINE auto integers_in(Vector x) { return hn::BitCast(Integers(), x); }
+HWY_INLINE Vector holding(hn::Vec<Integers> x) { return hn::BitCast(Floats(), x); }
 
 HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + quick_exp(hn::Neg(x))); }
 
@@ -62,15 +68,44 @@ HWY_INLINE Vector gelu_gate(Vector x) {
   return sigmoid(x * hn::MulAdd(x * x, all(gelu_cubic), all(gelu_linear)));
 }
 
+// Calls body(std::integral_constant) for the one of the `choices` that `chosen` is, so that each
+// gets a loop of its own.
+template <auto... choices, class Body>
+HWY_INLINE void specialize(auto chosen, const Body& body) {
+  ((chosen == choices ? body(std::integral_constant<decltype(choices), choices>()) : void()), ...);
+}
+
+template <class Body>
+HWY_INLINE void specialize_function(Function f, const Body& body) {
+  using enum Function;
+  specialize<exp, log, sqrt, rsqrt, tanh, sigmoid, relu, silu, gelu, gelu_tanh>(f, body);
+}
+
 HWY_INLINE Vector apply(Arithmetic op, Vector a, Vector b) {
   switch (op) {
     case Arithmetic::add: return a + b;
     case Arithmetic::subtract: return a - b;
     case Arithmetic::multiply: return a * b;
     case Arithmetic::multiply_no_nan: return hn::IfThenZeroElse(b == all(0), a * b);
-    case Arithmetic::divide: break;
+    case Arithmetic::maximum: return hn::IfThenElse(hn::Or(a < b, hn::IsNaN(b)), b, a);
+    case Arithmetic::minimum: return hn::IfThenElse(hn::Or(b < a, hn::IsNaN(b)), b, a);
+    case Arithmetic::divide:
+    case Arithmetic::floor_divide:
+    case Arithmetic::modulo: break;
   }
   return a / b;
+}
+
+// Gives a mask. Highway orders integers by `<` alone.
+template <class V>
+HWY_INLINE auto holds(Comparison comparison, V a, V b) {
+  switch (comparison) {
+    case Comparison::less: return a < b;
+    case Comparison::less_equal: return hn::Or(a < b, a == b);
+    case Comparison::equal: return a == b;
+    case Comparison::not_equal: break;
+  }
+  return hn::Not(a == b);
 }
 
 HWY_INLINE Vector apply(Function f, Vector x) {
@@ -95,7 +130,7 @@ HWY_INLINE Vector sigmoid_slope(Vector x) {
   return s * (all(1) - s);
 }
 
-HWY_INLINE Vector slope(Function f, Vector x) {
+HWY_INLINE Vector slope_at(Function f, Vector x) {
   constexpr float density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   switch (f) {
     case Function::exp: return exp(x);
@@ -111,11 +146,6 @@ HWY_INLINE Vector slope(Function f, Vector x) {
     case Function::gelu_tanh: break;
   }
   return gated_slope(x, gelu_gate(x), hn::MulAdd(x * x, all(3 * gelu_cubic), all(gelu_linear)));
-}
-
-HWY_INLINE Vector chain(Function f, Vector dy, Vector x) {
-  return apply(f == Function::relu ? Arithmetic::multiply_no_nan : Arithmetic::multiply, dy,
-               slope(f, x));
 }
 
 // Writes the words of the counters (first, high), (first + 1, high)..., until it has `count` or a
@@ -192,11 +222,23 @@ void for_words(Philox philox, uint64_t high, int64_t first, int64_t n, Prepare p
   }
 }
 
+template <Arithmetic op>
+HWY_NOINLINE void binary_loop(Pointer a, Pointer b, Pointer y, int64_t n) {
+  for_vectors(n, [=](auto at) { at.store(y, apply(op, at.load(a), at.load(b))); });
+}
+
+template <Function f, bool derivative>
+HWY_NOINLINE void unary_loop(Pointer x, Pointer y, int64_t n) {
+  for_vectors(n, [=](auto at) {
+    at.store(y, derivative ? slope_at(f, at.load(x)) : apply(f, at.load(x)));
+  });
+}
+
 class Loops final : public ElementLoops {
  public:
   void copy(Pointer x, Pointer y, int64_t n) const override {
     if (x.dtype == y.dtype) {
-      std::memcpy(y.address, x.address, n * size_of(x.dtype));
+      std::memmove(y.address, x.address, n * size_of(x.dtype));
     } else if (y.dtype == DType::f32) {
       for_vectors(n, [=](auto at) { at.store(y, at.load(x)); });
     } else {
@@ -208,20 +250,59 @@ class Loops final : public ElementLoops {
     }
   }
 
-  void scale(kernel::Scale op, Pointer x, Pointer y, int64_t n) const override {
-    for_vectors(n, [=](auto at) { at.store(y, at.load(x) * all(op.factor) + all(op.offset)); });
+  void repeat(uint32_t bits, Pointer y, int64_t n) const override {
+    const Pointer floats = y.as<float>();
+    for_vectors(n, [=](auto at) { at.store(floats, from_bits(hn::Set(Words(), bits))); });
   }
 
   void binary(Arithmetic op, Pointer a, Pointer b, Pointer y, int64_t n) const override {
-    for_vectors(n, [=](auto at) { at.store(y, apply(op, at.load(a), at.load(b))); });
+    using enum Arithmetic;
+    specialize<add, subtract, multiply, divide, multiply_no_nan, maximum, minimum>(
+        op, [&](auto own) HWY_ATTR { binary_loop<own>(a, b, y, n); });
   }
 
   void unary(Function f, Pointer x, Pointer y, int64_t n) const override {
-    for_vectors(n, [=](auto at) { at.store(y, apply(f, at.load(x))); });
+    specialize_function(f, [&](auto own) HWY_ATTR { unary_loop<own, false>(x, y, n); });
   }
 
-  void unary_grad(Function f, Pointer dy, Pointer x, Pointer dx, int64_t n) const override {
-    for_vectors(n, [=](auto at) { at.store(dx, chain(f, at.load(dy), at.load(x))); });
+  void slope(Function f, Pointer x, Pointer y, int64_t n) const override {
+    specialize_function(f, [&](auto own) HWY_ATTR { unary_loop<own, true>(x, y, n); });
+  }
+
+  void integer_binary(Arithmetic op, Pointer a, Pointer b, Pointer y, int64_t n) const override {
+    for (int64_t i = 0; i < n; ++i) {
+      const int32_t result = integer_arithmetic(op, std::bit_cast<int32_t>(a.as<float>()[i]),
+                                                std::bit_cast<int32_t>(b.as<float>()[i]));
+      y.as<float>()[i] = std::bit_cast<float>(result);
+    }
+  }
+
+  void compare(Comparison comparison, bool of_floats, Pointer a, Pointer b, Pointer y,
+               int64_t n) const override {
+    const Pointer flags = y.as<float>();
+    for_vectors(n, [=](auto at) {
+      const Vector left = at.load(a);
+      const Vector right = at.load(b);
+      const auto mask = of_floats ? hn::RebindMask(Integers(), holds(comparison, left, right))
+                                  : holds(comparison, integers_in(left), integers_in(right));
+      at.store(flags, holding(hn::IfThenElseZero(mask, hn::Set(Integers(), 1))));
+    });
+  }
+
+  void select(Pointer condition, Pointer a, Pointer b, Pointer y, int64_t n) const override {
+    const Pointer flags = condition.as<float>();
+    for_vectors(n, [=](auto at) {
+      const auto is_zero = integers_in(at.load(flags)) == hn::Zero(Integers());
+      at.store(y, hn::IfThenElse(hn::RebindMask(Floats(), is_zero), at.load(b), at.load(a)));
+    });
+  }
+
+  void to_floats(Pointer x, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(y, hn::ConvertTo(Floats(), integers_in(at.load(x)))); });
+  }
+
+  void to_integers(Pointer x, Pointer y, int64_t n) const override {
+    for (int64_t i = 0; i < n; ++i) y.set(i, std::bit_cast<float>(kernel::to_integer(x.get(i))));
   }
 
   void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const override {

@@ -9,7 +9,7 @@
 
 #include "kernels/adamw.h"
 #include "kernels/cpu/pointer.h"
-#include "kernels/kernel.h"
+#include "kernels/map.h"
 
 namespace ppl::cpu {
 
@@ -17,11 +17,21 @@ namespace ppl::cpu {
 class ElementLoops {
  public:
   virtual void copy(Pointer x, Pointer y, int64_t n) const = 0;
-  virtual void scale(kernel::Scale op, Pointer x, Pointer y, int64_t n) const = 0;
+  virtual void repeat(uint32_t bits, Pointer y, int64_t n) const = 0;  // y is fp32.
   virtual void binary(kernel::Arithmetic op, Pointer a, Pointer b, Pointer y, int64_t n) const = 0;
   virtual void unary(kernel::Function f, Pointer x, Pointer y, int64_t n) const = 0;
-  virtual void unary_grad(kernel::Function f, Pointer dy, Pointer x, Pointer dx,
-                          int64_t n) const = 0;
+  virtual void slope(kernel::Function f, Pointer x, Pointer y, int64_t n) const = 0;
+
+  // Integers come and go as the bits of fp32 operands.
+  virtual void integer_binary(kernel::Arithmetic op, Pointer a, Pointer b, Pointer y,
+                              int64_t n) const = 0;
+  virtual void compare(kernel::Comparison comparison, bool of_floats, Pointer a, Pointer b,
+                       Pointer y, int64_t n) const = 0;
+  virtual void select(Pointer condition, Pointer a, Pointer b, Pointer y, int64_t n) const = 0;
+  virtual void to_floats(Pointer x, Pointer y, int64_t n) const = 0;
+  virtual void to_integers(Pointer x, Pointer y, int64_t n) const = 0;
+
+  // The commonest programs, each in one loop.
   virtual void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const = 0;
   virtual void swiglu_grad(Pointer dy, Pointer gate, Pointer up, Pointer dgate, Pointer dup,
                            int64_t n) const = 0;

@@ -58,6 +58,8 @@ HWY_INLINE hn::Vec<Halves> to_bf16(Vector x) {
 #endif
 }
 
+static_assert(dtype_traits.size() == 3, "the loops take any float that is not fp32 for bf16");
+
 // What storing x in this dtype and loading it again would give.
 HWY_INLINE Vector rounded(Vector x, DType dtype) {
   return dtype == DType::f32 ? x : from_bf16(to_bf16(x));

@@ -35,12 +35,20 @@ void set(cublasStatus_t (*setter)(T*, Attribute, const void*, size_t), const Own
   check(setter(object.get(), attribute, &value, sizeof value), "setting an attribute");
 }
 
+cudaDataType type_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return CUDA_R_32F;
+    case DType::bf16: return CUDA_R_16BF;
+    case DType::i32: break;
+  }
+  return CUDA_R_32I;
+}
+
 Owned<cublasLtMatrixLayoutOpaque_t> layout_of(const CublasLt& lt, const Matrix& matrix,
                                               int64_t rows, int64_t columns, int32_t batch) {
   auto layout = create(lt.cublasLtMatrixLayoutCreate, lt.cublasLtMatrixLayoutDestroy,
-                       matrix.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F,
-                       matrix.by_columns ? rows : columns, matrix.by_columns ? columns : rows,
-                       matrix.line_stride);
+                       type_of(matrix.dtype), matrix.by_columns ? rows : columns,
+                       matrix.by_columns ? columns : rows, matrix.line_stride);
   if (batch > 1) {
     const auto setter = lt.cublasLtMatrixLayoutSetAttribute;
     set<int32_t>(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);

@@ -15,6 +15,7 @@
 #include <variant>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/map.h"
 #include "runtime/devices/cpu/sum.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -254,7 +255,9 @@ class CpuDevice final : public Device {
                                    std::span<const int> /*alignments*/) override {
     auto routine = std::make_unique<CpuRoutine>();
     routine->run = cpu::prepare(kernel);
-    routine->makes_floats = kernel.operands.back().dtype != DType::i32;
+    const auto* map = std::get_if<kernel::Map>(&kernel.operation);
+    const auto outputs = std::span(kernel.operands).last(map ? map->program->outputs.size() : 1);
+    routine->makes_floats = std::ranges::all_of(outputs, is_float, &Tensor::dtype);
     return routine;
   }
 

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "kernels/map.h"
 #include "runtime/devices/cpu/device.h"
 #include "runtime/devices/rank_threads.h"
 #include "runtime/plan/machine.h"
@@ -58,8 +59,8 @@ Kernels attention(DType dtype) {
 Kernels streams() {
   const Tensor x = Tensor::dense(f32, {tokens, dim});
   const Tensor weight = Tensor::dense(f32, {dim});
-  return {{kernel::Binary{}, {x, x, x}},
-          {kernel::SwigluGrad{}, {x, x, x, x, x}},
+  return {{kernel::binary(kernel::Arithmetic::add), {x, x, x}},
+          {kernel::swiglu_grad(), {x, x, x, x, x}},
           {kernel::Norm{{.eps = 1}}, {x, weight, x}},
           {kernel::NormInputGrad{{.eps = 1}}, {x, x, weight, x}}};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <stdexcept>
 
 namespace ppl {
 namespace {
@@ -26,13 +27,14 @@ void sum_as(std::byte* to, const std::byte* terms, int parts, int64_t count, Wid
 }  // namespace
 
 void sum_on_host(std::byte* to, const std::byte* terms, int parts, int64_t count, DType dtype) {
-  if (dtype == DType::f32) {
-    const auto same = [](float value) { return value; };
-    sum_as<float>(to, terms, parts, count, same, same);
-  } else {
-    sum_as<Bf16>(
-        to, terms, parts, count, [](Bf16 value) { return widen(value); },
-        [](float value) { return narrow(value); });
+  const auto same = [](float value) { return value; };
+  switch (dtype) {
+    case DType::f32: return sum_as<float>(to, terms, parts, count, same, same);
+    case DType::bf16:
+      return sum_as<Bf16>(
+          to, terms, parts, count, [](Bf16 value) { return widen(value); },
+          [](float value) { return narrow(value); });
+    case DType::i32: throw std::invalid_argument("no collective adds up integers");
   }
 }
 

@@ -28,7 +28,12 @@ constexpr int sender = 0;
 constexpr int receiver = 1;
 
 ncclDataType_t type_of(DType dtype) {
-  return dtype == DType::f32 ? ncclFloat32 : dtype == DType::bf16 ? ncclBfloat16 : ncclInt32;
+  switch (dtype) {
+    case DType::f32: return ncclFloat32;
+    case DType::bf16: return ncclBfloat16;
+    case DType::i32: break;
+  }
+  return ncclInt32;
 }
 
 cudaStream_t handle_of(Stream& stream) { return static_cast<CudaStream&>(stream).handle(); }

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "kernels/map.h"
 #include "runtime/devices/cuda/gpus.h"
 #include "support/barrier.h"
 #include "tests/catch.h"
@@ -54,7 +55,7 @@ struct Rank {
   std::unique_ptr<Arena> pinned = device->allocate_host(1024);
   std::byte* bytes = arena->base();
   std::unique_ptr<Routine> routine =
-      device->prepare({kernel::Fill{1}, {Tensor::dense(DType::f32, {16})}}, std::array{256});
+      device->prepare({kernel::fill(1), {Tensor::dense(DType::f32, {16})}}, std::array{256});
   std::unique_ptr<Event> event = device->make_event();
   std::unique_ptr<Stream> first = device->make_stream(Purpose::compute);
   std::unique_ptr<Stream> second = device->make_stream(Purpose::communication);
@@ -87,7 +88,7 @@ TEST_CASE("a read that nothing orders after a kernel's write is a race") {
       rank.second->copy(rank.pinned->base(), rank.bytes + offset, 4);
     });
   };
-  CHECK_THAT(read_after_write(false, 60), contains("a race") && contains("Fill of 5F3"));
+  CHECK_THAT(read_after_write(false, 60), contains("a race") && contains("Map of 5F3"));
   CHECK(read_after_write(true, 60).empty());
   CHECK(read_after_write(false, 64).empty());
 }

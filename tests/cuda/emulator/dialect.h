@@ -42,6 +42,7 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, int line = __builtin_LINE())
 }
 
 inline int __ffs(int x) { return __builtin_ffs(x); }
+inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 
 // Newer C libraries declare a function of this name.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/cuda/access.cuh"
+#include "kernels/map.h"
 #include "tests/catch.h"
 #include "tests/cuda/kernels/test_gpu.h"
 
@@ -78,7 +79,7 @@ TEST_CASE("a misaligned vector ends the process", "[emulator]") {
 
 TEST_CASE("a write past an operand is reported", "[emulator]") {
   TestGpu gpu;
-  const Kernel fill{kernel::Fill{}, {Tensor::dense(DType::f32, {10})}};
+  const Kernel fill{kernel::fill(0), {Tensor::dense(DType::f32, {10})}};
   CHECK_THROWS_WITH(gpu.launch(fill, {Bytes(36)}), contains("writes past operand 0"));
 }
 

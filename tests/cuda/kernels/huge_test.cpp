@@ -32,10 +32,11 @@ std::vector<Case> last_rows(DType dtype) {
   const Operand logs = output(f32, {rows});
   const Operand targets = make.random(dense(i32, {rows}), 0, d);
   const Normalization by{true, 1e-2F};
-  make.add("fill", Fill{2}, exact, {y});
-  make.add("bias", Binary{}, formula, {x, make.random({dtype, {rows, d}, {0, 1}}), y});
-  make.add("dropout", Dropout{{0.3F, 7}}, formula, {x, y});
-  make.add("sliced dropout", Dropout{{0.3F, 7, {{2, 1}, d, 2 * d}}}, formula, {x, y}, {.rank = 1});
+  make.add("fill", fill(2), exact, {y});
+  make.add("bias", binary(Arithmetic::add), formula,
+           {x, make.random({dtype, {rows, d}, {0, 1}}), y});
+  make.add("dropout", dropout({0.3F, 7}), formula, {x, y});
+  make.add("sliced dropout", dropout({0.3F, 7, {{2, 1}, d, 2 * d}}), formula, {x, y}, {.rank = 1});
   make.add("reslice", Reslice{{}, {2, 1}, d - 3, 5}, exact, {x, output(dtype, {rows, d / 2})},
            {.rank = 1});
   make.add("softmax", Softmax{}, exponential, {x, y});

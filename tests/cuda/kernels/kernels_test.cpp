@@ -35,6 +35,16 @@ std::vector<Bytes> check(TestGpu& gpu, const Case& test) {
   CHECK(adds_as_if_separately(test, results.back(), [&](const Kernel& kernel, auto before) {
     return gpu.launch(kernel, std::move(before));
   }));
+  CHECK(maps_alike_in_any_form(test, results, [&](const Kernel& kernel, auto before, auto owners) {
+    const Preparer sharing = [&](const Kernel& own, std::span<const int> alignments) {
+      return [&, routine = gpu.context().prepare(own, alignments)](const cuda::Launch& call) {
+        std::vector<std::byte*> addresses;
+        for (const size_t owner : owners) addresses.push_back(call.operands[owner]);
+        routine({addresses, call.workspace, call.stream, call.moment});
+      };
+    };
+    return gpu.launch(sharing, 0, kernel, std::move(before), test.moment);
+  }));
   return results;
 }
 
@@ -76,7 +86,7 @@ TEST_CASE("a GPU converts to bf16 as narrow does", "[cuda]") {
     }
   }
   const Shape shape{std::ssize(values)};
-  const Kernel copy{kernel::Copy{}, {dense(f32, shape), dense(bf16, shape)}};
+  const Kernel copy{kernel::copy(), {dense(f32, shape), dense(bf16, shape)}};
   TestGpu gpu;
   for (const Placement placement : {Placement::start, Placement::odd}) {
     const std::vector<Bytes> results =
@@ -90,29 +100,14 @@ TEST_CASE("a GPU copies int32 that look like denormals or NaNs", "[cuda]") {
   const Bytes words =
       bytes_of<uint32_t>({1, 0x7f800001, 0xffffffff, 0x80000000, 0xff812345, 2, 3, 4, 0x7f800002});
   const Tensor x = dense(i32, {9});
-  CHECK(TestGpu().launch({kernel::Copy{}, {x, x}}, {words, Bytes(words.size())})[1] == words);
+  CHECK(TestGpu().launch({kernel::copy(i32), {x, x}}, {words, Bytes(words.size())})[1] == words);
 }
 
-TEST_CASE("a scale on a GPU rounds its product before it adds", "[cuda]") {
+TEST_CASE("a Map on a GPU rounds a product before it adds", "[cuda]") {
   const Tensor x = dense(f32, {1});
-  const Kernel scale{kernel::Scale{1 + 0x1p-12F, -1}, {x, x}};
+  const Kernel scale{affine(1 + 0x1p-12F, -1), {x, x}};
   const Bytes y = TestGpu().launch(scale, {lay_out(x, {1 + 0x1p-12}), Bytes(4)})[1];
   CHECK(read_back(x, y)[0] == 0x1p-11);  // An FMA would keep a further 2^-24.
-}
-
-TEST_CASE("a binary kernel on a GPU may write over its input", "[cuda]") {
-  const Tensor x = dense(GENERATE(f32, bf16), {GENERATE(37, 4096)});
-  const Kernel subtract{kernel::Binary{kernel::Arithmetic::subtract}, {x, x, x}};
-  const auto all = [&](double value) { return lay_out(x, Values(x.elements(), value)); };
-  TestGpu gpu;
-  const Preparer in_place = [&](const Kernel& kernel, std::span<const int> alignments) {
-    return [routine = gpu.context().prepare(kernel, alignments)](const cuda::Launch& call) {
-      const std::array addresses{call.operands[0], call.operands[1], call.operands[1]};
-      routine({addresses, call.workspace, call.stream});
-    };
-  };
-  const bool right = gpu.launch(in_place, 0, subtract, {all(5), all(3), all(0)})[1] == all(2);
-  CHECK(right);
 }
 
 TEST_CASE("a GPU adds an embedding's gradient in the order of the tokens", "[cuda]") {

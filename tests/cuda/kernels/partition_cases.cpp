@@ -25,30 +25,30 @@ class Cases : public CaseBuilder {
     const Operand x = random(dense(dtype, shape));
     const Operand y = output(dtype, shape);
     const Operand part = random(pitched(dtype, shape, 40));
-    add("fill", Fill{3}, exact, {y});
-    add("copy", Copy{}, exact, {random(swapped(dense, dtype, shape, 0)), y});
-    add("rows half a pack apart", Copy{}, exact, {random(pitched(dtype, shape, 4)), y});
-    add("rows that end in a pack", Copy{}, exact,
+    add("fill", fill(3), exact, {y});
+    add("copy", copy(), exact, {random(swapped(dense, dtype, shape, 0)), y});
+    add("rows half a pack apart", copy(), exact, {random(pitched(dtype, shape, 4)), y});
+    add("rows that end in a pack", copy(), exact,
         {random(pitched(dtype, {5, 12}, 4)), output(dtype, {5, 12})});
-    add("scale", Scale{1.7F, -0.3F}, formula, {part, y});
-    add("bias", Binary{}, formula, {x, random({dtype, shape, {0, 0, 1}}), y});
-    add("one for each row", Binary{Arithmetic::multiply}, formula,
+    add("scale", affine(1.7F, -0.3F), formula, {part, y});
+    add("bias", binary(Arithmetic::add), formula, {x, random({dtype, shape, {0, 0, 1}}), y});
+    add("one for each row", binary(Arithmetic::multiply), formula,
         {x, random({dtype, shape, {152, 8, 0}}), y});
-    add("gelu", Unary{Function::gelu_tanh}, formula, {part, y});
-    add("silu", UnaryGrad{Function::silu}, formula, {x, part, y});
-    add("swiglu", Swiglu{}, formula, {part, x, y});
-    add("swiglu", SwigluGrad{}, formula, {x, part, random(part.tensor), y, y});
-    add("dropout", Dropout{{0.3F, 5}}, formula, {x, y}, late);
-    add("no dropout", Dropout{{0, 5}}, exact, {x, y}, late);
+    add("gelu", unary(Function::gelu_tanh), formula, {part, y});
+    add("silu", unary_grad(Function::silu), formula, {x, part, y});
+    add("swiglu", swiglu(), formula, {part, x, y});
+    add("swiglu", swiglu_grad(), formula, {x, part, random(part.tensor), y, y});
+    add("dropout", dropout({0.3F, 5}), formula, {x, y}, late);
+    add("no dropout", dropout({0, 5}), exact, {x, y}, late);
     add("concat", Concat{2}, exact, {x, part, output(dtype, {3, 19, 80})});
     add("concat of a slice that begins in a pack", Concat{0}, exact,
         {random(dense(dtype, {4})), random(dense(dtype, {16})), output(dtype, {20})});
     const Shape most{2, 3, 2, 2, 3, 2, 2, 8};
-    add("no axes merge", Copy{}, exact, {random(sliced(dtype, most)), output(dtype, most)});
+    add("no axes merge", copy(), exact, {random(sliced(dtype, most)), output(dtype, most)});
 
     // A microbatch's first element takes each of Philox's four words in turn.
     for (const int64_t microbatch : {0, 1, 2, 3}) {
-      add("dropout", Dropout{{0.5F, 9}}, exact, {random(dense(dtype, {101})), output(dtype, {101})},
+      add("dropout", dropout({0.5F, 9}), exact, {random(dense(dtype, {101})), output(dtype, {101})},
           {.microbatch = microbatch});
     }
   }
@@ -124,7 +124,7 @@ class Cases : public CaseBuilder {
     reslice({all, four, 80}, 80, 20);
     reslice({four, all, 80}, 20, 80);
     for (const Slice& slice : {Slice{four, 16, 61}, Slice{four, 1, 3}, Slice{four, 12, 48}}) {
-      add("sliced dropout", Dropout{{0.5F, 5, slice}}, exact,
+      add("sliced dropout", dropout({0.5F, 5, slice}), exact,
           {random(dense(dtype, {5, 48})), output(dtype, {5, 48})}, moment);
     }
 

@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/workspace.h"
+#include "kernels/map.h"
 #include "runtime/devices/cuda/kernel_name.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/standin/host.h"
@@ -38,8 +39,10 @@ bool is(const Kernel& kernel) {
 
 size_t count_outputs(const Kernel& kernel) {
   if (is<kernel::AdamW>(kernel)) return kernel.operands.size() - 1;
+  if (const auto* map = std::get_if<kernel::Map>(&kernel.operation))
+    return map->program->outputs.size();
   if (is<kernel::AttentionGrad>(kernel)) return 3;
-  return is<kernel::SwigluGrad, kernel::Attention, kernel::CrossEntropy>(kernel) ? 2 : 1;
+  return is<kernel::Attention, kernel::CrossEntropy>(kernel) ? 2 : 1;
 }
 
 // A routine, with what the stand-in checks at each launch.

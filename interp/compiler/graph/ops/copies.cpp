@@ -1,7 +1,5 @@
 // Ops that move elements and compute nothing.
 
-#include <algorithm>
-
 #include "interp/compiler/graph/ops.h"
 #include "interp/compiler/graph/partitioner.h"
 
@@ -32,12 +30,14 @@ const Op copy_op{
     .name = "copy", .gradient = copy_gradient, .layout = copy_layout, .transparent = true};
 const Op cast_op{
     .name = "cast", .gradient = copy_gradient, .layout = copy_layout, .transparent = true};
+const Op integer_cast_op{.name = "cast", .layout = copy_layout};
 const Op concat_op{.name = "concat", .gradient = concat_gradient, .layout = concat_layout};
 
 }  // namespace
 
 Value dense(Builder& b, const Value& x) {
-  return x.tensor.is_dense() ? x : b.add(copy_op, kernel::Copy{}, {x}, x.dtype(), x.shape());
+  if (x.tensor.is_dense()) return x;
+  return b.add(copy_op, kernel::copy(x.dtype()), {x}, x.dtype(), x.shape());
 }
 
 Value dense_rows(Builder& b, const Value& x) {
@@ -45,8 +45,12 @@ Value dense_rows(Builder& b, const Value& x) {
 }
 
 Value cast(Builder& b, const Value& x, DType dtype) {
-  b.need_floats("cast", x);
-  return x.dtype() == dtype ? x : b.add(cast_op, kernel::Copy{}, {x}, dtype, x.shape());
+  if (x.dtype() == dtype) return x;
+  if (is_float(x.dtype()) && is_float(dtype))
+    return b.add(cast_op, kernel::copy(), {x}, dtype, x.shape());
+  kernel::MapBuilder m;
+  const kernel::Scalar y = m.convert(m.input(x.dtype()), is_float(dtype) ? DType::f32 : dtype);
+  return b.add(integer_cast_op, m.finish({y}), {x}, dtype, x.shape());
 }
 
 Value concat(Builder& b, std::span<const Value> parts, int64_t axis) {
@@ -60,8 +64,8 @@ Value concat(Builder& b, std::span<const Value> parts, int64_t axis) {
   }
 
   const int along = b.axis("concat", parts[0], axis);
-  const bool mixed =
-      std::ranges::any_of(parts, [&](const Value& x) { return x.dtype() != parts[0].dtype(); });
+  DType dtype = parts[0].dtype();
+  for (const Value& part : parts) dtype = promoted(dtype, part.dtype());
   Shape shape = parts[0].shape();
   int64_t extent = 0;
   std::vector<Value> inputs;
@@ -72,11 +76,10 @@ Value concat(Builder& b, std::span<const Value> parts, int64_t axis) {
                     describe(part.shape()), axis);
     }
     extent += shape[along];
-    if (mixed) b.need_floats("concat", part);
-    inputs.push_back(mixed ? cast(b, part, DType::f32) : part);
+    inputs.push_back(cast(b, part, dtype));
   }
   shape[along] = extent;
-  return b.add(concat_op, kernel::Concat{along}, inputs, inputs[0].dtype(), shape);
+  return b.add(concat_op, kernel::Concat{along}, inputs, dtype, shape);
 }
 
 }  // namespace ppl::ops

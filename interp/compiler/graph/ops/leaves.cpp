@@ -1,7 +1,5 @@
 // The nodes that have no inputs but the batch.
 
-#include <algorithm>
-
 #include "interp/compiler/graph/ops.h"
 
 namespace ppl::ops {
@@ -10,6 +8,7 @@ namespace {
 const Op weight_op{.name = "weight", .role = Role::weight};
 const Op batch_op{.name = "batch", .role = Role::batch};
 const Op fill_op{.name = "full", .role = Role::constant};
+const Op arange_op{.name = "arange", .role = Role::constant};
 const Op causal_mask_op{.name = "causal_mask", .role = Role::constant};
 const Op document_mask_op{.name = "causal_mask"};
 
@@ -24,15 +23,27 @@ Value batch_field(Builder& b, BatchField field, const Shape& shape) {
                shape);
 }
 
-Value constant(Builder& b, float value, DType dtype, const Shape& shape) {
+Value constant(Builder& b, double value, DType dtype, const Shape& shape) {
   const Value scalar =
-      b.constant(fill_op, kernel::Fill{value}, fmt::format("{}", value), dtype, {});
+      b.constant(fill_op, kernel::fill(value, dtype), fmt::format("{}", value), dtype, {});
   return broadcast(b, scalar, shape);
+}
+
+Value arange(Builder& b, int32_t start, int32_t step, int64_t count) {
+  using kernel::Arithmetic;
+  kernel::MapBuilder m;
+  const kernel::Scalar index = m.column(count);
+  const kernel::Scalar gone =
+      m.arithmetic(Arithmetic::multiply, index, m.constant(step, DType::i32));
+  const kernel::Map map =
+      m.finish({m.arithmetic(Arithmetic::add, gone, m.constant(start, DType::i32))});
+  return b.constant(arange_op, map, fmt::format("{} {}", start, step), DType::i32, {count});
 }
 
 Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& documents) {
   const DType dtype = b.graph.precision;
-  if (!documents) return b.constant(causal_mask_op, kernel::CausalMask{}, "", dtype, {size, size});
+  const kernel::Map mask = kernel::causal_mask(size, documents.has_value());
+  if (!documents) return b.constant(causal_mask_op, mask, "", dtype, {size, size});
   const Shape& rows = documents->shape();
   if (size != rows[1]) {
     throw b
@@ -41,36 +52,12 @@ Value causal_mask(Builder& b, int64_t size, const std::optional<Value>& document
         .note("`data.documents` is `isolated`")
         .help("make it as long as the sequence, or let documents see each other with `joined`");
   }
-  return b.add(document_mask_op, kernel::CausalMask{}, {*documents}, dtype, {rows[0], size, size});
-}
-
-void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count) {
-  if (ids.dtype() != DType::i32) {
-    throw b.error("`{}` takes integer ids, such as tokens, but was given {}", op,
-                  name_of(ids.dtype()));
-  }
-  // Integers are only ever moved, so each comes from a field of the batch.
-  std::vector<NodeId> pending{ids.node};
-  std::vector<NodeId> seen;
-  while (!pending.empty()) {
-    const NodeId id = pending.back();
-    pending.pop_back();
-    if (std::ranges::count(seen, id) > 0) continue;
-    seen.push_back(id);
-    const Node& node = b.graph.nodes[id];
-    for (const Value& input : node.inputs) pending.push_back(input.node);
-    const auto* field = std::get_if<BatchField>(&node.attributes);
-    if (!field) continue;
-    const int64_t seq_len = node.outputs[0].shape.back();
-    if (*field == BatchField::tokens || *field == BatchField::targets) {
-      b.graph.vocabulary = std::min(b.graph.vocabulary, count);
-    } else if (*field == BatchField::documents) {
-      b.graph.documents = std::min(b.graph.documents, count);
-    } else if (*field == BatchField::positions && seq_len > count) {
-      throw b.error("`data.seq_len` is {}, but this `{}` has only {} positions", seq_len, op,
-                    count);
-    }
-  }
+  const Shape shape{rows[0], size, size};
+  const auto along = [&](const Shape& own) {
+    return broadcast(b, reshape(b, *documents, own), shape);
+  };
+  return b.add(document_mask_op, mask, {along({rows[0], size, 1}), along({rows[0], 1, size})},
+               dtype, shape);
 }
 
 }  // namespace ppl::ops

@@ -6,7 +6,7 @@
 #include "interp/language/eval/builtins.h"
 #include "interp/language/eval/operators.h"
 #include "interp/language/eval/regex.h"
-#include "interp/language/eval/tracer.h"
+#include "interp/language/eval/tensor_operators.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -35,14 +35,14 @@ Object fold(C call) {
 }
 
 Object extreme(C call, ast::Infix better) {
-  const Arguments candidates = call[1].given() ? call.arguments : call[0].items();
+  if (is_tensor(call[0].value) || is_tensor(call[1].value))
+    return extreme_of_tensor(call, better == ast::Infix::greater);
+  if (call[2].given() || call[3].given()) throw call[0].mismatch("a tensor when there is an axis");
+  const Arguments candidates = call[1].given() ? Arguments{call[0], call[1]} : call[0].items();
   if (candidates.empty()) throw call[0].mismatch("a list that is not empty");
   call.evaluator.spend(std::ssize(candidates), call.span);
   const Argument* best = candidates.data();
   for (const Argument& candidate : candidates) {
-    if (is_tensor(candidate.value))
-      throw candidate.mismatch("a number")
-          .help("for a tensor, `relu(x)` is the greater of `x` and 0");
     candidate.number();
     if (*operate(call.evaluator, better, candidate, *best, call.span).as<bool>()) best = &candidate;
   }
@@ -168,8 +168,12 @@ Builtins core_builtins() {
   return {
       {"len", {"x"}, length},
       {"fold", {"list", "initial", "step"}, fold},
-      {"min", {"a", "b?"}, [](C call) { return extreme(call, ast::Infix::less); }},
-      {"max", {"a", "b?"}, [](C call) { return extreme(call, ast::Infix::greater); }},
+      {"min",
+       {"a", "b?", "keep_axis?", "axis?"},
+       [](C call) { return extreme(call, ast::Infix::less); }},
+      {"max",
+       {"a", "b?", "keep_axis?", "axis?"},
+       [](C call) { return extreme(call, ast::Infix::greater); }},
       {"sort", {"list", "key?"}, sorted},
       {"floor", {"x"}, floor_of},
       {"sin", {"x"}, [](C call) { return std::sin(call[0].number()); }},

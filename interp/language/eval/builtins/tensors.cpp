@@ -1,11 +1,12 @@
 // Binds the ops of graph/ops.h and graph/batched.h to their names in the language.
 
 #include <cmath>
+#include <limits>
 
 #include "interp/compiler/graph/ops.h"
 #include "interp/language/eval/builtins.h"
 #include "interp/language/eval/operators.h"
-#include "interp/language/eval/tracer.h"
+#include "interp/language/eval/tensor_operators.h"
 
 namespace ppl {
 namespace {
@@ -149,9 +150,90 @@ Batched flash_attn(O c) {
 }
 
 Batched cast(O c) {
-  const std::string& word = c[1].text();
-  if (word != "fp32" && word != "bf16") throw c[1].mismatch("`fp32` or `bf16`");
-  return c.map(ops::cast, word == "fp32" ? DType::f32 : DType::bf16);
+  const std::optional<DType> dtype = dtype_named(c[1].text());
+  if (!dtype) throw c[1].mismatch("`fp32`, `bf16` or `int32`");
+  return c.map(ops::cast, *dtype);
+}
+
+Object abs(const Call& call) {
+  if (is_tensor(call[0].value)) return Traced(OpCall(call).map(ops::abs));
+  return call[0].number() < 0 ? negate(call.evaluator, call[0], call.span) : call[0].value;
+}
+
+Object sign(const Call& call) {
+  if (is_tensor(call[0].value)) return Traced(OpCall(call).map(ops::sign));
+  return call[0].number() > 0 ? 1 : call[0].number() < 0 ? -1 : 0;
+}
+
+// Of numbers too.
+Object extreme_of(const Call& call, bool largest) {
+  if (is_tensor(call[0].value) || is_tensor(call[1].value)) return extreme_of_two(call, largest);
+  return call[(call[0].number() < call[1].number()) == largest ? 1 : 0].value;
+}
+
+Object where(const Call& call) {
+  if (const bool* flag = call[0].value.as<bool>()) return call[*flag ? 1 : 2].value;
+  const OpCall c(call);
+  const auto choose = [&](const std::vector<Value>& x, DType dtype) {
+    return ops::where(c.b, x[0], x[1], x[2], dtype);
+  };
+  return apply_to_operands(c.tracer, call.span, {c[1], c[2]}, choose, &c[0]);
+}
+
+Object clamp(const Call& call) {
+  const Argument& low = call[1];
+  const Argument& high = call[2];
+  Arguments operands{call[0]};
+  for (const Argument* bound : {&low, &high}) {
+    if (bound->given()) operands.push_back(*bound);
+  }
+  if (operands.size() == 1) throw Diagnostic(call.span, "`clamp` takes a `min`, a `max` or both");
+  if (std::ranges::none_of(operands, is_tensor, &Argument::value)) {
+    const Argument& raised = low.given() && call[0].number() < low.number() ? low : call[0];
+    return high.given() && raised.number() > high.number() ? high.value : raised.value;
+  }
+  const OpCall c(call);
+  const auto bound = [&](const std::vector<Value>& x, DType dtype) {
+    return ops::clamp(c.b, x[0], low.given() ? std::optional(x[1]) : std::nullopt,
+                      high.given() ? std::optional(x.back()) : std::nullopt, dtype);
+  };
+  return apply_to_operands(c.tracer, call.span, operands, bound);
+}
+
+Batched arange(O c) {
+  constexpr int64_t most = std::numeric_limits<int32_t>::max();
+  const auto integer = [&](size_t index) { return c[index].integer(-most, most); };
+  const int64_t start = c[1].given() ? integer(0) : 0;
+  const int64_t end = integer(c[1].given() ? 1 : 0);
+  const int64_t step = c[2].given() ? integer(2) : 1;
+  const int64_t count = step == 0 ? 0 : (end - start + step - (step > 0 ? 1 : -1)) / step;
+  if (count < 1 || count > most) {
+    throw c.b.error("`arange` from {} to {} in steps of {} has {} elements", start, end, step,
+                    count < 1 ? "no" : "too many");
+  }
+  const int64_t run = count == end ? c[c[1].given() ? 1 : 0].value.sample_run : 0;
+  return batched::arange(c.b, static_cast<int32_t>(start), static_cast<int32_t>(step),
+                         {count, run});
+}
+
+Object top_k(const Call& call) {
+  const OpCall c(call);
+  const Batched x = c.tensor(0);
+  const int64_t axis = c.integer(2, -1);
+  const Batched indices =
+      batched::top_k(c.b, "top_k", x, c[1].integer(), axis, !c[3].given() || c[3].flag());
+  return Record{{"values", Traced(batched::take(c.b, x, indices, axis))},
+                {"indices", Traced(indices)}};
+}
+
+Batched take(O c) {
+  return batched::take(c.b, c.tensor(0), c.tensor(1),
+                       c[2].given() ? std::optional(c[2].integer()) : std::nullopt);
+}
+
+Batched swiglu(O c) {
+  return batched::elementwise(c.b, {c.tensor(0), c.tensor(1)},
+                              [&](const auto& x) { return ops::swiglu(c.b, x[0], x[1]); });
 }
 
 }  // namespace
@@ -163,6 +245,7 @@ Builtins tensor_builtins() {
 
       op("full", {"shape", "value"},
          [](O c) { return batched::full(c.b, extents_of(c[0]), c[1].fp32()); }),
+      op("arange", {"start", "end?", "step?"}, arange),
       op("causal_mask", {"size"},
          [](O c) {
            return batched::causal_mask(c.b, c[0].integer(), c.tracer.isolated_documents);
@@ -190,14 +273,25 @@ Builtins tensor_builtins() {
       op("relu", {"x"}, [](O c) { return c.apply(Function::relu); }),
       op("silu", {"x"}, [](O c) { return c.apply(Function::silu); }),
       op("gelu", {"x", "approximate?"}, gelu),
-      op("swiglu", {"gate", "up"},
-         [](O c) { return batched::swiglu(c.b, c.tensor(0), c.tensor(1)); }),
+      op("swiglu", {"gate", "up"}, swiglu),
+      {"abs", {"x"}, abs},
+      {"sign", {"x"}, sign},
+      {"pow",
+       {"x", "exponent"},
+       [](const Call& c) { return operate(c.evaluator, ast::Infix::power, c[0], c[1], c.span); }},
+      {"maximum", {"a", "b"}, [](const Call& c) { return extreme_of(c, true); }},
+      {"minimum", {"a", "b"}, [](const Call& c) { return extreme_of(c, false); }},
+      {"clamp", {"x", "min?", "max?"}, clamp},
+      {"where", {"condition", "a", "b"}, where},
+      op("is_finite", {"x"}, [](O c) { return c.map(ops::is_finite); }),
       op("dropout", {"x", "rate"},
          [](O c) {
            return batched::dropout(c.b, c.tensor(0), c[1].number(), c.tracer.settings.seed);
          }),
 
       {"sum", {"x", "axis?", "keep_axis?"}, sum},
+      {"top_k", {"x", "k", "axis?", "largest?"}, top_k},
+      op("take", {"x", "indices", "axis?"}, take),
       op("softmax", {"x"}, [](O c) { return batched::softmax(c.b, c.tensor(0)); }),
       op("logsumexp", {"x"}, [](O c) { return batched::logsumexp(c.b, c.tensor(0)); }),
       op("cross_entropy", {"logits", "targets"},

@@ -39,19 +39,19 @@ struct Listing {
       Record read = tensor_record(graph.nodes[input.node].outputs[input.output],
                                   layouts[input.node][input.output]);
       read.add("id", input.node);
-      read.add("name", Text(name_of(graph, input.node)));
+      read.add("name", Text(name_of(graph, graph.nodes[input.node].maker(input.output))));
       read.add("seen_as", list_of(input.shape()));
       inputs.add(read);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i)
       outputs.add(tensor_record(node.outputs[i], layouts[id][i]));
     return {{"id", id},
-            {"name", Text(name_of(graph, id))},
-            {"op", Text(std::string(node.op->name))},
+            {"name", Text(name_of(graph, node))},
+            {"op", Text(ops_in(node))},
             {"phase", Text(std::string(phase_of(node)))},
             {"stage", node.stage},
             {"job", Text(std::string(1, static_cast<char>(node.part)))},
-            {"line", Text(lines.of(id).place)},
+            {"line", Text(lines.of(node).place)},
             {"inputs", inputs},
             {"outputs", outputs}};
   }
@@ -61,11 +61,12 @@ struct Listing {
   Row row_of(NodeId id, size_t output, std::string op) const {
     const Node& node = graph.nodes[id];
     const std::string_view phase = phase_of(node);
-    return {id_of(id, output),
-            op.empty()
-                ? ""
-                : name_of(graph, id) + (phase == "forward" ? "" : fmt::format(" ({})", phase)),
-            std::move(op), describe(node.outputs[output]),
+    std::string name;
+    if (!op.empty() || node.fusion) {
+      name = name_of(graph, node.maker(output)) +
+             (phase == "forward" ? "" : fmt::format(" ({})", phase));
+    }
+    return {id_of(id, output), std::move(name), std::move(op), describe(node.outputs[output]),
             graph.mesh.tp > 1 ? layouts[id][output] : ""};
   }
 
@@ -77,7 +78,7 @@ struct Listing {
     if (inputs.empty()) return std::string(node.op->name);
     if (node.op->role == Role::compute && node.collective())
       inputs.emplace_back(graph.mesh.name_of(node.collective()->over));
-    return fmt::format("{}{}({})", node.accumulator == no_id ? "" : "+= ", node.op->name,
+    return fmt::format("{}{}({})", node.accumulator == no_id ? "" : "+= ", ops_in(node),
                        fmt::join(inputs, ", "));
   }
 
@@ -260,7 +261,10 @@ View graph_view(const Graph& graph, std::string_view pass, const Argument& match
   GraphOps ops(graph);
   ops.pass = pass;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!match.given() || name_of(graph, id).find(match.text()) != std::string::npos)
+    const auto matches = [&](const Node& member) {
+      return name_of(graph, member).find(match.text()) != std::string::npos;
+    };
+    if (!match.given() || std::ranges::any_of(graph.nodes[id].members(), matches))
       ops.nodes.push_back(id);
   }
   return View::of(std::move(ops));
@@ -272,7 +276,9 @@ View kept_view(const Compiled& compiled) {
     // The gathers of `zero = 3` come after the rules, and may repeat a name.
     const bool is_late =
         node.collective() && node.collective()->over == compiled.graph.mesh.data_axis();
-    if (!node.replay && !is_late) kept.by_name.emplace(node.name, &node);
+    for (const Node& member : node.members()) {
+      if (!member.replay && !is_late) kept.by_name.emplace(member.name, &member);
+    }
   }
   return View::of(std::move(kept));
 }

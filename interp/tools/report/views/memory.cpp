@@ -62,7 +62,8 @@ class Inventory {
       const std::string& path = graph_.weights[id].path();
       const size_t dot = path.rfind('.');
       Holding holding{.name = path, .module = path.substr(0, dot == std::string::npos ? 0 : dot)};
-      holding.line = readers.contains(id) ? lines_.of(readers[id]) : SourceLines::Line{"(unused)"};
+      holding.line = readers.contains(id) ? lines_.of(graph_.nodes[readers[id]])
+                                          : SourceLines::Line{"(unused)"};
       const Shape whole = graph_.weights[id].local_shape();
       const auto add = [&](std::string_view kind, DType dtype, int64_t elements, int64_t count) {
         holding.kind = kind;
@@ -112,13 +113,14 @@ class Inventory {
 
   void add_activation(NodeId id, int32_t output, std::string use, int64_t count) {
     const Node& node = graph_.nodes[id];
-    std::string name = name_of(graph_, id);
-    if (output > 0) name += fmt::format("[{}]", output);
+    const Node& maker = node.maker(output);
+    std::string name = name_of(graph_, maker);
+    if (output > 0 && maker.outputs.size() > 1) name += fmt::format("[{}]", output);
     if (phase_of(node) != "forward") name += fmt::format(" ({})", phase_of(node));
     const Tensor& tensor = node.outputs[output];
     holdings_.push_back({std::move(name), "activations", std::move(use), tensor, count,
-                         count * aligned(tensor.bytes()), std::string(graph_.path_of(node.origin)),
-                         lines_.of(id)});
+                         count * aligned(tensor.bytes()), std::string(graph_.path_of(maker.origin)),
+                         lines_.of(maker)});
   }
 
   void add_rest(const std::string& name, std::string_view kind, int64_t bytes) {

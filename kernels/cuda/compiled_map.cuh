@@ -1,9 +1,9 @@
 #pragma once
 
-// Element-wise kernels over strided operands.
+// Element-wise kernels that are compiled for one program, over strided operands.
 //
-// An Op has the constants `inputs` and `outputs`. It is called with a pack's offset in the last
-// output and a pack of each input, and returns Packs: one for each output.
+// An Op has the constants `inputs` and `outputs`. It is called with a pack of each input, and
+// returns Packs: one for each output.
 
 #include <utility>
 
@@ -44,8 +44,7 @@ __global__ void __launch_bounds__(block_size)
   }
 
   const Packs<Op::outputs> outputs =
-      op(offsets[tensors - 1],
-         P(operands.tensors[input]).load(offsets[input], count, space.strides[0][input])...);
+      op(P(operands.tensors[input]).load(offsets[input], count, space.strides[0][input])...);
 #pragma unroll
   for (int i = Op::inputs; i < tensors; ++i) {
     P(operands.tensors[i]).store(offsets[i], outputs[i - Op::inputs], count, space.strides[0][i]);
@@ -53,9 +52,9 @@ __global__ void __launch_bounds__(block_size)
 }
 
 // Launches Ops over operands of fixed layouts.
-class Map {
+class CompiledMap {
  public:
-  Map(const Operands& operands, Alignments alignments)
+  CompiledMap(const Operands& operands, Alignments alignments)
       : space_(operands),
         pointers_(operands, alignments),
         packed_(pointers_.all_packed() && space_.has_regular_packs()) {}
@@ -80,8 +79,8 @@ class Map {
 };
 
 template <class Op>
-Routine map_routine(const Op& op, const Operands& operands, Alignments alignments) {
-  return [op, map = Map(operands, alignments)](const Launch& call) { map(op, call); };
+Routine compiled_routine(const Operands& operands, Alignments alignments) {
+  return [map = CompiledMap(operands, alignments)](const Launch& call) { map(Op{}, call); };
 }
 
 }  // namespace ppl::cuda
