@@ -1,222 +1,291 @@
 #include "interp/compiler/meaning/stream_logits.h"
 
 #include <algorithm>
+#include <map>
 
 #include "interp/compiler/graph/ops.h"
+#include "interp/compiler/meaning/token_blocks.h"
 
 namespace ppl {
 namespace {
 
 using Nodes = std::vector<NodeId>;
 
-// x [tokens, dim] times w [dim, vocab], and all that reads the result or its gradient.
-struct Head {
-  NodeId logits = no_id;
-  NodeId loss = no_id;
-  NodeId logits_grad = no_id;
-  NodeId input_grad = no_id;  // Either of these two is absent if its operand is frozen.
-  NodeId weight_grad = no_id;
+bool is_product(const Node& node) { return node.operation_if<kernel::Matmul>() != nullptr; }
+
+// x [tokens, dim] times w [dim, vocab].
+bool may_be_head(const Graph& graph, const Node& node) {
+  const Shape& shape = node.outputs[0].shape;
+  return node.part == JobKind::forward && is_product(node) && shape.size() == 2 &&
+         shape[1] >= graph.vocabulary;
+}
+
+// The work on a head's logits and on their gradients.
+struct Region {
+  std::map<NodeId, BlockForm> forms;  // Of its nodes.
+  std::vector<bool> depends;          // Whether each node is in it, or depends on one that is.
+  std::vector<bool> precedes;         // Whether each node is in it, or one that is depends on that.
+  int64_t wide_tensors = 0;           // Those that are about as large as the logits.
 };
 
-int64_t choose_block_tokens(const Node& logits) {
+// Every tensor that is about as large as the logits is made and read within the region, and so is
+// whatever lies on a path from the region back into it.
+class RegionFinder {
+ public:
+  RegionFinder(const Graph& graph, const std::vector<Nodes>& readers, NodeId head)
+      : graph_(graph),
+        readers_(readers),
+        head_(graph.nodes[head]),
+        is_inside_(graph.size()),
+        is_wide_(graph.size()) {
+    take_wide(head);
+  }
+
+  std::optional<Region> find() {
+    Region region{.depends = is_inside_, .precedes = is_inside_};
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const Value& x : graph_.nodes[id].inputs)
+        region.depends[id] = region.depends[id] || region.depends[x.node];
+    }
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      for (const Value& x : graph_.nodes[id].inputs)
+        region.precedes[x.node] = region.precedes[x.node] || region.precedes[id];
+    }
+    const auto is_blocked = [&](NodeId id) { return region.depends[id] && region.precedes[id]; };
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      const bool moves = region.depends[id] && node.part == JobKind::forward;
+      if ((moves || is_blocked(id)) && !is_beside_head(node)) return std::nullopt;
+      if (!is_blocked(id)) continue;
+      std::optional<BlockForm> form =
+          find_block_form(graph_, node, head_.outputs[0].shape[0], is_blocked);
+      if (!form || node.accumulator != no_id) return std::nullopt;
+      // A sum is whole only after the last block. A product's would take too much room in fp32.
+      const auto can_wait = [&](NodeId reader) {
+        return !is_blocked(reader) && is_beside_head(graph_.nodes[reader]);
+      };
+      if (form->sums_tokens && (!std::ranges::all_of(readers_[id], can_wait) ||
+                                (is_product(node) && node.outputs[0].dtype != DType::f32))) {
+        return std::nullopt;
+      }
+      region.forms.emplace(id, std::move(*form));
+    }
+    region.wide_tensors = std::ranges::count(is_wide_, true);
+    return region;
+  }
+
+ private:
+  bool is_beside_head(const Node& node) const {
+    return node.origin.sublayer == head_.origin.sublayer;
+  }
+
+  bool has_wide_output(const Node& node) const {
+    return std::ranges::any_of(node.outputs, [&](const Tensor& output) {
+      return 2 * output.elements() > head_.outputs[0].elements();
+    });
+  }
+
+  void take_wide(NodeId id) {
+    if (is_wide_[id]) return;
+    is_wide_[id] = true;
+    take(id);
+    for (const NodeId reader : readers_[id]) take(reader);
+  }
+
+  // A product is where the region ends: its other side may be as wide, but is no logits.
+  void take(NodeId id) {
+    if (is_inside_[id]) return;
+    is_inside_[id] = true;
+    const Node& node = graph_.nodes[id];
+    if (is_product(node)) return;
+    if (has_wide_output(node)) take_wide(id);
+    for (const Value& x : node.inputs) {
+      const Node& source = graph_.nodes[x.node];
+      if (source.op->role == Role::compute && is_beside_head(source) && has_wide_output(source))
+        take_wide(x.node);
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<Nodes>& readers_;
+  const Node& head_;
+  std::vector<bool> is_inside_;
+  std::vector<bool> is_wide_;
+};
+
+// A plain loss holds a block's logits and their gradient. Any other holds at least one tensor more,
+// and makes up for that with smaller blocks.
+int64_t choose_block_tokens(const Node& head, bool is_plain) {
   constexpr int64_t least_bytes = 16 << 20;
   constexpr int64_t most_blocks = 8;
   constexpr int64_t tile_rows = 128;
-  const int64_t tokens = logits.outputs[0].shape[0];
+  const int64_t tokens = head.outputs[0].shape[0];
   // Each block passes over the weight's whole gradient, which a smaller one would not outweigh.
-  const int64_t least_tokens = std::max(2 * tile_rows, logits.inputs[0].shape()[1] / 2);
-  const int64_t blocks = std::clamp<int64_t>(
-      std::min(logits.outputs[0].bytes() / least_bytes, tokens / least_tokens), 1, most_blocks);
+  const int64_t least_tokens = std::max(2 * tile_rows, head.inputs[0].shape()[1] / 2);
+  int64_t blocks = std::clamp<int64_t>(
+      std::min(head.outputs[0].bytes() / least_bytes, tokens / least_tokens), 1, most_blocks);
+  if (!is_plain) blocks += blocks / 2;
   return ((tokens - 1) / (blocks * tile_rows) + 1) * tile_rows;
-}
-
-std::optional<Head> find_head(const Graph& graph, const std::vector<Nodes>& readers, NodeId grad) {
-  const Node& node = graph.nodes[grad];
-  Head head{.logits = node.inputs[1].node, .loss = node.inputs[3].node, .logits_grad = grad};
-  const Node& logits = graph.nodes[head.logits];
-  const Tensor& whole = logits.outputs[0];
-  const auto is_beside = [&](NodeId id) {
-    return graph.nodes[id].part != JobKind::forward &&
-           graph.nodes[id].origin.sublayer == logits.origin.sublayer;
-  };
-  // The gradient of the losses must be known before they are.
-  if (!logits.operation_if<kernel::Matmul>() || whole.shape.size() != 2 ||
-      node.outputs[0].elements() != whole.elements() ||
-      node.outputs[0].shape.back() != whole.shape[1] ||
-      readers[head.logits] != Nodes{head.loss, grad} ||
-      node.inputs[0].node >= readers[head.loss].front() ||
-      !std::ranges::all_of(readers[head.loss], is_beside)) {
-    return std::nullopt;
-  }
-  const Tensor transposed{whole.dtype, {whole.shape[1], whole.shape[0]}, {1, whole.shape[1]}};
-  for (const NodeId id : readers[grad]) {
-    const Node& reader = graph.nodes[id];
-    if (!reader.operation_if<kernel::Matmul>()) return std::nullopt;
-    const auto takes = [&](size_t index, const Tensor& as) {
-      return reader.inputs[index].node == grad && reader.inputs[index].tensor == as;
-    };
-    if (takes(0, whole)) {
-      head.input_grad = id;
-    } else if ((takes(0, transposed) || takes(1, whole)) && reader.outputs[0].dtype == DType::f32 &&
-               std::ranges::all_of(readers[id], is_beside)) {
-      head.weight_grad = id;
-    } else {
-      return std::nullopt;
-    }
-  }
-  return head;
 }
 
 class Streamer {
  public:
-  Streamer(Graph& graph, const Head& head, const std::vector<Nodes>& readers)
-      : graph_(graph), b_(graph), head_(head), readers_(readers), old_size_(graph.size()) {
-    if (head.weight_grad == no_id) return;
-    const Nodes& next = readers[head.weight_grad];
-    if (next.size() != 1) return;
-    const Node& reader = graph.nodes[next[0]];
-    if (reader.accumulator != no_id &&
-        reader.inputs[0].elements() == graph.output(head.weight_grad).elements()) {
-      accumulate_ = next[0];
-    }
+  Streamer(Graph& graph, const Region& region, const std::vector<Nodes>& readers)
+      : graph_(graph), b_(graph), region_(region), readers_(readers), old_size_(graph.size()) {
+    b_.part = JobKind::input;
   }
 
-  void run(int64_t block_tokens) {
-    const int64_t tokens = graph_.output(head_.logits).shape()[0];
-    for (first_ = 0; first_ < tokens; first_ += count_) {
-      count_ = std::min(block_tokens, tokens - first_);
-      add_block();
+  void run(int64_t tokens, int64_t block_tokens) {
+    for (int64_t first = 0; first < tokens; first += block_tokens) {
+      for (const auto& [id, form] : region_.forms)
+        add_block(id, form, first, std::min(block_tokens, tokens - first));
     }
-    join(head_.loss, losses_);
-    join(head_.input_grad, input_grads_);
-    if (weight_grad_ && accumulate_ == no_id) {
-      for (const NodeId id : readers_[head_.weight_grad]) graph_.nodes[id].urgent = true;
-      redirect(head_.weight_grad, weight_grad_->node);
+    for (const auto& [id, form] : region_.forms) {
+      if (form.sums_tokens) {
+        finish_sum(id);
+      } else {
+        join_blocks(id);
+      }
     }
-    replace_old_nodes();
+    reorder();
   }
 
  private:
-  // The block's part of x, whose tokens lie along `axis`.
-  Value rows(Value x, size_t axis = 0) const {
-    x.offset += first_ * x.tensor.strides[axis];
-    x.tensor.shape[axis] = count_;
-    return x;
-  }
-
-  // Of a dense x with one element for each token.
-  Value elements(Value x) const {
-    x.tensor = Tensor::dense(x.dtype(), {x.elements()});
-    return rows(x);
-  }
+  bool is_blocked(NodeId id) const { return region_.forms.contains(id); }
 
   // Rules see the first block's ops, under the names that the model gave them.
-  Value add_like(NodeId old, std::vector<Value> inputs, const Shape& shape) {
-    Node node = graph_.nodes[old];
-    node.inputs = std::move(inputs);
-    for (Tensor& output : node.outputs) output = Tensor::dense(output.dtype, shape);
-    if (first_ > 0) node.name.clear();
-    // The first block starts with its logits and its losses.
-    node.origin.forward = old_size_ + (old == head_.loss || old == head_.logits_grad ? 1 : 0);
+  void add_block(NodeId id, const BlockForm& form, int64_t first, int64_t count) {
+    Node node = for_block(form, first, count, [&](NodeId source) { return is_blocked(source); });
+    for (Value& x : node.inputs) {
+      if (is_blocked(x.node)) x.node = blocks_.at(x.node).back();
+    }
+    if (form.sums_tokens) add_to_sum(id, node);
+    blocks_[id].push_back(graph_.size());
+    const NodeId forward = node.part == JobKind::forward ? id : node.origin.forward;
+    node.origin.forward = blocks_.contains(forward) ? blocks_[forward].front() : no_id;
+    if (first > 0) node.name.clear();
     node.part = JobKind::input;
     node.urgent = true;
     node.layouts.clear();
     graph_.nodes.push_back(std::move(node));
-    return graph_.output(graph_.size() - 1);
   }
 
-  Value input(NodeId id, size_t index) const { return graph_.nodes[id].inputs[index]; }
+  // The node that adds all of a sum to an accumulator, if nothing else reads it.
+  NodeId sole_accumulation(NodeId sum) const {
+    if (readers_[sum].size() != 1) return no_id;
+    const Node& reader = graph_.nodes[readers_[sum][0]];
+    const bool takes_all = reader.inputs[0].elements() == graph_.output(sum).elements() &&
+                           reader.outputs[0].elements() == graph_.output(sum).elements();
+    return reader.accumulator != no_id && takes_all ? readers_[sum][0] : no_id;
+  }
 
-  void add_block() {
-    const Value w = input(head_.logits, 1);
-    const Value logits =
-        add_like(head_.logits, {rows(input(head_.logits, 0)), w}, {count_, w.shape()[1]});
-    const Value targets = elements(input(head_.loss, 1));
-    const Value loss = losses_.emplace_back(add_like(head_.loss, {logits, targets}, {count_}));
-    const Value grad = add_like(
-        head_.logits_grad,
-        {elements(input(head_.logits_grad, 0)), logits, targets, graph_.output(loss.node, 1)},
-        logits.shape());
-    if (head_.input_grad != no_id) {
-      input_grads_.push_back(
-          add_like(head_.input_grad, {grad, input(head_.input_grad, 1)}, {count_, w.shape()[0]}));
+  // The blocks' terms go to the accumulator, or else add up in the first one's memory.
+  void add_to_sum(NodeId id, Node& term) {
+    term.outputs[0].dtype = DType::f32;
+    if (const NodeId accumulation = sole_accumulation(id); accumulation != no_id) {
+      term.accumulator = graph_.nodes[accumulation].accumulator;
+    } else if (blocks_.contains(id)) {
+      term.inputs.push_back(graph_.output(blocks_[id].back()));
+      term.adds_to_input = true;
+    } else {
+      return;
     }
-    if (head_.weight_grad != no_id) add_weight_grad(grad);
+    std::visit(
+        [](auto& operation) {
+          if constexpr (requires { operation.accumulate; }) operation.accumulate = true;
+        },
+        std::get<kernel::Operation>(term.attributes));
   }
 
-  // The blocks' terms go to the weight's accumulator, or else add up in the first one's memory.
-  void add_weight_grad(const Value& grad) {
-    std::vector inputs{rows(input(head_.weight_grad, 0), 1), rows(input(head_.weight_grad, 1))};
-    for (Value& x : inputs) {
-      if (x.node == head_.logits_grad) x = {grad.node, 0, x.tensor};
+  // Its readers stay in the job whose temporary it is.
+  void finish_sum(NodeId id) {
+    if (const NodeId accumulation = sole_accumulation(id); accumulation != no_id) {
+      absorbed_.push_back(accumulation);
+      return;
     }
-    const bool adds = weight_grad_ && accumulate_ == no_id;
-    if (adds) inputs.push_back(*weight_grad_);
-    weight_grad_ =
-        add_like(head_.weight_grad, std::move(inputs), graph_.output(head_.weight_grad).shape());
-    Node& node = graph_.nodes.back();
-    node.attributes = kernel::Matmul{.accumulate = adds || accumulate_ != no_id};
-    node.adds_to_input = adds;
-    if (accumulate_ != no_id) node.accumulator = graph_.nodes[accumulate_].accumulator;
+    b_.origin = graph_.nodes[blocks_[id].back()].origin;
+    redirect(id, 0, ops::cast(b_, graph_.output(blocks_[id].back()), graph_.output(id).dtype()));
+    for (const NodeId reader : readers_[id]) graph_.nodes[reader].urgent = true;
   }
 
-  void join(NodeId old, const std::vector<Value>& blocks) {
-    if (old == no_id) return;
-    b_.origin = graph_.nodes[blocks[0].node].origin;
-    b_.part = JobKind::input;
-    redirect(old, ops::concat(b_, blocks, 0).node);
-    graph_.nodes.back().urgent = true;
+  void join_blocks(NodeId id) {
+    b_.origin = graph_.nodes[blocks_[id].front()].origin;
+    for (int32_t output = 0; output < std::ssize(graph_.nodes[id].outputs); ++output) {
+      const auto reads_whole = [&](NodeId reader) {
+        return !is_blocked(reader) &&
+               std::ranges::any_of(graph_.nodes[reader].inputs, [&](const Value& x) {
+                 return x.node == id && x.output == output;
+               });
+      };
+      if (std::ranges::none_of(readers_[id], reads_whole)) continue;
+      std::vector<Value> parts;
+      for (const NodeId block : blocks_[id]) parts.push_back(graph_.output(block, output));
+      redirect(id, output, ops::concat(b_, parts, 0));
+      graph_.nodes.back().urgent = true;
+    }
   }
 
-  void redirect(NodeId old, NodeId to) {
-    for (const NodeId id : readers_[old]) {
-      for (Value& x : graph_.nodes[id].inputs) {
-        if (x.node == old) x.node = to;
+  void redirect(NodeId old, int32_t output, const Value& to) {
+    for (const NodeId reader : readers_[old]) {
+      for (Value& x : graph_.nodes[reader].inputs) {
+        if (x.node == old && x.output == output) x = {to.node, to.output, x.tensor, x.offset};
       }
     }
   }
 
-  // The blocks go before the first reader of the losses.
-  void replace_old_nodes() {
-    const Nodes replaced{head_.logits,     head_.loss,        head_.logits_grad,
-                         head_.input_grad, head_.weight_grad, accumulate_};
+  // The blocks open the backward pass, and what the forward pass did with their results follows.
+  void reorder() {
     Nodes order;
+    Nodes later;
     for (NodeId id = 0; id < old_size_; ++id) {
-      if (id == readers_[head_.loss].front()) {
-        for (NodeId added = old_size_; added < graph_.size(); ++added) order.push_back(added);
+      if (is_blocked(id) || std::ranges::count(absorbed_, id) > 0) continue;
+      Node& node = graph_.nodes[id];
+      const bool is_forward = node.part == JobKind::forward;
+      (!region_.depends[id] && (is_forward || region_.precedes[id]) ? order : later).push_back(id);
+      if (is_forward && region_.depends[id]) {
+        node.part = JobKind::input;
+        node.origin.forward = id;
       }
-      if (std::ranges::count(replaced, id) == 0) order.push_back(id);
     }
+    for (NodeId added = old_size_; added < graph_.size(); ++added) order.push_back(added);
+    order.insert(order.end(), later.begin(), later.end());
     graph_.rearrange(order);
   }
 
   Graph& graph_;
   Builder b_;
-  Head head_;
+  const Region& region_;
   const std::vector<Nodes>& readers_;
   NodeId old_size_;
-  NodeId accumulate_ = no_id;  // If that alone reads the weight's gradient, and reads all of it.
-  int64_t first_ = 0;          // The current block's tokens.
-  int64_t count_ = 0;
-  std::vector<Value> losses_, input_grads_;
-  std::optional<Value> weight_grad_;
+  std::map<NodeId, Nodes> blocks_;  // Each node's copies so far.
+  Nodes absorbed_;                  // Accumulations that the blocks make themselves.
 };
+
+// No forward node gets a higher number.
+void stream_head(Graph& graph, NodeId head) {
+  const int64_t tokens = graph.output(head).shape()[0];
+  if (choose_block_tokens(graph.nodes[head], true) >= tokens) return;
+  const std::vector<Nodes> readers = graph.readers();
+  const std::optional<Region> region = RegionFinder(graph, readers, head).find();
+  if (!region) return;
+  const int64_t block_tokens = choose_block_tokens(graph.nodes[head], region->wide_tensors <= 2);
+  Streamer(graph, *region, readers).run(tokens, block_tokens);
+}
 
 }  // namespace
 
 Graph stream_logits(Graph graph) {
   // With tp a rank has only a slice of the logits, and each block would need its own collectives.
   if (graph.mesh.tp > 1) return graph;
-  const auto grad = std::ranges::find_if(graph.nodes, [](const Node& node) {
-    return node.operation_if<kernel::CrossEntropyGrad>() != nullptr;
-  });
-  if (grad == graph.nodes.end()) return graph;
-  const std::vector<Nodes> readers = graph.readers();
-  const auto head = find_head(graph, readers, static_cast<NodeId>(grad - graph.nodes.begin()));
-  if (!head) return graph;
-  const Node& logits = graph.nodes[head->logits];
-  const int64_t block_tokens = choose_block_tokens(logits);
-  if (block_tokens < logits.outputs[0].shape[0]) Streamer(graph, *head, readers).run(block_tokens);
+  // A model may have several heads, which are alike.
+  std::optional<std::pair<int32_t, int64_t>> last_kind;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (!may_be_head(graph, node)) continue;
+    const std::pair kind{node.origin.sublayer, node.outputs[0].shape[1]};
+    if (!last_kind) last_kind = kind;
+    if (kind == last_kind) stream_head(graph, id);
+  }
   return graph;
 }
 
