@@ -32,8 +32,12 @@ void add_seconds(StageCost& sum, const StageCost& more) {
 
 Costs price(const Times& times, const StageSizes& sizes) {
   Costs costs{.stages = std::vector<StageCost>(sizes.size())};
-  const std::vector<int> stage_of = stages_of_sublayers(sizes);
-  for (size_t i = 0; i < times.size(); ++i) add_seconds(costs.stages[stage_of[i]], times[i]);
+  auto next = times.begin();
+  add_seconds(costs.stages.front(), *next++);
+  for (size_t stage = 0; stage < sizes.size(); ++stage) {
+    for (int i = 0; i < sizes[stage]; ++i) add_seconds(costs.stages[stage], *next++);
+  }
+  add_seconds(costs.stages.back(), *next);
   // No stage waits for the first one's gradients, so its backward pass is all W.
   StageCost& first = costs.stages.front();
   first.weight_seconds +=

@@ -31,15 +31,22 @@ class Fitting {
     for (std::vector<Job>& jobs : unsplit_.order) drop_weight_jobs(jobs, JobKind::backward);
   }
 
+  // Whole layers come first, and then the cuts that may end a stage inside a layer.
   Compiled choose() && {
     const Balancer without_replays(graph_, {}, request_, options_);
     const std::vector<StageSizes> cuts = without_replays.by_layers();
-    if (try_cut(cuts.front())) return finish(without_replays);
+    if (try_cut(cuts.front())) {
+      try_finer_cuts(without_replays);
+      return std::move(candidates_.best());
+    }
     for (const StageSizes& sizes : cuts) try_cut(sizes);
     const Balancer with_replays(graph_, *candidates_.best().fitted, request_, options_);
     try_cut(with_replays.by_layers().front());
-    if (options_.thoroughness == Thoroughness::report && !request_.searches_order()) refine();
-    return finish(with_replays);
+    refine(sublayers_per_layer, refining_effort);
+    try_finer_cuts(without_replays);
+    try_finer_cuts(with_replays);
+    if (request_.balance) refine(1, refining_effort / 3);
+    return std::move(candidates_.best());
   }
 
  private:
@@ -51,35 +58,37 @@ class Fitting {
     return tried_.insert(sizes).second && fit(sizes, Assumption::at_peak, false);
   }
 
-  // Last come the cuts that may end a stage inside a layer. Fitting is slow, so only one is tried
-  // for the sake of speed.
-  Compiled finish(const Balancer& balancer) {
+  // Fitting is slow, so it stops at the first unless nothing fits yet.
+  void try_finer_cuts(const Balancer& balancer) {
     const Compiled& best = candidates_.best();
     for (const StageSizes& sizes : balancer.by_sublayers(best.stage_sizes, best.fits())) {
       try_cut(sizes);
       if (best.fits()) break;
     }
-    return std::move(candidates_.best());
   }
 
-  // Fits the best cut more thoroughly, and then moves single layers, between near stages first.
-  void refine() {
-    spent_ = 0;
+  // Fits the best cut more thoroughly, and then moves `sublayers` at a time, between near stages
+  // first.
+  void refine(int sublayers, int64_t effort) {
+    if (options_.thoroughness != Thoroughness::report || request_.searches_order()) return;
+    effort_left_ = effort;
     const int stages = request_.balance ? strategy_.pipeline.stages() : 0;
     for (StageSizes centre; centre != candidates_.best().stage_sizes;) {
       centre = candidates_.best().stage_sizes;
       for (const Assumption assumption :
            {Assumption::at_peak, Assumption::last_layers, Assumption::stagewise}) {
-        if (can_afford_a_fit()) fit(centre, assumption, true);
+        if (can_afford_a_fit() && refined_.emplace(centre, assumption).second)
+          fit(centre, assumption, true);
       }
       for (int distance = 1; distance < stages && can_afford_a_fit(); ++distance) {
         for (int near = 0; near + distance < stages; ++near) {
           for (const auto& [from, to] :
                {std::pair(near, near + distance), {near + distance, near}}) {
             StageSizes sizes = centre;
-            sizes[to] += sublayers_per_layer;
-            sizes[from] -= sublayers_per_layer;
-            if (sizes[from] >= 0 && can_afford_a_fit()) try_cut(sizes);
+            sizes[to] += sublayers;
+            sizes[from] -= sublayers;
+            if (sizes[from] >= 0 && can_afford_a_fit())
+              try_cut(skip_missing_middles(graph_, sizes));
           }
         }
       }
@@ -91,12 +100,12 @@ class Fitting {
   }
   bool can_afford_a_fit() const {
     constexpr int64_t plans_of_a_fit = 16;
-    return spent_ + plans_of_a_fit * plan_effort() <= refining_effort;
+    return plans_of_a_fit * plan_effort() <= effort_left_;
   }
 
   // Each rank's peak bytes.
   std::vector<int64_t> probe(const StageSizes& sizes, const Rules& rules) {
-    spent_ += plan_effort();
+    effort_left_ -= plan_effort();
     Graph staged = cut_stages(graph_, sizes);
     const Variants variants = match_variants(staged, rules, strategy_.pipeline);
     const Graph jobs = form_jobs(std::move(staged), variants);
@@ -159,7 +168,7 @@ class Fitting {
   }
 
   Score consider(const StageSizes& sizes, const Rules& rules) {
-    spent_ += (request_.split_backward ? 4 : 1) * plan_effort();
+    effort_left_ -= (request_.split_backward ? 4 : 1) * plan_effort();
     return candidates_.consider(sizes, rules);
   }
 
@@ -171,7 +180,8 @@ class Fitting {
   Candidates candidates_;
   KnownOptions known_options_;
   std::set<StageSizes> tried_;
-  int64_t spent_ = 0;
+  std::set<std::pair<StageSizes, Assumption>> refined_;
+  int64_t effort_left_ = 0;  // For refining.
 };
 
 }  // namespace
