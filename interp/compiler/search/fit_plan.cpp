@@ -46,6 +46,7 @@ class Fitting {
     try_finer_cuts(without_replays);
     try_finer_cuts(with_replays);
     if (request_.balance) refine(1, refining_effort / 3);
+    if (!candidates_.best().fits()) try_leanest(StageSizes(candidates_.best().stage_sizes));
     return std::move(candidates_.best());
   }
 
@@ -65,6 +66,17 @@ class Fitting {
       try_cut(sizes);
       if (best.fits()) break;
     }
+  }
+
+  // Replays on a rank that has room delay its messages, which may free memory on one that hasn't.
+  void try_leanest(const StageSizes& sizes) {
+    consider(sizes,
+             fitter_for(sizes, Assumption::at_peak).fit(0, std::vector(unsplit_.ranks(), 1.0)));
+  }
+
+  RuleFitter fitter_for(const StageSizes& sizes, Assumption assumption) {
+    return {list_sites(graph_, sizes, options_.rates, known_options_), sizes, strategy_.pipeline,
+            assumption, [this, sizes](const Rules& rules) { return probe(sizes, rules); }};
   }
 
   // Fits the best cut more thoroughly, and then moves `sublayers` at a time, between near stages
@@ -125,9 +137,7 @@ class Fitting {
       const Score plain = consider(sizes, {});
       if (!uses_room || plain <= candidates_.score_hastily(sizes, {}, unlimited)) return true;
     }
-    RuleFitter fitter(list_sites(graph_, sizes, options_.rates, known_options_), sizes,
-                      strategy_.pipeline, assumption,
-                      [&](const Rules& rules) { return probe(sizes, rules); });
+    RuleFitter fitter = fitter_for(sizes, assumption);
     const auto fitted = [&](double share, int near_misses = 0) {
       return fitter.fit(memory_bytes, std::vector(unsplit_.ranks(), share), near_misses);
     };
