@@ -22,7 +22,7 @@ using kernel::Opcode;
 using kernel::Scalar;
 using kernel::ScalarInstruction;
 
-constexpr int64_t buffer_elements = 256;
+constexpr int64_t buffer_elements = 512;
 
 // The loops move an integer's bits as those of an fp32.
 DType storage_of(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
@@ -34,12 +34,8 @@ class Interpreter {
         code_(op.program->instructions),
         walk_(operands),
         elements_(operands.back().elements()),
-        inputs_(operands.size() - op.program->outputs.size()) {
-    static const kernel::Map swiglu = kernel::swiglu();
-    static const kernel::Map swiglu_grad = kernel::swiglu_grad();
-    form_ = *op.program == *swiglu.program        ? Form::swiglu
-            : *op.program == *swiglu_grad.program ? Form::swiglu_grad
-                                                  : Form::interpreted;
+        inputs_(operands.size() - op.program->outputs.size()),
+        whole_loop_(element_loops().find_loop(*op.program)) {
     for (const Tensor& operand : operands) dtypes_.push_back(storage_of(operand.dtype));
     place_values();
   }
@@ -50,8 +46,6 @@ class Interpreter {
   }
 
  private:
-  enum class Form : uint8_t { interpreted, swiglu, swiglu_grad };
-
   struct alignas(64) Buffer {
     std::array<std::byte, buffer_elements * sizeof(float)> bytes;
   };
@@ -91,7 +85,7 @@ class Interpreter {
           rounds_alike && x >= last_input_reader && std::ranges::count(outputs, x) == 1;
       (direct ? bound_ : copied_).push_back({x, inputs_ + i});
     }
-    bool buffered = form_ == Form::interpreted && bound_.size() < code_.size();
+    bool buffered = !whole_loop_ && bound_.size() < code_.size();
     for (size_t i = 0; i < inputs_; ++i) buffered = buffered || walk_.stride(i) != 1;
     longest_run_ = buffered ? buffer_elements : task_elements;
   }
@@ -119,11 +113,7 @@ class Interpreter {
           loops_->repeat(std::bit_cast<uint32_t>(own.get(0)), at[i], filled);
         }
       }
-      switch (form_) {
-        case Form::swiglu: return loops_->swiglu(at[0], at[1], at[2], n);
-        case Form::swiglu_grad: return loops_->swiglu_grad(at[0], at[1], at[2], at[3], at[4], n);
-        case Form::interpreted: break;
-      }
+      if (whole_loop_) return whole_loop_(at.data(), n);
       for (const auto [value, operand] : bound_) values[value] = at[operand];
       for (size_t i = 0; i < code_.size(); ++i)
         execute(code_[i], values, values[i], launch.moment, first, n);
@@ -187,7 +177,7 @@ class Interpreter {
   Walk walk_;
   int64_t elements_;
   size_t inputs_;
-  Form form_;
+  ElementLoops::ProgramLoop whole_loop_;
   std::vector<DType> dtypes_;   // Of the operands.
   std::vector<int> buffer_of_;  // Of each value, unless it is bound.
   std::vector<Binding> bound_, copied_;

@@ -49,7 +49,7 @@ kernel::Map affine(float factor, float offset) {
 
 kernel::Map disguised(const kernel::Map& map) {
   kernel::MapProgram program = *map.program;
-  program.instructions.emplace_back();
+  program.instructions[0].arguments[2] = 1;  // The first instruction takes no argument.
   return {std::make_shared<const kernel::MapProgram>(std::move(program)), map.mask};
 }
 

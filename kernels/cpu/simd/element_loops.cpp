@@ -234,6 +234,30 @@ HWY_NOINLINE void unary_loop(Pointer x, Pointer y, int64_t n) {
   });
 }
 
+void swiglu_loop(const Pointer* operands, int64_t n) {
+  for_vectors(n, [gate = operands[0], up = operands[1], y = operands[2]](auto at) {
+    const Vector x = at.load(gate);
+    at.store(y, x * sigmoid(x) * at.load(up));
+  });
+}
+
+void swiglu_grad_loop(const Pointer* operands, int64_t n) {
+  for_vectors(n, [dy = operands[0], gate = operands[1], up = operands[2], dgate = operands[3],
+                  dup = operands[4]](auto at) {
+    const Vector grad = at.load(dy);
+    const Vector x = at.load(gate);
+    const Vector s = sigmoid(x);
+    at.store(dgate, grad * at.load(up) * gated_slope(x, s, all(1)));
+    at.store(dup, grad * (x * s));
+  });
+}
+
+void gelu_grad_loop(const Pointer* operands, int64_t n) {
+  for_vectors(n, [dy = operands[0], x = operands[1], dx = operands[2]](auto at) {
+    at.store(dx, at.load(dy) * slope_at(Function::gelu_tanh, at.load(x)));
+  });
+}
+
 class Loops final : public ElementLoops {
  public:
   void copy(Pointer x, Pointer y, int64_t n) const override {
@@ -305,22 +329,10 @@ class Loops final : public ElementLoops {
     for (int64_t i = 0; i < n; ++i) y.set(i, std::bit_cast<float>(kernel::to_integer(x.get(i))));
   }
 
-  void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const override {
-    for_vectors(n, [=](auto at) {
-      const Vector x = at.load(gate);
-      at.store(y, x * sigmoid(x) * at.load(up));
-    });
-  }
-
-  void swiglu_grad(Pointer dy, Pointer gate, Pointer up, Pointer dgate, Pointer dup,
-                   int64_t n) const override {
-    for_vectors(n, [=](auto at) {
-      const Vector grad = at.load(dy);
-      const Vector x = at.load(gate);
-      const Vector s = sigmoid(x);
-      at.store(dgate, grad * at.load(up) * gated_slope(x, s, all(1)));
-      at.store(dup, grad * (x * s));
-    });
+  ProgramLoop find_loop(const kernel::MapProgram& program) const override {
+    if (program == *kernel::swiglu().program) return swiglu_loop;
+    if (program == *kernel::swiglu_grad().program) return swiglu_grad_loop;
+    return program == *kernel::unary_grad(Function::gelu_tanh).program ? gelu_grad_loop : nullptr;
   }
 
   void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first, float* factors,

@@ -31,10 +31,9 @@ class ElementLoops {
   virtual void to_floats(Pointer x, Pointer y, int64_t n) const = 0;
   virtual void to_integers(Pointer x, Pointer y, int64_t n) const = 0;
 
-  // The commonest programs, each in one loop.
-  virtual void swiglu(Pointer gate, Pointer up, Pointer y, int64_t n) const = 0;
-  virtual void swiglu_grad(Pointer dy, Pointer gate, Pointer up, Pointer dgate, Pointer dup,
-                           int64_t n) const = 0;
+  // A whole program as one loop over its operands, if it is common enough to have one; or null.
+  using ProgramLoop = void (*)(const Pointer* operands, int64_t n);
+  virtual ProgramLoop find_loop(const kernel::MapProgram& program) const = 0;
 
   // What the mask multiplies n elements by, from the global index `first` on.
   virtual void dropout_factors(const kernel::Mask& mask, int64_t step, int64_t first,

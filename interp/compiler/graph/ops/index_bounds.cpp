@@ -170,11 +170,11 @@ void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t c
     return;
   }
 
-  const Bounds bounds = sources.under(no_limit);
+  const Bounds bounds = sources.under(fits(1) ? no_limit : 1);
   if (sources.has(BatchField::positions) && !sources.has(kernel::Opcode::arithmetic) &&
       !sources.has(kernel::Opcode::select)) {
-    throw b.error("`data.seq_len` is {}, but this `{}` has only {} positions",
-                  sources.under(1).high + 1, op, count);
+    throw b.error("`data.seq_len` is {}, but this `{}` has only {} positions", bounds.high + 1, op,
+                  count);
   }
   throw b
       .error("this `{}` takes indices from 0 to {}, but may be given {}", op, count - 1,
