@@ -194,7 +194,8 @@ class Bench {
     if (dtype != f32) return;
     stream("normal", {RandomNormal{}, {matrix}});
     stream("sum of squares", {SumSquares{}, {matrix, scalar}});
-    stream("adamw", {AdamW{0.9, 0.95, 1e-8, 0.1, 1}, {scalar, matrix, matrix, matrix, matrix}});
+    stream("adamw",
+           {AdamW{0.9, 0.95, 1e-8}, {scalar, dense(f32, {3}), matrix, matrix, matrix, matrix}});
   }
 
   // The work is the size of the operands, and the peer copies half of it on one thread.

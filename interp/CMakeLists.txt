@@ -20,6 +20,7 @@ set(stdlib
   stdlib/schedules.ppl
   stdlib/data.ppl
   stdlib/rates.ppl
+  stdlib/optimizers.ppl
   stdlib/clusters.ppl)
 list(JOIN stdlib "," stdlib_names)
 list(TRANSFORM stdlib PREPEND ${PROJECT_SOURCE_DIR}/)

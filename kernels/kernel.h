@@ -24,11 +24,7 @@ namespace ppl {
 struct Moment {
   int64_t step = 1;
   int64_t microbatch = 0;  // Counted over all the replicas.
-  double learning_rate = 0;
   int64_t rank = 0;
-  int64_t skipped = 0;  // Of the steps before this one, those that made no update.
-
-  constexpr int64_t updates() const { return step - skipped; }
 };
 
 namespace kernel {
@@ -217,7 +213,7 @@ struct CrossEntropyGrad {
   Vocabulary part;
 };
 
-// -> y, in fp32: a portion of a tensor, with zeros for padding.
+// -> y: a shard of a tensor, with zeros for padding.
 // The tensor's elements 4j to 4j + 3 come from Philox{key}(j, 0): each pair of words (a, b) gives
 // mean + r cos t and mean + r sin t, with r = stddev * sqrt(-2 log((a + 1) / 2^32)) and
 // t = 2 pi b / 2^32. Its elements [zeros_first, zeros_end) are 0 instead.
@@ -225,34 +221,40 @@ struct RandomNormal {
   float stddev = 1;
   uint64_t key = 0;
   float mean = 0;
-  Portion portion;
+  TensorShard shard;
   int64_t zeros_first = 0;
   int64_t zeros_end = 0;
 };
 
-// x in fp32 -> the sum of its squares, a scalar in fp32. Partial sums are added in fp64.
-struct SumSquares {};
+// x in fp32 -> the sum of its squares times `factor`, a scalar in fp32. Partial sums are added in
+// fp64, and their total is rounded before the product.
+struct SumSquares {
+  float factor = 1;
+};
 
-// squares [n] -> norm, a scalar: the root of their sum, taken in order and in fp64. All in fp32.
-struct RootOfSum {};
+// squares [n], losses [m] -> norm, scale: two scalars. All are fp32.
+// The norm is the root of the squares' sum, taken in order and in fp64. The scale is
+// min(1, clip_norm / (norm + 1e-6)), or NaN unless the norm and all the losses are finite.
+struct GradientNorm {
+  double clip_norm = 0;  // Infinite for no clipping.
+};
 
-// norm -> gradient, weight, mean, variance, all updated in place and in fp32, and optionally the
-// weight's copy in bf16.
-// Scales the gradient by min(1, clip_norm / (norm + 1e-6)), takes PyTorch's AdamW step for the
-// Moment, and zeroes the gradient. If the norm is not finite, it only zeroes the gradient.
+// scale, factors [3] -> gradient, weight, mean, variance, all updated in place and in fp32, and
+// optionally the weight's copy in bf16. The factors are 1 - lr * weight_decay,
+// lr / (1 - beta1^step) and 1 / sqrt(1 - beta2^step).
+// Takes PyTorch's AdamW step with the gradient times `scale`, and zeroes the gradient. If the scale
+// is NaN, it only zeroes the gradient.
 struct AdamW {
   double beta1 = 0;
   double beta2 = 0;
   double eps = 0;
-  double weight_decay = 0;
-  double clip_norm = 0;  // Infinite for no clipping.
 };
 
 using Operation =
     std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take,
                  TakeGrad, Norm, NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad, RopeTable,
                  Rope, Attention, AttentionGrad, CrossEntropy, CrossEntropyGrad, RandomNormal,
-                 SumSquares, RootOfSum, AdamW>;
+                 SumSquares, GradientNorm, AdamW>;
 
 }  // namespace kernel
 

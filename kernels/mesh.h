@@ -46,12 +46,12 @@ struct Slice {
 };
 
 // A rank's part of a weight: its slice, flattened, and cut into equal shards over another axis.
-struct Portion {
+struct TensorShard {
   Slice slice;
   MeshAxis shards;
   int64_t slice_elements = std::numeric_limits<int64_t>::max();  // What follows them is padding.
 
-  // In the whole weight, of element j of a portion that has n.
+  // In the whole weight, of element j of a shard that has n.
   constexpr int64_t index(int64_t rank, int64_t n, int64_t j) const {
     const int64_t i = shards.coordinate(rank) * n + j;
     return i < slice_elements ? slice.index(rank, i) : padding;

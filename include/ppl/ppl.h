@@ -12,6 +12,7 @@
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -221,11 +222,14 @@ struct Step {
   std::optional<double> val_loss;
   bool skipped = false;  // By `train.skip`. It then has only its number, and no line in the log.
   bool dropped = false;  // By `stop_at_once`. The same holds, and it is not counted as taken.
+  // What `add_loss` and `metric` log, by name. A step that evaluates also has each as "val_NAME".
+  std::map<std::string, double, std::less<>> metrics;
 };
 
 struct Weight {
   std::vector<int64_t> shape;
-  std::vector<float> values;  // In row-major order. Under bf16 these are the fp32 master weights.
+  std::vector<float>
+      values;  // In row-major order. Under bf16, a trained one's fp32 master weights.
 };
 
 // A program in training. Making one takes all its memory, and resumes from `checkpoint.dir`.

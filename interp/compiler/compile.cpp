@@ -3,16 +3,20 @@
 #include "interp/compiler/compile.h"
 
 #include "interp/compiler/cost/estimate_costs.h"
+#include "interp/compiler/jobs/assign_in_place.h"
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/jobs/drop_elementwise.h"
 #include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/jobs/fuse.h"
+#include "interp/compiler/jobs/fuse_elementwise.h"
 #include "interp/compiler/jobs/gather_weights.h"
 #include "interp/compiler/jobs/overlap_collectives.h"
 #include "interp/compiler/jobs/replay.h"
 #include "interp/compiler/jobs/split_backward.h"
 #include "interp/compiler/lower/add_evaluation.h"
 #include "interp/compiler/lower/verify.h"
+#include "interp/compiler/meaning/build_state_graphs.h"
+#include "interp/compiler/meaning/declare_state.h"
 #include "interp/compiler/meaning/differentiate.h"
 #include "interp/compiler/meaning/fold_views.h"
 #include "interp/compiler/meaning/mark_sublayers.h"
@@ -31,6 +35,20 @@ struct After {
     return graph;
   }
 };
+
+// What runs once is built around the microbatch's variables, and has passes of its own.
+Graph add_state(Graph microbatch, double clip_norm) {
+  const auto simplify = [](Graph graph) {
+    return assign_in_place(fuse_elementwise(fold_views(std::move(graph))));
+  };
+  ModelState state = declare_state(microbatch);
+  const Graph empty = microbatch.empty_copy();
+  state.initialize = simplify(build_initialize(empty, state));
+  state.setup = simplify(build_setup(empty, state, microbatch));
+  state.update = simplify(build_update(empty, state, clip_norm));
+  microbatch.state = std::make_shared<const ModelState>(std::move(state));
+  return microbatch;
+}
 
 // Runs passes on a graph in turn, and shows each result to the observer.
 struct Passes {
@@ -56,6 +74,7 @@ void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnosti
   });
   // This changes no rounding, but the rules and their searches must see what it drops.
   run("drop_elementwise", drop_elementwise);
+  run("add_state", add_state, strategy.clip_norm);
 }
 
 // These follow `cut_stages` and `replay`, and say only where and when.

@@ -7,7 +7,6 @@
 #include "interp/compiler/recompute_rules.h"
 #include "interp/compiler/schedule/order.h"
 #include "interp/compiler/stage_sizes.h"
-#include "kernels/kernel.h"
 #include "runtime/plan/batch_shape.h"
 
 namespace ppl {
@@ -16,7 +15,7 @@ namespace ppl {
 // said so.
 struct Strategy {
   BatchShape batch;
-  kernel::AdamW optimizer;
+  double clip_norm = 1;  // Infinite for no clipping.
   bool whole_logits = false;
   Span mesh_span;
 

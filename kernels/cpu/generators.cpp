@@ -1,6 +1,7 @@
 // Kernels that have no inputs.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "kernels/cpu/routines.h"
@@ -24,19 +25,22 @@ Routine routine(const kernel::RopeTable& op, const Operands& operands) {
 }
 
 Routine routine(const kernel::RandomNormal& op, const Operands& operands) {
-  return [op, n = operands[0].elements(), &loops = element_loops()](const Launch& launch) {
-    auto* y = reinterpret_cast<float*>(launch.operands[0]);
+  return [op, n = operands[0].elements(), operand = Dtypes(operands),
+          &loops = element_loops()](const Launch& launch) {
+    const Pointer y = operand(launch, 0);
     const int64_t rank = launch.moment.rank;
     for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
+      std::array<float, 4096> run{};
       for (int64_t j = begin, count = 0; j < end; j += count) {
-        count = std::min(end - j, op.portion.stretch(rank, n, j));
-        if (const int64_t index = op.portion.index(rank, n, j); index == padding) {
-          std::fill_n(y + j, count, 0.F);
+        count = std::min({end - j, op.shard.stretch(rank, n, j), std::ssize(run)});
+        if (const int64_t index = op.shard.index(rank, n, j); index == padding) {
+          std::fill_n(run.begin(), count, 0.F);
         } else {
-          loops.normals(op, index, y + j, count);
-          const auto place = [&](int64_t at) { return y + j + std::clamp(at - index, {}, count); };
-          std::fill(place(op.zeros_first), place(op.zeros_end), 0.F);
+          loops.normals(op, index, run.data(), count);
+          const auto at = [&](int64_t i) { return run.data() + std::clamp(i - index, {}, count); };
+          std::fill(at(op.zeros_first), at(op.zeros_end), 0.F);
         }
+        for (int64_t i = 0; i < count; ++i) y.set(j + i, run[i]);
       }
     });
   };

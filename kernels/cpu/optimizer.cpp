@@ -23,10 +23,10 @@ float* floats(const Launch& launch, size_t operand) {
 
 }  // namespace
 
-Routine routine(const kernel::SumSquares& /*op*/, const Operands& operands) {
+Routine routine(const kernel::SumSquares& op, const Operands& operands) {
   const int64_t n = operands[0].elements();
   const int64_t length = round_up(divide_up(n, most_parts), task_elements);
-  return [n, length, &loops = row_loops()](const Launch& launch) {
+  return [op, n, length, &loops = row_loops()](const Launch& launch) {
     std::array<double, most_parts> sums{};
     launch.workers.run(divide_up(n, length), [&](int64_t part, int /*worker*/) {
       const int64_t end = std::min(n, (part + 1) * length);
@@ -37,32 +37,34 @@ Routine routine(const kernel::SumSquares& /*op*/, const Operands& operands) {
       }
       sums[part] = sum;
     });
-    *floats(launch, 1) = static_cast<float>(std::accumulate(sums.begin(), sums.end(), 0.0));
+    *floats(launch, 1) =
+        op.factor * static_cast<float>(std::accumulate(sums.begin(), sums.end(), 0.0));
   };
 }
 
-Routine routine(const kernel::RootOfSum& /*op*/, const Operands& operands) {
-  return [n = operands[0].elements()](const Launch& launch) {
+Routine routine(const kernel::GradientNorm& op, const Operands& operands) {
+  return [op, n = operands[0].elements(), m = operands[1].elements()](const Launch& launch) {
     const float* squares = floats(launch, 0);
-    *floats(launch, 1) = static_cast<float>(std::sqrt(std::accumulate(squares, squares + n, 0.0)));
+    const auto norm = static_cast<float>(std::sqrt(std::accumulate(squares, squares + n, 0.0)));
+    *floats(launch, 2) = norm;
+    *floats(launch, 3) = clipping_scale(op.clip_norm, norm, floats(launch, 1), m);
   };
 }
 
 Routine routine(const kernel::AdamW& op, const Operands& operands) {
-  return [op, n = operands[1].elements(), copies = operands.size() == 6,
+  return [op, n = operands[2].elements(), copies = operands.size() == 7,
           &loops = element_loops()](const Launch& launch) {
-    const float norm = *floats(launch, 0);
-    const AdamWFactors factors = factors_of(op, launch.moment);
-    const auto clip = static_cast<float>(std::min(1.0, op.clip_norm / (double{norm} + 1e-6)));
+    const float scale = *floats(launch, 0);
+    const AdamWFactors factors(op, floats(launch, 1));
     for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
-      float* gradient = floats(launch, 1) + begin;
-      if (!std::isfinite(norm)) {
+      float* gradient = floats(launch, 2) + begin;
+      if (std::isnan(scale)) {
         std::fill_n(gradient, end - begin, 0.F);
         return;
       }
-      const Pointer copy = copies ? Pointer(launch.operands[5], DType::bf16) + begin : Pointer();
-      loops.adamw(factors, clip, gradient, floats(launch, 2) + begin, floats(launch, 3) + begin,
-                  floats(launch, 4) + begin, copy, end - begin);
+      const Pointer copy = copies ? Pointer(launch.operands[6], DType::bf16) + begin : Pointer();
+      loops.adamw(factors, scale, gradient, floats(launch, 3) + begin, floats(launch, 4) + begin,
+                  floats(launch, 5) + begin, copy, end - begin);
     });
   };
 }

@@ -60,7 +60,7 @@ Routine routine(const kernel::RandomNormal& op, const Operands& operands);
 
 // optimizer.cpp
 Routine routine(const kernel::SumSquares& op, const Operands& operands);
-Routine routine(const kernel::RootOfSum& op, const Operands& operands);
+Routine routine(const kernel::GradientNorm& op, const Operands& operands);
 Routine routine(const kernel::AdamW& op, const Operands& operands);
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -35,8 +35,8 @@ __global__ void random_normal(kernel::RandomNormal op, int64_t rank, int64_t n, 
   const int64_t end = std::min(4 * thread_index() + 4, n);
 #pragma unroll 1
   for (int64_t j = 4 * thread_index(), count = 0; j < end; j += count) {
-    count = std::min(end - j, op.portion.stretch(rank, n, j));
-    const int64_t index = op.portion.index(rank, n, j);
+    count = std::min(end - j, op.shard.stretch(rank, n, j));
+    const int64_t index = op.shard.index(rank, n, j);
     Pack<4> values{};
     if (index != padding) {
       count = std::min(count, 4 - index % 4);
@@ -51,9 +51,9 @@ __global__ void random_normal(kernel::RandomNormal op, int64_t rank, int64_t n, 
 
 Routine routine(const kernel::RandomNormal& op, const Operands& operands,
                 Alignments /*alignments*/) {
-  return [op, n = operands[0].elements()](const Launch& call) {
+  return [op, n = operands[0].elements(), dtype = operands[0].dtype](const Launch& call) {
     launch<random_normal>(grid_for(divide_up(n, 4)), call.stream, op, call.moment.rank, n,
-                          Floats{call.operands[0]});
+                          Floats{call.operands[0], dtype});
   };
 }
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "kernels/adamw.h"
 #include "kernels/cuda/access.cuh"
+#include "kernels/optimizer.h"
 
 namespace ppl::cuda {
 namespace {
@@ -13,8 +13,9 @@ constexpr int quad = 4;
 
 // `copy` may be null.
 __global__ void __launch_bounds__(block_size)
-    adamw(AdamWFactors by, float clip_norm, int64_t n, const float* norm, std::byte* gradient,
-          std::byte* weight, std::byte* mean, std::byte* variance, std::byte* copy) {
+    adamw(kernel::AdamW op, int64_t n, const float* scale, const float* factors,
+          std::byte* gradient, std::byte* weight, std::byte* mean, std::byte* variance,
+          std::byte* copy) {
   const int64_t i = thread_index() * quad;
   if (i >= n) return;
   const int count = pack_count<quad>(i, n);
@@ -22,11 +23,11 @@ __global__ void __launch_bounds__(block_size)
   Pack<quad> w = Floats{weight}.load<quad>(i, count);
   Pack<quad> m = Floats{mean}.load<quad>(i, count);
   Pack<quad> v = Floats{variance}.load<quad>(i, count);
-  const float length = *norm;
+  const float clip = *scale;
+  const AdamWFactors by(op, factors);
   Floats{gradient}.store(i, Pack<quad>{}, count);
-  if (!(fabsf(length) < INFINITY)) return;
+  if (!(clip >= 0)) return;
 
-  const float clip = fminf(1, clip_norm / (length + 1e-6F));
 #pragma unroll
   for (int k = 0; k < quad; ++k) {
     const float clipped = g[k] * clip;
@@ -44,11 +45,10 @@ __global__ void __launch_bounds__(block_size)
 }  // namespace
 
 Routine routine(const kernel::AdamW& op, const Operands& operands, Alignments /*alignments*/) {
-  return [op, n = operands[1].elements(), copies = operands.size() == 6](const Launch& call) {
-    launch<adamw>(grid_for(divide_up(n, quad)), call.stream, factors_of(op, call.moment),
-                  static_cast<float>(op.clip_norm), n, operand<float>(call, 0), call.operands[1],
-                  call.operands[2], call.operands[3], call.operands[4],
-                  copies ? call.operands[5] : nullptr);
+  return [op, n = operands[2].elements(), copies = operands.size() == 7](const Launch& call) {
+    launch<adamw>(grid_for(divide_up(n, quad)), call.stream, op, n, operand<float>(call, 0),
+                  operand<float>(call, 1), call.operands[2], call.operands[3], call.operands[4],
+                  call.operands[5], copies ? call.operands[6] : nullptr);
   };
 }
 

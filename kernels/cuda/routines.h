@@ -38,7 +38,7 @@ Routine routine(const kernel::CrossEntropy&, const Operands&, Alignments);
 Routine routine(const kernel::CrossEntropyGrad&, const Operands&, Alignments);
 Routine routine(const kernel::RandomNormal&, const Operands&, Alignments);
 Routine routine(const kernel::SumSquares&, const Operands&, Alignments);
-Routine routine(const kernel::RootOfSum&, const Operands&, Alignments);
+Routine routine(const kernel::GradientNorm&, const Operands&, Alignments);
 Routine routine(const kernel::AdamW&, const Operands&, Alignments);
 
 }  // namespace ppl::cuda

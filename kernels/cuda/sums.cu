@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/columns.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/optimizer.h"
 
 namespace ppl::cuda {
 namespace {
@@ -26,9 +27,10 @@ struct Elements {
 struct Totals {
   Floats y;
   bool accumulate;
+  float factor;
 
   __device__ void put(int64_t row, double total) const {
-    const auto rounded = static_cast<float>(total);
+    const float rounded = factor * static_cast<float>(total);
     y.set(row, accumulate ? y.get(row) + rounded : rounded);
   }
 };
@@ -62,12 +64,14 @@ __global__ void __launch_bounds__(block_size)
 }
 
 // There is a square for each weight: a few hundred.
-__global__ void root_of_sum(const float* squares, int64_t n, float* norm) {
+__global__ void gradient_norm(double clip_norm, const float* squares, int64_t n,
+                              const float* losses, int64_t m, float* norm, float* scale) {
   if (threadIdx.x > 0) return;
   double sum = 0;
 #pragma unroll 16
   for (int64_t i = 0; i < n; ++i) sum += squares[i];
   *norm = static_cast<float>(sqrt(sum));
+  *scale = clipping_scale(clip_norm, *norm, losses, m);
 }
 
 // The first part is the start, since adding it to 0 would turn -0 into 0.
@@ -82,11 +86,12 @@ __global__ void __launch_bounds__(block_size)
   to.store(i, sums, count);
 }
 
-Routine row_sums(const Rows& rows, const Pointers& at, bool squares, bool accumulate) {
+Routine row_sums(const Rows& rows, const Pointers& at, bool squares, bool accumulate,
+                 float factor = 1) {
   const Rows joined = Rows::whole(Tensor::dense(DType::f32, {rows.count, rows.segments}));
   return [=](const Launch& call) {
     auto* segment_sums = reinterpret_cast<double*>(call.workspace);
-    const Totals totals{at(call, 1), accumulate};
+    const Totals totals{at(call, 1), accumulate, factor};
     launch<sum_segments>(grid_for(rows), call.stream, rows, at(call, 0), squares, segment_sums,
                          totals);
     if (rows.segments == 1) return;
@@ -119,15 +124,17 @@ Routine routine(const kernel::Sum& op, const Operands& operands, Alignments alig
   };
 }
 
-Routine routine(const kernel::SumSquares& /*op*/, const Operands& operands, Alignments alignments) {
-  return row_sums(Rows::segmented(1, operands[0].elements()), {operands, alignments}, true, false);
+Routine routine(const kernel::SumSquares& op, const Operands& operands, Alignments alignments) {
+  return row_sums(Rows::segmented(1, operands[0].elements()), {operands, alignments}, true, false,
+                  op.factor);
 }
 
-Routine routine(const kernel::RootOfSum& /*op*/, const Operands& operands,
+Routine routine(const kernel::GradientNorm& op, const Operands& operands,
                 Alignments /*alignments*/) {
-  return [n = operands[0].elements()](const Launch& call) {
-    launch<root_of_sum>({1, warp_size}, call.stream, operand<float>(call, 0), n,
-                        operand<float>(call, 1));
+  return [op, n = operands[0].elements(), m = operands[1].elements()](const Launch& call) {
+    launch<gradient_norm>({1, warp_size}, call.stream, op.clip_norm, operand<float>(call, 0), n,
+                          operand<float>(call, 1), m, operand<float>(call, 2),
+                          operand<float>(call, 3));
   };
 }
 

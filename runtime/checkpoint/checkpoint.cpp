@@ -39,41 +39,40 @@ void Checkpoint::verify(int share, int shares) const {
   }
 }
 
-StoredTensor Checkpoint::find_piece(const std::string& file, const std::string& name,
+StoredTensor Checkpoint::find_shard(const std::string& file, const std::string& name,
                                     const Shape& shape) const {
   const std::lock_guard lock(mutex_);
   if (!headers_.contains(file)) headers_.emplace(file, list_safetensors_file(folder_ / file));
   const StoredTensors& tensors = headers_.at(file);
   const auto found = tensors.find(name);
   if (found != tensors.end() && found->second.shape == shape) return found->second;
-  throw RunError("`{}` lacks the piece of `{}` that the manifest puts there",
+  throw RunError("`{}` lacks the shard of `{}` that the manifest puts there",
                  (folder_ / file).string(), name);
 }
 
-FloatReader Checkpoint::open(const std::string& weight, StateArrayKind kind) const {
-  const SavedWeight& saved = manifest_.weights.at(weight);
-  if (kind != StateArrayKind::values && !saved.trained) return nullptr;
+FloatReader Checkpoint::open(const std::string& name) const {
+  const SavedTensor& saved =
+      (manifest_.weights.contains(name) ? manifest_.weights : manifest_.state).at(name);
 
-  // Reading in order visits the slices in turn, and each slice's pieces one after another.
+  // Reading in order visits the slices in turn, and each slice's shards one after another.
   struct Open {
-    int64_t piece = -1;
+    int64_t shard = -1;
     FloatReader read;
   };
-  const int64_t pieces = saved.tiling.pieces_of_slice(count_elements(saved.shape));
-  return [this, &saved, kind, pieces, name = tensor_name(weight, kind),
-          slices = std::vector<Open>(saved.tiling.slices())](int64_t first,
-                                                             std::span<float> out) mutable {
+  const int64_t shards = saved.tiling.shards_of_slice(count_elements(saved.shape));
+  return [this, &saved, shards, name, slices = std::vector<Open>(saved.tiling.slices())](
+             int64_t first, std::span<float> out) mutable {
     const auto [row, run, length] = saved.tiling;
     while (!out.empty()) {
       const int64_t column = first % row;
       const int64_t in_slice = first / row * run + column % run;
-      const int64_t piece = column / run * pieces + in_slice / length;
+      const int64_t shard = column / run * shards + in_slice / length;
       const int64_t count =
           std::min({std::ssize(out), row - column, run - column % run, length - in_slice % length});
       Open& slice = slices[column / run];
-      if (slice.piece != piece) {
-        const std::string file = file_name(saved.ranks.at(piece), kind);
-        slice = {piece, open_floats(find_piece(file, name, saved.piece_shape()))};
+      if (slice.shard != shard) {
+        const std::string file = file_name(saved.ranks.at(shard), saved.file);
+        slice = {shard, open_floats(find_shard(file, name, saved.shard_shape()))};
       }
       slice.read(in_slice % length, out.first(count));
       first += count;

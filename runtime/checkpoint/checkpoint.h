@@ -20,12 +20,12 @@ class Checkpoint {
   // Checks the size and the checksum of every `shares`th file, from file `share` on.
   void verify(int share, int shares) const;
 
-  // Reads an array of one of the manifest's weights by the indices of the whole, however it was
-  // cut, and opens only the files that it needs. Null for a frozen weight's moments.
-  FloatReader open(const std::string& weight, StateArrayKind kind) const;
+  // Reads one of the manifest's weights, or a tensor of its state, by the indices of the whole. It
+  // opens only the files that it needs.
+  FloatReader open(const std::string& name) const;
 
  private:
-  StoredTensor find_piece(const std::string& file, const std::string& name,
+  StoredTensor find_shard(const std::string& file, const std::string& name,
                           const Shape& shape) const;
 
   std::filesystem::path folder_;

@@ -4,8 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
 
+#include "runtime/checkpoint/format_1.h"
 #include "support/files/checksum.h"
 #include "support/files/json.h"
 
@@ -17,6 +20,9 @@ using Json = nlohmann::ordered_json;
 // Far past any run, and small enough that no arithmetic on a count overflows.
 constexpr int64_t max_count = int64_t{1} << 60;
 constexpr int64_t max_step = std::numeric_limits<int32_t>::max();
+
+// In the order of TensorFile.
+constexpr std::array<std::string_view, 3> file_kinds{"weights", "frozen", "optimizer"};
 
 // The last member. It covers every byte before its name.
 constexpr std::string_view checksum_key = "\"checksum\"";
@@ -78,8 +84,8 @@ class Members {
   std::vector<std::pair<std::string, double>> numbers(const char* key) const {
     std::vector<std::pair<std::string, double>> numbers;
     for (const auto& [name, value] : object(key)) {
-      require(value.is_number(), key);
-      numbers.emplace_back(name, value.get<double>());
+      require(value.is_number() || value.is_null(), key);
+      numbers.emplace_back(name, value.is_null() ? std::nan("") : value.get<double>());
     }
     return numbers;
   }
@@ -120,30 +126,32 @@ Progression read_progression(const Members& top, const std::string& origin) {
   return read;
 }
 
-SavedWeight read_weight(const Members& entry, const Manifest& manifest) {
-  const std::map<std::string, SavedFile>& files = manifest.files;
-  SavedWeight weight{.shape = entry.counts("shape", 1),
-                     .trained = entry.flag("trained"),
+SavedTensor read_tensor(const Members& entry, const Manifest& manifest) {
+  const std::optional<DType> dtype = dtype_named(entry.text("dtype"));
+  const auto* file = std::ranges::find(file_kinds, entry.text("file"));
+  entry.require(dtype.has_value(), "dtype");
+  entry.require(file != file_kinds.end(), "file");
+  SavedTensor tensor{.shape = entry.counts("shape", 1),
+                     .dtype = dtype.value(),
+                     .file = static_cast<TensorFile>(file - file_kinds.begin()),
                      .ranks = entry.counts("ranks", 0)};
-  weight.updates = entry.count("updates", 0, weight.trained ? manifest.progression.updates() : 0);
+  const bool may_be_trained = tensor.file == TensorFile::weights;
+  tensor.updates = entry.count("updates", 0, may_be_trained ? manifest.progression.updates() : 0);
   int64_t elements = 1;
-  for (const int64_t extent : weight.shape) {
+  for (const int64_t extent : tensor.shape) {
     entry.require(extent <= max_count / elements, "shape");
     elements *= extent;
   }
-  Tiling& tiling = weight.tiling;
+  Tiling& tiling = tensor.tiling;
   tiling.row = entry.count("row", 1, elements);
   entry.require(elements % tiling.row == 0, "row");
   tiling.run = entry.count("run", 1, tiling.row);
-  tiling.piece = entry.count("piece", 1, elements / tiling.row * tiling.run);
-  entry.require(std::ssize(weight.ranks) == tiling.slices() * tiling.pieces_of_slice(elements),
+  tiling.shard = entry.count("shard", 1, elements / tiling.row * tiling.run);
+  entry.require(std::ssize(tensor.ranks) == tiling.slices() * tiling.shards_of_slice(elements),
                 "ranks");
-  for (const int64_t rank : weight.ranks) {
-    entry.require(files.contains(file_name(rank, StateArrayKind::values)) &&
-                      (!weight.trained || files.contains(file_name(rank, StateArrayKind::mean))),
-                  "ranks");
-  }
-  return weight;
+  for (const int64_t rank : tensor.ranks)
+    entry.require(manifest.files.contains(file_name(rank, tensor.file)), "ranks");
+  return tensor;
 }
 
 // An object with a line for each entry.
@@ -170,45 +178,44 @@ std::string print_file(const SavedFile& file) {
   return fmt::format(R"({{"bytes": {}, "xxh64": {}}})", file.bytes, json_string(file.checksum));
 }
 
-std::string print_weight(const SavedWeight& weight) {
-  return fmt::format(R"({{"shape": [{}], "trained": {}, "updates": {}, )"
-                     R"("row": {}, "run": {}, "piece": {}, "ranks": [{}]}})",
-                     fmt::join(weight.shape, ", "), weight.trained, weight.updates,
-                     weight.tiling.row, weight.tiling.run, weight.tiling.piece,
-                     fmt::join(weight.ranks, ","));
+std::string print_tensor(const SavedTensor& tensor) {
+  return fmt::format(R"({{"shape": [{}], "dtype": "{}", "file": "{}", "updates": {}, )"
+                     R"("row": {}, "run": {}, "shard": {}, "ranks": [{}]}})",
+                     fmt::join(tensor.shape, ", "), name_of(tensor.dtype),
+                     file_kinds.at(static_cast<size_t>(tensor.file)), tensor.updates,
+                     tensor.tiling.row, tensor.tiling.run, tensor.tiling.shard,
+                     fmt::join(tensor.ranks, ","));
 }
 
 }  // namespace
 
-std::string file_name(int64_t rank, StateArrayKind kind) {
-  return fmt::format("{}-{:05}.safetensors",
-                     kind == StateArrayKind::values ? "weights" : "optimizer", rank);
-}
-
-std::string tensor_name(const std::string& weight, StateArrayKind kind) {
-  if (kind == StateArrayKind::values) return weight;
-  return weight + (kind == StateArrayKind::mean ? ":mean" : ":variance");
+std::string file_name(int64_t rank, TensorFile file) {
+  return fmt::format("{}-{:05}.safetensors", file_kinds.at(static_cast<size_t>(file)), rank);
 }
 
 bool is_part_name(std::string_view name) {
-  const std::string_view digits = name.substr(name.find('-') + 1);
+  const size_t dash = name.find('-');
+  const auto* kind = std::ranges::find(file_kinds, name.substr(0, dash));
+  const std::string_view digits = name.substr(dash + 1);
   uint32_t rank = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), rank);
-  return name == file_name(rank, StateArrayKind::values) ||
-         name == file_name(rank, StateArrayKind::mean);
+  return kind != file_kinds.end() &&
+         name == file_name(rank, static_cast<TensorFile>(kind - file_kinds.begin()));
 }
 
 Manifest parse_manifest(const std::string& text, const std::string& origin) {
-  const Json json = parse_json(text, origin);
+  Json json = parse_json(text, origin);
   const Members top(json, origin, "it");
   // Every format ends with it, so damage can't pass for a later format.
   if (top.text("checksum") != checksum_of(text.substr(0, text.rfind(checksum_key)))) {
     throw RunError("`{}` doesn't match its checksum", origin);
   }
-  if (const int64_t format = top.count("format", 1); format > Manifest::format) {
+  const int64_t format = top.count("format", 1);
+  if (format > Manifest::format) {
     throw NewerFormat("`{}` is of format {}, and this ppl reads up to format {}: use a newer one",
                       origin, format, Manifest::format);
   }
+  if (format == 1) upgrade_format_1(json);
 
   Manifest manifest{.progression = read_progression(top, origin),
                     .milestone = top.flag("milestone"),
@@ -221,10 +228,14 @@ Manifest parse_manifest(const std::string& text, const std::string& origin) {
     const Members entry(value, origin, "the file " + name);
     manifest.files[name] = {entry.count("bytes", 0), entry.text("xxh64")};
   }
-  for (const auto& [name, value] : top.object("weights")) {
-    manifest.weights[name] =
-        read_weight(Members(value, origin, "the weight " + json_string(name)), manifest);
-  }
+  const auto read_tensors = [&](const char* key, const std::string& what) {
+    Manifest::Tensors tensors;
+    for (const auto& [name, value] : top.object(key))
+      tensors[name] = read_tensor(Members(value, origin, what + json_string(name)), manifest);
+    return tensors;
+  };
+  manifest.weights = read_tensors("weights", "the weight ");
+  manifest.state = read_tensors("state", "the state ");
   return manifest;
 }
 
@@ -246,12 +257,14 @@ std::string print_manifest(const Manifest& manifest) {
   "unevaluated": {},
   "files": {},
   "weights": {},
+  "state": {},
   )",
       Manifest::format, step, fmt::join(skipped, ", "), samples, seq_len, print_sources(sources),
       (loss ? Json(*loss) : Json()).dump(), manifest.milestone, manifest.interim,
       print_object(manifest.settings, json_string), print_object(manifest.identity, json_string),
       print_object(manifest.unevaluated, [](double number) { return Json(number).dump(); }),
-      print_object(manifest.files, print_file), print_object(manifest.weights, print_weight));
+      print_object(manifest.files, print_file), print_object(manifest.weights, print_tensor),
+      print_object(manifest.state, print_tensor));
   return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
 }
 

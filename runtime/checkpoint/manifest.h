@@ -37,30 +37,35 @@ struct Progression {
   int64_t updates() const { return step - std::ssize(skipped); }
 };
 
-// The arrays that a run keeps for a weight. All have its shape.
-enum class StateArrayKind : uint8_t { values, mean, variance };
+// Each rank writes up to one file of each kind. Checkpoints share those of frozen weights.
+enum class TensorFile : uint8_t { weights, frozen, optimizer };
 
-// How an array is cut into pieces. Seen as rows of `row` elements, it is cut into slices of `run`
-// columns. Each slice is flattened, and cut into pieces of `piece` elements. What passes the end of
-// a row or of a slice is padding.
+// How a tensor is split into shards. Seen as rows of `row` elements, it is split into slices of
+// `run` columns. Each slice is flattened, and split into shards of `shard` elements. What passes
+// the end of a row or of a slice is padding.
 struct Tiling {
   int64_t row = 1;
   int64_t run = 1;
-  int64_t piece = 1;
+  int64_t shard = 1;
+
+  bool operator==(const Tiling&) const = default;
 
   int64_t slices() const { return (row - 1) / run + 1; }
-  int64_t pieces_of_slice(int64_t elements) const { return (elements / row * run - 1) / piece + 1; }
+  int64_t shards_of_slice(int64_t elements) const { return (elements / row * run - 1) / shard + 1; }
 };
 
-struct SavedWeight {
+struct SavedTensor {
   Shape shape;
-  bool trained = false;  // If so, it has moments.
-  int64_t updates = 0;   // That its moments have seen.
+  DType dtype = DType::f32;
+  TensorFile file = TensorFile::weights;
+  int64_t updates = 0;  // Of a weight, those that its optimizer's state has seen.
   Tiling tiling;
-  std::vector<int64_t> ranks;  // Who wrote each piece, slice by slice.
+  std::vector<int64_t> ranks;  // Who wrote each shard, slice by slice.
 
-  // An array in one piece keeps its shape, and other pieces are flat.
-  Shape piece_shape() const { return ranks.size() == 1 ? shape : Shape{tiling.piece}; }
+  bool operator==(const SavedTensor&) const = default;
+
+  // A tensor in one shard keeps its shape, and other shards are flat.
+  Shape shard_shape() const { return ranks.size() == 1 ? shape : Shape{tiling.shard}; }
 };
 
 struct SavedFile {
@@ -69,7 +74,8 @@ struct SavedFile {
 };
 
 struct Manifest {
-  static constexpr int64_t format = 1;
+  static constexpr int64_t format = 2;
+  using Tensors = std::map<std::string, SavedTensor>;
 
   Progression progression;
   bool milestone = false;                       // No run deletes it.
@@ -79,12 +85,11 @@ struct Manifest {
   // If the step's evaluation was cut short: its line of the log, for a later run to complete.
   std::vector<std::pair<std::string, double>> unevaluated;
   std::map<std::string, SavedFile> files;
-  std::map<std::string, SavedWeight> weights;
+  Tensors weights;
+  Tensors state;  // The optimizers', as "PATH:NAME".
 };
 
-// The file in which a rank puts its pieces of such arrays, and a piece's name there.
-std::string file_name(int64_t rank, StateArrayKind kind);
-std::string tensor_name(const std::string& weight, StateArrayKind kind);
+std::string file_name(int64_t rank, TensorFile file);
 
 // Whether file_name() makes such a name.
 bool is_part_name(std::string_view name);

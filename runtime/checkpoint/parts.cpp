@@ -5,7 +5,7 @@
 #include <fstream>
 #include <tuple>
 
-#include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "support/files/checksum.h"
 #include "support/files/output_file.h"
 #include "support/files/paths.h"
@@ -15,22 +15,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Tiling tiling_of(const PlannedWeight& weight) {
-  const Slice& slice = weight.portion.slice;
-  if (slice.over.size > 1) return {slice.whole, slice.run, weight.portion_elements};
-  const int64_t elements = count_elements(weight.shape);
-  return {elements, elements, weight.portion_elements};
+Tiling tiling_of(const SavedVariable& variable) {
+  const Slice& slice = variable.shard.slice;
+  if (slice.over.size > 1) return {slice.whole, slice.run, variable.elements};
+  const int64_t elements = count_elements(variable.shape);
+  return {elements, elements, variable.elements};
+}
+
+TensorFile file_of(const SavedVariable& variable) {
+  if (variable.kind == SavedVariable::Kind::state) return TensorFile::optimizer;
+  return variable.kind == SavedVariable::Kind::frozen ? TensorFile::frozen : TensorFile::weights;
 }
 
 fs::path receipt_path(const fs::path& draft, int rank) {
   return draft / fmt::format("receipt-{}", rank);
 }
-
-// An array on the device, and its entry in a file.
-struct Piece {
-  Ref place;
-  TensorEntry entry;
-};
 
 // What a backlog's tasks share, as they write one rank's files one after another.
 class PartWriter {
@@ -45,16 +44,23 @@ class PartWriter {
     write(std::as_bytes(std::span(header)));
   }
 
-  void write(const std::string& tensor, std::span<const float> values) {
+  void write(const std::string& tensor, std::span<const float> values, DType dtype) {
     // With no early exit, the loop is vectorised.
     int wrong = 0;
     for (const float value : values) wrong |= static_cast<int>(!std::isfinite(value));
     if (wrong != 0) throw RunError("`{}` holds values that are not finite", tensor);
-    write(std::as_bytes(values));
+    if (dtype == DType::f32) return write(std::as_bytes(values));
+    std::vector<Bf16> narrowed(values.size());
+    std::ranges::transform(values, narrowed.begin(), narrow);
+    write(std::as_bytes(std::span(narrowed)));
+  }
+
+  void list(const std::string& name, const SavedFile& file) {
+    receipt_ += fmt::format("{} {} {}\n", name, file.bytes, file.checksum);
   }
 
   void close() {
-    receipt_ += fmt::format("{} {} {}\n", name_, file_->size(), checksum_->text());
+    list(name_, {file_->size(), checksum_->text()});
     written_.push_back(std::move(file_));
   }
 
@@ -81,75 +87,103 @@ class PartWriter {
   std::string receipt_;
 };
 
-// By file.
-std::map<std::string, std::vector<Piece>> pieces_of(
-    const Plan& plan, const std::map<std::string, SavedWeight>& weights, int rank) {
-  std::map<std::string, std::vector<Piece>> files;
-  for (size_t i = 0; i < plan.weights.size(); ++i) {
-    const std::string& path = plan.weights[i].path;
-    const SavedWeight& saved = weights.at(path);
-    if (std::ranges::count(saved.ranks, rank) == 0) continue;
-    const auto add = [&](StateArrayKind kind, const std::optional<Ref>& place) {
-      if (!place) return;
-      files[file_name(rank, kind)].push_back(
-          {*place, {tensor_name(path, kind), saved.piece_shape()}});
-    };
-    const HeldWeight& held = plan.program_of(rank).weights[i].value();
-    add(StateArrayKind::values, held.values);
-    add(StateArrayKind::mean, held.mean);
-    add(StateArrayKind::variance, held.variance);
+// False if the file system has no hard links, or none between these folders. A file that has
+// changed since its manifest was written must not spoil the next checkpoint too.
+bool link_file(const FrozenFiles& frozen, const std::string& name, const fs::path& draft) {
+  const auto saved = frozen.files.find(name);
+  const fs::path file = frozen.folder / name;
+  std::error_code error;
+  if (saved == frozen.files.end() ||
+      fs::file_size(file, error) != static_cast<uintmax_t>(saved->second.bytes) ||
+      fs::last_write_time(file, error) >
+          fs::last_write_time(frozen.folder / manifest_name, error)) {
+    return false;
   }
-  return files;
+  make_folder(draft);
+  fs::create_hard_link(file, draft / name, error);
+  return !error;
 }
 
 }  // namespace
 
-std::map<std::string, SavedWeight> share_out(const Plan& plan) {
-  std::map<std::string, SavedWeight> weights;
-  std::vector<int64_t> load(plan.mesh.ranks());
-  for (size_t i = 0; i < plan.weights.size(); ++i) {
-    const PlannedWeight& weight = plan.weights[i];
-    SavedWeight& saved =
-        weights[weight.path] = {.shape = weight.shape, .tiling = tiling_of(weight)};
-    const int64_t shards = saved.tiling.pieces_of_slice(count_elements(weight.shape));
+std::vector<SavedTensor> share_out(const Plan& plan) {
+  std::vector<SavedTensor> tensors;
+  // Frozen weights are balanced apart, so their files stay the same under another optimizer.
+  std::map<TensorFile, std::vector<int64_t>> loads;
+  for (size_t i = 0; i < plan.variables.size(); ++i) {
+    const SavedVariable& variable = plan.variables[i];
+    SavedTensor& saved = tensors.emplace_back(SavedTensor{.shape = variable.shape,
+                                                          .dtype = variable.dtype,
+                                                          .file = file_of(variable),
+                                                          .tiling = tiling_of(variable)});
+    std::vector<int64_t>& load = loads[saved.file];
+    load.resize(plan.mesh.ranks());
+    const int64_t shards = saved.tiling.shards_of_slice(count_elements(variable.shape));
     saved.ranks.assign(saved.tiling.slices() * shards, -1);
-    for (int place = 0; place < plan.mesh.pp; ++place) {
-      const std::optional<HeldWeight>& held = plan.ranks[place].weights[i];
-      if (!held) continue;
-      saved.trained = held->mean.has_value();
+    for (int pipeline_rank = 0; pipeline_rank < plan.mesh.pp; ++pipeline_rank) {
+      if (!plan.ranks[pipeline_rank].variables[i]) continue;
       for (int peer = 0; peer < plan.mesh.peers().size; ++peer) {
-        const int rank = plan.mesh.rank_at(place, peer);
-        const int64_t slice = weight.portion.slice.over.coordinate(rank);
-        const int64_t shard = weight.portion.shards.coordinate(rank);
+        const int rank = plan.mesh.rank_at(pipeline_rank, peer);
+        const int64_t slice = variable.shard.slice.over.coordinate(rank);
+        const int64_t shard = variable.shard.shards.coordinate(rank);
         if (slice >= saved.tiling.slices() || shard >= shards) continue;  // It has only padding.
         int64_t& writer = saved.ranks[slice * shards + shard];
         if (writer < 0 || load[rank] < load[writer]) writer = rank;
       }
     }
-    for (const int64_t rank : saved.ranks)
-      load.at(rank) += saved.tiling.piece * (saved.trained ? 3 : 1);
+    for (const int64_t rank : saved.ranks) load.at(rank) += saved.tiling.shard;
   }
-  return weights;
+  return tensors;
 }
 
-void write_part(const Plan& plan, const std::map<std::string, SavedWeight>& weights, int rank,
-                Executor& executor, const fs::path& draft, Backlog& backlog) {
+FrozenFiles find_frozen_files(const Plan& plan, const std::vector<SavedTensor>& tensors,
+                              const fs::path& folder) {
+  Manifest::Tensors wanted;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].file == TensorFile::frozen) wanted[plan.variables[i].name] = tensors[i];
+  }
+  if (wanted.empty()) return {};
+  Manifest earlier;
+  try {
+    earlier = Checkpoint(folder).manifest();
+  } catch (const RunError&) {
+    return {};
+  }
+  std::erase_if(earlier.weights,
+                [](const auto& entry) { return entry.second.file != TensorFile::frozen; });
+  if (earlier.weights != wanted) return {};
+  return {folder, std::move(earlier.files)};
+}
+
+void write_part(const Plan& plan, const std::vector<SavedTensor>& tensors,
+                const FrozenFiles& frozen, int rank, Executor& executor, const fs::path& draft,
+                Backlog& backlog) {
+  std::map<TensorFile, std::vector<size_t>> files;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (std::ranges::count(tensors[i].ranks, rank) > 0) files[tensors[i].file].push_back(i);
+  }
   const auto writer = std::make_shared<PartWriter>(draft);
-  for (const auto& [file, pieces] : pieces_of(plan, weights, rank)) {
+  for (const auto& [kind, variables] : files) {
+    const std::string file = file_name(rank, kind);
+    if (kind == TensorFile::frozen && link_file(frozen, file, draft)) {
+      backlog.add(0, [writer, file, saved = frozen.files.at(file)] { writer->list(file, saved); });
+      continue;
+    }
+    const DType dtype = tensors[variables.front()].dtype;  // That of all in the file.
     std::vector<TensorEntry> entries;
-    for (const Piece& piece : pieces) entries.push_back(piece.entry);
-    backlog.add(0, [writer, file = file, header = safetensors_header(entries, DType::f32)] {
+    for (const size_t i : variables)
+      entries.push_back({plan.variables[i].name, tensors[i].shard_shape()});
+    backlog.add(0, [writer, file, header = safetensors_header(entries, dtype)] {
       writer->open(file, header);
     });
-    for (const auto& [place, entry] : pieces) {
-      const int64_t elements = count_elements(entry.shape);
-      for (int64_t first = 0; first < elements; first += Executor::piece) {
-        std::vector<float> values(std::min(Executor::piece, elements - first));
-        executor.read(place, first, values);
+    for (const size_t i : variables) {
+      const int64_t elements = count_elements(tensors[i].shard_shape());
+      for (int64_t first = 0; first < elements; first += Executor::max_copied) {
+        std::vector<float> values(std::min(Executor::max_copied, elements - first));
+        executor.read(i, first, values);
         const int64_t bytes = std::ssize(values) * size_of(DType::f32);
-        backlog.add(bytes, [writer, name = entry.name, values = std::move(values)] {
-          writer->write(name, values);
-        });
+        backlog.add(bytes, [writer, dtype, name = plan.variables[i].name,
+                            values = std::move(values)] { writer->write(name, values, dtype); });
       }
     }
     backlog.add(0, [writer] { writer->close(); });

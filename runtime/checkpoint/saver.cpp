@@ -31,7 +31,7 @@ Saver::Saver(fs::path folder, Retention retention, const Plan& plan, Processes& 
       retention_(retention),
       plan_(plan),
       processes_(processes),
-      weights_(share_out(plan)) {
+      tensors_(share_out(plan)) {
   constexpr std::string_view what = "word that the checkpoints' folder is locked";
   all_or_none(processes, what, [&] {
     if (processes.rank() == 0) word_ = lock_.emplace(folder_).word();
@@ -51,7 +51,8 @@ Saver::~Saver() {
   end_commit(Parts::abandoned);
 }
 
-void Saver::start(Trainer& trainer, Manifest manifest, int64_t most_bytes) {
+void Saver::start(Trainer& trainer, Manifest manifest, const std::optional<fs::path>& previous,
+                  int64_t most_bytes) {
   wait();
   const Progression& progression = manifest.progression;
   step_ = progression.step;
@@ -63,20 +64,25 @@ void Saver::start(Trainer& trainer, Manifest manifest, int64_t most_bytes) {
     writers_.push_back(std::make_unique<Backlog>(most_bytes / ranks));
   }
   const fs::path draft = draft_path(folder_, word_, progression.step);
+  const FrozenFiles frozen =
+      previous ? find_frozen_files(plan_, tensors_, *previous) : FrozenFiles{};
   trainer.on_each_rank([&](int rank, Executor& executor) {
     Backlog& writer = *writers_[rank % ranks];
     try {
-      write_part(plan_, weights_, rank, executor, draft, writer);
+      write_part(plan_, tensors_, frozen, rank, executor, draft, writer);
     } catch (const std::exception&) {
       writer.add(0, [failure = std::current_exception()] { std::rethrow_exception(failure); });
     }
   });
   if (!lock_) return;
   manifest.milestone = retention_.is_milestone(progression.step);
-  manifest.weights = weights_;
-  for (size_t i = 0; i < plan_.weights.size(); ++i) {
-    SavedWeight& weight = manifest.weights.at(plan_.weights[i].path);
-    if (weight.trained) weight.updates = progression.updates() - trainer.missed_updates(i);
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    const SavedVariable& variable = plan_.variables[i];
+    Manifest::Tensors& list =
+        variable.kind == SavedVariable::Kind::state ? manifest.state : manifest.weights;
+    SavedTensor& saved = list[variable.name] = tensors_[i];
+    if (variable.kind == SavedVariable::Kind::trained)
+      saved.updates = progression.updates() - trainer.missed_updates(i);
   }
   committer_ = make_committer();
   committer_->add(0, [this, manifest = std::move(manifest)] { commit(manifest); });

@@ -31,8 +31,10 @@ class Saver {
 
   // Waits for the save before, and returns once the ranks' state is off their devices. What the
   // disk has yet to take stays in the process's memory, up to `most_bytes`.
-  // It adds the files and the weights to the manifest, and says if it is a milestone.
-  void start(Trainer& trainer, Manifest manifest, int64_t most_bytes);
+  // It adds the files and the tensors to the manifest, and says if it is a milestone.
+  // `previous` is the checkpoint that the run last saved or resumed from, if any.
+  void start(Trainer& trainer, Manifest manifest,
+             const std::optional<std::filesystem::path>& previous, int64_t most_bytes);
 
   // Gives one of the folder's checkpoints this manifest, which lists the same files.
   void amend(const Manifest& manifest) const;
@@ -56,8 +58,8 @@ class Saver {
   Retention retention_;
   const Plan& plan_;
   Processes& processes_;
-  std::map<std::string, SavedWeight> weights_;
-  std::optional<FolderLock> lock_;  // Rank 0's.
+  std::vector<SavedTensor> tensors_;  // For each of the plan's variables.
+  std::optional<FolderLock> lock_;    // Rank 0's.
   std::string word_;
   std::vector<int64_t> damaged_;
 

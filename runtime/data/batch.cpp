@@ -7,10 +7,18 @@
 #include "support/error.h"
 
 namespace ppl {
+namespace {
+
+int32_t reciprocal_bits(int64_t count) {
+  const auto divisor = static_cast<double>(std::max<int64_t>(count, 1));
+  return std::bit_cast<int32_t>(static_cast<float>(1 / divisor));
+}
+
+}  // namespace
 
 int64_t Batch::bytes(BatchShape shape, std::optional<int64_t> replica) {
-  constexpr int64_t fields = 5;
-  return fields * shape.upload_bytes() * shape.microbatches * (replica ? 1 : shape.replicas);
+  return std::ssize(batch_field_names) * shape.upload_bytes() * shape.microbatches *
+         (replica ? 1 : shape.replicas);
 }
 
 Batch::Batch(BatchShape shape, std::optional<int64_t> replica, std::byte* memory)
@@ -23,10 +31,11 @@ Batch::Batch(BatchShape shape, std::optional<int64_t> replica, std::byte* memory
 
 void Batch::load(const Samples& samples, SampleRange range) {
   counted_ = 0;
+  samples_ = std::clamp<int64_t>(range.end - range.first, 0, shape_.samples());
   for (int64_t i = 0; i < shape_.samples(); ++i) {
     const int64_t microbatch = i / shape_.micro_batch;
     const bool own = microbatch % stride_ == first_;
-    const bool padding = i >= range.end - range.first;
+    const bool padding = i >= samples_;
     if (padding) {
       for (auto* field : {&sample_.tokens, &sample_.targets, &sample_.documents})
         std::ranges::fill(*field, 0);
@@ -37,12 +46,15 @@ void Batch::load(const Samples& samples, SampleRange range) {
     } else {
       counted_ += shape_.seq_len;
     }
-    if (own) store(microbatch / stride_ * shape_.micro_batch + i % shape_.micro_batch);
+    if (!own) continue;
+    const int64_t row = microbatch / stride_ * shape_.micro_batch + i % shape_.micro_batch;
+    store(row);
+    std::fill_n(words(BatchField::sample_weights) + row * shape_.seq_len, shape_.seq_len,
+                padding ? 0 : reciprocal_bits(samples_));
   }
 
-  const auto weight = static_cast<float>(1.0 / static_cast<double>(std::max<int64_t>(counted_, 1)));
-  for (int32_t& word : std::span(words(BatchField::loss_weights), tokens_))
-    word *= std::bit_cast<int32_t>(weight);
+  const int32_t weight = reciprocal_bits(counted_);
+  for (int32_t& word : std::span(words(BatchField::loss_weights), tokens_)) word *= weight;
 }
 
 // Leaves 0 or 1 for each loss weight.
@@ -51,6 +63,8 @@ void Batch::store(int64_t row) {
   std::ranges::copy(sample_.tokens, words(BatchField::tokens) + first);
   std::ranges::copy(sample_.targets, words(BatchField::targets) + first);
   std::ranges::copy(sample_.counts, words(BatchField::loss_weights) + first);
+  std::ranges::transform(sample_.counts, words(BatchField::counted) + first,
+                         [](int32_t counts) { return counts * reciprocal_bits(1); });
   int32_t document = 0;
   int32_t position = 0;
   for (int64_t i = 0; i < shape_.seq_len; ++i) {

@@ -30,6 +30,8 @@ class Batch {
 
   // The targets that count in the whole global batch: the loss is the mean over them, or 0.
   int64_t counted() const { return counted_; }
+  // Its rows that are no padding.
+  int64_t samples() const { return samples_; }
 
   // `microbatch` counts over all the replicas.
   const std::byte* rows(BatchField field, int64_t microbatch) const;
@@ -44,6 +46,7 @@ class Batch {
   int64_t tokens_;
   int32_t* words_;
   int64_t counted_ = 0;
+  int64_t samples_ = 0;
   Sample sample_;
 };
 

@@ -52,139 +52,134 @@ int find_group(const Topology& topology, MeshAxis axis, int rank) {
 
 Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device& device,
                    const Executor* host)
-    : mesh_(plan.mesh),
+    : plan_(plan),
       rank_(rank),
-      pipeline_group_(find_group(topology, mesh_.pipeline_axis(), rank)),
-      plan_(plan.program_of(rank)),
-      total_count_(std::ssize(plan.weights) + 3),
-      upload_bytes_(plan.batch.upload_bytes()),
-      arena_(host ? host->arena_ : device.allocate(plan_.arena_bytes)),
-      staging_(device.allocate_host(std::min(piece * float_bytes, plan_.arena_bytes))),
-      totals_(device.allocate_host(total_count_ * float_bytes)),
-      initialize_(prepare(device, plan_.initialize, {})),
-      setup_(prepare(device, plan_.setup, {})),
-      events_(plan_.events),
-      missed_updates_(plan.weights.size()),
+      program_(plan.program_of(rank)),
+      arena_(host ? host->arena_ : device.allocate(program_.arena_bytes)),
+      staging_(device.allocate_host(std::min(max_copied * float_bytes, program_.arena_bytes))),
+      inputs_(device.allocate_host(plan.input_count * float_bytes)),
+      outputs_(device.allocate_host(plan.output_count() * float_bytes)),
+      initialize_(prepare(device, program_.initialize, {})),
+      setup_(prepare(device, program_.setup, {})),
+      events_(program_.events),
       operands_ready_(device.make_event()),
-      passed_(plan_.step.size()),
+      passed_(program_.step.size()),
       compute_(device.make_stream(Purpose::compute)) {
-  const auto merged = merge_slots(plan_);
-  for (size_t body = 0; body < plan_.bodies.size(); ++body) {
-    bodies_.push_back(prepare(device, plan_.bodies[body], merged[body]));
+  const auto merged = merge_slots(program_);
+  for (size_t body = 0; body < program_.bodies.size(); ++body) {
+    bodies_.push_back(prepare(device, program_.bodies[body], merged[body]));
   }
   std::ranges::generate(events_, [&] { return device.make_event(); });
   std::ranges::generate(passed_, [&] { return device.make_event(); });
-  for (const Instruction& instruction : plan_.step) {
-    if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
-      auto& channel = channels_[{transfer->peer, transfer->direction}];
-      if (!channel) channel = device.make_stream(Purpose::communication);
-    }
+  for (const Instruction& instruction : program_.step) {
+    if (const Transfer* transfer = transfer_of(instruction))
+      lanes_[*transfer].other_end = plan.mesh.rank_at(transfer->peer, rank);
   }
-  for (const MeshAxis axis : axes_of(plan_)) {
-    groups_[axis] = {find_group(topology, axis, rank), device.make_stream(Purpose::communication)};
-  }
+  for (const MeshAxis axis : axes_of(program_))
+    lanes_[axis].other_end = find_group(topology, axis, rank);
+  for (auto& [link, lane] : lanes_) lane.stream = device.make_stream(Purpose::communication);
   if (device.loads_code_lazily()) warm_up();
 }
 
 std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
-  return at(ref.offset + ref.per_replica * mesh_.data_axis().coordinate(rank_) +
+  return at(ref.offset + ref.per_replica * plan_.mesh.data_axis().coordinate(rank_) +
             (ref.slot == Ref::fixed ? 0 : slots[ref.slot]));
 }
 
 // Each body runs once, on zeros: they are safe as token ids, positions and targets too.
 void Executor::warm_up() {
   std::set<std::pair<int32_t, JobKind>> seen;
-  for (const Instruction& instruction : plan_.step) {
+  for (const Instruction& instruction : program_.step) {
     const auto* job = std::get_if<Run>(&instruction);
     if (!job || !seen.emplace(job->body, job->job.kind).second) continue;
-    run(plan_.bodies[job->body], job->job.kind, bodies_[job->body], job->slots, nullptr, nullptr,
+    run(program_.bodies[job->body], job->job.kind, bodies_[job->body], job->slots, nullptr, nullptr,
         {.rank = rank_});
-    compute_->clear(at(0), plan_.arena_bytes);
+    compute_->clear(at(0), program_.arena_bytes);
   }
   compute_->synchronize();
 }
 
-void Executor::write(const Ref& array, int64_t first, std::span<const float> values) {
-  std::memcpy(staging_->base(), values.data(), values.size_bytes());
-  compute_->copy(at(array) + first * float_bytes, staging_->base(),
-                 std::ssize(values) * float_bytes);
+void Executor::write(size_t variable, int64_t first, std::span<const float> values) {
+  const DType dtype = plan_.variables[variable].dtype;
+  if (dtype == DType::bf16) {
+    std::ranges::transform(values, reinterpret_cast<Bf16*>(staging_->base()), narrow);
+  } else {
+    std::memcpy(staging_->base(), values.data(), values.size_bytes());
+  }
+  compute_->copy(at(program_.variables[variable].value()) + first * size_of(dtype),
+                 staging_->base(), std::ssize(values) * size_of(dtype));
   compute_->synchronize();
 }
 
-void Executor::read(const Ref& array, int64_t first, std::span<float> values) {
-  compute_->copy(staging_->base(), at(array) + first * float_bytes,
-                 std::ssize(values) * float_bytes);
+void Executor::read(size_t variable, int64_t first, std::span<float> values) {
+  const DType dtype = plan_.variables[variable].dtype;
+  compute_->copy(staging_->base(),
+                 at(program_.variables[variable].value()) + first * size_of(dtype),
+                 std::ssize(values) * size_of(dtype));
   compute_->synchronize();
-  std::memcpy(values.data(), staging_->base(), values.size_bytes());
-}
-
-Moment Executor::moment_of(const Launch& launch, Moment moment) const {
-  if (launch.updates) moment.skipped += missed_updates_[*launch.updates];
-  return moment;
+  if (dtype == DType::bf16) {
+    const std::span narrowed(reinterpret_cast<const Bf16*>(staging_->base()), values.size());
+    std::ranges::transform(narrowed, values.begin(), widen);
+  } else {
+    std::memcpy(values.data(), staging_->base(), values.size_bytes());
+  }
 }
 
 void Executor::initialize() {
-  run(plan_.initialize, JobKind::update, initialize_, {}, nullptr, nullptr, {.rank = rank_});
+  run(program_.initialize, JobKind::update, initialize_, {}, nullptr, nullptr, {.rank = rank_});
 }
 
 void Executor::set_up() {
-  run(plan_.setup, JobKind::update, setup_, {}, nullptr, nullptr, {.rank = rank_});
+  run(program_.setup, JobKind::update, setup_, {}, nullptr, nullptr, {.rank = rank_});
   compute_->synchronize();
 }
 
-void Executor::step(Transport& transport, const Batch& batch, Moment moment,
-                    const std::atomic<bool>* drop) {
-  // The rank's part of the loss lies before its flag.
-  const Dropping dropping{drop, reinterpret_cast<float*>(at(plan_.flag)) - 1};
+void Executor::step(Transport& transport, const Batch& batch, int64_t step,
+                    std::span<const float> inputs, const std::atomic<bool>* drop) {
+  const Dropping dropping{drop, reinterpret_cast<float*>(at(program_.inputs)) + step_input::abort};
   stepping_ = true;
-  moment.rank = rank_;
-  const int64_t replica = mesh_.data_axis().coordinate(rank_);
+  Moment moment{.step = step, .rank = rank_};
+  const int64_t replica = plan_.mesh.data_axis().coordinate(rank_);
   recorder_.start(*compute_);
-  for (size_t i = 0; i < plan_.step.size(); ++i) {
+  std::memcpy(inputs_->base(), inputs.data(), inputs.size_bytes());
+  compute_->copy(at(program_.inputs), inputs_->base(), std::ssize(inputs) * float_bytes);
+  for (size_t i = 0; i < program_.step.size(); ++i) {
     recorder_.enter(i);
     Event& passed = *passed_[i];
     std::visit(Overloaded{
                    [&](const Run& job) {
-                     moment.microbatch = int64_t{job.job.microbatch} * mesh_.dp + replica;
+                     moment.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
                      const bool of_passes =
                          is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
                      compute_->allow_dropping(of_passes ? dropping : Dropping{});
                      // A name is short enough for a string to hold without allocating.
                      compute_->begin(name_of(job.job).c_str());
                      recorder_.time(*compute_, Lap::whole, [&] {
-                       run(plan_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots,
+                       run(program_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots,
                            &batch, &transport, moment);
                      });
                      compute_->end();
                      compute_->record(passed);
                    },
-                   [&](const Transfer& transfer) {
-                     compute_->record(passed);
-                     start(transport, transfer, passed);
-                   },
+                   [&](const Start& transfer) { start(transport, transfer, passed); },
                    [&](const Await& await) {
                      compute_->wait(*events_[await.event]);
                      compute_->record(passed);
                    },
-                   [&](const AllGather& all) {
-                     recorder_.time(*compute_, Lap::whole, [&] { gather(transport, all); });
-                     compute_->record(passed);
-                   },
                },
-               plan_.step[i]);
+               program_.step[i]);
     ++issued_;
   }
   recorder_.stop();
-  compute_->copy(totals_->base(), at(plan_.totals), total_count_ * float_bytes);
+  compute_->copy(outputs_->base(), at(program_.outputs), plan_.output_count() * float_bytes);
   compute_->synchronize();
   synchronized_ = issued_.load();
   stepping_ = false;
 }
 
-Executor::Totals Executor::totals() const {
-  const auto* norms = reinterpret_cast<const float*>(totals_->base());
-  const float* rest = norms + total_count_ - 3;
-  return {{norms, rest}, rest[0], rest[1] > 0, rest[2]};
+std::span<const float> Executor::outputs() const {
+  return {reinterpret_cast<const float*>(outputs_->base()),
+          static_cast<size_t>(plan_.output_count())};
 }
 
 // If the next step records an event again just before it is asked, the count is only late.
@@ -215,16 +210,16 @@ void Executor::run(const Body& body, JobKind kind, const Routines& routines,
                      std::ranges::transform(launch.operands, operands.begin(),
                                             [&](const Ref& ref) { return at(ref, slots); });
                      compute_->launch(*routines[i], {operands.data(), launch.operands.size()},
-                                      at(plan_.workspace), moment_of(launch, moment));
+                                      at(program_.workspace), moment);
                    },
                    [&](const Upload& upload) {
                      std::byte* to = at(upload.to, slots);
-                     if (!batch) return compute_->clear(to, upload_bytes_);
+                     if (!batch) return compute_->clear(to, plan_.batch.upload_bytes());
                      compute_->copy(to, batch->rows(upload.field, moment.microbatch),
-                                    upload_bytes_);
+                                    plan_.batch.upload_bytes());
                    },
-                   [&](const Communicate& call) {
-                     if (transport) start(*transport, call, i, slots);
+                   [&](const Start& call) {
+                     if (transport) start(*transport, call, *operands_ready_, i, slots);
                    },
                    [&](const Await& await) {
                      if (!transport) return;
@@ -235,43 +230,27 @@ void Executor::run(const Body& body, JobKind kind, const Routines& routines,
   }
 }
 
-// A send waits for its bytes to be written, and a receive for their last use to end.
-void Executor::start(Transport& transport, const Transfer& transfer, const Event& after) {
-  Stream& channel = *channels_.at({transfer.peer, transfer.direction});
-  channel.wait(after);
-  const int peer = mesh_.rank_at(transfer.peer, rank_);
-  std::byte* bytes = at({.offset = transfer.address, .per_replica = transfer.per_replica});
-  recorder_.time(channel, Lap::whole, [&] {
-    if (transfer.direction == Transfer::Direction::send) {
-      transport.send(channel, peer, bytes, transfer.bytes);
+// It follows all earlier work, so its input is written, and its output's last use has ended.
+void Executor::start(Transport& transport, const Start& start, Event& after, int64_t action,
+                     std::span<const int64_t> slots) {
+  const Transfer* transfer = start.transfer();
+  const Lane& lane = lanes_.at(transfer ? Link(*transfer) : start.collective()->over);
+  Stream& stream = *lane.stream;
+  compute_->record(after);
+  stream.wait(after);
+  std::byte* from = at(start.from, slots);
+  std::byte* to = at(start.to, slots);
+  recorder_.time(stream, action, [&] {
+    if (!transfer) {
+      transport.collective(start.collective()->kind, stream, lane.other_end, from, to,
+                           start.bytes / size_of(start.dtype), start.dtype);
+    } else if (transfer->direction == Transfer::Direction::send) {
+      transport.send(stream, lane.other_end, from, start.bytes);
     } else {
-      transport.receive(channel, peer, bytes, transfer.bytes);
+      transport.receive(stream, lane.other_end, to, start.bytes);
     }
   });
-  channel.record(*events_[transfer.event]);
-}
-
-void Executor::start(Transport& transport, const Communicate& call, int64_t action,
-                     std::span<const int64_t> slots) {
-  const Group& group = groups_.at(call.collective.over);
-  Stream& stream = *group.stream;
-  compute_->record(*operands_ready_);
-  stream.wait(*operands_ready_);
-  using Kind = Collective::Kind;
-  const auto collective = call.collective.kind == Kind::all_reduce   ? &Transport::all_reduce
-                          : call.collective.kind == Kind::all_gather ? &Transport::all_gather
-                                                                     : &Transport::reduce_scatter;
-  recorder_.time(stream, action, [&] {
-    (transport.*collective)(stream, group.index, at(call.from, slots), at(call.to, slots),
-                            call.count, call.dtype);
-  });
-  stream.record(*events_[call.event]);
-}
-
-void Executor::gather(Transport& transport, const AllGather& all) {
-  if (mesh_.pp == 1) return compute_->copy(at(all.to), at(all.from), all.bytes);
-  transport.all_gather(*compute_, pipeline_group_, at(all.from), at(all.to),
-                       all.bytes / float_bytes, DType::f32);
+  stream.record(*events_[start.event]);
 }
 
 }  // namespace ppl

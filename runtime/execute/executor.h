@@ -18,38 +18,31 @@ namespace ppl {
 // Carries out one rank's plan. It decides nothing, and after construction allocates nothing.
 class Executor {
  public:
-  // The most floats that write() and read() take at once, so that they need next to no memory.
-  static constexpr int64_t piece = int64_t{1} << 18;
+  // The most elements that write() and read() take at once, so that they need next to no memory.
+  static constexpr int64_t max_copied = int64_t{1} << 18;
 
   // Takes the arena, which it leaves zeroed, and has the device load all the plan's code.
   // With a `host`, whose state is not yet loaded, it works in that one's arena, by turns with it.
   Executor(const Plan& plan, const Topology& topology, int rank, Device& device,
            const Executor* host = nullptr);
 
-  // Both start at the array's element `first`, and wait for the copy.
-  void write(const Ref& array, int64_t first, std::span<const float> values);
-  void read(const Ref& array, int64_t first, std::span<float> values);
-
-  // Each weight's moments are younger than the run, by so many updates.
-  void set_missed_updates(std::vector<int64_t> updates) { missed_updates_ = std::move(updates); }
+  // Both start at element `first` of the rank's shard of one of the plan's variables, convert
+  // between its dtype and fp32, and wait for the copy.
+  void write(size_t variable, int64_t first, std::span<const float> values);
+  void read(size_t variable, int64_t first, std::span<float> values);
 
   void initialize();
   void set_up();
 
-  // Issues a whole step, together with the other ranks, and then waits for it.
+  // Issues a whole step, together with the other ranks, and then waits for it. `inputs` are the
+  // first of the plan's, and the others keep their values.
   // Once `*drop` is set, the device may leave out the rest of the forward and backward passes. The
-  // messages still go, and the loss is NaN, which holds back the update on every rank.
-  void step(Transport& transport, const Batch& batch, Moment moment,
+  // messages still go, and the step is aborted.
+  void step(Transport& transport, const Batch& batch, int64_t step, std::span<const float> inputs,
             const std::atomic<bool>* drop = nullptr);
 
-  // RankPlan::totals, as the last step left them.
-  struct Totals {
-    std::span<const float> squared_norms;  // Of each weight's gradient.
-    float loss;
-    bool flagged;
-    float grad_norm;
-  };
-  Totals totals() const;
+  // As the last step left them.
+  std::span<const float> outputs() const;
 
   // Switched on, it times each step.
   Recorder& recorder() { return recorder_; }
@@ -67,35 +60,32 @@ class Executor {
 
   std::byte* at(int64_t address) const { return arena_->base() + address; }
   std::byte* at(const Ref& ref, std::span<const int64_t> slots = {}) const;
-  Moment moment_of(const Launch& launch, Moment moment) const;
   void warm_up();
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
   void run(const Body& body, JobKind kind, const Routines& routines, std::span<const int64_t> slots,
            const Batch* batch, Transport* transport, const Moment& moment);
-  void start(Transport& transport, const Transfer& transfer, const Event& after);
-  void start(Transport& transport, const Communicate& call, int64_t action,
-             std::span<const int64_t> slots);
-  void gather(Transport& transport, const AllGather& all);
+  void start(Transport& transport, const Start& start, Event& after, int64_t action = Lap::whole,
+             std::span<const int64_t> slots = {});
 
-  struct Group {
-    int index = 0;  // In the topology.
+  // A peer and a direction, or a group. Each has a stream, so a transfer that waits holds up no
+  // other.
+  using Link = std::variant<Transfer, MeshAxis>;
+  struct Lane {
+    int other_end = 0;  // The peer's rank, or the group's index in the topology.
     std::unique_ptr<Stream> stream;
   };
 
-  Mesh mesh_;
+  const Plan& plan_;
   int rank_;
-  int pipeline_group_;
-  const RankPlan& plan_;
-  int64_t total_count_;
-  int64_t upload_bytes_;
+  const RankPlan& program_;
   std::shared_ptr<Arena> arena_;
-  std::unique_ptr<Arena> staging_;  // On the host, as are the totals.
-  std::unique_ptr<Arena> totals_;
+  std::unique_ptr<Arena> staging_;  // On the host, as are the next two.
+  std::unique_ptr<Arena> inputs_;
+  std::unique_ptr<Arena> outputs_;
   Routines initialize_;
   Routines setup_;
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;
-  std::vector<int64_t> missed_updates_;
 
   std::unique_ptr<Event> operands_ready_;  // For the latest collective.
   // For each instruction, its end on the compute stream. For a transfer that is its start.
@@ -108,9 +98,7 @@ class Executor {
 
   // Streams come last, so they drain before anything that their work uses is destroyed.
   std::unique_ptr<Stream> compute_;
-  // One for each peer and direction: a transfer that waits holds up no other.
-  std::map<std::pair<int32_t, Transfer::Direction>, std::unique_ptr<Stream>> channels_;
-  std::map<MeshAxis, Group> groups_;
+  std::map<Link, Lane> lanes_;
 };
 
 }  // namespace ppl

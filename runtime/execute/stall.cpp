@@ -17,7 +17,7 @@ namespace {
 using Direction = Transfer::Direction;
 
 bool is_transfer(const Instruction& instruction, Direction direction, int peer) {
-  const auto* transfer = std::get_if<Transfer>(&instruction);
+  const Transfer* transfer = transfer_of(instruction);
   return transfer && transfer->direction == direction && transfer->peer == peer;
 }
 
@@ -34,7 +34,7 @@ Job job_behind(const RankPlan& sender, int receiver, int64_t number) {
 std::string describe_transfer(const Plan& plan, int rank, size_t index) {
   const RankPlan& own = plan.program_of(rank);
   const std::span step(own.step);
-  const auto& transfer = std::get<Transfer>(step[index]);
+  const Transfer& transfer = *transfer_of(step[index]);
   const int64_t number = std::ranges::count_if(step.first(index), [&](const Instruction& earlier) {
     return is_transfer(earlier, transfer.direction, transfer.peer);
   });
@@ -66,13 +66,15 @@ std::string describe_partners(const std::set<MeshAxis>& axes, int rank) {
 std::string describe_run(const RankPlan& plan, int rank, const Run& run) {
   const std::set<MeshAxis> axes = axes_of(plan.bodies[run.body]);
   if (axes.empty()) return fmt::format("its own job {} to end", name_of(run.job));
+  if (run.job.kind == JobKind::measure_gradient)
+    return "the gradient norm from " + describe_partners(axes, rank);
   return fmt::format("the collectives of job {} with {}", name_of(run.job),
                      describe_partners(axes, rank));
 }
 
 bool starts_collective(const Body& body, int32_t event) {
   return std::ranges::any_of(body.actions, [&](const Action& action) {
-    const auto* call = std::get_if<Communicate>(&action);
+    const auto* call = std::get_if<Start>(&action);
     return call && call->event == event;
   });
 }
@@ -80,7 +82,7 @@ bool starts_collective(const Body& body, int32_t event) {
 std::string describe_await(const Plan& plan, int rank, size_t await, int32_t event) {
   const RankPlan& own = plan.program_of(rank);
   for (size_t index = await;; --index) {
-    const auto* transfer = std::get_if<Transfer>(&own.step[index]);
+    const auto* transfer = std::get_if<Start>(&own.step[index]);
     if (transfer && transfer->event == event) return describe_transfer(plan, rank, index);
     const auto* run = std::get_if<Run>(&own.step[index]);
     if (run && starts_collective(own.bodies[run->body], event))
@@ -95,12 +97,8 @@ std::string describe_stall(const Plan& plan, int rank, size_t instruction, std::
   const std::string what = std::visit(
       Overloaded{
           [&](const Run& run) { return describe_run(own, rank, run); },
-          [&](const Transfer&) { return describe_transfer(plan, rank, instruction); },
+          [&](const Start&) { return describe_transfer(plan, rank, instruction); },
           [&](const Await& await) { return describe_await(plan, rank, instruction, await.event); },
-          [&](const AllGather&) -> std::string {
-            if (plan.mesh.pp == 1) return "its own gradient norm";
-            return "the gradient norm from " + describe_partners({plan.mesh.pipeline_axis()}, rank);
-          },
       },
       own.step[instruction]);
   return Watchdog::waited(fmt::format("rank {}", rank), time, what);

@@ -18,26 +18,29 @@ namespace {
 // Stands in for samples that a process can't read, since the others wait for its part of the step.
 constexpr SampleRange padding_only{0, 0};
 
-// Calls visit(index, values) on each stretch of `piece` that is consecutive in the whole weight.
-// The piece starts at element `first` of the rank's portion.
+// Calls visit(index, values) on each stretch of `values` that is consecutive in the whole variable.
+// They start at element `first` of the rank's shard.
 template <typename Visit>
-void for_each_stretch(const PlannedWeight& weight, int rank, int64_t first, std::span<float> piece,
-                      Visit visit) {
-  const int64_t n = weight.portion_elements;
-  for (int64_t i = 0, count = 0; i < std::ssize(piece); i += count) {
-    count = std::min(weight.portion.stretch(rank, n, first + i), std::ssize(piece) - i);
-    const int64_t index = weight.portion.index(rank, n, first + i);
-    if (index != padding) visit(index, piece.subspan(i, count));
+void for_each_stretch(const SavedVariable& variable, int rank, int64_t first,
+                      std::span<float> values, Visit visit) {
+  const int64_t n = variable.elements;
+  for (int64_t i = 0, count = 0; i < std::ssize(values); i += count) {
+    count = std::min(variable.shard.stretch(rank, n, first + i), std::ssize(values) - i);
+    const int64_t index = variable.shard.index(rank, n, first + i);
+    if (index != padding) visit(index, values.subspan(i, count));
   }
 }
 
-std::vector<int64_t> count_missed_updates(const Plan& plan, const Checkpoint* checkpoint) {
-  std::vector<int64_t> missed(plan.weights.size());
-  for (size_t i = 0; checkpoint && i < missed.size(); ++i) {
-    const Manifest& manifest = checkpoint->manifest();
-    missed[i] = manifest.progression.updates() - manifest.weights.at(plan.weights[i].path).updates;
+// A weight's optimizer goes on if the checkpoint has all its state, and otherwise starts afresh.
+std::vector<bool> find_resumed_optimizers(const Plan& plan, const Checkpoint* checkpoint) {
+  std::vector<bool> resumed(plan.weight_count, checkpoint != nullptr);
+  if (!checkpoint) return resumed;
+  const Manifest::Tensors& saved = checkpoint->manifest().state;
+  for (const SavedVariable& state : std::span(plan.variables).subspan(plan.weight_count)) {
+    const auto found = saved.find(state.name);
+    if (found == saved.end() || found->second.shape != state.shape) resumed[state.weight] = false;
   }
-  return missed;
+  return resumed;
 }
 
 }  // namespace
@@ -52,11 +55,18 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
       devices_(ranks_.size()),
       executors_(ranks_.size()),
       evaluators_(ranks_.size()),
-      missed_updates_(count_missed_updates(plan, checkpoint)),
+      resumes_optimizer_(find_resumed_optimizers(plan, checkpoint)),
+      missed_updates_(plan.weight_count),
+      step_inputs_(plan.input_count),
       stepping_{.describe = [this](std::string_view time) { return describe_stalls(time); },
                 .poll = [this] { return poll(); },
                 .abort = [this] { std::ranges::for_each(transports_, &Transport::abort); }},
       threads_(ranks_.size()) {
+  for (int64_t i = 0; checkpoint && i < plan.weight_count; ++i) {
+    const Manifest& manifest = checkpoint->manifest();
+    const int64_t seen = manifest.weights.at(plan.variables[i].name).updates;
+    missed_updates_[i] = manifest.progression.updates() - (resumes_optimizer_[i] ? seen : 0);
+  }
   start_ranks(stored, checkpoint);
   const std::optional<int64_t> replica = own_replica(plan, processes);
   for (Input& input : inputs_) {
@@ -110,37 +120,35 @@ void Trainer::start_ranks(const StoredTensors& stored, const Checkpoint* checkpo
                                                     *devices_[own], executors_[own].get());
     }
     go_on_to("its weights to load");
-    load_state(own, stored, checkpoint, progress);
+    const std::vector<std::optional<Ref>>& held = plan_.program_of(ranks_[own]).variables;
+    for (int64_t i = 0; i < plan_.weight_count; ++i) {
+      const SavedVariable& weight = plan_.variables[i];
+      if (!held[i] || !(checkpoint || weight.stored)) continue;
+      load(own, i, checkpoint ? checkpoint->open(weight.name) : open_floats(stored.at(weight.name)),
+           progress);
+    }
     go_on_to("its weights to be set up");
     if (!checkpoint) executors_[own]->initialize();
     executors_[own]->set_up();
+    go_on_to("its optimizer's state to load");
+    for (size_t i = plan_.weight_count; i < held.size(); ++i) {
+      const SavedVariable& state = plan_.variables[i];
+      if (held[i] && resumes_optimizer_[state.weight])
+        load(own, i, checkpoint->open(state.name), progress);
+    }
     go_on_to(nullptr);
   });
 }
 
-void Trainer::load_state(size_t own, const StoredTensors& stored, const Checkpoint* checkpoint,
-                         std::atomic<int64_t>& progress) {
-  executors_[own]->set_missed_updates(missed_updates_);
+void Trainer::load(size_t own, size_t variable, const FloatReader& read,
+                   std::atomic<int64_t>& progress) {
+  const SavedVariable& loaded = plan_.variables[variable];
   std::vector<float> values;
-  for (size_t i = 0; i < plan_.weights.size(); ++i) {
-    const PlannedWeight& weight = plan_.weights[i];
-    const auto load = [&](const std::optional<Ref>& array, const FloatReader& read) {
-      if (!array || !read) return;  // It is frozen now, or was then.
-      for (int64_t first = 0; first < weight.portion_elements; first += Executor::piece) {
-        values.assign(std::min(Executor::piece, weight.portion_elements - first), 0);
-        for_each_stretch(weight, ranks_[own], first, values, std::cref(read));
-        executors_[own]->write(*array, first, values);
-        ++progress;
-      }
-    };
-    const std::optional<HeldWeight>& held = plan_.program_of(ranks_[own]).weights[i];
-    if (held && checkpoint) {
-      load(held->values, checkpoint->open(weight.path, StateArrayKind::values));
-      load(held->mean, checkpoint->open(weight.path, StateArrayKind::mean));
-      load(held->variance, checkpoint->open(weight.path, StateArrayKind::variance));
-    } else if (held && weight.stored) {
-      load(held->values, open_floats(stored.at(weight.path)));
-    }
+  for (int64_t first = 0; first < loaded.elements; first += Executor::max_copied) {
+    values.assign(std::min(Executor::max_copied, loaded.elements - first), 0);
+    for_each_stretch(loaded, ranks_[own], first, values, std::cref(read));
+    executors_[own]->write(variable, first, values);
+    ++progress;
   }
 }
 
@@ -174,25 +182,13 @@ void Trainer::fail(int rank, int64_t step, const std::exception& error) {
                                          error.what()));
 }
 
-// An evaluation has its flag at the same address.
-void Trainer::set_flag(size_t own, bool flag) {
-  executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, 0,
-                         std::array{flag ? 1.F : 0.F});
-}
-
 void Trainer::share_failure(const std::string& own) {
   const std::string first = first_message(processes_, "word that the samples were read", own);
   if (!first.empty()) throw BadBatch("{}", first);
 }
 
-// For a loss that isn't finite. If that is the model's own, the run that resumes meets it again.
-bool Trainer::was_dropped(const std::atomic<bool>* drop) {
-  return drop && any_process(processes_, "word of whether the step was dropped", *drop);
-}
-
 // Returns why the batch couldn't be read, if so.
 std::string Trainer::take_step(const StepOrder& order) {
-  const int64_t step = order.moment.step;
   const Watchdog::Watch watch(processes_.watchdog(), stepping_);
 
   const Batch* batch = nullptr;
@@ -206,19 +202,15 @@ std::string Trainer::take_step(const StepOrder& order) {
     inputs_[latest_input_].batch->load(*order.samples, padding_only);
     batch = &*inputs_[latest_input_].batch;
   }
-  const bool flag_changes = std::exchange(flag_, order.flag) != order.flag;
+  step_inputs_[step_input::flag] = order.flag ? 1 : 0;
+  step_inputs_[step_input::abort] = failure.empty() ? 0 : std::numeric_limits<float>::quiet_NaN();
+  std::ranges::copy(order.scalars, step_inputs_.begin() + step_input::count);
   const auto task = [&](size_t own) {
     try {
-      if (flag_changes) set_flag(own, flag_);
-      if (!failure.empty()) {
-        // The rank's part of the loss lies before its flag. Spoiled, it holds back every update.
-        executors_[own]->write({.offset = plan_.program_of(ranks_[own]).flag}, -1,
-                               std::array{std::numeric_limits<float>::quiet_NaN()});
-      }
-      executors_[own]->step(*transports_[own], *batch, order.moment, order.drop);
+      executors_[own]->step(*transports_[own], *batch, order.step, step_inputs_, order.drop);
       transports_[own]->check();
     } catch (const std::exception& error) {
-      fail(ranks_[own], step, error);
+      fail(ranks_[own], order.step, error);
     }
   };
   const auto meanwhile = [&] {
@@ -232,23 +224,29 @@ std::string Trainer::take_step(const StepOrder& order) {
 StepResult Trainer::step(const StepOrder& order) {
   const std::string failure = take_step(order);
 
-  const Executor::Totals totals = executors_[0]->totals();
-  const StepResult result{totals.loss, totals.grad_norm, totals.flagged};
-  if (!std::isfinite(result.loss)) {
+  const std::span<const float> outputs = executors_[0]->outputs();
+  if (std::isnan(outputs[step_output::abort])) {
     share_failure(failure);
-    if (was_dropped(order.drop)) return {.dropped = true};
+    return {.dropped = true};
   }
-  const int64_t step = order.moment.step;
-  for (size_t i = 0; i < plan_.weights.size(); ++i) {
-    if (!std::isfinite(totals.squared_norms[i])) {
-      throw NotFinite("step {}: the gradient of `{}` is not finite (the loss is {})", step,
-                      plan_.weights[i].path, result.loss);
-    }
+  require_finite(order.step, outputs);
+  return {outputs.subspan(step_output::count, plan_.means.size()), outputs[step_output::grad_norm],
+          outputs[step_output::flag] > 0};
+}
+
+void Trainer::require_finite(int64_t step, std::span<const float> outputs) const {
+  const std::span<const float> means = outputs.subspan(step_output::count);
+  const std::span<const float> squared_norms = means.subspan(plan_.means.size());
+  for (size_t i = 0; i < squared_norms.size(); ++i) {
+    if (std::isfinite(squared_norms[i])) continue;
+    throw NotFinite("step {}: the gradient of `{}` is not finite (the loss is {})", step,
+                    plan_.variables[i].name, means[0]);
   }
-  if (!std::isfinite(result.loss)) {
-    throw NotFinite("step {}: the loss is {}, which is not finite", step, result.loss);
+  for (size_t i = 0; i < plan_.means.size(); ++i) {
+    if (!plan_.means[i].is_loss || std::isfinite(means[i])) continue;
+    throw NotFinite("step {}: the loss{} is {}, which is not finite", step,
+                    i == 0 ? "" : fmt::format(" `{}`", plan_.means[i].name), means[i]);
   }
-  return result;
 }
 
 Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step,
@@ -256,19 +254,18 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
   // The other input holds the next step's batch.
   Input& input = inputs_[(latest_input_ + 1) % batches];
   input.samples = nullptr;
-  bool flag_changes = false;
+  std::array<float, step_input::count> inputs{};
   const auto task = [&](size_t own) {
     try {
-      if (flag_changes) set_flag(own, flag_);
-      evaluators_[own]->step(*transports_[own], *input.batch, {.step = step}, drop);
+      evaluators_[own]->step(*transports_[own], *input.batch, step, inputs, drop);
       transports_[own]->check();
     } catch (const std::exception& error) {
       fail(ranks_[own], step, error);
     }
   };
 
-  double sum = 0;
-  int64_t counted = 0;
+  std::vector<double> sums(plan_.means.size());
+  std::vector<double> counts(sums.size());
   int64_t first = 0;
   bool flagged = false;
   std::string failure;
@@ -283,20 +280,24 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
       input.batch->load(samples, padding_only);
     }
     reading_ = false;
-    const bool raised = !failure.empty() || flag();
-    flag_changes = std::exchange(flag_, raised) != raised;
+    inputs[step_input::flag] = !failure.empty() || flag() ? 1 : 0;
     evaluating_ = true;
     threads_.run(std::cref(task));
     evaluating_ = false;
-    const Executor::Totals totals = evaluators_[0]->totals();
-    if (!std::isfinite(totals.loss) && was_dropped(drop)) return {.flagged = true};
-    sum += double{totals.loss} * static_cast<double>(input.batch->counted());
-    counted += input.batch->counted();
-    flagged = totals.flagged;
+    const std::span<const float> outputs = evaluators_[0]->outputs();
+    if (std::isnan(outputs[step_output::abort])) return {.flagged = true};
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const auto terms = static_cast<double>(plan_.means[i].per_sample ? input.batch->samples()
+                                                                       : input.batch->counted());
+      sums[i] += outputs[step_output::count + i] * terms;
+      counts[i] += terms;
+    }
+    flagged = outputs[step_output::flag] > 0;
   }
   if (flagged) share_failure(failure);
   if (first < count) return {.flagged = true};
-  return {sum / static_cast<double>(counted), flagged};
+  std::ranges::transform(sums, counts, sums.begin(), std::divides{});
+  return {sums, flagged};
 }
 
 void Trainer::on_each_rank(const std::function<void(int rank, Executor& executor)>& task) {
@@ -359,21 +360,21 @@ std::vector<std::string> Trainer::describe_stalls(std::string_view time) const {
 }
 
 std::vector<float> Trainer::read_weight(size_t index) {
-  const PlannedWeight& weight = plan_.weights[index];
+  const SavedVariable& weight = plan_.variables[index];
   std::vector<float> whole(count_elements(weight.shape));
   std::vector<float> values;
   std::vector<bool> seen(whole.size());
   for (size_t own = 0; own < ranks_.size(); ++own) {
-    const std::optional<HeldWeight>& array = plan_.program_of(ranks_[own]).weights[index];
-    for (int64_t first = 0; array && first < weight.portion_elements; first += Executor::piece) {
-      values.resize(std::min(Executor::piece, weight.portion_elements - first));
-      executors_[own]->read(array->values, first, values);
+    if (!plan_.program_of(ranks_[own]).variables[index]) continue;
+    for (int64_t first = 0; first < weight.elements; first += Executor::max_copied) {
+      values.resize(std::min(Executor::max_copied, weight.elements - first));
+      executors_[own]->read(index, first, values);
       for_each_stretch(
           weight, ranks_[own], first, values, [&](int64_t at, std::span<float> stretch) {
             if (seen[at] && std::memcmp(&whole[at], stretch.data(), stretch.size_bytes()) != 0) {
               throw std::logic_error(
                   fmt::format("rank {} has other values for `{}` than the ranks before it",
-                              ranks_[own], weight.path));
+                              ranks_[own], weight.name));
             }
             seen[at] = true;
             std::ranges::copy(stretch, whole.begin() + at);

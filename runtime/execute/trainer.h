@@ -18,7 +18,8 @@ namespace ppl {
 class Checkpoint;
 
 struct StepOrder {
-  Moment moment;
+  int64_t step = 1;
+  std::span<const float> scalars;  // The plan's inputs for its optimizers.
   const Samples* samples = nullptr;
   // Where the batch starts; the one after it is read during the step. If absent, the samples are
   // for this step alone, and it takes the first.
@@ -29,7 +30,8 @@ struct StepOrder {
 };
 
 struct StepResult {
-  float loss = 0;  // Both are taken before the clipping and the update.
+  // These two are taken before the clipping and the update.
+  std::span<const float> means;  // Each of the plan's. They last until the next step.
   float grad_norm = 0;
   bool flagged = false;  // By any process.
   bool dropped = false;  // If so, the other fields mean nothing.
@@ -41,7 +43,7 @@ struct NotFinite : RunError {
 };
 
 struct Evaluation {
-  std::optional<double> loss;  // Absent if a flag cut it short.
+  std::vector<double> means;  // Each of the plan's, or none if a flag cut it short.
   bool flagged = false;
 };
 
@@ -73,13 +75,13 @@ class Trainer {
   // waiting ends the process, through the watchdog.
   StepResult step(const StepOrder& order);
 
-  // The mean loss of the first `count` samples, by the plan's evaluation. All processes call it at
+  // The means over the first `count` samples, by the plan's evaluation. All processes call it at
   // once, after `step`, which only errors name. `flag` is asked before each batch, and ends it in
   // all, as `drop` does within a batch. Throws BadBatch in every process or in none.
   Evaluation evaluate(const Samples& samples, int64_t count, int64_t step,
                       const std::function<bool()>& flag, const std::atomic<bool>* drop);
 
-  // Of the run's updates, those that were made before the moments of this weight started.
+  // Of the run's updates, those that were made before this weight's optimizer started.
   int64_t missed_updates(size_t weight) const { return missed_updates_[weight]; }
 
   // Between steps: runs the task for all the ranks of this process at once.
@@ -102,13 +104,11 @@ class Trainer {
   };
 
   void start_ranks(const StoredTensors& stored, const Checkpoint* checkpoint);
-  void load_state(size_t own, const StoredTensors& stored, const Checkpoint* checkpoint,
-                  std::atomic<int64_t>& progress);
+  void load(size_t own, size_t variable, const FloatReader& read, std::atomic<int64_t>& progress);
   void prefetch(const Samples& samples, int64_t first);
   std::string take_step(const StepOrder& order);
-  void set_flag(size_t own, bool flag);
+  void require_finite(int64_t step, std::span<const float> outputs) const;
   void share_failure(const std::string& own);
-  bool was_dropped(const std::atomic<bool>* drop);
   void fail(int rank, int64_t step, const std::exception& error);
   Executor& at_work(size_t own) const { return *(evaluating_ ? evaluators_ : executors_)[own]; }
   void catch_up();
@@ -128,9 +128,10 @@ class Trainer {
   std::vector<std::unique_ptr<Executor>> executors_;
   std::vector<std::unique_ptr<Executor>> evaluators_;
 
+  std::vector<bool> resumes_optimizer_;  // For each weight.
   std::vector<int64_t> missed_updates_;
+  std::vector<float> step_inputs_;
   size_t latest_input_ = 0;
-  bool flag_ = false;                  // As the devices have it.
   std::atomic<bool> reading_ = false;  // Samples, in a step.
   std::atomic<bool> evaluating_ = false;
   Watchdog::Work stepping_;

@@ -20,34 +20,23 @@ std::optional<int> OrderedTransport::place_in(int group) const {
 }
 
 // The group's last call may have been on another stream, and all share its scratch and its links.
-template <typename Call>
-void OrderedTransport::in_turn(Stream& stream, int group, int64_t elements, DType dtype,
-                               Call call) {
+void OrderedTransport::collective(Collective::Kind kind, Stream& stream, int group,
+                                  const std::byte* from, std::byte* to, int64_t count,
+                                  DType dtype) {
   const Seat& seat = *seats_[group];
+  const auto size = static_cast<int>(seat.members.size());
+  const bool in_parts = kind != Collective::Kind::all_reduce;
+  const Parts parts{group, size, seat.place, in_parts ? count * size : count, dtype};
   stream.wait(*seat.last_call);
-  call(Parts{group, static_cast<int>(seat.members.size()), seat.place, elements, dtype});
+  switch (kind) {
+    case Collective::Kind::all_gather: gather(stream, parts, from, to); break;
+    case Collective::Kind::reduce_scatter: sum(stream, parts, from, to); break;
+    case Collective::Kind::all_reduce:
+      sum(stream, parts, from, to + parts.offset(parts.own));
+      gather(stream, parts, to + parts.offset(parts.own), to);
+      break;
+  }
   stream.record(*seat.last_call);
-}
-
-void OrderedTransport::all_gather(Stream& stream, int group, const std::byte* from, std::byte* to,
-                                  int64_t count, DType dtype) {
-  in_turn(stream, group, count * std::ssize(members(group)), dtype,
-          [&](const Parts& parts) { gather(stream, parts, from, to); });
-}
-
-void OrderedTransport::reduce_scatter(Stream& stream, int group, const std::byte* from,
-                                      std::byte* to, int64_t count, DType dtype) {
-  in_turn(stream, group, count * std::ssize(members(group)), dtype,
-          [&](const Parts& parts) { sum(stream, parts, from, to); });
-}
-
-void OrderedTransport::all_reduce(Stream& stream, int group, const std::byte* from, std::byte* to,
-                                  int64_t count, DType dtype) {
-  in_turn(stream, group, count, dtype, [&](const Parts& parts) {
-    std::byte* own = to + parts.offset(parts.own);
-    sum(stream, parts, from, own);
-    gather(stream, parts, own, to);
-  });
 }
 
 }  // namespace ppl

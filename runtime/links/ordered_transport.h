@@ -37,12 +37,8 @@ struct Parts {
 // The collectives of the transports that add in rank order, and so give each other's bits.
 class OrderedTransport : public Transport {
  public:
-  void all_gather(Stream& stream, int group, const std::byte* from, std::byte* to, int64_t count,
-                  DType dtype) final;
-  void reduce_scatter(Stream& stream, int group, const std::byte* from, std::byte* to,
-                      int64_t count, DType dtype) final;
-  void all_reduce(Stream& stream, int group, const std::byte* from, std::byte* to, int64_t count,
-                  DType dtype) final;
+  void collective(Collective::Kind kind, Stream& stream, int group, const std::byte* from,
+                  std::byte* to, int64_t count, DType dtype) final;
 
  protected:
   OrderedTransport(Device& device, int rank, const Topology& topology);
@@ -68,9 +64,6 @@ class OrderedTransport : public Transport {
     std::unique_ptr<Arena> scratch;
     std::unique_ptr<Event> last_call;
   };
-
-  template <typename Call>
-  void in_turn(Stream& stream, int group, int64_t elements, DType dtype, Call call);
 
   int rank_;
   std::vector<std::unique_ptr<Seat>> seats_;  // For each group; null if this rank is not in it.

@@ -5,7 +5,7 @@ namespace ppl {
 std::set<MeshAxis> axes_of(const Body& body) {
   std::set<MeshAxis> axes;
   for (const Action& action : body.actions) {
-    if (const auto* call = std::get_if<Communicate>(&action)) axes.insert(call->collective.over);
+    if (const auto* start = std::get_if<Start>(&action)) axes.insert(start->collective()->over);
   }
   return axes;
 }
@@ -35,13 +35,12 @@ Topology topology_of(const Plan& plan) {
   for (int place = 0; place < mesh.pp; ++place) {
     std::set<int> receivers;
     for (const Instruction& instruction : plan.ranks[place].step) {
-      const auto* transfer = std::get_if<Transfer>(&instruction);
+      const Transfer* transfer = transfer_of(instruction);
       if (transfer && transfer->direction == Transfer::Direction::send) {
         receivers.insert(transfer->peer);
       }
     }
-    std::set<MeshAxis> axes = axes_of(plan.ranks[place]);
-    if (mesh.pp > 1) axes.insert(mesh.pipeline_axis());
+    const std::set<MeshAxis> axes = axes_of(plan.ranks[place]);
     for (const int rank : group_of(mesh.peers(), mesh.rank_at(place, 0))) {
       for (const int receiver : receivers) routes.emplace(rank, mesh.rank_at(receiver, rank));
       for (const MeshAxis axis : axes) {

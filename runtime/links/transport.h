@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/devices/device.h"
+#include "runtime/plan/mesh.h"
 
 namespace ppl {
 
@@ -29,18 +30,11 @@ class Transport : public Resource {
   // run in the order in which they are made, on whatever streams; to overlap two, list the group
   // twice. Sums are of fp32 or bf16. NCCL picks their order and rounds at each hop; the other
   // transports add in the group's order, in fp32, and round once.
-
-  // `to` gets every member's `from`, in the group's order.
-  virtual void all_gather(Stream& stream, int group, const std::byte* from, std::byte* to,
-                          int64_t count, DType dtype) = 0;
-
-  // `from` has a part for each member, and `to` gets the sum of all the parts for this rank.
-  virtual void reduce_scatter(Stream& stream, int group, const std::byte* from, std::byte* to,
-                              int64_t count, DType dtype) = 0;
-
-  // `to`, which may be `from`, gets the sum of every member's `count` elements.
-  virtual void all_reduce(Stream& stream, int group, const std::byte* from, std::byte* to,
-                          int64_t count, DType dtype) = 0;
+  //  - all_gather: `to` gets every member's `from`, in the group's order.
+  //  - reduce_scatter: `from` has a part for each member, and `to` gets the sum of this rank's.
+  //  - all_reduce: `to`, which may be `from`, gets the sum of every member's `count` elements.
+  virtual void collective(Collective::Kind kind, Stream& stream, int group, const std::byte* from,
+                          std::byte* to, int64_t count, DType dtype) = 0;
 
   // Any thread may call these two, while the host is in another call.
 

@@ -2,15 +2,26 @@
 
 // What a plan knows of the data: the fields of a batch, and their sizes.
 
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 namespace ppl {
 
-// Each is [samples, seq_len], in int32 but for `loss_weights`, which is fp32: the same for
-// each target that counts, 0 for the others, and 1 in all. A row's documents count from 0, and its
-// positions restart with each.
-enum class BatchField : uint8_t { tokens, positions, documents, targets, loss_weights };
+// Each is [samples, seq_len]. A row's documents count from 0, and its positions restart with each.
+enum class BatchField : uint8_t {
+  tokens,  // These four are int32, and the others fp32.
+  positions,
+  documents,
+  targets,
+  counted,         // 1 where the target counts, and otherwise 0.
+  loss_weights,    // That, over the number of targets that count.
+  sample_weights,  // 1 over the number of samples, and 0 in a row that only fills the batch.
+};
+
+inline constexpr std::array<std::string_view, 7> batch_field_names{
+    "tokens", "positions", "documents", "targets", "counted", "loss_weights", "sample_weights"};
 
 struct BatchShape {
   int64_t microbatches = 1;  // Of each replica.

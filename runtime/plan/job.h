@@ -14,7 +14,7 @@ enum class JobKind : char {
   replay = 'R',            // The start of an I, W or B job, which needs no gradient.
   gather_weights = 'G',    // Starts to gather a stage's weights from the replicas' shards.
   reduce_gradients = 'S',  // Starts to sum a stage's gradients over the ranks that share them.
-  measure_gradient = 'N',  // A rank's share of the gradient norm.
+  measure_gradient = 'N',  // The ranks agree on the gradient norm and the loss.
   update = 'U',            // Clipping and the optimizer.
 };
 
@@ -30,6 +30,11 @@ struct Job {
 constexpr bool is_scheduled(JobKind kind) {
   return kind == JobKind::forward || kind == JobKind::backward || kind == JobKind::input ||
          kind == JobKind::weight;
+}
+
+// Whether a job of this kind runs on the rank's links, beside its other jobs.
+constexpr bool runs_beside(JobKind kind) {
+  return kind == JobKind::gather_weights || kind == JobKind::reduce_gradients;
 }
 
 // Whether a job of this kind does the work of `part`, which is forward, input or weight.

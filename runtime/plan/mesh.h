@@ -1,14 +1,16 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "kernels/mesh.h"
 
 namespace ppl {
 
-// Ranks are numbered as in Megatron: tp changes fastest, then dp, then pp. All that share a place
-// in the pipeline run one program.
+// All the ranks that share a coordinate on `pp` run one program.
 struct Mesh {
   int dp = 1;
   int tp = 1;
@@ -16,24 +18,49 @@ struct Mesh {
   bool sequence_parallel = false;
   int zero = 0;  // Sharded over dp from 1 on: the optimizer's state; 2: gradients; 3: weights.
 
+  struct NamedAxis {
+    std::string_view name;
+    int Mesh::*size;
+  };
+
+  // Ranks are numbered as in Megatron: the coordinate on the first axis changes fastest.
+  static constexpr std::array<NamedAxis, 3> axes{
+      {{"tp", &Mesh::tp}, {"dp", &Mesh::dp}, {"pp", &Mesh::pp}}};
+
+  MeshAxis axis(int Mesh::*size) const {
+    int stride = 1;
+    for (size_t i = 0; axes[i].size != size; ++i) stride *= this->*axes[i].size;
+    return {this->*size, stride};
+  }
+
+  MeshAxis tensor_axis() const { return axis(&Mesh::tp); }
+  MeshAxis data_axis() const { return axis(&Mesh::dp); }
+  MeshAxis pipeline_axis() const { return axis(&Mesh::pp); }
+  MeshAxis peers() const { return {pipeline_axis().stride, 1}; }  // Who run one program.
+
   int ranks() const { return pp * peers().size; }
 
-  MeshAxis tensor_axis() const { return {tp, 1}; }
-  MeshAxis data_axis() const { return {dp, tp}; }
-  MeshAxis pipeline_axis() const { return {pp, dp * tp}; }
-  MeshAxis peers() const { return {dp * tp, 1}; }  // The ranks that run one program.
+  // Whether the members of a group differ on an axis. A group may be a factor of one axis, or the
+  // product of several.
+  bool spans(MeshAxis group, int Mesh::*size) const {
+    const MeshAxis named = axis(size);
+    return std::max(group.stride, named.stride) <
+           std::min(group.stride * group.size, named.stride * named.size);
+  }
 
-  // Of an axis of a job's collective. A factor of tp may have dp's size, but never its stride.
-  std::string_view name_of(MeshAxis axis) const { return axis == data_axis() ? "dp" : "tp"; }
+  // "tp", or "dp and tp".
+  std::string name_of(MeshAxis group) const {
+    std::string names;
+    for (const auto& [name, size] : axes) {
+      if (spans(group, size)) names = std::string(name) + (names.empty() ? "" : " and ") + names;
+    }
+    return names;
+  }
 
-  // The rank at another place in the pipeline that has this one's other coordinates.
-  int rank_at(int place, int rank) const { return place * peers().size + rank % peers().size; }
-
-  bool shards_optimizer() const { return dp > 1 && zero >= 1; }
-  bool shards_gradients() const { return dp > 1 && zero >= 2; }
-  bool shards_weights() const { return dp > 1 && zero >= 3; }
-
-  int64_t shard_elements(int64_t elements) const { return (elements + dp - 1) / dp; }
+  // The rank at another coordinate on `pp` that has this one's other coordinates.
+  int rank_at(int pipeline_rank, int rank) const {
+    return pipeline_rank * peers().size + rank % peers().size;
+  }
 };
 
 struct Collective {

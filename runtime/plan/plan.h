@@ -1,12 +1,13 @@
 #pragma once
 
 // A plan is plain data: every job, message and byte of one training step.
-// It has one program for each place in the pipeline, which all the ranks there run (see Mesh).
+// It has one program for each pipeline rank, which all the ranks there run (see Mesh).
 // An address is an offset into a rank's arena.
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -30,7 +31,6 @@ struct Ref {
 struct Launch {
   Kernel kernel;
   std::vector<Ref> operands;
-  std::optional<int32_t> updates{};  // The weight whose step it takes, if any.
 };
 
 // Copies one microbatch's rows of a field from the host.
@@ -39,28 +39,42 @@ struct Upload {
   Ref to;
 };
 
-// Starts a collective, after all that the rank has run so far and beside what follows.
-struct Communicate {
-  Collective collective;
-  Ref from;
-  Ref to;
-  int64_t count = 0;  // As Transport counts.
-  DType dtype = DType::f32;
-  int32_t event = 0;  // Marks its end, and that of all before it on its axis.
+// One end of a message. Between two ranks, sends and receives pair up in order.
+struct Transfer {
+  enum class Direction : uint8_t { send, receive };
+
+  Direction direction = Direction::send;
+  int32_t peer = 0;  // A pipeline rank. The rank there has this one's other coordinates.
+
+  auto operator<=>(const Transfer&) const = default;
 };
 
-// What follows starts after the transfer or collective with this event has ended.
+// Starts a transfer or a collective, after all that the rank has run so far and beside what
+// follows.
+struct Start {
+  std::variant<Transfer, Collective> what;
+  Ref from;  // For a transfer, both are its buffer.
+  Ref to;
+  int64_t bytes = 0;  // Of a collective, those of one member's part, as Transport counts.
+  int32_t event = 0;  // Marks its end, and that of all before it with the same peer or group.
+  DType dtype = DType::f32;
+
+  const Transfer* transfer() const { return std::get_if<Transfer>(&what); }
+  const Collective* collective() const { return std::get_if<Collective>(&what); }
+};
+
+// What follows runs after the Start with this event has ended.
 struct Await {
   int32_t event = 0;
 };
 
-using Action = std::variant<Launch, Upload, Communicate, Await>;
+using Action = std::variant<Launch, Upload, Start, Await>;
 
 // What a job does, stored once for all its microbatches.
 struct Body {
   std::vector<Action> actions;
-  int32_t replay_actions =
-      0;  // The first so many are an R job's, which comes right before the rest.
+  // So many of the first are an R job's, which comes right before the rest.
+  int32_t replay_actions = 0;
 };
 
 struct Run {
@@ -69,70 +83,85 @@ struct Run {
   std::vector<int64_t> slots;  // The address of each.
 };
 
-// Starts a send or a receive, after all that the rank has run so far and beside what follows.
-// Between two ranks, sends and receives pair up in order.
-struct Transfer {
-  enum class Direction : uint8_t { send, receive };
+// Bodies start the collectives, and the step itself the transfers.
+using Instruction = std::variant<Run, Start, Await>;
 
-  Direction direction = Direction::send;
-  int32_t peer =
-      0;  // A place in the pipeline. The rank there has this one's dp and tp coordinates.
-  int64_t address = 0;
-  int64_t bytes = 0;
-  int32_t event = 0;        // Marks its end, and is not used again before its Await.
-  int64_t per_replica = 0;  // As in Ref.
+// Null for another instruction.
+inline const Transfer* transfer_of(const Instruction& instruction) {
+  const auto* start = std::get_if<Start>(&instruction);
+  return start ? start->transfer() : nullptr;
+}
+
+// Indices of the fp32 numbers that the host gives a step. Its optimizers' follow these.
+namespace step_input {
+inline constexpr int64_t flag = 0;   // For all the ranks to see after the step.
+inline constexpr int64_t abort = 1;  // NaN on any rank holds back the update on all.
+inline constexpr int64_t count = 2;
+}  // namespace step_input
+
+// Indices of the fp32 numbers that a step leaves, alike on all ranks. The plan's means follow
+// these, and then the squared norm of each weight's gradient.
+namespace step_output {
+inline constexpr int64_t grad_norm = 0;
+inline constexpr int64_t grad_scale = 1;  // That clips the gradient. NaN if there is no update.
+inline constexpr int64_t flag = 2;        // These two are sums of all the ranks' inputs.
+inline constexpr int64_t abort = 3;
+inline constexpr int64_t count = 4;
+}  // namespace step_output
+
+// A mean over the global batch. Those of one name add up, and the first is the loss.
+struct PlannedMean {
+  std::string name;
+  bool per_sample = false;  // Otherwise it is over the targets that count.
+  bool is_loss = false;     // If so, it must be finite.
 };
 
-// Along the pipeline, every rank's `bytes` at `from` go to every rank's `to`, in order.
-struct AllGather {
-  int64_t from = 0;
-  int64_t to = 0;
-  int64_t bytes = 0;
-};
+// A variable that a checkpoint saves: a weight, or a tensor of its optimizer's state.
+struct SavedVariable {
+  enum class Kind : uint8_t { trained, unused, frozen, state };
 
-using Instruction = std::variant<Run, Transfer, Await, AllGather>;
-
-// A rank's portion of a weight and of AdamW's moments, all in fp32. A frozen weight has no moments.
-struct HeldWeight {
-  Ref values;
-  std::optional<Ref> mean;
-  std::optional<Ref> variance;
+  std::string name;  // A weight's path, or "PATH:NAME".
+  Kind kind = Kind::trained;
+  int32_t weight = 0;   // Its own index, or its weight's.
+  bool stored = false;  // Read from a file, not drawn by `initialize`.
+  DType dtype = DType::f32;
+  Shape shape;
+  TensorShard shard;
+  int64_t elements = 0;  // Of the shard.
 };
 
 struct RankPlan {
   // Both run once, on a zeroed arena into which any stored weights have been read.
   Body initialize;  // Draws the other weights. A run that resumes leaves it out.
-  Body setup;
+  Body setup;       // Fills in all else, and starts the optimizer's state.
   std::vector<Body> bodies;
   std::vector<Instruction> step;
   int32_t events = 0;
 
   int64_t arena_bytes = 0;
   int64_t workspace = 0;  // The kernels' scratch.
-  // After a step, in fp32: each weight's squared gradient norm, the loss, the sum of all the ranks'
-  // flags, the gradient norm.
-  int64_t totals = 0;
-  int64_t flag = 0;  // A float that only the host writes, for all the ranks to see after the step.
-  std::vector<std::optional<HeldWeight>> weights;  // For each of the plan's, if this rank holds it.
-};
-
-struct PlannedWeight {
-  std::string path;
-  Shape shape;
-  bool stored = false;  // Read from a file, not drawn by `initialize`.
-  Portion portion;
-  int64_t portion_elements = 0;
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  std::vector<std::optional<Ref>> variables;  // For each of the plan's, if this rank holds it.
 };
 
 struct Plan {
   Mesh mesh;
   BatchShape batch;
   int threads = 1;  // For each rank. The workspace is sized for them.
-  std::vector<PlannedWeight> weights;
-  std::vector<RankPlan> ranks;  // For each place in the pipeline.
-  // If the run evaluates: a step of forward jobs alone and without dropout, which leaves the
-  // batch's loss in `totals`. It runs in this plan's arenas, and changes none of their state.
+  int64_t input_count = 0;
+  int64_t weight_count = 0;
+  std::vector<PlannedMean> means;
+  std::vector<SavedVariable> variables;  // The weights come first.
+  std::vector<RankPlan> ranks;           // For each pipeline rank.
+  // If the run evaluates: a step of forward jobs alone and without dropout, which has the same
+  // outputs. It runs in this plan's arenas, and changes none of their state.
   std::shared_ptr<const Plan> evaluation;
+
+  int64_t output_count() const { return step_output::count + std::ssize(means) + weight_count; }
+  std::span<const SavedVariable> weights() const {
+    return std::span(variables).first(weight_count);
+  }
 
   const RankPlan& program_of(int rank) const {
     return ranks[mesh.pipeline_axis().coordinate(rank)];

@@ -65,26 +65,33 @@ def floats(data):
     return struct.unpack(f"<{len(data) // 4}f", data)
 
 
+def list_tensors(manifest):
+    """The manifest's entries for weights and state, as format 2 has them."""
+    if manifest["format"] > 1:
+        return manifest["weights"] | manifest["state"]
+    tensors = {}
+    for path, weight in manifest["weights"].items():
+        tensors[path] = weight | {"file": "weights", "dtype": "fp32"}
+        for name in ("mean", "variance") if weight["trained"] else ():
+            tensors[f"{path}:{name}"] = tensors[path] | {"file": "optimizer"}
+    return tensors
+
+
 def read_state(folder):
-    """The bytes of each weight and moment, put together from their pieces."""
+    """The bytes of each weight and of its state, put together from their shards."""
     manifest = json.loads((folder / "manifest.json").read_text())
     files = {name: read_tensors(folder / name) for name in manifest["files"]}
     state = {}
-    for path, weight in manifest["weights"].items():
-        row, run, ranks = weight["row"], weight["run"], weight["ranks"]
+    for name, tensor in list_tensors(manifest).items():
+        size = 2 if tensor["dtype"] == "bf16" else 4
+        row, run, ranks = size * tensor["row"], size * tensor["run"], tensor["ranks"]
         each = len(ranks) // math.ceil(row / run)
-        arrays = [
-            ("weights", path),
-            ("optimizer", f"{path}:mean"),
-            ("optimizer", f"{path}:variance"),
-        ]
-        for kind, name in arrays[: 3 if weight["trained"] else 1]:
-            pieces = [files[f"{kind}-{rank:05}.safetensors"][name]["data"] for rank in ranks]
-            slices = [b"".join(pieces[i : i + each]) for i in range(0, len(pieces), each)]
-            state[name] = b"".join(
-                b"".join(part[4 * run * r : 4 * run * (r + 1)] for part in slices)[: 4 * row]
-                for r in range(math.prod(weight["shape"]) // row)
-            )
+        shards = [files[f"{tensor['file']}-{rank:05}.safetensors"][name]["data"] for rank in ranks]
+        slices = [b"".join(shards[i : i + each]) for i in range(0, len(shards), each)]
+        state[name] = b"".join(
+            b"".join(part[run * r : run * (r + 1)] for part in slices)[:row]
+            for r in range(math.prod(tensor["shape"]) // tensor["row"])
+        )
     return state
 
 

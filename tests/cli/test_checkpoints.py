@@ -7,7 +7,10 @@ import unittest
 from harness import ROOT
 from saving import PROGRAM, RUN, TEXT, Saving, floats, read_state, read_tensors, sets
 
-FORMAT_1 = ROOT / "tests/checkpoints/format-1"
+FIXTURES = ROOT / "tests/checkpoints"
+
+FROZEN = ['train.freeze=["*.wte", "*.h.1"]', "train.precision=bf16"]
+MUON = 'train.optimizer=muon(0.01, others = by_path([["*.bias", sgd(0.1)], ["*", adamw()]]))'
 
 
 class Resuming(Saving):
@@ -26,6 +29,23 @@ class Resuming(Saving):
             self.go(*mesh, "train.steps=2", "mesh.pp=2")
             self.go(*mesh, "train.steps=4")
             self.assert_same_bits(4, *mesh)
+
+    def test_any_optimizer_resumes_to_the_bit(self):
+        mesh = ["mesh.dp=3", "mesh.tp=2", "mesh.zero=1", MUON]
+        self.go(*mesh, "train.steps=2", "mesh.pp=2")
+        self.assertNotIn("changed train.optimizer", self.go(*mesh, "train.steps=4"))
+        self.assert_same_bits(4, *mesh)
+
+    def test_another_optimizer_keeps_only_the_state_that_it_has_too(self):
+        self.go("train.steps=2")
+        self.assertIn("train.optimizer.0.momentum: unset -> 0.95", self.go("train.steps=3", MUON))
+        weights = self.manifest(3)["weights"]
+        paths = ["transformer.wte.weight", "transformer.h.0.mlp.c_fc.weight"]
+        self.assertEqual([weights[path]["updates"] for path in paths], [3, 1])
+        self.assertEqual(
+            [name for name in self.manifest(3)["state"] if name.startswith(paths[1])],
+            [paths[1] + ":momentum"],
+        )
 
     def test_any_mesh_resumes_any_other(self):
         meshes = [
@@ -195,14 +215,35 @@ class Files(Saving):
         self.assertEqual(len(tensors), 4 + 4 * 12)
         self.assertEqual(dict(tensors)["transformer.wte.weight"], [127, 12])
 
+    def test_frozen_weights_are_written_once(self):
+        def files(step):
+            return {path.stat().st_ino for path in self.checkpoint(step).glob("frozen-*")}
+
+        mesh = ["mesh.pp=2", "mesh.dp=2", "mesh.zero=3", "checkpoint.every=1", *FROZEN]
+        self.go("train.steps=2", *mesh)
+        self.go("train.steps=3", *mesh)
+        self.assertEqual((len(files(1)), files(2), files(3)), (4, files(1), files(1)))
+        self.assertEqual(len(read_state(self.checkpoint(3))["transformer.wte.weight"]), 2 * 127 * 12)
+        for step in (1, 2):
+            shutil.rmtree(self.checkpoint(step))
+        self.go("train.steps=4", *mesh, "mesh.pp=1")
+        self.assertFalse(files(4) & files(3))
+        self.assert_same_bits(4, "mesh.dp=2", "mesh.zero=3", *FROZEN)
+
     def test_format_1_is_read_for_good(self):
-        shutil.copytree(FORMAT_1, self.folder, dirs_exist_ok=True)
+        self.assert_resumes(FIXTURES / "format-1")
+
+    def test_format_2_is_read_for_good(self):
+        self.assert_resumes(FIXTURES / "format-2")
+
+    def assert_resumes(self, fixture):
+        shutil.copytree(fixture, self.folder, dirs_exist_ok=True)
         self.go("train.steps=4", "train.skip=[2, 4]")
         self.assertTrue(read_state(self.checkpoint(4)) == read_state(self.checkpoint(3)))
         shutil.rmtree(self.checkpoint(4))
         (self.folder / "log.jsonl").unlink()
         self.go()
-        expected = json.loads((FORMAT_1 / "expected.json").read_text())
+        expected = json.loads((fixture / "expected.json").read_text())
         for line, other in zip(self.logged(), expected, strict=True):
             for value, wanted in zip(line, other, strict=True):
                 self.assertAlmostEqual(value / wanted, 1, delta=2e-5)
@@ -210,8 +251,8 @@ class Files(Saving):
     def test_a_later_format_is_refused_and_left_alone(self):
         self.go("train.steps=2", "checkpoint.every=1")
         manifest = self.checkpoint(2) / "manifest.json"
-        manifest.write_text('{"format": 2, "checksum": "d3109aec904cb734"}')
-        self.assertIn("is of format 2, and this ppl reads up to format 1", self.refused())
+        manifest.write_text('{"format": 3, "checksum": "7ada8d4bca45a347"}')
+        self.assertIn("is of format 3, and this ppl reads up to format 2", self.refused())
         self.assertEqual(self.steps_saved(), [1, 2])
 
     def test_another_model_is_refused(self):

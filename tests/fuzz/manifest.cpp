@@ -17,12 +17,13 @@ std::string sign(std::string_view text) {
 }
 
 void read_weights(const Checkpoint& checkpoint) {
-  for (const auto& [name, weight] : checkpoint.manifest().weights) {
-    const int64_t elements = count_elements(weight.shape);
-    std::vector<float> values(std::min<int64_t>(elements, 256));
-    for (const StateArrayKind kind : {StateArrayKind::values, StateArrayKind::variance}) {
-      const FloatReader read = checkpoint.open(name, kind);
-      if (!read) continue;
+  const Manifest& manifest = checkpoint.manifest();
+  for (const Manifest::Tensors* tensors : {&manifest.weights, &manifest.state}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (tensors == &manifest.state && manifest.weights.contains(name)) continue;
+      const int64_t elements = count_elements(tensor.shape);
+      std::vector<float> values(std::min<int64_t>(elements, 256));
+      const FloatReader read = checkpoint.open(name);
       read(0, values);
       read(elements - std::ssize(values), values);
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/graph/op.h"
 #include "interp/tools/driver/session.h"
 #include "tests/catch.h"
@@ -30,6 +31,7 @@ const Graphs& sound_graphs() {
     Target target{test_machine()};
     target.after_pass = [&](std::string_view pass, const Graph& graph) {
       seen.emplace(pass, graph);
+      if (graph.state) seen.emplace("update", graph.state->update);
     };
     Session session(target);
     session.script.load(make_source({.name = "sound.ppl", .text = program}));
@@ -57,7 +59,7 @@ Node& first(Graph& graph, JobKind part, int32_t stage) {
 
 Node& first_gradient_sum(Graph& graph) {
   return first(graph, [&](const Node& node) {
-    return node.accumulator != no_id && graph.accumulators[node.accumulator].weight != no_id;
+    return node.accumulator != no_id && graph.variable(node.accumulator).owner != no_id;
   });
 }
 
@@ -105,7 +107,7 @@ TEST_CASE("the graph checker finds faults in values") {
               Collective::Kind::all_gather;
         }},
        {"no sublayer", [](Graph& g) { first(g, "add").origin.sublayer = g.sublayers(); }},
-       {"lacks an fp32 loss", [](Graph& g) { g.token_weights.tensor.shape = {1}; }}});
+       {"lacks an fp32 value", [](Graph& g) { g.means[0].weights.tensor.shape = {1}; }}});
 }
 
 TEST_CASE("the graph checker finds faults in weights and accumulators") {
@@ -117,8 +119,13 @@ TEST_CASE("the graph checker finds faults in weights and accumulators") {
        {"of a frozen weight", [](Graph& g) { g.weights[0].frozen = true; }},
        {"add nothing to an accumulator", [](Graph& g) { g.nodes.pop_back(); }},
        {"overwrites its", [](Graph& g) { first_gradient_sum(g).attributes = kernel::Sum{}; }},
-       {"lacks its accumulator's size", [](Graph& g) { first_gradient_sum(g).accumulator = 0; }},
-       {"is a view, though", [](Graph& g) { g.token_losses = {}; }}});
+       {"lacks its accumulator's size",
+        [](Graph& g) { first_gradient_sum(g).accumulator = g.accumulator_of_mean(0); }},
+       {"assigns a variable in", [](Graph& g) { first(g, "add").stored_in = {0}; }},
+       {"is a view, though", [](Graph& g) { g.means[0].values = {}; }}});
+  check_faults("update",
+               {{"reads no variable", [](Graph& g) { first(g, "variable").stored_in.clear(); }},
+                {"dtype or size", [](Graph& g) { first(g, "sum_squares").stored_in = {0}; }}});
 }
 
 TEST_CASE("the graph checker finds faults in stages, parts and variants") {

@@ -51,16 +51,15 @@ TEST_CASE("the verifier finds planted faults") {
     complaint = "doesn't find its tensor";
   }
   SECTION("a send of another microbatch") {
-    std::get<Transfer>(*nth<Transfer>(first, 1)).address =
-        std::get<Transfer>(*nth<Transfer>(first, 0)).address;
+    std::get<Start>(*nth<Start>(first, 1)).to = std::get<Start>(*nth<Start>(first, 0)).to;
     complaint = "1F1 doesn't find its tensor";
   }
   SECTION("two ranks that both wait to receive") {
-    std::get<Transfer>(*nth<Transfer>(first, 0)).direction = Transfer::Direction::receive;
+    std::get<Start>(*nth<Start>(first, 0)).what = Transfer{Transfer::Direction::receive, 1};
     complaint = "waits for ever";
   }
   SECTION("a message whose ends differ") {
-    std::get<Transfer>(*nth<Transfer>(first, 0)).bytes /= 2;
+    std::get<Start>(*nth<Start>(first, 0)).bytes /= 2;
     complaint = "differ in size";
   }
   SECTION("temporaries that overlap") {

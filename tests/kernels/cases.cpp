@@ -159,7 +159,7 @@ class Cases : public CaseBuilder {
       reslice({all, all, 9}, 12, 9);
       if (dtype == i32) continue;
 
-      const Moment moment{late.step, late.microbatch, 0, rank};
+      const Moment moment{late.step, late.microbatch, rank};
       for (const Slice& slice : {Slice{four, 7, 26}, Slice{two, 2800, 5600}}) {
         const Shape shape{3, 2800};
         add("sliced dropout", dropout({0.3F, 5, slice}), formula,
@@ -297,16 +297,22 @@ class Cases : public CaseBuilder {
     for (const int64_t n : {1, 6, 70'003}) {
       const Tensor vector = dense(f32, {n});
       add("normal", RandomNormal{0.5F, 12345}, formula, {output(f32, {n})});
-      add("squares", SumSquares{}, formula, {random(vector), output(f32, {})});
-      add("root", RootOfSum{}, formula, {random(vector, 0, 1), output(f32, {})});
+      add("normal", RandomNormal{0.5F, 12345}, formula, {output(bf16, {n})});
+      add("squares", SumSquares{0.25F}, formula, {random(vector), output(f32, {})});
+      gradient_norm(random(vector, 0, 1), -2, 1);
     }
     add("squares", SumSquares{}, formula,
         {with(random(dense(f32, {99})), 98, nan), output(f32, {})});
-    adamw(33'001, 4, 1, true);
-    adamw(37, 0.5, 1, false);
-    adamw(1, 4, infinity, false);
-    adamw(37, nan, 1, true);
-    adamw(37, infinity, 1, false);
+    const Operand squares = random(dense(f32, {9}), 1, 2);
+    gradient_norm(squares, 1, infinity);
+    for (const double wrong : {nan, infinity}) {
+      gradient_norm(squares, -wrong, 1);
+      gradient_norm(with(squares, 8, wrong), 1, 1);
+    }
+    adamw(33'001, 0.25, true);
+    adamw(37, 1, false);
+    adamw(1, 1, false);
+    adamw(37, nan, true);
   }
 
  private:
@@ -353,13 +359,21 @@ class Cases : public CaseBuilder {
         late);
   }
 
-  void adamw(int64_t n, double norm, double clip_norm, bool copies) {
+  void gradient_norm(const Operand& squares, double loss, double clip_norm) {
+    add("gradient norm", GradientNorm{clip_norm}, formula,
+        {squares, holding(dense(f32, {2}), {0, loss}), output(f32, {}), output(f32, {})});
+  }
+
+  void adamw(int64_t n, double scale, bool copies) {
     const Tensor vector = dense(f32, {n});
-    std::vector operands{holding(dense(f32, {}), {norm}), random(vector), random(vector),
-                         random(vector), random(vector, 0, 1)};
+    std::vector operands{holding(dense(f32, {}), {scale}),
+                         holding(dense(f32, {3}), {0.875, 0.125, 2.5}),
+                         random(vector),
+                         random(vector),
+                         random(vector),
+                         random(vector, 0, 1)};
     if (copies) operands.push_back(random(dense(bf16, {n})));
-    add("adamw", AdamW{0.9, 0.95, 1e-3, 0.1, clip_norm}, formula, operands,
-        {.step = 5, .learning_rate = 0.05, .skipped = 2});
+    add("adamw", AdamW{0.9, 0.95, 1e-3}, formula, operands);
   }
 };
 

@@ -431,11 +431,11 @@ struct Reference {
   }
 
   void operator()(const RandomNormal& op) const {
-    const Slice& slice = op.portion.slice;
+    const Slice& slice = op.shard.slice;
     generate([&](int64_t j) {
-      const int64_t sliced = coordinate(op.portion.shards) * std::ssize(v[0]) + j;
+      const int64_t sliced = coordinate(op.shard.shards) * std::ssize(v[0]) + j;
       const int64_t column = coordinate(slice.over) * slice.run + sliced % slice.run;
-      if (sliced >= op.portion.slice_elements || column >= slice.whole) return 0.0;
+      if (sliced >= op.shard.slice_elements || column >= slice.whole) return 0.0;
       const int64_t i = sliced / slice.run * slice.whole + column;
       if (i >= op.zeros_first && i < op.zeros_end) return 0.0;
       const auto words = Philox{op.key}(i / 4, 0);
@@ -445,20 +445,24 @@ struct Reference {
     });
   }
 
-  void operator()(const SumSquares& /*op*/) const { v[1][0] = dot(v[0], v[0]); }
-  void operator()(const RootOfSum& /*op*/) const { v[1][0] = std::sqrt(sum(v[0])); }
+  void operator()(const SumSquares& op) const { v[1][0] = op.factor * dot(v[0], v[0]); }
+
+  void operator()(const GradientNorm& op) const {
+    const double norm = v[2][0] = std::sqrt(sum(v[0]));
+    v[3][0] = std::isfinite(norm + sum(v[1])) ? std::min(1.0, op.clip_norm / (norm + 1e-6))
+                                              : std::nan("");
+  }
 
   void operator()(const AdamW& op) const {
-    enum : uint8_t { norm, gradient, weight, mean, variance, copy };
-    const double lr = moment.learning_rate;
-    const auto step = static_cast<double>(moment.step - moment.skipped);
-    for (size_t i = 0; i < v[gradient].size() && std::isfinite(v[norm][0]); ++i) {
-      const double g = v[gradient][i] * std::min(1.0, op.clip_norm / (v[norm][0] + 1e-6));
+    enum : uint8_t { scale, factors, gradient, weight, mean, variance, copy };
+    enum : uint8_t { decay, step_size, root_correction };
+    const Values& by = v[factors];
+    for (size_t i = 0; i < v[gradient].size() && !std::isnan(v[scale][0]); ++i) {
+      const double g = v[gradient][i] * v[scale][0];
       v[mean][i] = op.beta1 * v[mean][i] + (1 - op.beta1) * g;
       v[variance][i] = op.beta2 * v[variance][i] + (1 - op.beta2) * g * g;
-      const double first = v[mean][i] / (1 - std::pow(op.beta1, step));
-      const double second = v[variance][i] / (1 - std::pow(op.beta2, step));
-      v[weight][i] -= lr * (op.weight_decay * v[weight][i] + first / (std::sqrt(second) + op.eps));
+      const double deviation = std::sqrt(v[variance][i]) * by[root_correction] + op.eps;
+      v[weight][i] = by[decay] * v[weight][i] - by[step_size] * v[mean][i] / deviation;
       if (v.size() > copy) v[copy][i] = v[weight][i];
     }
     clear(gradient);

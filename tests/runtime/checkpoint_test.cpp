@@ -38,12 +38,16 @@ TEST_CASE("a manifest reads back, and no damage to it goes unseen") {
 
 TEST_CASE("a manifest that has its checksum must still make sense") {
   Manifest manifest = small_manifest();
-  SavedWeight& weight = manifest.weights["w"];
+  SavedTensor& weight = manifest.weights["w"];
   std::string complaint = "`m`: the weight \"w\" has no valid `ranks`";
-  SECTION("a piece is missing") { weight.ranks.pop_back(); }
-  SECTION("a piece has no file") { weight.ranks.back() = 2; }
-  SECTION("its moments have no file") { weight.trained = true; }
+  SECTION("a shard is missing") { weight.ranks.pop_back(); }
+  SECTION("a shard has no file") { weight.ranks.back() = 2; }
+  SECTION("its state has no file") {
+    (manifest.state["w:mean"] = weight).file = TensorFile::optimizer;
+    complaint = "`m`: the state \"w:mean\" has no valid `ranks`";
+  }
   SECTION("it is frozen, and has updates") {
+    weight.file = TensorFile::frozen;
     weight.updates = 1;
     complaint = "`m`: the weight \"w\" has no valid `updates`";
   }

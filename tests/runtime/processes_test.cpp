@@ -113,12 +113,13 @@ TEST_CASE("ranks meet in a folder, whatever an earlier run left there") {
 // Rank 0 sends the results of two jobs, through one event.
 Plan two_ranks() {
   const auto forward = [](int stage, int m) { return Run{{JobKind::forward, stage, m}}; };
-  const Transfer send{Transfer::Direction::send, 1, 0, 4, 0};
-  const Transfer receive{Transfer::Direction::receive, 0, 0, 4, 0};
+  const Start send{.what = Transfer{Transfer::Direction::send, 1}, .bytes = 4};
+  const Start receive{.what = Transfer{Transfer::Direction::receive, 0}, .bytes = 4};
+  const Run norm{{JobKind::measure_gradient}, 1};
   Plan plan{.mesh = {.pp = 2}, .ranks = std::vector<RankPlan>(2)};
-  plan.ranks[0].step = {forward(4, 2), send, Await{0}, forward(4, 3), send, Await{0}, AllGather{}};
+  plan.ranks[0].step = {forward(4, 2), send, Await{0}, forward(4, 3), send, Await{0}, norm};
   plan.ranks[1].step = {receive, Await{0}, forward(5, 2), receive, Await{0}, forward(5, 3)};
-  plan.ranks[0].bodies.emplace_back();
+  plan.ranks[0].bodies = {{}, {{Start{Collective{.over = plan.mesh.pipeline_axis()}}}}};
   plan.ranks[1].bodies = {{{Launch{.kernel = {.operation = kernel::fill(1)}, .operands = {{}}}}}};
   return plan;
 }
@@ -136,16 +137,17 @@ TEST_CASE("a stall is told in terms of jobs and ranks") {
 TEST_CASE("a stall on a mesh names the ranks that share the collective") {
   Plan plan = two_ranks();
   const auto reduce = [](MeshAxis over, int32_t event) {
-    return Communicate{.collective = {.over = over}, .event = event};
+    return Start{.what = Collective{.over = over}, .event = event};
   };
   const auto reduce_over = [&](const Mesh& mesh) {
     plan.mesh = mesh;
     plan.ranks[1].bodies = {{{reduce(mesh.tensor_axis(), 1), Await{1}}},
-                            {{reduce(mesh.data_axis(), 2)}}};
+                            {{reduce(mesh.data_axis(), 2)}},
+                            {{reduce(mesh.pipeline_axis(), 3)}}};
   };
   std::vector<Instruction>& step = plan.ranks[1].step;
   step.insert(step.end(), {Run{{JobKind::reduce_gradients, 5}, 1}, Run{{JobKind::weight, 4, 3}},
-                           Await{2}, AllGather{}});
+                           Await{2}, Run{{JobKind::measure_gradient}, 2}});
   const auto awaited = [&](int rank, size_t instruction) {
     const std::string told = describe_stall(plan, rank, instruction, "9 s");
     return told.substr(told.find("for ") + 4);
@@ -170,7 +172,7 @@ TEST_CASE("a fingerprint sees a change at any depth of a plan") {
   CHECK(same == Fingerprint().add(two_ranks()).value());
   CHECK(same != after([](Plan&, Launch& launch) { launch.kernel.operation = kernel::fill(2); }));
   CHECK(same != after([](Plan&, Launch& launch) { launch.operands[0].offset = 256; }));
-  CHECK(same != after([](Plan& plan, Launch&) { plan.ranks[0].weights.emplace_back(); }));
+  CHECK(same != after([](Plan& plan, Launch&) { plan.ranks[0].variables.emplace_back(); }));
   CHECK(same != after([](Plan& plan, Launch&) { std::swap(plan.ranks[0], plan.ranks[1]); }));
 }
 

@@ -125,19 +125,19 @@ class Checker {
     const std::vector<int>& ranks = topology_.groups[group];
     const int64_t members = std::ssize(ranks);
     const int64_t place = std::ranges::find(ranks, rank_) - ranks.begin();
-    const auto check = [&](const char* name, auto call, int64_t inputs, const Bytes& expected) {
+    const auto check = [&](Collective::Kind kind, int64_t inputs, const Bytes& expected) {
       const auto issue = [&](const std::byte* from, std::byte* to) {
-        (transport_.*call)(*first_, group, from, to, count, dtype);
+        transport_.collective(kind, *first_, group, from, to, count, dtype);
       };
       expect(
           result_of(joined({rank_}, inputs, dtype), std::ssize(expected), in_place, place, issue),
           expected,
-          fmt::format("{} of {} {} in group {}{}", name, count, name_of(dtype), group,
+          fmt::format("{} of {} {} in group {}{}", name_of(kind), count, name_of(dtype), group,
                       in_place ? ", in place" : ""));
     };
-    check("all_gather", &Transport::all_gather, count, joined(ranks, count, dtype));
-    check("all_reduce", &Transport::all_reduce, count, summed(ranks, 0, count, dtype));
-    check("reduce_scatter", &Transport::reduce_scatter, members * count,
+    check(Collective::Kind::all_gather, count, joined(ranks, count, dtype));
+    check(Collective::Kind::all_reduce, count, summed(ranks, 0, count, dtype));
+    check(Collective::Kind::reduce_scatter, members * count,
           summed(ranks, place * count, count, dtype));
   }
 
@@ -148,8 +148,10 @@ class Checker {
     Bytes sum(own.size());
     Bytes sums(4 * own.size());
     delay(*first_, 1);
-    transport_.all_reduce(*first_, 0, own.data(), sum.data(), count, DType::f32);
-    transport_.all_gather(*second_, 0, sum.data(), sums.data(), count, DType::f32);
+    transport_.collective(Collective::Kind::all_reduce, *first_, 0, own.data(), sum.data(), count,
+                          DType::f32);
+    transport_.collective(Collective::Kind::all_gather, *second_, 0, sum.data(), sums.data(), count,
+                          DType::f32);
     second_->synchronize();
     first_->synchronize();
     const Bytes part = summed(topology_.groups[0], 0, count, DType::f32);

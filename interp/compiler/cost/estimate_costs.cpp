@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <unordered_map>
 
+#include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/jobs/handoffs.h"
+#include "interp/compiler/jobs/variable_stages.h"
 
 namespace ppl {
 namespace {
@@ -93,29 +94,15 @@ std::vector<StageCost> mean_of_variants(const Costs& costs) {
   return means;
 }
 
-// The collectives that run once in a step (see add_reductions.h).
-void time_reductions(const Graph& graph, const Rates& rates, std::vector<StageCost>& stages) {
-  using enum Collective::Kind;
-  const Mesh& mesh = graph.mesh;
-  std::set<std::pair<int32_t, WeightId>> gathered;
-  std::set<int32_t> reduced;
-  for (const Node& node : graph.nodes) {
-    if (node.accumulator == no_id || !reduced.insert(node.accumulator).second) continue;
-    const auto [weight, partial] = graph.accumulators[node.accumulator];
-    if (weight == no_id) continue;
-    StageCost& stage = stages[node.stage];
-    const auto bytes = static_cast<double>(node.outputs[0].bytes());
-    stage.reduce_seconds += rates.collective_seconds({all_reduce, partial}, bytes);
-    if (!mesh.shards_gradients()) {
-      const Collective sum{mesh.shards_optimizer() ? reduce_scatter : all_reduce, mesh.data_axis()};
-      stage.reduce_seconds += rates.collective_seconds(sum, bytes);
-    }
-    if (mesh.shards_optimizer() && !mesh.shards_weights() &&
-        gathered.emplace(node.stage, weight).second) {
-      const Tensor whole = Tensor::dense(graph.precision, graph.weights[weight].local_shape());
-      stage.gather_seconds += rates.collective_seconds({all_gather, mesh.data_axis()},
-                                                       static_cast<double>(whole.bytes()));
-    }
+// The jobs that run once in a step, beside a stage's others.
+void time_state_jobs(const Graph& graph, const Rates& rates, std::vector<StageCost>& stages) {
+  const std::vector<std::vector<int32_t>> stages_of = find_variable_stages(graph);
+  for (const Node& node : graph.state->update.nodes) {
+    if (!runs_beside(node.part) || !node.collective()) continue;
+    const auto time = node.part == JobKind::gather_weights ? &StageCost::gather_seconds
+                                                           : &StageCost::reduce_seconds;
+    for (const int32_t stage : stages_of[node.origin.variable])
+      stages[stage].*time += rates.seconds_of(node);
   }
 }
 
@@ -147,7 +134,7 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
   for (auto first = all.begin(); first != all.end(); first += stages)
     costs.variants.emplace_back(first, first + stages);
   costs.stages = variants == 1 ? all : mean_of_variants(costs);
-  time_reductions(graph, rates, costs.stages);
+  time_state_jobs(graph, rates, costs.stages);
 
   int64_t most_bytes = 0;
   for (const auto& [part, bytes] : sent_bytes) most_bytes = std::max(most_bytes, bytes);

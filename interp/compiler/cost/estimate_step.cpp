@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "interp/compiler/cost/estimate_costs.h"
+#include "interp/compiler/graph/model_state.h"
 
 namespace ppl {
 namespace {
@@ -47,35 +48,12 @@ std::vector<StepEnding::Reduction> time_reductions(const std::vector<Job>& jobs,
 
 // Of what follows the scheduled jobs: the swap of tied gradients, the norm and the update.
 double ending_seconds(const Assembly& assembly, size_t rank, const Rates& rates) {
-  const RankPlan& plan = assembly.plan.ranks[rank];
-  const RankUsage& usage = assembly.ranks[rank];
-  const Mesh& mesh = assembly.plan.mesh;
-  const auto ends_step = [](const Instruction& instruction) {
-    const auto* run = std::get_if<Run>(&instruction);
-    return !run || !is_scheduled(run->job.kind);
-  };
+  const StepEnd& ending = assembly.ranks[rank].ending;
   double seconds = 0;
-  for (auto at = plan.step.rbegin(); at != plan.step.rend() && ends_step(*at); ++at) {
-    if (const auto* transfer = std::get_if<Transfer>(&*at);
-        transfer && transfer->address < usage.slots_start) {
-      seconds += rates.message_seconds(static_cast<double>(transfer->bytes));
-    }
-    if (const auto* all = std::get_if<AllGather>(&*at)) {
-      for (const MeshAxis axis : {mesh.peers(), mesh.pipeline_axis()}) {
-        seconds += rates.collective_seconds({.over = axis}, static_cast<double>(all->bytes));
-      }
-    }
-    const auto* run = std::get_if<Run>(&*at);
-    if (!run) continue;
-    for (const Action& action : plan.bodies[run->body].actions) {
-      const auto* launch = std::get_if<Launch>(&action);
-      if (!launch) continue;
-      int64_t bytes = 0;
-      for (const Tensor& operand : launch->kernel.operands) bytes += operand.bytes();
-      const bool rewrites = std::holds_alternative<kernel::AdamW>(launch->kernel.operation);
-      seconds += rates.state_seconds(static_cast<double>(rewrites ? 2 * bytes : bytes));
-    }
-  }
+  for (const int64_t bytes : ending.message_bytes)
+    seconds += rates.message_seconds(static_cast<double>(bytes));
+  for (const NodeId id : ending.nodes)
+    seconds += rates.update_seconds(assembly.state->update.nodes[id]);
   return seconds;
 }
 

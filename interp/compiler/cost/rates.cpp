@@ -76,8 +76,9 @@ double Rates::kernel_seconds(const Node& node) const {
          flops / (node.op->attention ? flops_.attention : flops_.products);
 }
 
-double Rates::state_seconds(double bytes) const {
-  return speeds_.launch_seconds + bytes / speeds_.state_bytes_per_s;
+double Rates::update_seconds(const Node& node) const {
+  if (node.collective() || node.op->flops) return seconds_of(node);
+  return speeds_.launch_seconds + moved_bytes(node) / speeds_.state_bytes_per_s;
 }
 
 // A ring's bytes and a tree's latency, except that a gather or a scatter visits the nodes in turn.

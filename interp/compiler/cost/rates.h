@@ -19,8 +19,8 @@ class Rates {
 
   // Of its kernel, or its collective.
   double seconds_of(const Node& node) const;
-  double state_seconds(
-      double bytes) const;  // Of a kernel that goes through the optimizer's arrays.
+  // The same for a node of the update, whose operands are in no cache.
+  double update_seconds(const Node& node) const;
   // `bytes` are those of the whole: the gathered, the unscattered or the summed tensor.
   double collective_seconds(const Collective& collective, double bytes) const;
   // To the next rank of the pipeline.

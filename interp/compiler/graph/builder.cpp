@@ -4,7 +4,7 @@ namespace ppl {
 
 Value Builder::add(const Op& op, Attributes attributes, std::vector<Value> inputs,
                    std::vector<Tensor> outputs) {
-  if (graph.size() == max_nodes) throw error("the model has more than {} ops", max_nodes);
+  if (graph.size() >= node_limit) throw error("the model has more than {} ops", node_limit);
   Node node{.op = &op,
             .attributes = std::move(attributes),
             .inputs = std::move(inputs),

@@ -25,6 +25,8 @@ class Builder {
   Origin origin;
   JobKind part = JobKind::forward;
 
+  NodeId node_limit = max_nodes;
+
   // Both return the first output. Outputs of a view bring their own strides.
   Value add(const Op& op, Attributes attributes, std::vector<Value> inputs,
             std::vector<Tensor> outputs);

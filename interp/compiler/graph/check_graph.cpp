@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/graph/op.h"
 #include "kernels/map.h"
 #include "support/diagnostic.h"
@@ -45,12 +46,15 @@ class GraphChecker {
       check_origin(node);
       for (const Value& input : node.inputs) check_input(node, input);
       check_role(node);
-      if (node.op->role == Role::compute) check_place(node);
+      check_variables(node);
+      if (node.op->role == Role::compute && is_microbatch()) check_place(node);
       if (node.accumulator != no_id) check_accumulation(node);
     }
     id_ = no_id;
-    check_loss();
-    check_accumulators();
+    if (!has_folded_views()) {
+      for (const Mean& mean : graph_.means) check_mean(mean);
+    }
+    if (is_differentiated() && is_microbatch()) check_accumulators();
   }
 
  private:
@@ -62,8 +66,9 @@ class GraphChecker {
                         fault);
   }
 
-  bool is_differentiated() const { return !graph_.accumulators.empty(); }
-  bool has_folded_views() const { return graph_.token_losses.node == no_id; }
+  bool is_differentiated() const { return graph_.variables != nullptr; }
+  bool has_folded_views() const { return graph_.means[0].values.node == no_id; }
+  bool is_microbatch() const { return !graph_.nodes.empty() && is_scheduled(graph_.nodes[0].part); }
 
   bool is_within_peers(MeshAxis over) const {
     return over.size >= 1 && over.stride >= 1 &&
@@ -120,7 +125,9 @@ class GraphChecker {
       case Role::view:
         require(!has_folded_views(), "is a view, though views have been folded");
         return require(!node.inputs.empty(), "is a view of nothing");
-      case Role::weight: return check_weight_leaf(node);
+      case Role::variable:
+        return is_microbatch() ? check_weight_leaf(node)
+                               : require(node.variable_of(0) != no_id, "reads no variable");
       case Role::batch:
         return require(node.inputs.empty() && std::holds_alternative<BatchField>(node.attributes),
                        "is no field of the batch");
@@ -202,7 +209,8 @@ class GraphChecker {
 
   void check_collective(const Node& node) const {
     const auto [kind, over] = *node.collective();
-    require(is_within_peers(over), "communicates over no axis of the mesh");
+    require(is_within_peers(over) || (!is_microbatch() && over == graph_.mesh.pipeline_axis()),
+            "communicates over no axis of the mesh");
     const Value& from = node.inputs[0];
     const Tensor& to = node.outputs[0];
     require(node.inputs.size() == 1 && from.tensor.is_dense() && from.dtype() == to.dtype,
@@ -240,7 +248,8 @@ class GraphChecker {
   }
 
   void check_accumulation(const Node& node) {
-    require(is_index(node.accumulator, graph_.accumulators), "adds to no accumulator");
+    require(is_differentiated() && is_index(node.accumulator, *graph_.variables),
+            "adds to no accumulator");
     require(node.op->role == Role::compute && node.part != JobKind::forward,
             "accumulates outside the backward pass");
     require(node.outputs.size() == 1 && node.outputs[0].dtype == DType::f32,
@@ -251,42 +260,52 @@ class GraphChecker {
     };
     const auto* operation = std::get_if<kernel::Operation>(&node.attributes);
     require(operation && std::visit(accumulates, *operation), "overwrites its accumulator");
-    require(node.outputs[0].elements() == elements_of(graph_.accumulators[node.accumulator]),
+    require(node.outputs[0].elements() == elements_of(graph_.variable(node.accumulator)),
             "lacks its accumulator's size");
 
-    // Otherwise the order of the sum would depend on the schedule.
+    // Otherwise the order of the sum would depend on the schedule. The last pass settles the jobs.
     const Node& first = *first_writers_.try_emplace(node.accumulator, &node).first->second;
-    require(first.stage == node.stage && first.part == node.part,
-            "adds to an accumulator that another kind of job adds to");
+    require(
+        first.stage == node.stage && (first.part == node.part || pass_ != "split_variants_alike"),
+        "adds to an accumulator that another kind of job adds to");
     written_.emplace(node.accumulator, node.variant);
   }
 
-  int64_t elements_of(const WeightUse& use) const {
-    if (use.weight == no_id) return 1;
-    require(is_index(use.weight, graph_.weights), "accumulates the gradient of no weight");
-    const Weight& weight = graph_.weights[use.weight];
-    require(!weight.frozen, "accumulates the gradient of a frozen weight");
-    require(is_within_peers(use.partial), "is partial over no axis of the mesh");
-    const int64_t elements = count_elements(weight.local_shape());
-    return graph_.mesh.shards_gradients() ? graph_.mesh.shard_elements(elements) : elements;
+  int64_t elements_of(const Variable& sum) const {
+    require(sum.owner == no_id || !graph_.weights[sum.owner].frozen,
+            "accumulates the gradient of a frozen weight");
+    for (const MeshAxis group : sum.partial)
+      require(is_within_peers(group), "is partial over no axis of the mesh");
+    return std::min(sum.elements, sum.shard.slice_elements);
   }
 
-  void check_loss() const {
-    if (is_differentiated()) {
-      require(std::ranges::count(graph_.accumulators, no_id, &WeightUse::weight) == 1,
-              "the loss doesn't have one accumulator");
+  // A microbatch assigns no variable, or the schedule would change the result.
+  void check_variables(const Node& node) const {
+    require(node.stored_in.empty() || !is_microbatch() || node.op->role == Role::constant,
+            "assigns a variable in a microbatch");
+    for (size_t i = 0; i < node.stored_in.size(); ++i) {
+      if (node.stored_in[i] == no_id) continue;
+      require(is_differentiated() && is_index(node.stored_in[i], *graph_.variables),
+              "names no variable");
+      const Variable& variable = graph_.variable(node.stored_in[i]);
+      require(node.outputs[i].dtype == variable.dtype &&
+                  node.outputs[i].elements() == variable.elements,
+              "lacks its variable's dtype or size");
     }
-    if (is_differentiated() && has_folded_views()) return;
-    const Value& losses = graph_.token_losses;
-    const Value& weights = graph_.token_weights;
-    require(is_index(losses.node, graph_.nodes) && is_index(weights.node, graph_.nodes) &&
-                losses.shape() == weights.shape() && losses.dtype() == DType::f32,
-            "the graph lacks an fp32 loss for each token");
+  }
+
+  void check_mean(const Mean& mean) const {
+    require(is_index(mean.values.node, graph_.nodes) && is_index(mean.weights.node, graph_.nodes) &&
+                mean.values.shape() == mean.weights.shape() && mean.values.dtype() == DType::f32,
+            "a mean lacks an fp32 value for each of its weights");
   }
 
   void check_accumulators() const {
     const int64_t variants = graph_.variants.empty() ? 1 : std::ranges::max(graph_.variants) + 1;
-    require(std::ssize(written_) == variants * std::ssize(graph_.accumulators),
+    const auto gradients = std::ranges::count_if(*graph_.variables, [](const Variable& variable) {
+      return variable.kind == Variable::Kind::gradients && variable.within == no_id;
+    });
+    require(std::ssize(written_) == variants * (gradients + std::ssize(graph_.means)),
             "some microbatches add nothing to an accumulator");
   }
 
@@ -303,6 +322,9 @@ class GraphChecker {
 
 void check_graph(const Graph& graph, std::string_view after_pass) {
   GraphChecker(graph, after_pass).run();
+  if (after_pass != "add_state") return;  // No later pass changes these.
+  for (const Graph* once : {&graph.state->initialize, &graph.state->setup, &graph.state->update})
+    GraphChecker(*once, after_pass).run();
 }
 
 }  // namespace ppl

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "interp/compiler/graph/op.h"
 #include "support/diagnostic.h"
@@ -22,6 +23,22 @@ std::span<const Node> Node::members() const {
 
 const Node& Node::maker(size_t output) const {
   return fusion ? fusion->members[fusion->makers[output]] : *this;
+}
+
+// This is all that ZeRO is. Its collectives are what it takes to go from one layout to another.
+Variable Graph::variable_like(WeightId weight, Variable::Kind kind, DType dtype) const {
+  using enum Variable::Kind;
+  const int sharded_from = kind == optimizer ? 1 : kind == gradients ? 2 : 3;
+  const MeshAxis shards = mesh.zero >= sharded_from && mesh.dp > 1 ? mesh.data_axis() : MeshAxis{};
+  const Weight& like = this->weights[weight];
+  const int64_t slice_elements = count_elements(like.local_shape());
+  return {.name = like.path(),
+          .kind = kind,
+          .dtype = dtype,
+          .elements = (slice_elements + shards.size - 1) / shards.size,
+          .owner = weight,
+          .shape = like.shape,
+          .shard = {like.slice(), shards, slice_elements}};
 }
 
 const Value& Graph::base(const Value& value) const {
@@ -51,6 +68,13 @@ std::vector<bool> Graph::find_trained() const {
                       : node.op->gradient && std::ranges::any_of(node.inputs, is_trained);
   }
   return trained;
+}
+
+Graph Graph::empty_copy() {
+  std::vector<Node> own = std::exchange(nodes, {});
+  Graph copy = *this;
+  nodes = std::move(own);
+  return copy;
 }
 
 void Graph::add_variant(Graph other, int32_t variant) {

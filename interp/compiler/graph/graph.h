@@ -1,7 +1,9 @@
 #pragma once
 
-// One microbatch's computation, as a list of nodes in which each follows its inputs. It is traced
-// with whole tensors; from `propagate_layouts` on, it has one rank's slices of them.
+// A computation, as a list of nodes in which each follows its inputs: one microbatch, or a part of
+// the step that runs once (see ModelState). It reads, assigns and accumulates variables, and has no
+// other effect. It is traced with whole tensors; from `propagate_layouts` on, it has one rank's
+// slices of them.
 
 #include <cstdint>
 #include <limits>
@@ -23,11 +25,14 @@ namespace ppl {
 
 struct Op;
 struct Fusion;
+struct ModelState;
+struct OptimizerRule;
 
 // Indices into the graph's lists.
 using NodeId = int32_t;
 using ScopeId = int32_t;
-using WeightId = int32_t;
+using VariableId = int32_t;
+using WeightId = VariableId;  // The weights are the first variables.
 inline constexpr int32_t no_id = -1;
 
 // One output of a node, and how its reader sees the memory behind it.
@@ -71,6 +76,9 @@ struct Origin {
   // and one after the last.
   int32_t sublayer = 0;
   NodeId forward = no_id;  // Of a gradient, the node that it belongs to.
+  // In a graph that runs once: the variable on whose ranks the node runs. With none, it runs on
+  // all.
+  VariableId variable = no_id;
 
   // It is -1 before the first layer, and the count of layers after the last.
   int32_t layer() const { return (sublayer + 1) / 2 - 1; }
@@ -86,11 +94,13 @@ struct Node {
   Origin origin;
 
   int32_t stage = 0;
-  JobKind part = JobKind::forward;  // Forward, input or weight.
+  JobKind part = JobKind::forward;  // In a microbatch: forward, input or weight.
   int32_t variant = 0;              // Which microbatches run it (see Graph::variants).
   bool replay = false;
-  bool transient = false;       // The backward pass makes it again, unless a rule keeps it.
-  int32_t accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
+  bool transient = false;          // The backward pass makes it again, unless a rule keeps it.
+  VariableId accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
+  // For each of its first outputs, the variable in whose memory that lies, if any.
+  std::vector<VariableId> stored_in;
   bool adds_to_input = false;  // Its last input is no operand: the output is added to it, in place.
   bool urgent = false;         // It stays in the I job, since what it reads must not wait for W.
   std::vector<Layout> layouts;           // Of its first outputs, where they are known. For reports.
@@ -112,6 +122,12 @@ struct Node {
   }
   const WeightUse* weight_use() const { return std::get_if<WeightUse>(&attributes); }
   const Collective* collective() const { return std::get_if<Collective>(&attributes); }
+
+  // That the output reads, assigns or adds to; otherwise no_id.
+  VariableId variable_of(size_t output) const {
+    if (const WeightUse* use = weight_use()) return use->weight;
+    return output < stored_in.size() ? stored_in[output] : accumulator;
+  }
 };
 
 struct Fusion {
@@ -131,22 +147,65 @@ struct Scope {
 struct Weight {
   std::vector<std::string> paths;  // Several if it is tied. The first is its name.
   Shape shape;
-  std::optional<kernel::Operation> initializer;  // None if it is read from a file.
+  std::optional<kernel::RandomNormal> initializer;  // None if it is read from a file.
   bool frozen = false;
   std::optional<Cut> cut;  // It may be over a single rank, where more would split a head.
   Span rule;               // That cuts it.
+  bool in_layer = false;   // Whether one of the model's layers reads it.
+
+  std::shared_ptr<const OptimizerRule> optimizer;  // Unless it is frozen.
+  int64_t first_scalar = 0;                        // Of that rule's, among all the host's.
 
   const std::string& path() const { return paths.front(); }
   Slice slice() const { return cut ? cut->slice(shape) : Slice{}; }
   Shape local_shape() const { return cut ? Layout::of({*cut}).local_shape(shape) : shape; }
 };
 
+// A tensor that has one address for the whole run.
+struct Variable {
+  enum class Kind : uint8_t { weights, gradients, optimizer, workspace };  // For reports.
+
+  std::string name;
+  Kind kind = Kind::workspace;
+  DType dtype = DType::f32;
+  int64_t elements = 1;  // On one rank, with any padding.
+  // It is on each rank that uses this variable, or another with this owner. With none, it is on
+  // all.
+  VariableId owner = no_id;
+
+  Shape shape;        // Of the whole.
+  TensorShard shard;  // Which of those elements a rank has.
+  // Of an accumulator: the groups whose members each have a term of the sum.
+  std::vector<MeshAxis> partial;
+
+  // If set, it has no memory of its own. It lies in that variable: from element `offset` on, or if
+  // it is sharded, where the rank's shard is.
+  VariableId within = no_id;
+  int64_t offset = 0;
+
+  bool is_sharded() const { return shard.shards.size > 1; }
+  int64_t bytes() const { return elements * size_of(dtype); }
+};
+
+// A number for the log: the sum of `values` times `weights`, over all microbatches.
+struct Mean {
+  std::string name;
+  bool per_sample = false;
+  std::optional<double> loss_weight;  // If set, the objective has the mean times this.
+  Value values;                       // In fp32. Both are gone once views have been folded.
+  Value weights;
+};
+
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Scope> scopes;
   std::vector<Weight> weights;
-  // The fp32 sums over a step's microbatches: the loss (no_id), and one for each use of a weight.
-  std::vector<WeightUse> accumulators;
+  std::vector<Mean> means;  // The loss comes first, then the added losses, and then the metrics.
+
+  // All the later forms of a model share these, and no pass changes them. `differentiate` declares
+  // the weights, then an accumulator for each mean, and then those of the gradients.
+  std::shared_ptr<const std::vector<Variable>> variables;
+  std::shared_ptr<const ModelState> state;
 
   // Where recompute rules differ between microbatches, the graph has a copy of its nodes for each
   // variant, and this says which each microbatch runs.
@@ -160,13 +219,17 @@ struct Graph {
   int64_t vocabulary = 0;                                   // Tokens must be below it.
   int64_t documents = std::numeric_limits<int64_t>::max();  // And a sample's documents below this.
 
-  // The loss is the sum of their products, over all microbatches.
-  Value token_losses;
-  Value token_weights;
-
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
 
   int32_t sublayers() const { return Origin::first_sublayer(layers) + 1; }
+
+  const Variable& variable(VariableId id) const { return (*variables)[id]; }
+  VariableId accumulator_of_mean(size_t mean) const {
+    return static_cast<VariableId>(weights.size() + mean);
+  }
+
+  // A variable that has an element for each of a weight's, and is split as `mesh` says of its kind.
+  Variable variable_like(WeightId weight, Variable::Kind kind, DType dtype) const;
 
   Value output(NodeId node, int32_t index = 0) const {
     return {node, index, nodes[node].outputs[index]};
@@ -189,6 +252,9 @@ struct Graph {
 
   // Whether each node is a trained weight, or passes a gradient to one.
   std::vector<bool> find_trained() const;
+
+  // All but its nodes.
+  Graph empty_copy();
 
   // Appends the nodes of another form of this graph.
   void add_variant(Graph other, int32_t variant);

@@ -14,7 +14,7 @@ class Partitioner;
 enum class Role : uint8_t {
   compute,   // Launches its kernel, or its collective.
   view,      // Sees its input's memory in another shape, and costs nothing.
-  weight,    // The three leaves are at hand wherever they are read: on every rank that needs them,
+  variable,  // The three leaves are at hand wherever they are read: on every rank that needs them,
   batch,     // uploaded again by each job,
   constant,  // or computed once, before the first step.
 };
@@ -60,6 +60,11 @@ struct Op {
   bool attention = false;                       // Its products run at the rate of fused attention.
   bool reduction = false;  // It is cheap, and its result is far smaller than its inputs.
 };
+
+// Whether the node changes a variable, and so must run though nothing reads it.
+inline bool has_effect(const Node& node) {
+  return node.accumulator != no_id || (node.op->role != Role::variable && !node.stored_in.empty());
+}
 
 inline double flops_of(const Node& node) { return node.op->flops ? node.op->flops(node) : 0; }
 

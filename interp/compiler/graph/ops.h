@@ -67,8 +67,8 @@ kernel::Mask dropout_mask(Builder& b, const Op& op, const DropoutOptions& option
 // ops/reductions.cpp
 // Sums over the axes [first, last], which stay, with extent 1.
 Value sum(Builder& b, const Value& x, int first, int last, DType dtype);
-// Adds x to a new accumulator of the weight, or with no_id all of x's elements to the loss.
-void accumulate(Builder& b, const Value& x, WeightUse use);
+// Adds x to an accumulator of that shape, which is x's own or has no axes.
+void accumulate(Builder& b, const Value& x, VariableId accumulator, const Shape& shape);
 Value softmax(Builder& b, const Value& x);
 Value logsumexp(Builder& b, const Value& x);
 Value cross_entropy(Builder& b, const Value& logits, const Value& targets);
@@ -107,6 +107,22 @@ struct AttentionOptions {
 };
 Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
                  const AttentionOptions& options);
+
+// ops/variables.cpp, for the graphs that run once. Those run in their order, so a node that reads a
+// variable sees all earlier assignments.
+Value read(Builder& b, VariableId variable, DType dtype, const Shape& shape);
+Value read(Builder& b, VariableId variable);  // Flat.
+void assign(Builder& b, VariableId variable, const Value& x);
+// Has the node that makes x write it straight into the variable.
+Value store(Builder& b, VariableId variable, const Value& x);
+void clear(Builder& b, VariableId variable);
+// The variable's shard of a random tensor, with zeros for padding.
+Value draw(Builder& b, kernel::RandomNormal normal, const Variable& like);
+Value sum_squares(Builder& b, const Value& x, float factor);
+Value gradient_norm(Builder& b, const Value& squares, const Value& losses, double clip_norm);
+// A kernel that also reads the variables that are its outputs.
+void update_in_place(Builder& b, const kernel::Operation& operation, std::vector<Value> inputs,
+                     std::vector<VariableId> variables);
 
 // ops/collectives.cpp
 Value all_reduce(Builder& b, const Value& x, MeshAxis over);

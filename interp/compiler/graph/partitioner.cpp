@@ -215,7 +215,7 @@ Results Partitioner::map(const Node& node, const std::vector<Axes>& axes, bool k
 // Each rank gets consecutive tokens if they divide, since the collectives then need no copies.
 // Otherwise it gets a stretch of each sample. Not varying, if the tensor has no row for each token.
 Layout Partitioner::token_layout(const Shape& shape) const {
-  Shape rows = whole.token_weights.shape();
+  Shape rows = whole.means[0].weights.shape();
   const int64_t tokens = count_elements(rows);
   if (shape.empty() || count_elements(shape) != tokens * shape.back()) return {};
   rows.push_back(shape.back());

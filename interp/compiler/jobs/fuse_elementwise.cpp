@@ -24,8 +24,8 @@ using kernel::ScalarInstruction;
 const kernel::Map& map_of(const Node& node) { return node.operation<kernel::Map>(); }
 
 bool is_fusable(const Node& node) {
-  return node.op->role == Role::compute && node.operation_if<kernel::Map>() &&
-         node.accumulator == no_id && !node.adds_to_input;
+  return node.op->role == Role::compute && node.operation_if<kernel::Map>() && !has_effect(node) &&
+         !node.adds_to_input;
 }
 
 bool are_same(const Value& a, const Value& b) {
@@ -348,7 +348,10 @@ class Fuser {
     };
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      if (position_of(id) != id || (node.op->role == Role::constant && !is_read[id])) continue;
+      // A microbatch's constants are stored by another graph.
+      const bool is_dead = node.op->role == Role::constant && !is_read[id] &&
+                           (is_scheduled(node.part) || !has_effect(node));
+      if (position_of(id) != id || is_dead) continue;
       for (const Value& x : node.inputs) {
         if (graph_.nodes[x.node].op->role != Role::compute) list(x.node);
       }

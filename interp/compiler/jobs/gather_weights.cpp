@@ -8,7 +8,7 @@
 namespace ppl {
 
 Graph gather_weights(Graph graph) {
-  if (!graph.mesh.shards_weights()) return graph;
+  if (!graph.variable(0).is_sharded()) return graph;
   Builder b(graph);
   std::map<std::tuple<WeightId, int32_t, JobKind>, NodeId> gathers;
   std::vector<NodeId> order;
@@ -22,11 +22,11 @@ Graph gather_weights(Graph graph) {
           gathers.try_emplace({use->weight, reader.origin.sublayer, reader.part}, graph.size());
       if (fresh) {
         const int32_t stage = reader.stage;
-        const int64_t elements = graph.mesh.shard_elements(graph.output(leaf).elements());
+        const Variable& weight = graph.variable(use->weight);
         b.origin = reader.origin;
         b.part = reader.part;
-        ops::all_gather(b, {leaf, 0, Tensor::dense(graph.precision, {elements})},
-                        graph.mesh.data_axis());
+        ops::all_gather(b, {leaf, 0, Tensor::dense(weight.dtype, {weight.elements})},
+                        weight.shard.shards);
         graph.nodes.back().stage = stage;
         order.push_back(gather->second);
       }

@@ -15,7 +15,7 @@ void move_to_end(Nodes& list, Nodes& more) {
 }
 
 bool is_over_replicas(const Graph& graph, const Node& node) {
-  return node.collective() && node.collective()->over == graph.mesh.data_axis();
+  return node.collective() && graph.mesh.spans(node.collective()->over, &Mesh::dp);
 }
 
 bool in_one_pass_of_a_layer(const Node& a, const Node& b) {
@@ -95,7 +95,8 @@ Nodes stagger_layers(const Graph& graph) {
 
 Graph overlap_collectives(Graph graph) {
   if (graph.mesh.tp > 1) graph.rearrange(delay_weight_gradients(graph));
-  if (graph.mesh.shards_gradients()) graph.rearrange(stagger_layers(graph));
+  const auto is_of_zero = [&](const Node& node) { return is_over_replicas(graph, node); };
+  if (std::ranges::any_of(graph.nodes, is_of_zero)) graph.rearrange(stagger_layers(graph));
   return graph;
 }
 

@@ -7,10 +7,14 @@
 namespace ppl {
 
 Graph split_backward(Graph graph) {
+  std::vector<bool> urgent(graph.variables->size());  // One kind of job makes all of a sum.
+  for (const Node& node : graph.nodes) {
+    if (node.urgent && node.accumulator != no_id) urgent[node.accumulator] = true;
+  }
   std::vector<bool> awaited(graph.size());
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    if (node.urgent) awaited[id] = true;
+    if (node.urgent || (node.accumulator != no_id && urgent[node.accumulator])) awaited[id] = true;
     for (const Value& input : node.inputs) {
       if (awaited[id] || graph.nodes[input.node].stage != node.stage) awaited[input.node] = true;
     }
@@ -32,7 +36,7 @@ Graph split_backward(Graph graph) {
 }
 
 Graph split_variants_alike(Graph graph) {
-  std::vector<bool> late(graph.accumulators.size());
+  std::vector<bool> late(graph.variables->size());
   for (const Node& node : graph.nodes) {
     if (node.accumulator != no_id && node.part == JobKind::weight) late[node.accumulator] = true;
   }

@@ -12,7 +12,7 @@ namespace ppl {
 Graph split_backward(Graph graph);
 
 // Each part takes the microbatches in order, but W may lag behind I. So a sum over microbatches
-// that any variant adds to in W is added to there by all of them.
+// that any use or variant adds to in W is added to there by all of them.
 Graph split_variants_alike(Graph graph);
 
 }  // namespace ppl

@@ -2,20 +2,21 @@
 
 #include "interp/compiler/lower/add_evaluation.h"
 
+#include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/lower/verify.h"
 
 namespace ppl {
 namespace {
 
-// What the loss needs, in one variant. The backward pass adds it up, and may compute it too.
+// What the means need, in one variant. The backward pass adds them up, and may compute them too.
 std::vector<NodeId> find_needed(const Graph& graph) {
   std::vector<bool> read(graph.size());
   std::vector<NodeId> needed;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    const bool is_loss =
-        node.accumulator != no_id && graph.accumulators[node.accumulator].weight == no_id;
-    if (node.variant > 0 || !(is_loss || read[id])) continue;
+    const bool is_mean =
+        node.accumulator != no_id && graph.variable(node.accumulator).owner == no_id;
+    if (node.variant > 0 || !(is_mean || read[id])) continue;
     for (const Value& input : node.inputs) read[input.node] = true;
     needed.push_back(id);
   }
@@ -30,36 +31,33 @@ void drop_dropout(Node& node) {
   if (auto* attention = std::get_if<kernel::Attention>(operation)) attention->by.mask.rate = 0;
 }
 
-// `nodes` are those of the training graph that remain, in their new order.
-void freeze(RankState& state, const Graph& graph, const std::vector<NodeId>& nodes) {
-  for (auto& [id, weight] : state.weights) weight.accumulators.clear();
-  std::erase_if(state.accumulators,
-                [&](const auto& entry) { return graph.accumulators[entry.first].weight != no_id; });
-  std::map<NodeId, int64_t> constants;
-  for (const auto& [id, address] : state.constants) {
-    const auto kept = std::ranges::lower_bound(nodes, id);
-    if (kept != nodes.end() && *kept == id)
-      constants[static_cast<NodeId>(kept - nodes.begin())] = address;
+// The weights are still gathered, and the ranks still agree on the means.
+ModelState without_training(const ModelState& trained) {
+  ModelState state{.inputs = trained.inputs, .outputs = trained.outputs, .update = trained.update};
+  std::vector<NodeId> nodes;
+  for (NodeId id = 0; id < state.update.size(); ++id) {
+    const Node& node = state.update.nodes[id];
+    if (node.part == JobKind::gather_weights || node.origin.variable == no_id) nodes.push_back(id);
   }
-  state.constants = std::move(constants);
+  state.update.rearrange(nodes);
+  return state;
 }
 
 }  // namespace
 
 void add_evaluation(Assembly& training, const Graph& graph, const Strategy& strategy,
                     const Machine& machine) {
-  const std::vector<NodeId> nodes = find_needed(graph);
   Graph forward = graph;
   forward.variants.clear();
-  forward.rearrange(nodes);
+  forward.state = std::make_shared<const ModelState>(without_training(*graph.state));
+  forward.rearrange(find_needed(graph));
   for (Node& node : forward.nodes) {
     node.part = JobKind::forward;
     drop_dropout(node);
   }
 
   const Pipeline& trained = training.pipeline;
-  State state = place_state(graph, ranks_of_stages(trained), trained.ranks());
-  for (RankState& own : state.ranks) freeze(own, graph, nodes);
+  const PlacedState state = place_state(graph, ranks_of_stages(trained), trained.ranks());
 
   // Ordered by the training step's times, no more messages are in flight than in that step.
   // A stage takes its microbatches in ascending order, so the loss is summed alike under every
@@ -81,8 +79,7 @@ void add_evaluation(Assembly& training, const Graph& graph, const Strategy& stra
       assemble(forward, state, std::move(pipeline), std::move(timeline), strategy, machine);
   verify(evaluation);
   for (int rank = 0; rank < trained.ranks(); ++rank) {
-    RankPlan& own = evaluation.plan.ranks[rank];
-    own.initialize = own.setup = {};
+    const RankPlan& own = evaluation.plan.ranks[rank];
     int64_t& arena_bytes = training.plan.ranks[rank].arena_bytes;
     const int64_t more_bytes = std::max<int64_t>(own.arena_bytes - arena_bytes, 0);
     arena_bytes += more_bytes;

@@ -6,8 +6,8 @@ void add_replay_jobs(RankPlan& plan) {
   std::vector<Instruction> step;
   std::vector<bool> receives(plan.events);  // Whether each event's latest use was a receive.
   for (Instruction& instruction : plan.step) {
-    if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
-      receives[transfer->event] = transfer->direction == Transfer::Direction::receive;
+    if (const auto* start = std::get_if<Start>(&instruction)) {
+      receives[start->event] = start->transfer()->direction == Transfer::Direction::receive;
     }
     if (const auto* run = std::get_if<Run>(&instruction);
         run && plan.bodies[run->body].replay_actions > 0) {

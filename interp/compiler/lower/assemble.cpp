@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "interp/compiler/lower/add_optimizer.h"
-#include "interp/compiler/lower/add_reductions.h"
+#include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/lower/add_replay_jobs.h"
-#include "interp/compiler/lower/set_up_state.h"
 #include "support/interrupt.h"
 
 namespace ppl {
@@ -45,6 +43,18 @@ int64_t workspace_bytes(const RankPlan& plan, int threads, const Machine& machin
   return aligned(most);
 }
 
+Plan describe_plan(const Graph& graph, const Strategy& strategy) {
+  Plan plan{.mesh = graph.mesh,
+            .batch = strategy.batch,
+            .threads = strategy.threads,
+            .input_count = graph.variable(graph.state->inputs).elements,
+            .weight_count = std::ssize(graph.weights),
+            .variables = graph.state->saved};
+  for (const Mean& mean : graph.means)
+    plan.means.push_back({mean.name, mean.per_sample, mean.loss_weight.has_value()});
+  return plan;
+}
+
 }  // namespace
 
 int Assembly::fullest_rank() const {
@@ -54,55 +64,57 @@ int Assembly::fullest_rank() const {
 
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   const Strategy& strategy, const Machine& machine) {
-  const State state = place_state(graph, ranks_of_stages(pipeline), pipeline.ranks());
+  const PlacedState state = place_state(graph, ranks_of_stages(pipeline), pipeline.ranks());
   Timeline timeline = simulate(pipeline, costs);
   return assemble(graph, state, std::move(pipeline), std::move(timeline), strategy, machine);
 }
 
-Assembly assemble(const Graph& graph, const State& state, Pipeline pipeline, Timeline timeline,
-                  const Strategy& strategy, const Machine& machine) {
+Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipeline,
+                  Timeline timeline, const Strategy& strategy, const Machine& machine) {
   const Handoffs handoffs(graph);
   check_size(handoffs, strategy);
   const std::vector<int>& rank_of = state.rank_of_stage;
 
-  Assembly assembly{
-      .plan = {.mesh = graph.mesh, .batch = strategy.batch, .threads = strategy.threads},
-      .timeline = std::move(timeline),
-      .handoffs = handoffs.list};
-  for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
-    const Weight& weight = graph.weights[id];
-    const WeightState& held = state.ranks[state.weight_owners[id]].weights.at(id);
-    assembly.plan.weights.push_back({weight.path(), weight.shape, !weight.initializer,
-                                     portion_of(graph, id, held.sharded), held.elements});
-  }
+  const ModelState& model = *graph.state;
+  Assembly assembly{.plan = describe_plan(graph, strategy),
+                    .state = graph.state,
+                    .timeline = std::move(timeline),
+                    .handoffs = handoffs.list};
+  std::vector<StateJobs> initialize_jobs = share_out_nodes(model.initialize, state);
+  std::vector<StateJobs> setup_jobs = share_out_nodes(model.setup, state);
+  const std::vector<StateJobs> update_jobs = share_out_nodes(model.update, state);
   const auto tasks = add_communication(pipeline, assembly.timeline, handoffs);
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     check_interrupt();
     // The arena holds the state, the temporaries, the slots and the workspace, in that order.
+    // Outside the scheduled jobs no slot is in use, so temporaries may run on into those.
     const RankState& own = state.ranks[rank];
     Bodies bodies = lower_jobs(graph, handoffs, own, pipeline.order[rank]);
     PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of);
 
-    RankPlan plan{.initialize = initialize_weights(graph, own),
-                  .setup = set_up_state(graph, own),
+    constexpr std::pair only_job{JobKind::update, 0};
+    LoweredJob initialize =
+        lower_job(model.initialize, only_job.first, initialize_jobs[rank][only_job], own, 0);
+    LoweredJob setup = lower_job(model.setup, only_job.first, setup_jobs[rank][only_job], own, 0);
+    RankPlan plan{.initialize = std::move(initialize.body),
+                  .setup = std::move(setup.body),
                   .bodies = std::move(bodies.list),
                   .step = std::move(step.instructions),
                   .events = step.events,
-                  .workspace = step.end,
-                  .totals = own.totals,
-                  .flag = own.flag};
-    add_reductions(plan, rank, graph, state);
+                  .inputs = own.addresses[model.inputs],
+                  .outputs = own.addresses[model.outputs]};
+    StepEnd ending = add_state_jobs(plan, rank, graph, state, update_jobs[rank]);
     add_replay_jobs(plan);
-    add_optimizer(plan, rank, graph, state, strategy.optimizer);
+    plan.workspace = std::max({step.end, ending.end, initialize.end, setup.end});
     plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);
-    plan.weights.resize(graph.weights.size());
-    for (const auto& [id, weight] : own.weights) plan.weights[id] = weight.held();
+    for (const VariableId id : model.saved_ids) plan.variables.push_back(own.find(graph, id));
 
     Memory memory = own.memory;
     memory.activations = step.end - own.bytes;
-    memory.workspace += plan.arena_bytes - plan.workspace;
+    memory.workspace += plan.arena_bytes - step.end;
     assembly.ranks.push_back({memory, pipeline.order[rank][step.occupancy.peak_job],
-                              std::move(bodies.footprints), bodies.end, std::move(step.occupancy)});
+                              std::move(bodies.footprints), bodies.end, std::move(step.occupancy),
+                              std::move(ending)});
     assembly.plan.ranks.push_back(std::move(plan));
   }
   assembly.pipeline = std::move(pipeline);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "interp/compiler/lower/add_state_jobs.h"
 #include "interp/compiler/lower/place_slots.h"
 #include "interp/compiler/schedule/simulate.h"
 #include "interp/compiler/strategy.h"
@@ -15,11 +16,13 @@ struct RankUsage {
   std::vector<Footprint> footprints;  // Of the bodies of its scheduled jobs.
   int64_t slots_start = 0;
   Occupancy occupancy;
+  StepEnd ending;
 };
 
 // A plan, with what reports and the verifier need to know about it.
 struct Assembly {
   Plan plan;
+  std::shared_ptr<const ModelState> state;
   Pipeline pipeline;
   Timeline timeline;
   std::vector<Handoff> handoffs;
@@ -36,7 +39,7 @@ Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   const Strategy& strategy, const Machine& machine);
 
 // The same, around a state that has been placed, and with the messages ordered by given times.
-Assembly assemble(const Graph& graph, const State& state, Pipeline pipeline, Timeline timeline,
-                  const Strategy& strategy, const Machine& machine);
+Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipeline,
+                  Timeline timeline, const Strategy& strategy, const Machine& machine);
 
 }  // namespace ppl

@@ -1,8 +1,10 @@
 #include "interp/compiler/lower/lower_jobs.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 #include <tuple>
+#include <utility>
 
 #include "interp/compiler/graph/op.h"
 #include "interp/compiler/jobs/early_replays.h"
@@ -37,31 +39,39 @@ int64_t place_temporaries(Footprint& footprint, int64_t start) {
 
 Ref& operand_of(Action& action, size_t index) {
   if (auto* launch = std::get_if<Launch>(&action)) return launch->operands[index];
-  if (auto* call = std::get_if<Communicate>(&action)) return index == 0 ? call->from : call->to;
+  if (auto* call = std::get_if<Start>(&action)) return index == 0 ? call->from : call->to;
   return std::get<Upload>(action).to;
+}
+
+bool is_inside(const Part& part, const Part& job) {
+  return part.stage == job.stage && part.variant == job.variant && covers(job.kind, part.kind);
 }
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const Handoffs& handoffs, const RankState& state, Part job)
-      : graph_(graph), handoffs_(handoffs), state_(state), job_(job) {}
+  // `handoffs` may be null.
+  Lowering(const Graph& graph, const Handoffs* handoffs, const RankState& state, Part job,
+           int32_t first_event)
+      : graph_(graph), handoffs_(handoffs), state_(state), job_(job), events_(first_event) {}
 
-  void add_to(Bodies& bodies) {
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      const Node& node = graph_.nodes[id];
-      if (node.op->role == Role::compute && is_inside({node.stage, node.part, node.variant}))
-        lower(id);
+  LoweredJob run(const std::vector<NodeId>& nodes) {
+    for (const NodeId id : nodes) lower(id);
+    std::set<int32_t> awaited_later;
+    if (runs_beside(job_.kind)) {
+      for (const auto& [id, event] : std::exchange(in_flight_, {})) awaited_later.insert(event);
     }
     while (!in_flight_.empty()) await(in_flight_.begin()->first);
-    bodies.events = std::max(bodies.events, events_);
-    bodies.end = std::max(bodies.end, place_temporaries(footprint_, state_.bytes));
+    const int64_t end = place_temporaries(footprint_, state_.bytes);
     for (const Patch& patch : patches_) {
       operand_of(body_.actions[patch.action], patch.operand).offset +=
           footprint_.temporaries[patch.temporary].address;
     }
     list_touches();
-    bodies.list.push_back(std::move(body_));
-    bodies.footprints.push_back(std::move(footprint_));
+    return {std::move(body_),
+            std::move(footprint_),
+            end,
+            events_,
+            {awaited_later.begin(), awaited_later.end()}};
   }
 
  private:
@@ -77,10 +87,6 @@ class Lowering {
     size_t operand;
     int32_t temporary;
   };
-
-  bool is_inside(const Part& part) const {
-    return part.stage == job_.stage && part.variant == job_.variant && covers(job_.kind, part.kind);
-  }
 
   int32_t next_action() const { return static_cast<int32_t>(body_.actions.size()); }
 
@@ -112,24 +118,32 @@ class Lowering {
     }
     for (const Value& input : inputs)
       add_operand(input.tensor, locate(input, launch.operands.size()));
-    for (int32_t i = 0; i < std::ssize(node.outputs); ++i) {
-      add_operand(node.outputs[i],
-                  node.accumulator == no_id
-                      ? locate(graph_.output(id, i), launch.operands.size())
-                      : Ref{.offset = state_.accumulators.at(node.accumulator).address});
-    }
+    for (int32_t i = 0; i < std::ssize(node.outputs); ++i)
+      add_operand(node.outputs[i], locate(graph_.output(id, i), launch.operands.size()));
     body_.actions.emplace_back(std::move(launch));
   }
 
   void start(NodeId id) {
     const Value& from = graph_.nodes[id].inputs[0];
     const Value to = graph_.output(id);
-    if (idle_events_.empty()) idle_events_.push_back(events_++);
-    in_flight_[id] = idle_events_.back();
+    const Collective& collective = *graph_.nodes[id].collective();
+    in_flight_[id] = take_event(collective.over);
+    body_.actions.emplace_back(Start{collective, locate(from, 0), locate(to, 1),
+                                     std::min(from.tensor.bytes(), to.tensor.bytes()),
+                                     in_flight_[id], to.dtype()});
+  }
+
+  // A group's collectives end in order, so one event serves all that are awaited together.
+  int32_t take_event(MeshAxis group) {
+    if (runs_beside(job_.kind)) {
+      const auto [entry, fresh] = group_events_.try_emplace(group, events_);
+      events_ += fresh ? 1 : 0;
+      return entry->second;
+    }
+    if (idle_events_.empty()) return events_++;
+    const int32_t event = idle_events_.back();
     idle_events_.pop_back();
-    body_.actions.emplace_back(Communicate{*graph_.nodes[id].collective(), locate(from, 0),
-                                           locate(to, 1), std::min(from.elements(), to.elements()),
-                                           to.dtype(), in_flight_[id]});
+    return event;
   }
 
   // Both of a collective's tensors live until then.
@@ -152,11 +166,11 @@ class Lowering {
   Ref locate(const Value& value, size_t operand) {
     const Node& source = graph_.nodes[value.node];
     const int64_t offset = value.offset * size_of(value.dtype());
-    if (const WeightUse* use = source.weight_use()) {
-      return {.offset = state_.weights.at(use->weight).working + offset};
+    if (const VariableId variable = source.variable_of(value.output); variable != no_id) {
+      Ref ref = state_.find(graph_, variable).value();
+      ref.offset += offset;
+      return ref;
     }
-    if (source.op->role == Role::constant)
-      return {.offset = state_.constants.at(value.node) + offset};
 
     const auto [entry, fresh] = homes_.try_emplace({value.node, value.output});
     if (fresh) entry->second = make_home(value);
@@ -169,11 +183,12 @@ class Lowering {
 
   Home make_home(const Value& value) {
     const Lifetime lifetime{next_action(), next_action()};
-    if (const int32_t index = handoffs_.index(value.node, value.output); index != no_id) {
-      const Handoff& handoff = handoffs_.list[index];
-      const bool written = is_inside(handoff.writer);
-      const auto readers =
-          std::ranges::count_if(handoff.readers, [&](const Part& part) { return is_inside(part); });
+    const int32_t index = handoffs_ ? handoffs_->index(value.node, value.output) : no_id;
+    if (index != no_id) {
+      const Handoff& handoff = handoffs_->list[index];
+      const bool written = is_inside(handoff.writer, job_);
+      const auto readers = std::ranges::count_if(
+          handoff.readers, [&](const Part& part) { return is_inside(part, job_); });
       if (!written || readers < std::ssize(handoff.readers)) {
         footprint_.slots.push_back({index, written, lifetime, static_cast<int32_t>(readers)});
         return {true, static_cast<int32_t>(footprint_.slots.size() - 1)};
@@ -196,7 +211,7 @@ class Lowering {
   }
 
   const Graph& graph_;
-  const Handoffs& handoffs_;
+  const Handoffs* handoffs_;
   const RankState& state_;
   Part job_;
   Body body_;
@@ -205,21 +220,30 @@ class Lowering {
   std::vector<Patch> patches_;
   std::map<NodeId, int32_t> in_flight_;  // Collectives, with their events.
   std::vector<int32_t> idle_events_;
-  int32_t events_ = 0;
+  std::map<MeshAxis, int32_t> group_events_;
+  int32_t events_;
   bool has_replayed_ = false;
   bool has_gradient_ = false;
 };
 
 }  // namespace
 
+LoweredJob lower_job(const Graph& graph, JobKind kind, const std::vector<NodeId>& nodes,
+                     const RankState& state, int32_t first_event) {
+  return Lowering(graph, nullptr, state, {.kind = kind}, first_event).run(nodes);
+}
+
 Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState& state,
                   const std::vector<Job>& jobs) {
   Bodies bodies{.end = state.bytes};
   for (const Job& job : jobs) {
     const Part part = handoffs.part_of(job);
-    if (bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) {
-      Lowering(graph, handoffs, state, part).add_to(bodies);
-    }
+    if (!bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) continue;
+    LoweredJob lowered = Lowering(graph, &handoffs, state, part, 0).run(handoffs.nodes_of(part));
+    bodies.list.push_back(std::move(lowered.body));
+    bodies.footprints.push_back(std::move(lowered.footprint));
+    bodies.end = std::max(bodies.end, lowered.end);
+    bodies.events = std::max(bodies.events, lowered.events_end);
   }
   return bodies;
 }

@@ -46,16 +46,30 @@ struct Footprint {
   std::vector<Touch> touches;
 };
 
+// A job's nodes as actions. Its temporaries follow the state, and all jobs share their bytes.
+struct LoweredJob {
+  Body body;
+  Footprint footprint;
+  int64_t end = 0;                     // Of the temporaries.
+  int32_t events_end = 0;              // Of those that it uses.
+  std::vector<int32_t> awaited_later;  // Events, if the job runs beside others.
+};
+
+// A job of a graph that runs once, and so hands nothing on.
+LoweredJob lower_job(const Graph& graph, JobKind kind, const std::vector<NodeId>& nodes,
+                     const RankState& state, int32_t first_event);
+
 // The bodies of one rank's scheduled jobs.
 struct Bodies {
   std::vector<Body> list;
   std::vector<Footprint> footprints;
   std::map<Part, int32_t> index;  // By stage and kind of job.
-  int64_t end = 0;     // Of the temporaries, which follow the state. All jobs share their bytes.
-  int32_t events = 0;  // Likewise for their collectives, each of which ends within its job.
+  int64_t end = 0;                // Of the temporaries.
+  int32_t events =
+      0;  // That all jobs share for their collectives, each of which ends within its job.
 };
 
-// Makes one body for each stage and kind of job that the rank lists, and places its temporaries.
+// Makes one body for each stage and kind of job that the rank lists.
 Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState& state,
                   const std::vector<Job>& jobs);
 

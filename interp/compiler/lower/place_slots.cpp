@@ -30,9 +30,9 @@ class Placer {
                  },
                  tasks[i]);
     }
-    for (const auto& [handoff, lodging] : lodgings_) {
-      const auto held = std::ranges::count_if(lodging.tenants, [&](const Tenant& tenant) {
-        return tenant.taken <= peak_moment_ && peak_moment_ < tenant.freed;
+    for (const auto& [handoff, pool] : pools_) {
+      const auto held = std::ranges::count_if(pool.allocations, [&](const Allocation& allocation) {
+        return allocation.taken <= peak_tick_ && peak_tick_ < allocation.freed;
       });
       if (held > 0) step_.occupancy.at_peak[handoff] = static_cast<int32_t>(held);
     }
@@ -40,56 +40,56 @@ class Placer {
   }
 
  private:
-  struct Tenant {
+  struct Allocation {
     int64_t address = 0;
     int32_t uses_left = 0;
-    int32_t taken = 0;  // Both are moments.
+    int32_t taken = 0;  // Both are ticks.
     int32_t freed = 0;
   };
 
   // All that this rank knows of one handoff.
-  struct Lodging {
+  struct Pool {
     int64_t bytes = 0;
     int32_t uses = 0;  // Its readers here, and its sends.
-    std::vector<int64_t>* vacant = nullptr;
-    std::vector<Tenant> tenants;  // By microbatch.
+    std::vector<int64_t>* free = nullptr;
+    std::vector<Allocation> allocations;  // By microbatch.
   };
 
-  Lodging& lodging(int32_t index) {
-    const auto [entry, fresh] = lodgings_.try_emplace(index);
-    Lodging& lodging = entry->second;
-    if (!fresh) return lodging;
+  Pool& pool_of(int32_t index) {
+    const auto [entry, fresh] = pools_.try_emplace(index);
+    Pool& pool = entry->second;
+    if (!fresh) return pool;
     const Handoff& handoff = handoffs_.list[index];
     std::set<int> peers;
     for (const Part& reader : handoff.readers) {
       const int rank = rank_of_[reader.stage];
       const bool sent = rank_of_[handoff.writer.stage] == rank_ && peers.insert(rank).second;
-      if (rank == rank_ || sent) ++lodging.uses;
+      if (rank == rank_ || sent) ++pool.uses;
     }
-    lodging.bytes = aligned(handoff.bytes);
-    lodging.vacant = &vacant_[lodging.bytes];
-    return lodging;
+    pool.bytes = aligned(handoff.bytes);
+    pool.free = &free_[pool.bytes];
+    return pool;
   }
 
-  int64_t take(Lodging& lodging, int32_t microbatch) {
-    if (lodging.vacant->empty()) {
-      lodging.vacant->push_back(step_.end);
-      step_.end += lodging.bytes;
+  int64_t take(Pool& pool, int32_t microbatch) {
+    if (pool.free->empty()) {
+      pool.free->push_back(step_.end);
+      step_.end += pool.bytes;
     }
-    if (microbatch >= std::ssize(lodging.tenants)) lodging.tenants.resize(microbatch + 1);
+    if (microbatch >= std::ssize(pool.allocations)) pool.allocations.resize(microbatch + 1);
     // The most recently freed is the likeliest to be in cache.
-    lodging.tenants[microbatch] = {lodging.vacant->back(), lodging.uses, ++moment_};
-    lodging.vacant->pop_back();
-    held_bytes_ += lodging.bytes;
-    return lodging.tenants[microbatch].address;
+    pool.allocations[microbatch] = {pool.free->back(), pool.uses, ++tick_};
+    pool.free->pop_back();
+    held_bytes_ += pool.bytes;
+    return pool.allocations[microbatch].address;
   }
 
-  void use(Lodging& lodging, int32_t microbatch, int32_t uses) {
-    Tenant& tenant = lodging.tenants[microbatch];
-    if ((tenant.uses_left -= uses) > 0) return;
-    tenant.freed = ++moment_;
-    lodging.vacant->push_back(tenant.address);
-    held_bytes_ -= lodging.bytes;
+  void use(Pool& pool, int32_t microbatch, int32_t uses) {
+    Allocation& allocation = pool.allocations[microbatch];
+    if ((allocation.uses_left -= uses) > 0) return;
+    allocation.freed = ++tick_;
+    pool.free->push_back(allocation.address);
+    held_bytes_ -= pool.bytes;
   }
 
   void run(const Job& job) {
@@ -100,17 +100,17 @@ class Placer {
     Occupancy::DuringJob during{body, held_bytes_, held_bytes_};
     for (const auto [index, last] : footprint.touches) {
       const Slot& slot = footprint.slots[index];
-      Lodging& place = lodging(slot.handoff);
+      Pool& pool = pool_of(slot.handoff);
       if (last) {
-        use(place, job.microbatch, slot.readers);
+        use(pool, job.microbatch, slot.readers);
         continue;
       }
       addresses[index] =
-          slot.written ? take(place, job.microbatch) : place.tenants[job.microbatch].address;
+          slot.written ? take(pool, job.microbatch) : pool.allocations[job.microbatch].address;
       during.most_bytes = std::max(during.most_bytes, held_bytes_);
       if (held_bytes_ > peak_bytes_) {
         peak_bytes_ = held_bytes_;
-        peak_moment_ = moment_;
+        peak_tick_ = tick_;
         occupancy.peak_job = static_cast<int32_t>(occupancy.jobs.size());
       }
     }
@@ -122,12 +122,15 @@ class Placer {
     if (idle_events_.empty()) idle_events_.push_back(step_.events++);
     const int32_t event = idle_events_.back();
     idle_events_.pop_back();
-    Lodging& place = lodging(message.handoff);
+    Pool& pool = pool_of(message.handoff);
     const int64_t address = message.direction == Transfer::Direction::send
-                                ? place.tenants[message.microbatch].address
-                                : take(place, message.microbatch);
-    step_.instructions.emplace_back(Transfer{message.direction, message.peer, address,
-                                             handoffs_.list[message.handoff].bytes, event});
+                                ? pool.allocations[message.microbatch].address
+                                : take(pool, message.microbatch);
+    step_.instructions.emplace_back(Start{Transfer{message.direction, message.peer},
+                                          {.offset = address},
+                                          {.offset = address},
+                                          handoffs_.list[message.handoff].bytes,
+                                          event});
     return event;
   }
 
@@ -135,7 +138,7 @@ class Placer {
     step_.instructions.emplace_back(Await{event});
     idle_events_.push_back(event);
     if (message.direction == Transfer::Direction::send) {
-      use(lodging(message.handoff), message.microbatch, 1);
+      use(pool_of(message.handoff), message.microbatch, 1);
     }
   }
 
@@ -145,13 +148,13 @@ class Placer {
   const std::vector<int>& rank_of_;
 
   PlacedStep step_;
-  std::unordered_map<int32_t, Lodging> lodgings_;
-  std::map<int64_t, std::vector<int64_t>> vacant_;  // Addresses, by size.
+  std::unordered_map<int32_t, Pool> pools_;
+  std::map<int64_t, std::vector<int64_t>> free_;  // Addresses, by size.
   std::vector<int32_t> idle_events_;
   int64_t held_bytes_ = 0;
   int64_t peak_bytes_ = 0;
-  int32_t moment_ = 0;  // Counts each taking and freeing of a slot.
-  int32_t peak_moment_ = 0;
+  int32_t tick_ = 0;  // Counts each taking and freeing of a slot.
+  int32_t peak_tick_ = 0;
 };
 
 }  // namespace

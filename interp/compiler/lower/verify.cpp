@@ -18,8 +18,8 @@ void insist(bool holds, int rank, fmt::format_string<Args...> format, Args&&... 
                       fmt::format(format, std::forward<Args>(args)...));
 }
 
-void check_temporaries(const RankUsage& usage, int rank) {
-  for (const Footprint& footprint : usage.footprints) {
+void check_temporaries(const std::vector<Footprint>& footprints, int64_t end, int rank) {
+  for (const Footprint& footprint : footprints) {
     std::vector<const Temporary*> live;
     for (const Temporary& next : footprint.temporaries) {
       std::erase_if(live,
@@ -27,7 +27,7 @@ void check_temporaries(const RankUsage& usage, int rank) {
       const bool apart = std::ranges::all_of(live, [&](const Temporary* t) {
         return t->address + t->bytes <= next.address || next.address + next.bytes <= t->address;
       });
-      insist(apart && next.address + next.bytes <= usage.slots_start, rank,
+      insist(apart && next.address + next.bytes <= end, rank,
              "the temporary at {} overlaps a live buffer", next.address);
       live.push_back(&next);
     }
@@ -38,7 +38,7 @@ bool same_place(const Ref& a, const Ref& b) { return a.slot == b.slot && a.offse
 
 // Returns the events that are still to be awaited when the body ends.
 std::set<int32_t> check_collectives(const Body& body, int rank) {
-  std::map<int32_t, const Communicate*> in_flight;
+  std::map<int32_t, const Start*> in_flight;
   const auto check_untouched = [&](const Ref& ref) {
     for (const auto& [event, call] : in_flight) {
       insist(!same_place(ref, call->to), rank,
@@ -48,7 +48,7 @@ std::set<int32_t> check_collectives(const Body& body, int rank) {
   for (const Action& action : body.actions) {
     if (const auto* launch = std::get_if<Launch>(&action)) {
       std::ranges::for_each(launch->operands, check_untouched);
-    } else if (const auto* call = std::get_if<Communicate>(&action)) {
+    } else if (const auto* call = std::get_if<Start>(&action)) {
       std::ranges::for_each(std::array{call->from, call->to}, check_untouched);
       in_flight[call->event] = call;
     } else if (const auto* await = std::get_if<Await>(&action)) {
@@ -77,11 +77,11 @@ bool is_held(const Footprint& footprint, const Ref& ref, Lifetime span) {
 void check_held_until_awaited(const Body& body, const Footprint& footprint, int rank) {
   std::map<int32_t, int32_t> starts;
   for (int32_t i = 0; i < std::ssize(body.actions); ++i) {
-    if (const auto* call = std::get_if<Communicate>(&body.actions[i])) starts[call->event] = i;
+    if (const auto* call = std::get_if<Start>(&body.actions[i])) starts[call->event] = i;
     const auto* await = std::get_if<Await>(&body.actions[i]);
     if (!await) continue;
     const Lifetime span{starts.at(await->event), i};
-    const auto& call = std::get<Communicate>(body.actions[span.first]);
+    const auto& call = std::get<Start>(body.actions[span.first]);
     insist(is_held(footprint, call.from, span) && is_held(footprint, call.to, span), rank,
            "a collective's buffer is given up before it is awaited");
   }
@@ -105,16 +105,20 @@ class Walker {
         rank_(rank),
         in_flight_(plan_.events) {
     for (const Body& body : plan_.bodies) left_in_flight_.push_back(check_collectives(body, rank));
-    for (size_t i = 0; i < usage_.footprints.size(); ++i) {
-      check_held_until_awaited(plan_.bodies[i], usage_.footprints[i], rank);
+    auto body = plan_.bodies.begin();
+    for (const auto* footprints : {&usage_.footprints, &usage_.ending.footprints}) {
+      for (const Footprint& footprint : *footprints)
+        check_held_until_awaited(*body++, footprint, rank);
     }
   }
 
-  // The transfer or gather that the rank waits at, after all that it can do alone; null at its end.
+  // The transfer that the rank waits at, or the job in which the whole pipeline meets, after all
+  // that it can do alone. Null at its end.
   const Instruction* advance() {
     for (; next_ < plan_.step.size(); ++next_) {
       const Instruction& instruction = plan_.step[next_];
       if (const auto* job = std::get_if<Run>(&instruction)) {
+        if (job->job.kind == JobKind::measure_gradient) return &instruction;
         run(*job);
       } else if (const auto* await = std::get_if<Await>(&instruction)) {
         finish(await->event);
@@ -125,18 +129,19 @@ class Walker {
     return nullptr;
   }
 
-  void pass() { ++next_; }
+  void meet() { run(std::get<Run>(plan_.step[next_++])); }
 
   // Tied weights' gradients travel between fixed addresses, and have no contents to follow.
-  Contents send(const Transfer& transfer) {
+  Contents send(const Start& transfer) {
     const Cell* cell = start(transfer);
     if (!cell) return {};
     insist(!cell->arriving, rank_, "a send reads what is still arriving");
     return cell->contents;
   }
 
-  void receive(const Transfer& transfer, Contents contents) {
-    if (transfer.address >= usage_.slots_start) write(transfer.address, transfer.bytes, contents);
+  void receive(const Start& transfer, Contents contents) {
+    if (transfer.to.offset >= usage_.slots_start)
+      write(transfer.to.offset, transfer.bytes, contents);
     if (Cell* cell = start(transfer)) cell->arriving = true;
   }
 
@@ -213,22 +218,22 @@ class Walker {
            rank_, "`{}` runs before the gradients are whole", name_of(job));
   }
 
-  Cell* start(const Transfer& transfer) {
+  Cell* start(const Start& transfer) {
     insist(!in_flight_[transfer.event], rank_, "event {} is reused too early", transfer.event);
     in_flight_[transfer.event] = &transfer;
-    pass();
-    if (transfer.address < usage_.slots_start) return nullptr;
-    Cell& cell = cells_[transfer.address];
+    ++next_;
+    if (transfer.to.offset < usage_.slots_start) return nullptr;
+    Cell& cell = cells_[transfer.to.offset];
     ++cell.transfers;
     return &cell;
   }
 
   void finish(int32_t event) {
     if (collectives_.erase(event) == 1) return;
-    const Transfer* transfer = std::exchange(in_flight_[event], nullptr);
+    const Start* transfer = std::exchange(in_flight_[event], nullptr);
     insist(transfer != nullptr, rank_, "event {} is awaited, but marks no transfer", event);
-    if (transfer->address < usage_.slots_start) return;
-    Cell& cell = cells_[transfer->address];
+    if (transfer->to.offset < usage_.slots_start) return;
+    Cell& cell = cells_[transfer->to.offset];
     --cell.transfers;
     cell.arriving = false;
   }
@@ -243,7 +248,7 @@ class Walker {
   size_t jobs_done_ = 0;
   int32_t replayed_ = no_id;  // The body whose R job has just run.
   std::unordered_map<int64_t, Cell> cells_;
-  std::vector<const Transfer*> in_flight_;         // By event.
+  std::vector<const Start*> in_flight_;            // By event.
   std::vector<std::set<int32_t>> left_in_flight_;  // By each body.
   std::map<int32_t, Job> collectives_;  // Those, by event, with the job that started them.
 };
@@ -254,14 +259,19 @@ void exchange(std::vector<Walker>& walkers) {
   for (int rank = 0; rank < std::ssize(walkers); ++rank) awake.push_back(rank);
   for (; !awake.empty(); awake.pop_front()) {
     const int rank = awake.front();
-    const auto* own = std::get_if<Transfer>(walkers[rank].advance());
-    const auto* other = own ? std::get_if<Transfer>(walkers[own->peer].advance()) : nullptr;
-    if (!other || other->peer != rank || other->direction == own->direction) continue;
+    const auto* own = std::get_if<Start>(walkers[rank].advance());
+    if (!own) continue;
+    const auto [direction, peer] = *own->transfer();
+    const auto* other = std::get_if<Start>(walkers[peer].advance());
+    if (!other || other->transfer()->peer != rank || other->transfer()->direction == direction)
+      continue;
     insist(own->bytes == other->bytes, rank, "a message's two ends differ in size");
-    const auto [send, receive] =
-        own->direction == Transfer::Direction::send ? std::pair(own, other) : std::pair(other, own);
-    walkers[send->peer].receive(*receive, walkers[receive->peer].send(*send));
-    awake.insert(awake.end(), {rank, own->peer});
+    if (direction == Transfer::Direction::send) {
+      walkers[peer].receive(*other, walkers[rank].send(*own));
+    } else {
+      walkers[rank].receive(*own, walkers[peer].send(*other));
+    }
+    awake.insert(awake.end(), {rank, peer});
   }
 }
 
@@ -270,14 +280,16 @@ void exchange(std::vector<Walker>& walkers) {
 void verify(const Assembly& assembly) {
   std::vector<Walker> walkers;
   for (int rank = 0; rank < assembly.pipeline.ranks(); ++rank) {
-    check_temporaries(assembly.ranks[rank], rank);
+    const RankUsage& usage = assembly.ranks[rank];
+    check_temporaries(usage.footprints, usage.slots_start, rank);
+    check_temporaries(usage.ending.footprints, assembly.plan.ranks[rank].workspace, rank);
     walkers.emplace_back(assembly, rank);
   }
-  const auto at_gather = [](Walker& walker) {
-    return std::get_if<AllGather>(walker.advance()) != nullptr;
+  const auto at_meeting = [](Walker& walker) {
+    return std::get_if<Run>(walker.advance()) != nullptr;
   };
-  for (exchange(walkers); std::ranges::all_of(walkers, at_gather); exchange(walkers)) {
-    std::ranges::for_each(walkers, &Walker::pass);
+  for (exchange(walkers); std::ranges::all_of(walkers, at_meeting); exchange(walkers)) {
+    std::ranges::for_each(walkers, &Walker::meet);
   }
   std::ranges::for_each(walkers, &Walker::check_end);
 }

@@ -1,5 +1,9 @@
 #include "interp/compiler/meaning/differentiate.h"
 
+#include <algorithm>
+#include <map>
+#include <tuple>
+
 #include "interp/compiler/graph/ops.h"
 #include "interp/compiler/graph/partitioner.h"
 
@@ -15,22 +19,40 @@ class Differentiator {
 
   void run() {
     const NodeId last = graph_.size() - 1;
-    const Value& losses = graph_.token_losses;
-    b_.origin = graph_.nodes[graph_.token_weights.node].origin;
-    if (!trained_[losses.node]) {
+    const auto trains = [&](const Mean& mean) {
+      return mean.loss_weight && trained_[mean.values.node];
+    };
+    if (std::ranges::none_of(graph_.means, trains)) {
+      b_.origin = graph_.nodes[graph_.means[0].weights.node].origin;
       throw b_.error("there is nothing to train: the loss depends on no weight that isn't frozen");
     }
-    // A target that doesn't count may have an infinite loss, if the model rules its token out.
-    const auto multiply = kernel::Arithmetic::multiply_no_nan;
-    ops::accumulate(b_, ops::arithmetic(b_, multiply, losses, graph_.token_weights), {});
-    contribute(losses, graph_.token_weights);
+    for (WeightId id = 0; id < std::ssize(graph_.weights); ++id)
+      variables_.push_back(graph_.variable_like(id, Variable::Kind::weights, graph_.precision));
+    std::multimap<NodeId, size_t> means;  // By the node after which they are known.
+    for (const Mean& mean : graph_.means) {
+      means.emplace(std::max(mean.values.node, mean.weights.node), means.size());
+      variables_.push_back({.name = mean.name});
+    }
 
     for (NodeId id = last; id >= 0; --id) {
+      for (auto mean = means.lower_bound(id); mean != means.upper_bound(id); ++mean)
+        add_up(mean->second);
       if (!gradients_[id].empty()) step_back(id);
     }
+    graph_.variables = std::make_shared<const std::vector<Variable>>(std::move(variables_));
   }
 
  private:
+  void add_up(size_t index) {
+    const auto& [name, per_sample, loss_weight, values, weights] = graph_.means[index];
+    b_.origin = graph_.nodes[weights.node].origin;
+    // A target that doesn't count may have an infinite loss, if the model rules its token out.
+    const Value terms = ops::arithmetic(b_, kernel::Arithmetic::multiply_no_nan, values, weights);
+    ops::accumulate(b_, terms, graph_.accumulator_of_mean(index), {});
+    if (loss_weight && trained_[values.node])
+      contribute(values, loss_weight == 1 ? weights : ops::scale(b_, weights, *loss_weight));
+  }
+
   DType gradient_dtype(const Value& x) const {
     return graph_.is_weight(x) ? DType::f32 : x.dtype();
   }
@@ -81,18 +103,37 @@ class Differentiator {
     const int32_t sublayer = b_.origin.sublayer;
     const Node& source = graph_.nodes[graph_.base(gradient).node];
     if (source.op->role == Role::compute) b_.origin.sublayer = source.origin.sublayer;
-    if (graph_.mesh.shards_gradients()) {
-      gradient =
-          ops::reduce_scatter(b_, ops::cast(b_, gradient, DType::f32), graph_.mesh.data_axis());
+    const VariableId sum = accumulator_for(use);
+    if (variables_[sum].is_sharded()) {
+      gradient = ops::reduce_scatter(b_, ops::cast(b_, gradient, DType::f32),
+                                     variables_[sum].shard.shards);
     }
-    ops::accumulate(b_, gradient, use);
+    ops::accumulate(b_, gradient, sum, gradient.shape());
     b_.origin.sublayer = sublayer;
+  }
+
+  // Uses that may be on different stages have an accumulator each, since the order of one sum would
+  // depend on the schedule.
+  VariableId accumulator_for(WeightUse use) {
+    const auto [entry, fresh] = accumulators_.try_emplace(
+        {use.weight, use.partial, b_.origin.sublayer}, static_cast<VariableId>(variables_.size()));
+    if (!fresh) return entry->second;
+    Variable& sum = variables_.emplace_back(
+        graph_.variable_like(use.weight, Variable::Kind::gradients, DType::f32));
+    sum.name += ":gradient";
+    // It is still to be summed over the axes on which the use varies, less those that split it.
+    for (const MeshAxis axis : {use.partial, graph_.mesh.data_axis()}) {
+      if (axis.size > 1 && axis != sum.shard.shards) sum.partial.push_back(axis);
+    }
+    return entry->second;
   }
 
   Graph& graph_;
   Builder b_;
   std::vector<bool> trained_;
   std::vector<Gradients> gradients_;  // Of each forward node's outputs, so far.
+  std::vector<Variable> variables_;
+  std::map<std::tuple<WeightId, MeshAxis, int32_t>, VariableId> accumulators_;
 };
 
 }  // namespace

@@ -4,8 +4,9 @@
 
 namespace ppl {
 
-// Appends the backward pass, which ends in the accumulators. Frozen weights get none. Where
-// gradients are sharded, each microbatch's is summed over the replicas on its way there.
+// Declares the weights and the accumulators, and appends the backward pass, which adds to those.
+// Frozen weights get none. Where an accumulator is sharded, each microbatch's gradient is summed
+// over the replicas on its way there.
 //
 // It runs before the stages are cut, so the order in which gradients add up can't depend on them.
 Graph differentiate(Graph graph);

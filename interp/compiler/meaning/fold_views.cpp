@@ -1,5 +1,7 @@
 #include "interp/compiler/meaning/fold_views.h"
 
+#include "interp/compiler/graph/op.h"
+
 namespace ppl {
 
 Graph fold_views(Graph graph) {
@@ -14,12 +16,12 @@ Graph fold_views(Graph graph) {
   std::vector<bool> live(graph.size());
   std::vector<NodeId> order;
   for (NodeId id = graph.size(); id-- > 0;) {
-    if (!live[id] && graph.nodes[id].accumulator == no_id) continue;
+    if (!live[id] && !has_effect(graph.nodes[id])) continue;
     order.push_back(id);
     for (const Value& input : graph.nodes[id].inputs) live[input.node] = true;
   }
   graph.rearrange({order.rbegin(), order.rend()});
-  graph.token_losses = graph.token_weights = {};
+  for (Mean& mean : graph.means) mean.values = mean.weights = {};
   return graph;
 }
 

@@ -5,7 +5,7 @@
 namespace ppl {
 
 // Points every input straight at the memory behind its views, and drops the nodes that no
-// accumulator then depends on, the views among them.
+// variable then depends on, the views among them.
 //
 // A kernel therefore sees the same strides whether its input was made beside it, sent or replayed.
 Graph fold_views(Graph graph);

@@ -1,6 +1,7 @@
 #include "interp/compiler/meaning/propagate_layouts.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -34,6 +35,15 @@ Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather
     return std::move(warning).also(op, "needed whole here");
   return std::move(warning).note(
       fmt::format("the rule is at {}, and the op at {}", describe(weight.rule), describe(op)));
+}
+
+// Every rank adds up all its terms.
+void make_whole(Partitioner& p, Mean& mean) {
+  const Value& x = mean.values;
+  mean.values = p.layout(x).varying
+                    ? ops::settle(p.b, p.get(x, Layout::of({})), p.whole.mesh.tensor_axis())
+                    : p.get(x);
+  mean.weights = p.get(mean.weights);
 }
 
 void warn(const Partitioner& p, const Span& span, std::vector<Diagnostic>& warnings) {
@@ -81,28 +91,21 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
   if (graph.mesh.tp == 1) return graph;
   // A round that narrows a weight shows what else must follow it, such as its bias.
   for (;;) {
-    Graph local{.scopes = graph.scopes,
-                .weights = graph.weights,
-                .mesh = graph.mesh,
-                .precision = graph.precision,
-                .deterministic = graph.deterministic,
-                .layers = graph.layers,
-                .micro_batch = graph.micro_batch,
-                .vocabulary = graph.vocabulary,
-                .documents = graph.documents};
+    Graph local = graph.empty_copy();
     Partitioner p(graph, local);
-    for (NodeId id = 0; id < graph.size(); ++id) p.place(id);
+    std::multimap<NodeId, Mean*> means;
+    for (Mean& mean : local.means) means.emplace(mean.weights.node, &mean);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      p.place(id);
+      for (auto mean = means.lower_bound(id); mean != means.upper_bound(id); ++mean)
+        make_whole(p, *mean->second);
+    }
     for (const auto& [id, ways] : p.narrowed) {
       MeshAxis& over = graph.weights[id].cut->over;
       over = coarsened(over, std::gcd(ways, over.size));
     }
     if (!p.narrowed.empty()) continue;
 
-    const Value& losses = graph.token_losses;
-    local.token_losses = p.layout(losses).varying ? ops::settle(p.b, p.get(losses, Layout::of({})),
-                                                                graph.mesh.tensor_axis())
-                                                  : p.get(losses);
-    local.token_weights = p.get(graph.token_weights);
     warn(p, span, warnings);
     for (Diagnostic& warning : warnings) warning.is_warning = true;
     return local;

@@ -63,6 +63,19 @@ bool are_tensor_operands(const Object& a, const Object& b) {
   return is_tensor(a) ? is_tensor(b) || b.is_number() : is_tensor(b) && a.is_number();
 }
 
+bool is_on_host(const Object& object) { return object.is_number() || object.as<StepNumber>(); }
+
+// Arithmetic that waits for the step.
+Object defer(Infix op, const Object& left, const Object& right, const Span& span) {
+  StepNumber result;
+  result.value = [=](const StepCount& count) {
+    return number_arithmetic(op, value_at(left, count), value_at(right, count), span);
+  };
+  result.hold(left, span);
+  result.hold(right, span);
+  return result;
+}
+
 Object join(Evaluator& evaluator, const Text& a, const Text& b, const Span& span) {
   if (std::ssize(a.text) + std::ssize(b.text) > Boxed::max_size) {
     throw Diagnostic(span, "this string is too large: it would have more than {} bytes",
@@ -170,10 +183,13 @@ double finite(double value, const Span& span) {
 
 Object operate(Evaluator& evaluator, Infix op, const Argument& left, const Argument& right,
                const Span& span) {
-  if (op != Infix::range && op != Infix::in && are_tensor_operands(left.value, right.value))
+  const bool compares = op >= Infix::equal && op <= Infix::greater_equal;
+  if (op != Infix::range && op != Infix::in && are_tensor_operands(left.value, right.value)) {
+    if (!compares && is_on_host(left.value) && is_on_host(right.value))
+      return defer(op, left.value, right.value, span);
     return operate_on_tensors(Tracer::of(evaluator, span), op, left, right, span);
-  if (op >= Infix::equal && op <= Infix::greater_equal)
-    evaluator.spend(std::min(weight_of(left.value), weight_of(right.value)), span);
+  }
+  if (compares) evaluator.spend(std::min(weight_of(left.value), weight_of(right.value)), span);
   switch (op) {
     case Infix::range: return range(evaluator, left.integer(), right.integer(), span);
     case Infix::less: return less(left, right, false, span);

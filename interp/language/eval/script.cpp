@@ -54,7 +54,7 @@ Script::Script(const Builtins& more) {
   readers.push_back({"setting", {"name"}, [this](const Call& call) { return setting(call); }});
   for (const Builtins& builtins :
        {core_builtins(), tensor_builtins(), model_builtins(), module_builtins(),
-        schedule_builtins(), training_builtins(), readers}) {
+        schedule_builtins(), training_builtins(), optimizer_builtins(), readers}) {
     for (const Builtin& builtin : builtins) evaluator.globals[std::string(builtin.title)] = builtin;
   }
   for (const auto& [name, text] : stdlib_files()) {

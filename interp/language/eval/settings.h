@@ -10,6 +10,7 @@
 
 #include "interp/compiler/stage_sizes.h"
 #include "interp/language/eval/device_sheet.h"
+#include "interp/language/eval/optimizer.h"
 #include "interp/language/eval/program.h"
 #include "runtime/data/samples.h"
 #include "runtime/plan/mesh.h"
@@ -20,14 +21,6 @@ struct TokenSource {
   static constexpr std::string_view name = "a source, such as `text(\"*.txt\")`";
 
   std::shared_ptr<const DataSource> source;
-};
-
-struct Optimizer {
-  static constexpr std::string_view name = "an optimizer, such as `adamw(lr = 1e-3)`";
-
-  // PyTorch's defaults.
-  Object learning_rate = 1e-3;  // A number, or a function of the step.
-  kernel::AdamW adamw{.beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, .weight_decay = 0.01};
 };
 
 // The others are set only if `dir` is, but for `from`.
@@ -86,7 +79,7 @@ struct Settings {
   std::optional<double> epochs;
   std::optional<int64_t> global_batch;
   int64_t micro_batch = 1;
-  Optimizer optimizer;
+  Optimizer optimizer;  // Empty for the default.
   double clip_norm = 1;
   DType precision = DType::f32;
   uint64_t seed = 0;

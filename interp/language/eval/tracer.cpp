@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "interp/compiler/graph/ops.h"
+#include "interp/compiler/graph/optimizer_rule.h"
+#include "interp/language/eval/log_fields.h"
 #include "kernels/philox.h"
 
 namespace ppl {
 namespace {
 
-kernel::Operation initializer_of(const Naming::NamedWeight& weight, uint64_t seed) {
+kernel::RandomNormal initializer_of(const Naming::NamedWeight& weight, uint64_t seed) {
   const auto& [random, value, zero_row] = weight.param->initializer;
   // A constant is a draw with no deviation, which leaves the padding zero.
   if (!random) return kernel::RandomNormal{.stddev = 0, .mean = value};
@@ -37,11 +39,22 @@ void freeze(std::vector<Weight>& weights, const Label& glob) {
       .suggest(glob.text, paths);
 }
 
+// An optional third parameter is the function's own, unless its name says otherwise.
+bool takes_batch(const Object& loss) {
+  const auto* closure = loss.as<Closure>();
+  if (!closure || closure->function->parameters.size() < 3) return false;
+  const auto& [name, fallback] = closure->function->parameters[2];
+  return !fallback || name.text == "batch";
+}
+
 }  // namespace
 
-bool is_tensor(const Object& object) { return object.as<Traced>() || object.as<Param>(); }
+bool is_tensor(const Object& object) {
+  return object.as<Traced>() || object.as<Param>() || object.as<StepNumber>();
+}
 
 Shape shape_of(const Object& tensor) {
+  if (tensor.as<StepNumber>()) return {};
   return tensor.as<Traced>() ? tensor.as<Traced>()->tensor.shape() : tensor.as<Param>()->shape;
 }
 
@@ -62,7 +75,7 @@ Extents extents_of(const Argument& shape) {
 }
 
 Tracer::Tracer(const Settings& settings, const Naming& naming)
-    : settings(settings), naming_(naming), weight_nodes_(naming.weights.size(), no_id) {
+    : settings(settings), naming_(&naming), weight_nodes_(naming.weights.size(), no_id) {
   graph_.mesh = settings.mesh;
   graph_.precision = settings.precision;
   graph_.deterministic = settings.deterministic;
@@ -93,12 +106,13 @@ Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming
 
 void Tracer::trace_loss(Evaluator& evaluator) {
   const Span& span = settings.span_of("model");
-  const Shape rows{settings.micro_batch, settings.seq_len.value()};
+  const Shape rows = this->rows();
   const auto field = [&](BatchField which) { return batched::field(at(span), which, rows); };
 
   const Record batch{{"tokens", Traced(field(BatchField::tokens))},
                      {"positions", Traced(field(BatchField::positions))},
-                     {"documents", Traced(field(BatchField::documents))}};
+                     {"documents", Traced(field(BatchField::documents))},
+                     {"counted", Traced(field(BatchField::counted))}};
   if (settings.isolated) isolated_documents = batch.find("documents")->as<Traced>()->tensor.value;
   const Object logits = evaluator.call_with(settings.model, {batch}, span);
   const Shape shape = logits.as<Traced>() ? shape_of(logits) : Shape{};
@@ -111,23 +125,54 @@ void Tracer::trace_loss(Evaluator& evaluator) {
 
   const bool own_loss = !settings.loss.is_none();
   const Span& loss_span = own_loss ? settings.span_of("train.loss") : span;
-  const Object losses =
-      evaluator.call_with(own_loss ? settings.loss : evaluator.globals.at("cross_entropy"),
-                          {logits, Traced(field(BatchField::targets))}, loss_span);
+  const Object& loss = own_loss ? settings.loss : evaluator.globals.at("cross_entropy");
+  const Object targets = Traced(field(BatchField::targets));
+  const Object losses = takes_batch(loss)
+                            ? evaluator.call_with(loss, {logits, targets, batch}, loss_span)
+                            : evaluator.call_with(loss, {logits, targets}, loss_span);
   if (!losses.as<Traced>() || shape_of(losses) != rows) {
     throw Diagnostic(loss_span, "`train.loss` must return each token's loss, a tensor of shape {}",
                      describe(rows))
         .note("ppl takes the mean, over the whole global batch");
   }
   Builder& b = at(loss_span);
-  graph_.token_losses = ops::cast(b, batched::plain(b, losses.as<Traced>()->tensor), DType::f32);
-  graph_.token_weights = field(BatchField::loss_weights).value;
+  const Value values = ops::cast(b, batched::plain(b, losses.as<Traced>()->tensor), DType::f32);
+  std::vector<Mean>& means = graph_.means;
+  means.insert(means.begin(), {"loss", false, 1, values, field(BatchField::loss_weights).value});
+  std::ranges::stable_partition(means,
+                                [](const Mean& mean) { return mean.loss_weight.has_value(); });
   graph_.vocabulary = std::min(graph_.vocabulary, shape.back());
+}
+
+void Tracer::add_mean(const Argument& name, const Argument& x, std::optional<double> loss_weight) {
+  if (!naming_)
+    throw Diagnostic(*name.span, "only a model's `forward` and its loss can log a mean");
+  if (name.text().empty() || name.text() == "weights" || name.text().starts_with("val_") ||
+      std::ranges::count(step_fields, name.text()) > 0)
+    throw name.mismatch("a name that the log doesn't use, and that doesn't start with `val_`");
+
+  Builder& b = at(*x.span);
+  Value values = batched::plain(b, tensor(x));
+  Shape shape = values.shape();
+  while (shape.size() > 1 && shape.back() == 1 && shape != rows()) shape.pop_back();
+  const bool per_sample = shape == Shape{settings.micro_batch};
+  if (!per_sample && shape != rows()) {
+    throw Diagnostic(*x.span, "`{}` has shape {}, but needs a value for each token or each sample",
+                     name.text(), describe(values.shape()))
+        .note(fmt::format("those shapes are {} and [{}]", describe(rows()), settings.micro_batch))
+        .help("ppl takes the mean, over the whole global batch");
+  }
+  values = ops::reshape(b, ops::cast(b, values, DType::f32), shape);
+  Value weights = ops::batch_field(
+      b, per_sample ? BatchField::sample_weights : BatchField::loss_weights, rows());
+  if (per_sample) weights.tensor = {DType::f32, shape, {rows()[1]}};
+  graph_.means.push_back({name.text(), per_sample, loss_weight, values, weights});
 }
 
 Tracer& Tracer::of(Evaluator& evaluator, const Span& span) {
   if (evaluator.tracer) return *evaluator.tracer;
-  throw Diagnostic(span, "tensors can be computed only in a model's `forward`, or in its loss");
+  throw Diagnostic(
+      span, "tensors can be computed only in a model's `forward`, in its loss, or in an optimizer");
 }
 
 Builder& Tracer::at(const Span& span) {
@@ -137,18 +182,29 @@ Builder& Tracer::at(const Span& span) {
 
 Batched Tracer::tensor(const Argument& argument) {
   if (const auto* traced = argument.value.as<Traced>()) return traced->tensor;
+  if (argument.value.as<StepNumber>()) {
+    Value scalar = ops::read(builder_, TracedFunction::scalars, DType::f32, {});
+    scalar.offset = std::ssize(scalars);
+    scalars.push_back(argument.value);
+    return {scalar};
+  }
   const auto* param = argument.value.as<Param>();
   if (!param) {
     const auto* record = argument.value.as<Record>();
     throw argument.mismatch("a tensor")
         .help(record && record->find("tokens") ? "take the batch's `.tokens`" : "");
   }
-  const auto named = naming_.index.find(param);
-  if (named == naming_.index.end()) {
-    throw Diagnostic(*argument.span,
-                     "this weight has no path: no chain of `let`s leads to it from the model")
+  return weight(*param, *argument.span);
+}
+
+Batched Tracer::weight(const Param& param, const Span& span) {
+  if (!naming_) throw Diagnostic(span, "an optimizer sees only the weight that it is given");
+  const auto named = naming_->index.find(&param);
+  if (named == naming_->index.end()) {
+    throw Diagnostic(span, "this weight has no path: no chain of `let`s leads to it from the model")
         .help("bind the weight, and each module that holds it, with `let` in a module's body");
   }
+  graph_.weights[named->second].in_layer |= in_layer_;
   NodeId& node = weight_nodes_[named->second];
   if (node == no_id) node = ops::weight(builder_, {static_cast<WeightId>(named->second)}).node;
   return {graph_.output(node)};
@@ -159,13 +215,14 @@ Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* inst
     : tracer_(tracer),
       scope_(static_cast<ScopeId>(tracer.graph_.scopes.size())),
       first_node_(tracer.graph_.size()),
-      is_layer_(!tracer.in_layer_ && tracer.naming_.layers.contains(instance)) {
+      is_layer_(!tracer.in_layer_ && tracer.naming_ && tracer.naming_->layers.contains(instance)) {
   Graph& graph = tracer.graph_;
   Origin& origin = tracer.builder_.origin;
   Scope scope{.parent = origin.scope, .type = std::string(type), .call = call};
-  if (const auto named = tracer.naming_.index.find(instance); named != tracer.naming_.index.end()) {
-    scope.name = tracer.naming_.modules[named->second].name;
-    scope.path = tracer.naming_.modules[named->second].path;
+  if (tracer.naming_ && tracer.naming_->index.contains(instance)) {
+    const Naming::NamedModule& module = tracer.naming_->modules[tracer.naming_->index.at(instance)];
+    scope.name = module.name;
+    scope.path = module.path;
   } else if (scope.parent != no_id) {
     scope.path = graph.scopes[scope.parent].path;
   }
@@ -175,7 +232,7 @@ Tracer::Frame::Frame(Tracer& tracer, std::string_view type, const Instance* inst
   tracer.in_layer_ = true;
   // The other modules of the opener's element continue its layer.
   if (tracer.opener_ && instance != tracer.opener_ &&
-      tracer.naming_.layers.at(tracer.opener_)->modules.contains(instance)) {
+      tracer.naming_->layers.at(tracer.opener_)->modules.contains(instance)) {
     return;
   }
   tracer.opener_ = instance;

@@ -18,7 +18,7 @@ struct Traced final : Boxed {
   Batched tensor;
 };
 
-// Of a Traced or a Param.
+// Of a Traced, a Param or a StepNumber.
 bool is_tensor(const Object& object);
 Shape shape_of(const Object& tensor);
 
@@ -35,6 +35,9 @@ class Tracer {
   // One microbatch's forward pass and loss. The graph's weights are those of `naming`, in order.
   static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
                      StandIns stand_ins = {});
+
+  // For an optimizer's function, which sees no model and computes in fp32.
+  explicit Tracer(const Settings& settings) : settings(settings) {}
 
   // Throws a Diagnostic if no model is being traced.
   static Tracer& of(Evaluator& evaluator, const Span& span);
@@ -58,16 +61,25 @@ class Tracer {
   Builder& at(const Span& span);
   Batched tensor(const Argument& argument);
 
+  // Logs the mean of x, which has a value for each token or for each sample.
+  void add_mean(const Argument& name, const Argument& x, std::optional<double> loss_weight);
+
   const Settings& settings;
   StandIns stand_ins;
   std::optional<Value> isolated_documents;  // The batch's, if attention must keep them apart.
+
+  // Of an optimizer: the StepNumbers that its ops read, and the first rate that it asks for.
+  std::vector<Object> scalars;
+  Object first_rate;
 
  private:
   Tracer(const Settings& settings, const Naming& naming);
 
   void trace_loss(Evaluator& evaluator);
+  Shape rows() const { return {settings.micro_batch, settings.seq_len.value()}; }
+  Batched weight(const Param& param, const Span& span);
 
-  const Naming& naming_;
+  const Naming* naming_ = nullptr;
   Graph graph_;
   Builder builder_{graph_};
   std::vector<NodeId> weight_nodes_;

@@ -8,6 +8,7 @@
 #include "interp/tools/driver/failure.h"
 #include "interp/tools/driver/training.h"
 #include "interp/tools/report/json.h"
+#include "interp/tools/report/step_text.h"
 #include "interp/tools/report/units.h"
 #include "runtime/processes/shared_machine.h"
 #include "support/fingerprint.h"
@@ -35,6 +36,7 @@ Step step_of(const Record& line) {
             .seconds = field("seconds"),
             .tokens_per_s = field("tokens_per_s")};
   if (line.find("val_loss")) step.val_loss = field("val_loss");
+  step.metrics = metrics_of(line);
   return step;
 }
 
@@ -80,7 +82,7 @@ class Driver {
     summary += fmt::format("{:<{}}{}\n", "saving", column, describe_saving(settings().checkpoint));
     std::ranges::copy(writers_->notes(), std::back_inserter(facts.notes));
     std::ranges::move(messages_of(training_->warnings()), std::back_inserter(facts.warnings));
-    for (const PlannedWeight& weight : plan().weights) facts.weight_paths.push_back(weight.path);
+    for (const SavedVariable& weight : plan().weights()) facts.weight_paths.push_back(weight.name);
     return facts;
   }
 
@@ -106,11 +108,11 @@ class Driver {
   }
 
   Weight weight(const std::string& path) {
-    const std::vector<PlannedWeight>& weights = plan().weights;
-    const auto found = std::ranges::find(weights, path, &PlannedWeight::path);
+    const std::span<const SavedVariable> weights = plan().weights();
+    const auto found = std::ranges::find(weights, path, &SavedVariable::name);
     if (found == weights.end()) {
       std::vector<std::string> paths(weights.size());
-      std::ranges::transform(weights, paths.begin(), &PlannedWeight::path);
+      std::ranges::transform(weights, paths.begin(), &SavedVariable::name);
       throw Diagnostic({}, "the model has no weight `{}`", path).suggest(path, paths);
     }
     if (team_.processes().count() > 1) {

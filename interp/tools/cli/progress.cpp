@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "interp/tools/report/step_text.h"
 #include "interp/tools/report/units.h"
 #include "interp/tools/terminal/output.h"
 
@@ -41,9 +42,10 @@ void Progress::show(const api::Step& step) {
   seconds_ += step.seconds;
   tokens_ += step.seconds * step.tokens_per_s;
   const std::string text =
-      fmt::format("step {}  loss {:.4f}  grad norm {:<6.4g}  lr {:.2e}  {:.0f} tokens/s{}\n", count,
-                  step.loss, step.grad_norm, step.lr, step.tokens_per_s,
-                  step.val_loss ? fmt::format("  val loss {:.4f}", *step.val_loss) : "");
+      fmt::format("step {}  loss {:.4f}  grad norm {:<6.4g}  lr {:.2e}  {:.0f} tokens/s{}{}\n",
+                  count, step.loss, step.grad_norm, step.lr, step.tokens_per_s,
+                  step.val_loss ? fmt::format("  val loss {:.4f}", *step.val_loss) : "",
+                  format_metrics(step.metrics));
   if (!terminal_) return print(text);
 
   const auto tenth = [&](int64_t number) { return 10 * number / steps_; };
@@ -51,9 +53,11 @@ void Progress::show(const api::Step& step) {
       step.step == first_ || step.val_loss || tenth(step.step) != tenth(step.step - 1);
   const double left =
       seconds_ / static_cast<double>(trained_) * static_cast<double>(steps_ - step.step);
-  const std::string status =
-      fmt::format(" {}  loss {:.4f}  {} left", count, step.loss, clock_time(left));
   const int columns = terminal_style().width - 1;
+  std::string status = fmt::format(" {}  loss {:.4f}  {} left", count, step.loss, clock_time(left));
+  // They go in if that leaves room for a short bar.
+  const std::string metrics = format_metrics(step.metrics);
+  if (std::ssize(status + metrics) + 12 <= columns) status += metrics;
   const int width = std::clamp(columns - static_cast<int>(status.size()) - 2, 0, 40);
   const std::string bar =
       fmt::format("[{:<{}}]{}", std::string(width * step.step / steps_, '#'), width, status);

@@ -26,20 +26,19 @@ constexpr int64_t most_saves_foreseen = 100;
 
 struct CheckpointSize {
   int64_t bytes = 0;
+  int64_t frozen_bytes = 0;  // Of those. Checkpoints share them.
   int64_t largest_file_bytes = 0;
 };
 
 // Without the headers and the manifest.
 CheckpointSize measure_checkpoint(const Plan& plan) {
   std::map<std::string, int64_t> files;
-  for (const auto& [path, weight] : share_out(plan)) {
-    const int64_t bytes = count_elements(weight.piece_shape()) * size_of(DType::f32);
-    for (const int64_t rank : weight.ranks) {
-      files[file_name(rank, StateArrayKind::values)] += bytes;
-      if (weight.trained) files[file_name(rank, StateArrayKind::mean)] += 2 * bytes;
-    }
-  }
   CheckpointSize size;
+  for (const SavedTensor& tensor : share_out(plan)) {
+    const int64_t bytes = count_elements(tensor.shard_shape()) * size_of(tensor.dtype);
+    for (const int64_t rank : tensor.ranks) files[file_name(rank, tensor.file)] += bytes;
+    if (tensor.file == TensorFile::frozen) size.frozen_bytes += bytes * std::ssize(tensor.ranks);
+  }
   for (const auto& [name, bytes] : files) {
     size.bytes += bytes;
     size.largest_file_bytes = std::max(size.largest_file_bytes, bytes);
@@ -105,9 +104,11 @@ void require_disk_space(const Prepared& prepared, int64_t steps_taken, int64_t l
       blaming(span, [&] { return count_added(prepared, steps_taken, last_step); });
   std::error_code unknown;
   const fs::space_info space = fs::space(folder, unknown);
+  const double needed =
+      static_cast<double>(size.frozen_bytes) +
+      static_cast<double>(count) * static_cast<double>(size.bytes - size.frozen_bytes);
   // Some file systems give no size at all.
-  if (!unknown && space.capacity > 0 &&
-      space.available / count < static_cast<uintmax_t>(size.bytes)) {
+  if (!unknown && space.capacity > 0 && static_cast<double>(space.available) < needed) {
     throw Diagnostic(span, "the disk of `{}` has {} free, and the run needs room for {} of {}", dir,
                      format_bytes(static_cast<double>(space.available)),
                      counted(count, "checkpoint"), format_bytes(size.bytes))

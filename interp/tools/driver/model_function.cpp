@@ -39,7 +39,7 @@ uint64_t hash_graph(const Graph& graph) {
     for (const Tensor& output : node.outputs) hash.add(output.shape);
     hashes.push_back(hash.value());
   }
-  return hash_of(graph.token_losses);
+  return hash_of(graph.means[0].values);
 }
 
 }  // namespace

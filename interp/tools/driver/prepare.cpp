@@ -39,13 +39,18 @@ void check_mesh(const Settings& settings) {
 }
 
 // At both ends, where a wrong rate most often shows, so that a run doesn't stop near its end.
-void check_learning_rate(Evaluator& evaluator, const Settings& settings) {
-  if (!settings.steps) return;
+void check_scalars(Evaluator& evaluator, const Prepared& prepared) {
+  const std::optional<int64_t> steps = prepared.settings.steps;
+  if (!steps) return;
+  std::vector<float> scalars;
+  const auto check = [&](int64_t step) {
+    learning_rate(evaluator, prepared.settings, step);
+    prepared.scalars.compute(
+        evaluator, step, [&](size_t /*weight*/) { return step; }, scalars);
+  };
   constexpr int64_t first_steps = 100;
-  for (int64_t step = 1; step <= std::min(*settings.steps, first_steps); ++step) {
-    learning_rate(evaluator, settings, step);
-  }
-  learning_rate(evaluator, settings, *settings.steps);
+  for (int64_t step = 1; step <= std::min(*steps, first_steps); ++step) check(step);
+  check(*steps);
 }
 
 int choose_threads(const Target& target, int ranks) {
@@ -56,7 +61,7 @@ int choose_threads(const Target& target, int ranks) {
 // All but the orders of jobs, which take the evaluator.
 Request read_request(const Program& program, const Settings& settings, const Target& target) {
   Strategy strategy{.batch = read_batch(settings),
-                    .optimizer = settings.optimizer.adamw,
+                    .clip_norm = settings.clip_norm,
                     .whole_logits = settings.whole_logits,
                     .mesh_span = settings.span_of("mesh.tp", "model"),
                     .layers_span = settings.span_of("pipeline.layers"),
@@ -65,7 +70,6 @@ Request read_request(const Program& program, const Settings& settings, const Tar
                     .threads = choose_threads(target, settings.mesh.ranks()),
                     .memory_bytes = memory_of_each(settings, target.machine, settings.mesh.ranks()),
                     .span = settings.span_of("model")};
-  strategy.optimizer.clip_norm = settings.clip_norm;
   const auto* rule = std::get_if<LayerRule>(&settings.layers);
   if (!rule) strategy.stage_sizes = std::get<StageSizes>(settings.layers);
   return {.strategy = std::move(strategy),
@@ -190,11 +194,16 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
       settings.schedule.is_none() ? evaluator.globals.at("vpp") : settings.schedule;
   strategy.pipeline = read_pipeline(evaluator, settings, schedule, strategy.batch.microbatches);
   if (settings.searches) prepare_search(evaluator, settings, request);
-  check_learning_rate(evaluator, settings);
 
   const Naming naming(*settings.model.as<Instance>(), strategy.span);
   Graph graph = Tracer::trace(evaluator, settings, naming);
   apply_layout(program.layout, naming, strategy.mesh_span, graph);
+  if (!program.settings.contains("train.optimizer")) {
+    const Object& make = evaluator.globals.at("default_optimizer");
+    prepared.settings.set({evaluator.call_with(make, {}, file), &file, "train.optimizer"});
+  }
+  prepared.scalars = OptimizerScalars::trace(evaluator, prepared.settings, graph);
+  check_scalars(evaluator, prepared);
   prepared.vocabulary = graph.vocabulary;
   strategy.batch.documents = graph.documents;
   prepared.stored = claim_stored_weights(naming, graph);
@@ -215,14 +224,9 @@ void require_fit(const Prepared& prepared) {
 }
 
 double learning_rate(Evaluator& evaluator, const Settings& settings, int64_t step) {
-  const Object& rate = settings.optimizer.learning_rate;
-  if (rate.is_number()) return rate.number();
-  const Span& span = settings.span_of("train.optimizer");
-  const auto budget = evaluator.fresh_budget();
-  const Object result = evaluator.call_with(rate, {step}, span);
-  if (result.is_number() && result.number() >= 0) return result.number();
-  throw Diagnostic(span, "the learning rate of step {} is {}, not a number of at least 0", step,
-                   describe(result, 60));
+  std::map<const Boxed*, double> rates;
+  return StepCount{evaluator, step, step, rates}.rate(settings.optimizer.learning_rate,
+                                                      settings.span_of("train.optimizer"));
 }
 
 Diagnostic unset(const Settings& settings, std::string_view key, std::string_view example) {

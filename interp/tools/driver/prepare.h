@@ -31,6 +31,7 @@ struct Prepared {
   Machine cluster;  // What the plan is timed for: `machine`, unless the program describes another.
   int64_t vocabulary = 0;
   std::vector<StoredModel> stored;
+  OptimizerScalars scalars;
 };
 
 // `file` is the place of errors that have no better one.

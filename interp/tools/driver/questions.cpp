@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/language/eval/blocks.h"
 #include "interp/language/syntax/parse.h"
@@ -55,6 +56,7 @@ Graph graph_after(Session& session, const Program& program, std::string_view pas
     target.after_pass = observer;
     session.prepare(program, target);
   });
+  if (pass == "add_state") return graph.state->update;  // The microbatch is as it was.
   if (!is_late) return graph;
   const Planned planned = session.plan(program);
   const Compiled& compiled = planned.compiled();

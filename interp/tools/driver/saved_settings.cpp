@@ -65,6 +65,15 @@ void add_rules(const Program& program, SavedSettings& saved) {
   if (!rules.empty()) saved["layout"] = fmt::format("{}", fmt::join(rules, "; "));
 }
 
+// Equal numbers have one text, whether or not they were written as integers.
+std::string describe_plainly(const Object& value) {
+  if (value.is_number()) return fmt::format("{}", value.number());
+  if (!value.as<List>()) return describe_value(value, {});
+  std::vector<std::string> items;
+  for (const Object& item : value.as<List>()->items) items.push_back(describe_plainly(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
 // These have defaults, and are the same whether or not the program spells them out.
 void add_typed(const Settings& settings, SavedSettings& saved) {
   const auto add = [&](const char* key, const auto& value) {
@@ -88,14 +97,13 @@ void add_typed(const Settings& settings, SavedSettings& saved) {
   add("train.seed", settings.seed);
   add("train.deterministic", settings.deterministic);
 
-  const kernel::AdamW& adamw = settings.optimizer.adamw;
-  add("train.optimizer.betas", fmt::format("[{}, {}]", adamw.beta1, adamw.beta2));
-  add("train.optimizer.eps", adamw.eps);
-  add("train.optimizer.weight_decay", adamw.weight_decay);
-  if (settings.optimizer.learning_rate.is_number()) {
-    add("train.optimizer.lr", settings.optimizer.learning_rate.number());
+  const Optimizer& optimizer = settings.optimizer;
+  for (const auto& [name, value] : optimizer.settings.fields)
+    saved["train.optimizer." + name] = describe_plainly(value);
+  if (!optimizer.learning_rate.is_number()) return;
+  add("train.optimizer.lr", optimizer.learning_rate.number());
+  if (optimizer.groups.empty() && !optimizer.settings.fields.empty())
     saved.erase("train.optimizer");
-  }
 }
 
 // A `let` may hide these from the setting's text.

@@ -50,7 +50,7 @@ void Saving::start(Trainer& trainer, Manifest manifest) {
   wait();
   const int64_t step = manifest.progression.step;
   blaming(settings_.span_of("checkpoint.dir"),
-          [&] { saver_->start(trainer, std::move(manifest), backlog_bytes_); });
+          [&] { saver_->start(trainer, std::move(manifest), newest_, backlog_bytes_); });
   started_ = step;
   latest_ = Clock::now();
 }

@@ -98,22 +98,20 @@ Object Session::run(const Call& call) {
     for (const auto& [name, value] : line.fields) columns[name].add(value, call.span);
     if (line.find("val_loss")) columns["val_step"].add(*line.find("step"), call.span);
   };
-  const Program program = program_for(call, call[0]);
-  Record weights = train(program, call[1], call[2], log, true);
   Record result;
-  for (const char* name : {"step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s"}) {
-    result.add(name, columns[name], call.span);
-  }
-  const auto validation = program.settings.find("data.validation");
-  if (validation != program.settings.end() && !validation->second.value.is_none()) {
-    for (const char* name : {"val_step", "val_loss"}) result.add(name, columns[name], call.span);
-  }
-  result.add("weights", std::move(weights), call.span);
+  train(program_for(call, call[0]), call[1], call[2], log, [&](Training& training) {
+    for (const std::string& name : training.log_fields()) {
+      if (name == "val_loss") result.add("val_step", columns["val_step"], call.span);
+      result.add(name, columns[name], call.span);
+    }
+    result.add("weights", training.weights(), call.span);
+  });
   return result;
 }
 
-Record Session::train(const Program& program, const Argument& steps, const Argument& threads,
-                      const std::function<void(const Record&)>& log, bool wants_weights) {
+void Session::train(const Program& program, const Argument& steps, const Argument& threads,
+                    const std::function<void(const Record&)>& log,
+                    const std::function<void(Training&)>& at_end) {
   Target target = target_;
   target.runs = true;
   if (threads.given()) {
@@ -142,7 +140,7 @@ Record Session::train(const Program& program, const Argument& steps, const Argum
     check_interrupt();
     if (const std::optional<Record> line = training.step()) log(*line);
   }
-  return wants_weights ? training.weights() : Record();
+  if (at_end) at_end(training);
 }
 
 }  // namespace ppl

@@ -9,6 +9,8 @@
 
 namespace ppl {
 
+class Training;
+
 struct View;
 
 // A program and its plan, neither of which may outlive their session.
@@ -34,9 +36,9 @@ class Session {
   Planned plan(const Program& program);
 
   // As `run()` trains: afresh, and with no checkpoint. Both arguments may be `none`.
-  // Returns the weights if they are wanted.
-  Record train(const Program& program, const Argument& steps, const Argument& threads,
-               const std::function<void(const Record& line)>& log, bool wants_weights);
+  void train(const Program& program, const Argument& steps, const Argument& threads,
+             const std::function<void(const Record& line)>& log,
+             const std::function<void(Training&)>& at_end = {});
 
   Script script;
   size_t remembered_plans = 1;

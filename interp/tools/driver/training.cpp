@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "interp/language/eval/log_fields.h"
 #include "interp/tools/driver/blaming.h"
 #include "interp/tools/driver/disk_space.h"
 #include "interp/tools/driver/host_limits.h"
@@ -34,12 +35,29 @@ int64_t require_means(const Prepared& prepared, const Processes& processes, bool
   return backlog_bytes(require_machine(prepared, processes), prepared.machine, processes);
 }
 
+// Those of one name add up, in the plan's order.
+template <typename Number>
+Record means_by_name(const Plan& plan, std::span<const Number> means, const std::string& prefix) {
+  Record sums;
+  for (size_t i = 0; i < means.size(); ++i) {
+    const std::string name = prefix + plan.means[i].name;
+    const auto known = std::ranges::find(sums.fields, name, &Record::Field::first);
+    if (known == sums.fields.end()) {
+      sums.add(name, double{means[i]});
+    } else {
+      known->second = known->second.number() + means[i];
+    }
+  }
+  return sums;
+}
+
 }  // namespace
 
 Training::Training(Evaluator& evaluator, const Program& program, const Prepared& prepared,
                    Processes& processes, TrainingOptions options)
     : evaluator_(evaluator),
       settings_(prepared.settings),
+      scalars_(prepared.scalars),
       plan_(prepared.compiled.assembly.plan),
       processes_(processes),
       options_(std::move(options)),
@@ -95,6 +113,12 @@ uint64_t Training::fingerprint_rates() const {
   for (const int64_t before : spread(steps().value() - 1, 4096)) {
     fingerprint.add(learning_rate(evaluator_, settings_, before + 1));
   }
+  std::vector<float> scalars;
+  for (const int64_t before : spread(steps().value() - 1, 64)) {
+    scalars_.compute(
+        evaluator_, before + 1, [&](size_t /*weight*/) { return before + 1; }, scalars);
+    fingerprint.add(scalars);
+  }
   return fingerprint.value();
 }
 
@@ -134,15 +158,21 @@ std::optional<Record> Training::train(const Samples* given) {
   const Progression& progression = state_.progression;
   const int64_t step = progression.step + 1;
   const auto start = std::chrono::steady_clock::now();
-  StepOrder order{.moment = {.step = step, .skipped = std::ssize(progression.skipped)},
+  StepOrder order{.step = step,
                   .samples = given ? given : state_.data.training.get(),
                   .first = given ? std::nullopt : std::optional(progression.samples),
                   .flag = wants_to_stop() || saving_.interim_is_due_in(step_seconds_),
                   // While the step before is safe, to go on with this one risks nothing.
                   .drop = saving_.lacks(progression.step) ? drop() : nullptr};
   StepResult result;
+  double rate = 0;
   try {
-    order.moment.learning_rate = learning_rate(evaluator_, settings_, step);
+    rate = learning_rate(evaluator_, settings_, step);
+    const auto updates = [&](size_t weight) {
+      return progression.updates() + 1 - trainer_->missed_updates(weight);
+    };
+    scalars_.compute(evaluator_, step, updates, step_scalars_);
+    order.scalars = step_scalars_;
     result = trainer_->step(order);
   } catch (const Diagnostic& failure) {
     stop_all_for(failure);
@@ -160,19 +190,36 @@ std::optional<Record> Training::train(const Samples* given) {
     return std::nullopt;
   }
   step_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  state_.progression.loss = result.loss;
+  state_.progression.loss = result.means[0];
   // The flag has two meanings, and is rare enough for messages to settle which.
   stopping_ = result.flagged && any_process(processes_, "word of why to save", wants_to_stop());
   interim_is_due_ = result.flagged && !stopping_;
-  return Record{{"step", step},
-                {"loss", double{result.loss}},
-                {"grad_norm", double{result.grad_norm}},
-                {"lr", order.moment.learning_rate},
-                {"seconds", step_seconds_},
-                {"tokens_per_s", static_cast<double>(plan_.batch.tokens()) / step_seconds_}};
+  Record line{{"step", step},
+              {"loss", double{result.means[0]}},
+              {"grad_norm", double{result.grad_norm}},
+              {"lr", rate},
+              {"seconds", step_seconds_},
+              {"tokens_per_s", static_cast<double>(plan_.batch.tokens()) / step_seconds_}};
+  for (const auto& [name, mean] : means_by_name(plan_, result.means, "").fields) {
+    if (name != "loss") line.add(name, mean);
+  }
+  return line;
 }
 
-// Adds `val_loss`. If the evaluation is cut short, the line is kept for a later run to complete.
+std::vector<std::string> Training::log_fields() const {
+  std::vector<std::string> names(step_fields.begin(), step_fields.end());
+  const auto add_means = [&](const std::string& prefix) {
+    for (const PlannedMean& mean : plan_.means) {
+      if (std::ranges::count(names, prefix + mean.name) == 0) names.push_back(prefix + mean.name);
+    }
+  };
+  add_means("");
+  if (plan_.evaluation) add_means("val_");
+  return names;
+}
+
+// Adds the means over the validation. If the evaluation is cut short, the line is kept for a later
+// run to complete.
 Record Training::evaluate(Record line) {
   const RunData& data = state_.data;
   state_.unevaluated = line;
@@ -181,8 +228,9 @@ Record Training::evaluate(Record line) {
         *data.validation, data.validation_samples, steps_trained(), [&] { return wants_to_stop(); },
         drop());
     stopping_ |= result.flagged;
-    if (!result.loss) return line;
-    line.add("val_loss", *result.loss);
+    if (result.means.empty()) return line;
+    for (const auto& [name, mean] : means_by_name(plan_, std::span(result.means), "val_").fields)
+      line.add(name, mean);
     state_.unevaluated.reset();
   } catch (const BadBatch& failure) {
     stop_all_for(Diagnostic(settings_.span_of("data.validation"), "the evaluation of step {}: {}",
@@ -299,12 +347,13 @@ Diagnostic Training::save_and_explain(const NotFinite& failure) {
 
 Record Training::weights() {
   Record weights;
-  for (size_t i = 0; i < plan_.weights.size(); ++i) {
+  for (int64_t i = 0; i < plan_.weight_count; ++i) {
     Array array;
-    array.shape = plan_.weights[i].shape;
+    array.shape = plan_.variables[i].shape;
     array.values = trainer_->read_weight(i);
     const bool scalar = array.shape.empty();
-    weights.add(plan_.weights[i].path, scalar ? Object(double{array.values[0]}) : std::move(array));
+    weights.add(plan_.variables[i].name,
+                scalar ? Object(double{array.values[0]}) : std::move(array));
   }
   return weights;
 }

@@ -68,6 +68,9 @@ class Training {
   // More steps may follow.
   std::optional<std::filesystem::path> finish();
 
+  // The fields that a line of the log may have, in order.
+  std::vector<std::string> log_fields() const;
+
   // Each weight's values, by path. One that has no axes is a number.
   Record weights();
 
@@ -88,6 +91,7 @@ class Training {
 
   Evaluator& evaluator_;
   const Settings& settings_;
+  const OptimizerScalars& scalars_;
   const Plan& plan_;
   Processes& processes_;
   TrainingOptions options_;
@@ -95,6 +99,7 @@ class Training {
   RunState state_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<Diagnostic> failure_;
+  std::vector<float> step_scalars_;
 
   bool completes_step_;          // The next step() only evaluates the checkpoint's step.
   bool completed_step_ = false;  // It has, and the checkpoint has yet to be told.

@@ -20,7 +20,7 @@ const std::string& ExportedWeights::path_of(const Param& weight) const {
 }
 
 bool ExportedWeights::is_trained(const Param& weight) const {
-  return checkpoint_.manifest().weights.at(path_of(weight)).trained;
+  return checkpoint_.manifest().weights.at(path_of(weight)).updates > 0;
 }
 
 std::optional<bool> ExportedWeights::is_as_stored(const Param& weight) const {
@@ -29,7 +29,7 @@ std::optional<bool> ExportedWeights::is_as_stored(const Param& weight) const {
   constexpr int64_t block = int64_t{1} << 18;
   const int64_t elements = count_elements(weight.shape);
   const FloatReader read_stored = open_floats(stored->second);
-  const FloatReader read_saved = checkpoint_.open(stored->first, StateArrayKind::values);
+  const FloatReader read_saved = checkpoint_.open(stored->first);
   std::vector<float> before;
   std::vector<float> now;
   for (int64_t first = 0; first < elements; first += block) {
@@ -48,7 +48,7 @@ FloatReader ExportedWeights::open(const Param& weight) const {
   const bool has_more_digits = stored != stored_.end() && stored->second.dtype != "BF16";
   if (has_more_digits && !is_trained(weight) && is_as_stored(weight).value_or(false))
     return open_floats(stored->second);
-  return checkpoint_.open(path_of(weight), StateArrayKind::values);
+  return checkpoint_.open(path_of(weight));
 }
 
 }  // namespace ppl

@@ -9,18 +9,17 @@
 namespace ppl {
 namespace {
 
-std::string link_of(const Mesh& mesh, MeshAxis axis) {
-  if (axis == mesh.data_axis() || axis == mesh.tensor_axis())
-    return std::string(mesh.name_of(axis));
-  if (axis == mesh.peers()) return "dp and tp";
-  return fmt::format("tp, {} ranks {} apart", axis.size, axis.stride);
+std::string link_of(const Mesh& mesh, MeshAxis group) {
+  const bool is_factor = mesh.spans(group, &Mesh::tp) && group.size < mesh.tp;
+  return mesh.name_of(group) +
+         (is_factor ? fmt::format(", {} ranks {} apart", group.size, group.stride) : "");
 }
 
 // The collective that an Await is for, unless an earlier job started it.
-const Communicate* awaited(const Body& body, int32_t action) {
+const Start* awaited(const Body& body, int32_t action) {
   const int32_t event = std::get<Await>(body.actions[action]).event;
   while (--action >= 0) {
-    const auto* call = std::get_if<Communicate>(&body.actions[action]);
+    const auto* call = std::get_if<Start>(&body.actions[action]);
     if (call && call->event == event) return call;
   }
   return nullptr;
@@ -101,22 +100,19 @@ void TraceWriter::add_lap(int64_t step, int rank, const Lap& lap) {
   const Instruction& instruction = program.step[lap.instruction];
   std::string args = fmt::format(R"("step":{},"rank":{})", step, rank);
 
-  if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
+  if (const Transfer* transfer = transfer_of(instruction)) {
     const bool sends = transfer->direction == Transfer::Direction::send;
     const int peer = plan_.mesh.rank_at(transfer->peer, rank);
     file_.slice(links_track(rank, fmt::format("{} rank {}", sends ? "to" : "from", peer)),
                 sends ? "send" : "receive", "message", lap.start, lap.end,
-                fmt::format(R"({},"bytes":{})", args, transfer->bytes));
+                fmt::format(R"({},"bytes":{})", args, std::get<Start>(instruction).bytes));
     return;
   }
-  const auto* run = std::get_if<Run>(&instruction);
-  if (!run)
-    return file_.slice(jobs_track(rank), "share the norm", "wait", lap.start, lap.end, args);
-
-  const Job& job = run->job;
+  const Run& run = std::get<Run>(instruction);
+  const Job& job = run.job;
   if (lap.action != Lap::whole) {
     args += fmt::format(R"(,"job":"{}")", name_of(job));
-    return add_action(rank, program.bodies[run->body], lap, args);
+    return add_action(rank, program.bodies[run.body], lap, args);
   }
   if (const auto found = predictions_.find(key_of(rank, job)); found != predictions_.end()) {
     args += fmt::format(R"(,"stage":{},"microbatch":{},"predicted_us":{:.3f})", job.stage,
@@ -126,18 +122,18 @@ void TraceWriter::add_lap(int64_t step, int rank, const Lap& lap) {
 }
 
 void TraceWriter::add_action(int rank, const Body& body, const Lap& lap, std::string_view args) {
-  if (const auto* call = std::get_if<Communicate>(&body.actions[lap.action])) {
-    const Collective& collective = call->collective;
+  if (const auto* call = std::get_if<Start>(&body.actions[lap.action])) {
+    const Collective& collective = *call->collective();
     const int64_t parts =
         collective.kind == Collective::Kind::all_reduce ? 1 : collective.over.size;
     file_.slice(links_track(rank, link_of(plan_.mesh, collective.over)), name_of(collective.kind),
                 "collective", lap.start, lap.end,
-                fmt::format(R"({},"bytes":{})", args, parts * call->count * size_of(call->dtype)));
+                fmt::format(R"({},"bytes":{})", args, parts * call->bytes));
     return;
   }
-  const Communicate* call = awaited(body, lap.action);
+  const Start* call = awaited(body, lap.action);
   file_.slice(jobs_track(rank),
-              fmt::format("wait for {}", call ? name_of(call->collective.kind) : "a collective"),
+              fmt::format("wait for {}", call ? name_of(call->collective()->kind) : "a collective"),
               "wait", lap.start, lap.end, args);
 }
 

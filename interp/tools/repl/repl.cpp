@@ -11,6 +11,7 @@
 #include "interp/tools/repl/names.h"
 #include "interp/tools/repl/words.h"
 #include "interp/tools/report/plan_text.h"
+#include "interp/tools/report/step_text.h"
 #include "interp/tools/report/units.h"
 #include "interp/tools/terminal/output.h"
 #include "support/files/paths.h"
@@ -55,9 +56,10 @@ bool is_let_of(const ast::File& file, const std::string& name) {
 void show_step(const Record& line) {
   const auto field = [&](std::string_view name) { return line.find(name)->number(); };
   print(fmt::format(
-      "step {:.0f}  loss {:.4f}  grad norm {:<6.4g}  lr {:.2e}  {}{}\n", field("step"),
+      "step {:.0f}  loss {:.4f}  grad norm {:<6.4g}  lr {:.2e}  {}{}{}\n", field("step"),
       field("loss"), field("grad_norm"), field("lr"), format_seconds(field("seconds")),
-      line.find("val_loss") ? fmt::format("  val loss {:.4f}", field("val_loss")) : ""));
+      line.find("val_loss") ? fmt::format("  val loss {:.4f}", field("val_loss")) : "",
+      format_metrics(metrics_of(line))));
 }
 
 }  // namespace
@@ -294,7 +296,7 @@ void Repl::run(const Span& arguments) {
   const Planned planned = workspace_.plan();
   const int64_t steps =
       given ? *given : std::min(few, planned.prepared->settings.steps.value_or(few));
-  session_.train(planned.program, {steps, &word, "run"}, {}, show_step, false);
+  session_.train(planned.program, {steps, &word, "run"}, {}, show_step);
 }
 
 void Repl::show_samples(const Span& arguments) {

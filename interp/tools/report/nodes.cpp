@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "interp/compiler/cost/estimate_costs.h"
 #include "interp/tools/report/timeline.h"
@@ -15,7 +14,7 @@ namespace {
 bool communicates(const Node& node) { return node.op->role == Role::compute && node.collective(); }
 
 bool is_over_tp(const Graph& graph, const Node& node) {
-  return communicates(node) && node.collective()->over != graph.mesh.data_axis();
+  return communicates(node) && graph.mesh.spans(node.collective()->over, &Mesh::tp);
 }
 
 std::string describe(const Layout& layout, bool is_gradient, int tp) {
@@ -44,6 +43,7 @@ std::vector<bool> find_terms(const Graph& graph) {
 }  // namespace
 
 std::string_view phase_of(const Node& node) {
+  if (!is_scheduled(node.part)) return "update";
   return node.replay ? "replay" : node.part == JobKind::forward ? "forward" : "backward";
 }
 
@@ -56,10 +56,13 @@ std::string ops_in(const Node& node) {
 std::string name_of(const Graph& graph, const Node& node) {
   if (const WeightUse* use = node.weight_use()) return graph.weights[use->weight].path();
   if (const auto* field = std::get_if<BatchField>(&node.attributes)) {
-    constexpr std::array fields{"tokens", "positions", "documents", "targets", "loss_weights"};
-    return fmt::format("batch.{}", fields.at(static_cast<size_t>(*field)));
+    return fmt::format("batch.{}", batch_field_names.at(static_cast<size_t>(*field)));
   }
   if (!node.name.empty()) return node.name;
+  if (!is_scheduled(node.part)) {
+    const VariableId id = node.variable_of(0) != no_id ? node.variable_of(0) : node.origin.variable;
+    return id == no_id ? "totals" : graph.variable(id).name;
+  }
   if (node.origin.forward != no_id && !graph.nodes[node.origin.forward].name.empty())
     return graph.nodes[node.origin.forward].name;
   return fmt::format("{}:{}", graph.path_of(node.origin), node.op->name);

@@ -53,7 +53,7 @@ Record collective(const JobCollective& call, const Mesh& mesh) {
   const char kind = static_cast<char>(call.part.kind);
   return {{"name", Text(call.name)},
           {"op", Text(std::string(name_of(call.collective.kind)))},
-          {"over", Text(std::string(mesh.name_of(call.collective.over)))},
+          {"over", Text(mesh.name_of(call.collective.over))},
           {"stage", call.part.stage},
           {"job", Text(std::string(1, kind))},
           {"replay", call.replay},

@@ -22,11 +22,6 @@ struct JobRef {
   bool operator==(const JobRef&) const = default;
 };
 
-// Whether a job of this kind runs on the rank's links, beside its other jobs.
-constexpr bool runs_beside(JobKind kind) {
-  return kind == JobKind::gather_weights || kind == JobKind::reduce_gradients;
-}
-
 // Why a job starts no earlier than it does.
 enum class Cause : uint8_t {
   start,      // The step starts with it.

@@ -7,9 +7,9 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/adamw.h"
 #include "kernels/cpu/pointer.h"
 #include "kernels/map.h"
+#include "kernels/optimizer.h"
 
 namespace ppl::cpu {
 

@@ -67,7 +67,8 @@ Kernels streams() {
 
 Kernels update() {
   const Tensor x = Tensor::dense(f32, {wide, wide});
-  return {{kernel::AdamW{0.9, 0.9, 1, 0, 1}, {Tensor::dense(f32, {}), x, x, x, x}}};
+  return {
+      {kernel::AdamW{0.9, 0.9, 1}, {Tensor::dense(f32, {}), Tensor::dense(f32, {3}), x, x, x, x}}};
 }
 
 double bytes_of(const Kernels& kernels) {

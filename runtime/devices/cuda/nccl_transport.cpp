@@ -93,30 +93,21 @@ class NcclTransport final : public Transport {
     });
   }
 
-  void all_gather(Stream& stream, int group, const std::byte* from, std::byte* to, int64_t count,
-                  DType dtype) override {
+  void collective(Collective::Kind kind, Stream& stream, int group, const std::byte* from,
+                  std::byte* to, int64_t count, DType dtype) override {
     ncclComm_t members = groups_.at(group);
-    communicators_.issue(members, "ncclAllGather", [&] {
-      return nccl().ncclAllGather(from, to, count, type_of(dtype), members, handle_of(stream));
-    });
-  }
-
-  void reduce_scatter(Stream& stream, int group, const std::byte* from, std::byte* to,
-                      int64_t count, DType dtype) override {
-    ncclComm_t members = groups_.at(group);
-    communicators_.issue(members, "ncclReduceScatter", [&] {
-      return nccl().ncclReduceScatter(from, to, count, type_of(dtype), ncclSum, members,
-                                      handle_of(stream));
-    });
-  }
-
-  void all_reduce(Stream& stream, int group, const std::byte* from, std::byte* to, int64_t count,
-                  DType dtype) override {
-    ncclComm_t members = groups_.at(group);
-    communicators_.issue(members, "ncclAllReduce", [&] {
-      return nccl().ncclAllReduce(from, to, count, type_of(dtype), ncclSum, members,
-                                  handle_of(stream));
-    });
+    const auto issue = [&](const char* name, auto call, auto... operation) {
+      communicators_.issue(members, name, [&] {
+        return call(from, to, count, type_of(dtype), operation..., members, handle_of(stream));
+      });
+    };
+    switch (kind) {
+      case Collective::Kind::all_gather: return issue("ncclAllGather", nccl().ncclAllGather);
+      case Collective::Kind::reduce_scatter:
+        return issue("ncclReduceScatter", nccl().ncclReduceScatter, ncclSum);
+      case Collective::Kind::all_reduce:
+        return issue("ncclAllReduce", nccl().ncclAllReduce, ncclSum);
+    }
   }
 
   void check() override { communicators_.check(); }
@@ -157,11 +148,12 @@ class NcclTransport final : public Transport {
     std::byte* all = scratch_->base();
     std::byte* own = all + size_of(DType::f32) * share.place;
     if (!is_route(share)) {
-      all_gather(*warming_, share.link, own, all, 1, DType::f32);
+      using enum Collective::Kind;
+      collective(all_gather, *warming_, share.link, own, all, 1, DType::f32);
       await_warming();
-      reduce_scatter(*warming_, share.link, all, own, 1, DType::f32);
+      collective(reduce_scatter, *warming_, share.link, all, own, 1, DType::f32);
       await_warming();
-      all_reduce(*warming_, share.link, all, all, 1, DType::f32);
+      collective(all_reduce, *warming_, share.link, all, all, 1, DType::f32);
     } else if (share.place == sender) {
       send(*warming_, peer_of(share), all, 1);
     } else {

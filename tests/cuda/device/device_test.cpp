@@ -77,8 +77,9 @@ TEST_CASE("a group is light unless it is one of tp or dp") {
   using Groups = std::vector<std::vector<int>>;
   const auto light_groups = [](Mesh mesh) {
     Body body;
-    for (const MeshAxis axis : {mesh.tensor_axis(), mesh.data_axis(), mesh.peers()}) {
-      if (axis.size > 1) body.actions.emplace_back(Communicate{{.over = axis}});
+    for (const MeshAxis axis :
+         {mesh.tensor_axis(), mesh.data_axis(), mesh.peers(), mesh.pipeline_axis()}) {
+      if (axis.size > 1) body.actions.emplace_back(Start{Collective{.over = axis}});
     }
     const Topology topology =
         topology_of({.mesh = mesh, .ranks = std::vector(mesh.pp, RankPlan{.bodies = {body}})});

@@ -132,11 +132,13 @@ TEST_CASE("ranks that each wait for what the other never sends are a deadlock") 
 TEST_CASE("NCCL's rules are enforced") {
   const auto on_both = [](const auto& action) { return verdict([&] { on_two_ranks(action); }); };
   CHECK_THAT(on_both([](Rank& rank, Transport& transport, int peer) {
-               transport.all_reduce(*rank.first, 0, rank.bytes, rank.bytes, 1 + peer, DType::f32);
+               transport.collective(Collective::Kind::all_reduce, *rank.first, 0, rank.bytes,
+                                    rank.bytes, 1 + peer, DType::f32);
              }),
              contains("meets an all-reduce of"));
   CHECK_THAT(on_both([](Rank& rank, Transport& transport, int /*peer*/) {
-               transport.all_gather(*rank.first, 0, rank.bytes, rank.bytes, 1, DType::f32);
+               transport.collective(Collective::Kind::all_gather, *rank.first, 0, rank.bytes,
+                                    rank.bytes, 1, DType::f32);
              }),
              contains("is not in place"));
   CHECK_THAT(on_both([](Rank& rank, Transport& transport, int peer) {

@@ -113,23 +113,28 @@ class Rank {
     std::byte* part = in_place ? input(own) : output();
 
     upload();
-    transport.all_gather(*first_, group, input(own), whole, count_, dtype_);
+    transport.collective(Collective::Kind::all_gather, *first_, group, input(own), whole, count_,
+                         dtype_);
     expect("all_gather" + where, whole, std::ssize(members) * count_,
            [&](int64_t i) { return value_of(members[i / count_], i); });
     upload();
-    transport.reduce_scatter(*first_, group, input(), part, count_, dtype_);
+    transport.collective(Collective::Kind::reduce_scatter, *first_, group, input(), part, count_,
+                         dtype_);
     expect("reduce_scatter" + where, part, count_,
            [&](int64_t i) { return sum_of(group, own + i); });
     upload();
-    transport.all_reduce(*first_, group, input(), whole, count_, dtype_);
+    transport.collective(Collective::Kind::all_reduce, *first_, group, input(), whole, count_,
+                         dtype_);
     expect("all_reduce" + where, whole, count_, [&](int64_t i) { return sum_of(group, i); });
   }
 
   // Only the group's own order makes the second call follow the first.
   void try_two_streams(Transport& transport) {
     upload();
-    transport.all_reduce(*first_, 1, input(), input(), count_, dtype_);
-    transport.all_gather(*second_, 1, input(), output(), count_, dtype_);
+    transport.collective(Collective::Kind::all_reduce, *first_, 1, input(), input(), count_,
+                         dtype_);
+    transport.collective(Collective::Kind::all_gather, *second_, 1, input(), output(), count_,
+                         dtype_);
     second_->record(*event_);
     first_->wait(*event_);
     expect("two calls on two streams", output(), topology_.ranks * count_,

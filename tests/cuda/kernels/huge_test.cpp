@@ -64,9 +64,9 @@ std::vector<Case> last_rows(DType dtype) {
            {make.random(dense(dtype, {20, d})), ids, make.random(dense(f32, {rows, d}))});
   if (dtype == f32) {
     make.add("squares", SumSquares{}, formula, {x, output(f32, {})});
-    make.add("adamw", AdamW{0.9, 0.95, 1e-3, 0.1, 1}, formula,
-             {holding(dense(f32, {}), {4}), dy, x, dy, make.random(x.tensor, 0, 1)},
-             {.step = 3, .learning_rate = 0.05});
+    make.add("adamw", AdamW{0.9, 0.95, 1e-3}, formula,
+             {holding(dense(f32, {}), {0.25}), holding(dense(f32, {3}), {0.875, 0.125, 2.5}), dy, x,
+              dy, make.random(x.tensor, 0, 1)});
   }
   return make.take();
 }

@@ -114,7 +114,7 @@ class Cases : public CaseBuilder {
   // Runs of whole packs and of less than one, on each of four ranks.
   void slices(DType dtype, int64_t rank) {
     constexpr MeshAxis all, four{4, 1};
-    const Moment moment{late.step, late.microbatch, 0, rank};
+    const Moment moment{late.step, late.microbatch, rank};
     const auto reslice = [&](const Reslice& op, int64_t n, int64_t m) {
       add("reslice", op, exact, {random(dense(dtype, {19, n})), output(dtype, {19, m})}, moment);
     };

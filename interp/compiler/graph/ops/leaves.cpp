@@ -5,7 +5,7 @@
 namespace ppl::ops {
 namespace {
 
-const Op weight_op{.name = "weight", .role = Role::weight};
+const Op weight_op{.name = "weight", .role = Role::variable};
 const Op batch_op{.name = "batch", .role = Role::batch};
 const Op fill_op{.name = "full", .role = Role::constant};
 const Op arange_op{.name = "arange", .role = Role::constant};
@@ -19,8 +19,7 @@ Value weight(Builder& b, WeightUse use) {
 }
 
 Value batch_field(Builder& b, BatchField field, const Shape& shape) {
-  return b.add(batch_op, field, {}, field == BatchField::loss_weights ? DType::f32 : DType::i32,
-               shape);
+  return b.add(batch_op, field, {}, field >= BatchField::counted ? DType::f32 : DType::i32, shape);
 }
 
 Value constant(Builder& b, double value, DType dtype, const Shape& shape) {

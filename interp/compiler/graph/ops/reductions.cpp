@@ -154,13 +154,10 @@ Value sum(Builder& b, const Value& x, int first, int last, DType dtype) {
   return b.add(sum_op, kernel::Sum{}, {reshape(b, dense(b, x), folded)}, dtype, shape);
 }
 
-void accumulate(Builder& b, const Value& x, WeightUse use) {
-  const Shape shape = use.weight == no_id ? Shape{} : x.shape();
+void accumulate(Builder& b, const Value& x, VariableId accumulator, const Shape& shape) {
   const Value rows = reshape(b, dense(b, x), {1, -1, count_elements(shape)});
-  const NodeId node =
-      b.add(accumulate_op, kernel::Sum{.accumulate = true}, {rows}, DType::f32, shape).node;
-  b.graph.nodes[node].accumulator = static_cast<int32_t>(b.graph.accumulators.size());
-  b.graph.accumulators.push_back(use);
+  b.add(accumulate_op, kernel::Sum{.accumulate = true}, {rows}, DType::f32, shape);
+  b.graph.nodes.back().accumulator = accumulator;
 }
 
 Value softmax(Builder& b, const Value& x) {

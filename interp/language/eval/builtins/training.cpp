@@ -145,28 +145,6 @@ Object part(const Call& call) {
   return result;
 }
 
-Object adamw(const Call& call) {
-  Opaque<Optimizer> result({});
-  Optimizer& optimizer = result.value;
-  if (call[0].given()) {
-    if (!is_function(call[0].value)) call[0].number_at_least(0);
-    optimizer.learning_rate = call[0].value;
-    result.hold(call[0].value, call.span);
-  }
-  if (call[1].given()) {
-    const Arguments betas = call[1].items();
-    const auto in_range = [&](size_t i) { return betas[i].number() >= 0 && betas[i].number() < 1; };
-    if (betas.size() != 2 || !in_range(0) || !in_range(1))
-      throw call[1].mismatch("two numbers, from 0 to below 1");
-    optimizer.adamw.beta1 = betas[0].number();
-    optimizer.adamw.beta2 = betas[1].number();
-  }
-  // With no `eps` at all, a weight whose gradient is zero would become NaN.
-  if (call[2].given()) optimizer.adamw.eps = call[2].number_at_least(1e-30);
-  if (call[3].given()) optimizer.adamw.weight_decay = call[3].number_at_least(0);
-  return result;
-}
-
 }  // namespace
 
 Builtins training_builtins() {
@@ -185,7 +163,6 @@ Builtins training_builtins() {
       {"random_tokens", {}, [](const Call&) { return source_of({{RandomSource{}}}); }},
       {"blend", {"sources"}, blend},
       {"part", {"source", "from?", "to?"}, part},
-      {"adamw", {"lr?", "betas?", "eps?", "weight_decay?"}, adamw},
   };
 }
 

@@ -70,7 +70,8 @@ struct Listing {
             graph.mesh.tp > 1 ? layouts[id][output] : ""};
   }
 
-  // "matmul(%3, %7)", with `+=` if it adds to a gradient or the loss.
+  // "matmul(%3, %7)", with `+=` if it adds to a gradient or a mean, and `=` if it assigns a
+  // variable.
   std::string call_of(NodeId id) const {
     const Node& node = graph.nodes[id];
     std::vector<std::string> inputs;
@@ -78,8 +79,11 @@ struct Listing {
     if (inputs.empty()) return std::string(node.op->name);
     if (node.op->role == Role::compute && node.collective())
       inputs.emplace_back(graph.mesh.name_of(node.collective()->over));
-    return fmt::format("{}{}({})", node.accumulator == no_id ? "" : "+= ", ops_in(node),
-                       fmt::join(inputs, ", "));
+    return fmt::format("{}{}({})",
+                       node.accumulator != no_id ? "+= "
+                       : has_effect(node)        ? "= "
+                                                 : "",
+                       ops_in(node), fmt::join(inputs, ", "));
   }
 
   const Graph& graph;
@@ -275,7 +279,7 @@ View kept_view(const Compiled& compiled) {
   for (const Node& node : compiled.graph.nodes) {
     // The gathers of `zero = 3` come after the rules, and may repeat a name.
     const bool is_late =
-        node.collective() && node.collective()->over == compiled.graph.mesh.data_axis();
+        node.collective() && compiled.graph.mesh.spans(node.collective()->over, &Mesh::dp);
     for (const Node& member : node.members()) {
       if (!member.replay && !is_late) kept.by_name.emplace(member.name, &member);
     }

@@ -56,32 +56,28 @@ class Inventory {
           readers.emplace(use->weight, id);
       }
     }
-    const State state = place_state(graph_, rank_of_, assembly_.pipeline.ranks());
-    const RankState& own = state.ranks[rank_];
-    for (const auto& [id, weight] : own.weights) {
+    const RankState own = place_state(graph_, rank_of_, assembly_.pipeline.ranks()).ranks[rank_];
+    std::map<std::tuple<WeightId, Variable::Kind, DType, int64_t>, int64_t> counts;
+    for (VariableId id = 0; id < std::ssize(own.addresses); ++id) {
+      const Variable& variable = graph_.variable(id);
+      if (own.addresses[id] != RankState::absent && variable.kind != Variable::Kind::workspace)
+        ++counts[{variable.owner, variable.kind, variable.dtype, variable.elements}];
+    }
+    for (const auto& [key, count] : counts) {
+      constexpr std::array kinds{"weights", "gradients", "optimizer"};
+      const auto [id, kind, dtype, elements] = key;
       const std::string& path = graph_.weights[id].path();
       const size_t dot = path.rfind('.');
-      Holding holding{.name = path, .module = path.substr(0, dot == std::string::npos ? 0 : dot)};
-      holding.line = readers.contains(id) ? lines_.of(graph_.nodes[readers[id]])
-                                          : SourceLines::Line{"(unused)"};
       const Shape whole = graph_.weights[id].local_shape();
-      const auto add = [&](std::string_view kind, DType dtype, int64_t elements, int64_t count) {
-        holding.kind = kind;
-        holding.tensor = Tensor{dtype, elements == count_elements(whole) ? whole : Shape{elements}};
-        holding.count = count;
-        holding.bytes = count * elements * size_of(dtype);
-        holdings_.push_back(holding);
-      };
-      const int64_t shards = weight.copy.per_replica > 0 ? graph_.mesh.dp : 1;
-      const int masters = graph_.precision == DType::f32 ? 0 : 1;
-      add("weights", graph_.precision, shards * weight.elements, 1);
-      if (weight.accumulators.empty()) {
-        if (masters > 0) add("weights", DType::f32, weight.elements, masters);
-        continue;
-      }
-      add("gradients", DType::f32, own.accumulators.at(weight.accumulators[0]).elements,
-          std::ssize(weight.accumulators));
-      add("optimizer", DType::f32, weight.elements, 2 + masters);
+      holdings_.push_back(
+          {.name = path,
+           .kind = kinds.at(static_cast<size_t>(kind)),
+           .tensor = Tensor{dtype, elements == count_elements(whole) ? whole : Shape{elements}},
+           .count = count,
+           .bytes = count * elements * size_of(dtype),
+           .module = path.substr(0, dot == std::string::npos ? 0 : dot),
+           .line = readers.contains(id) ? lines_.of(graph_.nodes[readers[id]])
+                                        : SourceLines::Line{"(unused)"}});
     }
   }
 

@@ -1,0 +1,20 @@
+#pragma once
+
+// Each fills in one of a ModelState's graphs, which it takes empty.
+
+#include "interp/compiler/graph/model_state.h"
+
+namespace ppl {
+
+Graph build_initialize(Graph graph, const ModelState& state);
+Graph build_setup(Graph graph, const ModelState& state, const Graph& microbatch);
+
+// Weight by weight, so that no message and no sum depends on the pipeline:
+//  - where each replica updates a shard but reads all, the weight is gathered;
+//  - its gradients are summed over the ranks that share it;
+//  - all ranks agree on the means and the gradient norm;
+//  - its optimizer takes the clipped gradient. Unless the norm and every loss are finite, all that
+//    the optimizer returns is ignored.
+Graph build_update(Graph graph, const ModelState& state, double clip_norm);
+
+}  // namespace ppl

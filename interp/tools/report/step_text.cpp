@@ -1,0 +1,28 @@
+#include "interp/tools/report/step_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "interp/language/eval/log_fields.h"
+#include "support/text.h"
+
+namespace ppl {
+
+Metrics metrics_of(const Record& line) {
+  Metrics metrics;
+  for (const auto& [name, value] : line.fields) {
+    if (name != "val_loss" && std::ranges::count(step_fields, name) == 0)
+      metrics.emplace(name, value.number());
+  }
+  return metrics;
+}
+
+std::string format_metrics(const Metrics& metrics) {
+  std::string text;
+  for (const auto& [name, value] : metrics)
+    text += fmt::format("  {} {:.4g}", text::printable(name), value);
+  return text;
+}
+
+}  // namespace ppl
