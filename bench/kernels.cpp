@@ -159,7 +159,7 @@ class Bench {
       compare(name, "GFLOP/s", {kernel, work},
               product_peer({Matmul{}, {square, square, square}}, 2.0 * 512 * 512 * 512));
     };
-    const Attending by{.scale = 0.125F};
+    const AttentionOptions by{.scale = 0.125F};
     line("attention", {Attention{by}, {x, x, x, x, logs}}, flops);
     line("attention grad", {AttentionGrad{by}, {x, x, x, x, x, logs, x, x, x}}, 2 * flops);
     line("attention dropout", {Attention{{0.125F, true, {0.1F}}}, {x, x, x, x, logs}}, flops);

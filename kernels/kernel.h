@@ -21,7 +21,7 @@
 namespace ppl {
 
 // Where in the run a launch falls: all that changes between two launches, addresses aside.
-struct Moment {
+struct LaunchContext {
   int64_t step = 1;
   int64_t microbatch = 0;  // Counted over all the replicas.
   int64_t rank = 0;
@@ -63,9 +63,9 @@ struct Mask {
   bool shared = false;  // By all the microbatches of a step, which then count as microbatch 0.
 
   // That is e, for a slice of `elements`.
-  constexpr int64_t global_index(const Moment& moment, int64_t elements, int64_t i) const {
-    const int64_t microbatch = shared ? 0 : moment.microbatch;
-    return microbatch * slice.whole_elements(elements) + slice.position(moment.rank, i);
+  constexpr int64_t global_index(const LaunchContext& context, int64_t elements, int64_t i) const {
+    const int64_t microbatch = shared ? 0 : context.microbatch;
+    return microbatch * slice.whole_elements(elements) + slice.position(context.rank, i);
   }
 };
 
@@ -141,8 +141,8 @@ struct NormWeightGrad {
 struct Vocabulary {
   MeshAxis over;
 
-  constexpr int64_t first_id(const Moment& moment, int64_t n) const {
-    return over.coordinate(moment.rank) * n;
+  constexpr int64_t first_id(const LaunchContext& context, int64_t n) const {
+    return over.coordinate(context.rank) * n;
   }
 };
 
@@ -180,7 +180,7 @@ struct Rope {
 // may each query head's share of dk and dv.
 // If `isolated`, the last input is documents [batch, seq] in int32, whose numbers never fall along
 // a row, and a query sees only the keys that have its own number.
-struct Attending {
+struct AttentionOptions {
   float scale = 1;
   bool causal = true;
   Mask mask;
@@ -191,13 +191,13 @@ struct Attending {
 //   -> y like q, logsumexp [batch, heads, seq] in fp32
 // q, k, v and y share a dtype. The last axis of q, k and v has stride 1, and the others any.
 struct Attention {
-  Attending by;
+  AttentionOptions by;
 };
 
 // dy, q, k, v, y, logsumexp -> dq, dk, dv. dy is strided as q may be.
 // Unless `deterministic`, a device may add dq's terms in an order that differs between launches.
 struct AttentionGrad {
-  Attending by;
+  AttentionOptions by;
   bool deterministic = true;
 };
 

@@ -14,7 +14,7 @@ struct MeshAxis {
   int32_t size = 1;
   int32_t stride = 1;
 
-  // The rank's place in its group.
+  // The rank's index in its group.
   constexpr int64_t coordinate(int64_t rank) const { return rank / stride % size; }
 
   auto operator<=>(const MeshAxis&) const = default;

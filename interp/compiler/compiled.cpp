@@ -11,7 +11,7 @@ std::vector<JobCollective> list_collectives(const Graph& graph) {
     if (!node.collective() || node.variant > 0) continue;
     collectives.push_back({fmt::format("{}:{}", graph.path_of(node.origin), node.op->name),
                            *node.collective(),
-                           {node.stage, node.part},
+                           {node.stage, node.job},
                            node.replay,
                            collective_bytes(node)});
   }
@@ -30,8 +30,8 @@ std::vector<std::string> list_kept(const Graph& cut, const Variants& variants) {
 std::map<int, std::vector<std::string>> list_narrowed(const Graph& graph) {
   std::map<int, std::vector<std::string>> narrowed;
   for (const Weight& weight : graph.weights) {
-    if (weight.cut && weight.cut->over.size < graph.mesh.tp)
-      narrowed[weight.cut->over.size].push_back(weight.path());
+    if (weight.split && weight.split->over.size < graph.mesh.tp)
+      narrowed[weight.split->over.size].push_back(weight.path());
   }
   return narrowed;
 }

@@ -15,7 +15,7 @@ namespace ppl {
 struct JobCollective {
   std::string name;  // "MODULE_PATH:all_reduce"
   Collective collective;
-  Part part;
+  JobType job;
   bool replay = false;
   int64_t bytes = 0;
 };
@@ -30,7 +30,8 @@ struct Compiled {
   std::optional<std::vector<EachRule>> fitted;  // Those rules, if `fit` wrote them.
   std::vector<std::string> kept;                // In the model's order.
   std::vector<JobCollective> collectives;
-  std::map<int, std::vector<std::string>> narrowed;  // Weights cut in fewer ways than tp, by ways.
+  std::map<int, std::vector<std::string>>
+      narrowed;  // Weights split in fewer ways than tp, by ways.
   std::vector<Diagnostic> warnings;
 
   int64_t parameters = 0;

@@ -32,7 +32,7 @@ void clear(Pointer buffer, int64_t elements) {
 
 // The sizes and buffers of a launch: arithmetic on its shapes.
 struct Tiling {
-  Tiling(const kernel::Attending& by, const Tensor& q, const Tensor& k)
+  Tiling(const kernel::AttentionOptions& by, const Tensor& q, const Tensor& k)
       : by(by),
         batches(q.shape[0]),
         seq(q.shape[1]),
@@ -76,7 +76,7 @@ struct Tiling {
   int64_t blocks() const { return divide_up(seq, block_queries); }
 
   const Multiplier& multiplier = cpu::multiplier();
-  kernel::Attending by;
+  kernel::AttentionOptions by;
   int64_t batches, seq, heads, kv_heads, d, most_keys;
   DType dtype;
   Scratch scratch;
@@ -95,7 +95,7 @@ class Products {
     const auto prepare = [&](int64_t keys) {
       if (keys > 0) products_[index(keys)] = tiling.multiplier.prepare(form_for(keys));
     };
-    const kernel::Attending& by = tiling.by;
+    const kernel::AttentionOptions& by = tiling.by;
     for (int64_t keys = by.causal || by.isolated ? block_queries : chunk_keys;
          keys <= tiling.most_keys; keys += block_queries) {
       prepare(keys);
@@ -221,10 +221,10 @@ class Pass : protected Tiling {
     const Pointer kept = drops() ? factors.in(share) : Pointer();
     if (kept) {
       // Philox runs along the keys, so the draws pass through the scores' buffer to be transposed.
-      const int64_t first = by.mask.global_index(launch.moment, batches * heads * seq * seq,
+      const int64_t first = by.mask.global_index(launch.context, batches * heads * seq * seq,
                                                  row_of(block) * seq + first_key);
       for (int64_t query = 0; query < block_queries; ++query) {
-        elements_->dropout_factors(by.mask, launch.moment.step, first + query * seq,
+        elements_->dropout_factors(by.mask, launch.context.step, first + query * seq,
                                    values.as<float>() + query * keys, keys);
       }
       tiles_->copy(Matrix{values, keys}.transposed(), {kept, block_queries}, keys, block_queries);

@@ -41,8 +41,8 @@ Routine routine(const kernel::Concat& op, const Operands& operands) {
 Routine routine(const kernel::Reslice& op, const Operands& operands) {
   return [op, rows = operands[0].shape[0], n = operands[0].shape[1], m = operands[1].shape[1],
           operand = Dtypes(operands)](const Launch& launch) {
-    const int64_t x_start = op.from.coordinate(launch.moment.rank) * n;
-    const int64_t y_start = op.to.coordinate(launch.moment.rank) * m;
+    const int64_t x_start = op.from.coordinate(launch.context.rank) * n;
+    const int64_t y_start = op.to.coordinate(launch.context.rank) * m;
     // The columns of y that x holds.
     const int64_t first = std::clamp<int64_t>(x_start - y_start, 0, m);
     const int64_t last = std::clamp(std::min(x_start + n, op.whole) - y_start, first, m);

@@ -14,7 +14,7 @@ struct Launch {
   std::span<std::byte* const> operands;
   std::byte* workspace;  // workspace_bytes() of scratch, aligned to 64 bytes.
   Workers& workers;
-  Moment moment;
+  LaunchContext context;
 };
 
 // A kernel that is ready to launch, from any thread, one launch at a time.

@@ -28,7 +28,7 @@ Routine routine(const kernel::RandomNormal& op, const Operands& operands) {
   return [op, n = operands[0].elements(), operand = Dtypes(operands),
           &loops = element_loops()](const Launch& launch) {
     const Pointer y = operand(launch, 0);
-    const int64_t rank = launch.moment.rank;
+    const int64_t rank = launch.context.rank;
     for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
       std::array<float, 4096> run{};
       for (int64_t j = begin, count = 0; j < end; j += count) {

@@ -116,14 +116,14 @@ class Interpreter {
       if (whole_loop_) return whole_loop_(at.data(), n);
       for (const auto [value, operand] : bound_) values[value] = at[operand];
       for (size_t i = 0; i < code_.size(); ++i)
-        execute(code_[i], values, values[i], launch.moment, first, n);
+        execute(code_[i], values, values[i], launch.context, first, n);
       for (const auto [value, operand] : copied_) loops_->copy(values[value], at[operand], n);
     });
   }
 
   // On n elements, from the index `first` on.
   void execute(const ScalarInstruction& instruction, const Values& values, Pointer y,
-               const Moment& moment, int64_t first, int64_t n) const {
+               const LaunchContext& context, int64_t first, int64_t n) const {
     const auto& [opcode, dtype, arguments, word] = instruction;
     const Pointer a = values[arguments[0]];
     const Pointer b = values[arguments[1]];
@@ -133,7 +133,7 @@ class Interpreter {
       case Opcode::constant: return;
       case Opcode::row:
       case Opcode::column: return count(opcode, word, y.as<int32_t>(), first, n);
-      case Opcode::dropout: return draw(moment, y.as<float>(), first, n);
+      case Opcode::dropout: return draw(context, y.as<float>(), first, n);
       case Opcode::convert:
         if (of_floats == is_float(dtype)) return loops_->copy(a, y, n);
         return of_floats ? loops_->to_integers(a, y, n) : loops_->to_floats(a, y, n);
@@ -161,13 +161,13 @@ class Interpreter {
     }
   }
 
-  void draw(const Moment& moment, float* factors, int64_t first, int64_t n) const {
+  void draw(const LaunchContext& context, float* factors, int64_t first, int64_t n) const {
     const kernel::Mask& mask = op_.mask;
     for (int64_t done = 0, count = 0; done < n; done += count) {
       const int64_t i = first + done;
       count = n - done;
       if (mask.slice.over.size > 1) count = std::min(count, mask.slice.run - i % mask.slice.run);
-      loops_->dropout_factors(mask, moment.step, mask.global_index(moment, elements_, i),
+      loops_->dropout_factors(mask, context.step, mask.global_index(context, elements_, i),
                               factors + done, count);
     }
   }

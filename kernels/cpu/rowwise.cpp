@@ -30,7 +30,7 @@ struct Row {
 
   // The row's id in an operand [...], counted from the start of a part of `count`, if it is there.
   std::optional<int64_t> id(size_t operand, kernel::Vocabulary part, int64_t count) const {
-    const int64_t local = element<int32_t>(operand) - part.first_id(launch.moment, count);
+    const int64_t local = element<int32_t>(operand) - part.first_id(launch.context, count);
     return local >= 0 && local < count ? std::optional(local) : std::nullopt;
   }
 };

@@ -120,7 +120,7 @@ Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands) {
   return [=, operand = Dtypes(operands), &loops = element_loops()](const Launch& launch) {
     const auto* ids = operand(launch, 1).as<int32_t>();
     auto* table = operand(launch, 2).as<float>();
-    const int64_t first_id = op.part.first_id(launch.moment, rows);
+    const int64_t first_id = op.part.first_id(launch.context, rows);
     const int64_t tasks = std::min<int64_t>(worthwhile, launch.workers.threads());
     launch.workers.run(tasks, [&](int64_t task, int /*worker*/) {
       const int64_t begin = task * rows / tasks;

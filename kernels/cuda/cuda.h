@@ -16,7 +16,7 @@ struct Launch {
   std::span<std::byte* const> operands;
   std::byte* workspace;  // workspace_bytes() of scratch, aligned to 256 bytes.
   cudaStream_t stream;
-  Moment moment;
+  LaunchContext context;
 };
 
 // A kernel that is ready to launch. It only enqueues, and neither allocates nor waits.

@@ -8,12 +8,12 @@ namespace ppl::cuda {
 // A kernel::Mask, as it falls in one launch on a slice of `elements`.
 class DropoutFactors {
  public:
-  DropoutFactors(const kernel::Mask& mask, int64_t elements, const Moment& moment)
+  DropoutFactors(const kernel::Mask& mask, int64_t elements, const LaunchContext& context)
       : philox_{mask.key},
         threshold_(static_cast<uint32_t>(mask.rate * 0x1p32)),
         factor_(static_cast<float>(1 / (1.0 - mask.rate))),
-        step_(moment.step),
-        start_(mask.global_index(moment, elements, 0)),
+        step_(context.step),
+        start_(mask.global_index(context, elements, 0)),
         run_(mask.slice.run),
         gap_(mask.slice.whole - mask.slice.run) {}
 

@@ -52,7 +52,7 @@ __global__ void random_normal(kernel::RandomNormal op, int64_t rank, int64_t n, 
 Routine routine(const kernel::RandomNormal& op, const Operands& operands,
                 Alignments /*alignments*/) {
   return [op, n = operands[0].elements(), dtype = operands[0].dtype](const Launch& call) {
-    launch<random_normal>(grid_for(divide_up(n, 4)), call.stream, op, call.moment.rank, n,
+    launch<random_normal>(grid_for(divide_up(n, 4)), call.stream, op, call.context.rank, n,
                           Floats{call.operands[0], dtype});
   };
 }

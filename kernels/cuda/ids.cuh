@@ -14,7 +14,7 @@ class Ids {
   Ids(const Launch& call, size_t i, kernel::Vocabulary part, int64_t count,
       int64_t ignored = outside)
       : ids_(operand<int32_t>(call, i)),
-        first_(part.first_id(call.moment, count)),
+        first_(part.first_id(call.context, count)),
         count_(count),
         ignored_(ignored) {}
 

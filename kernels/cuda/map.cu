@@ -229,7 +229,7 @@ Routine interpreted(const kernel::Map& op, const Operands& operands, Alignments 
     for (int i = 0; i < code.operands; ++i) bound.tensors[i] = at(call, i);
     launch_either<interpret<PackedBf16>, interpret<Floats>>(
         packed, {divide_up(space.packs, threads), threads}, call.stream, space, bound,
-        DropoutFactors(mask, elements, call.moment));
+        DropoutFactors(mask, elements, call.context));
   };
 }
 

@@ -40,8 +40,8 @@ Routine routine(const kernel::Reslice& op, const Operands& operands, Alignments 
   const bool packed = at.all_packed() && n % pack_size == 0 && runs.length % pack_size == 0;
   const float fill = as_element(op.fill, operands[1].dtype);
   return [=](const Launch& call) {
-    const int64_t x_start = op.from.coordinate(call.moment.rank) * n;
-    const int64_t y_start = op.to.coordinate(call.moment.rank) * runs.length;
+    const int64_t x_start = op.from.coordinate(call.context.rank) * n;
+    const int64_t y_start = op.to.coordinate(call.context.rank) * runs.length;
     const Window held{x_start - y_start,
                       std::min(std::min(x_start + n, op.whole) - y_start, runs.length), n,
                       y_start - x_start};

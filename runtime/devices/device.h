@@ -55,7 +55,7 @@ struct Dropping {
 class Stream : public Resource {
  public:
   virtual void launch(const Routine& routine, std::span<std::byte* const> operands,
-                      std::byte* workspace, const Moment& moment) = 0;
+                      std::byte* workspace, const LaunchContext& context) = 0;
 
   // Lets the stream drop the launches that follow, if `when` is set as their turn comes. Those that
   // make integers still run, since other ranks may take them as indices. Only a CPU can.

@@ -138,7 +138,7 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
                     std::span<const float> inputs, const std::atomic<bool>* drop) {
   const Dropping dropping{drop, reinterpret_cast<float*>(at(program_.inputs)) + step_input::abort};
   stepping_ = true;
-  Moment moment{.step = step, .rank = rank_};
+  LaunchContext context{.step = step, .rank = rank_};
   const int64_t replica = plan_.mesh.data_axis().coordinate(rank_);
   recorder_.start(*compute_);
   std::memcpy(inputs_->base(), inputs.data(), inputs.size_bytes());
@@ -148,7 +148,7 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
     Event& passed = *passed_[i];
     std::visit(Overloaded{
                    [&](const Run& job) {
-                     moment.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
+                     context.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
                      const bool of_passes =
                          is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
                      compute_->allow_dropping(of_passes ? dropping : Dropping{});
@@ -156,7 +156,7 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
                      compute_->begin(name_of(job.job).c_str());
                      recorder_.time(*compute_, Lap::whole, [&] {
                        run(program_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots,
-                           &batch, &transport, moment);
+                           &batch, &transport, context);
                      });
                      compute_->end();
                      compute_->record(passed);
@@ -200,7 +200,7 @@ std::optional<size_t> Executor::position() const {
 
 void Executor::run(const Body& body, JobKind kind, const Routines& routines,
                    std::span<const int64_t> slots, const Batch* batch, Transport* transport,
-                   const Moment& moment) {
+                   const LaunchContext& context) {
   const bool early = kind == JobKind::replay;
   const int64_t end = early ? body.replay_actions : std::ssize(body.actions);
   for (int64_t i = early ? 0 : body.replay_actions; i < end; ++i) {
@@ -210,12 +210,12 @@ void Executor::run(const Body& body, JobKind kind, const Routines& routines,
                      std::ranges::transform(launch.operands, operands.begin(),
                                             [&](const Ref& ref) { return at(ref, slots); });
                      compute_->launch(*routines[i], {operands.data(), launch.operands.size()},
-                                      at(program_.workspace), moment);
+                                      at(program_.workspace), context);
                    },
                    [&](const Upload& upload) {
                      std::byte* to = at(upload.to, slots);
                      if (!batch) return compute_->clear(to, plan_.batch.upload_bytes());
-                     compute_->copy(to, batch->rows(upload.field, moment.microbatch),
+                     compute_->copy(to, batch->rows(upload.field, context.microbatch),
                                     plan_.batch.upload_bytes());
                    },
                    [&](const Start& call) {

@@ -63,7 +63,7 @@ class Executor {
   void warm_up();
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
   void run(const Body& body, JobKind kind, const Routines& routines, std::span<const int64_t> slots,
-           const Batch* batch, Transport* transport, const Moment& moment);
+           const Batch* batch, Transport* transport, const LaunchContext& context);
   void start(Transport& transport, const Start& start, Event& after, int64_t action = Lap::whole,
              std::span<const int64_t> slots = {});
 

@@ -40,9 +40,9 @@ std::string describe_transfer(const Plan& plan, int rank, size_t index) {
   });
   const int peer = plan.mesh.rank_at(transfer.peer, rank);
   if (transfer.direction == Direction::receive) {
-    const auto place = static_cast<int>(plan.mesh.pipeline_axis().coordinate(rank));
+    const auto pipeline_rank = static_cast<int>(plan.mesh.pipeline_axis().coordinate(rank));
     return fmt::format("{} from rank {}",
-                       name_of(job_behind(plan.ranks[transfer.peer], place, number)), peer);
+                       name_of(job_behind(plan.ranks[transfer.peer], pipeline_rank, number)), peer);
   }
   return fmt::format("an acknowledgement of {} from rank {}",
                      name_of(job_behind(own, transfer.peer, number)), peer);

@@ -52,8 +52,8 @@ class LocalTransport final : public OrderedTransport {
       if (ends.second == rank) hub_->routes[ends].done = device.make_event();
     }
     for (int group = 0; group < std::ssize(topology.groups); ++group) {
-      if (const std::optional<int> place = place_in(group)) {
-        hub_->groups[group].members[*place] = {device.make_event(), device.make_event()};
+      if (const std::optional<int> index = index_in(group)) {
+        hub_->groups[group].members[*index] = {device.make_event(), device.make_event()};
       }
     }
   }

@@ -14,7 +14,7 @@ namespace ppl {
 struct Parts {
   int group = 0;
   int members = 1;
-  int own = 0;  // This rank's place in the group.
+  int own = 0;  // This rank's index in the group.
   int64_t elements = 0;
   DType dtype = DType::f32;
 
@@ -51,22 +51,23 @@ class OrderedTransport : public Transport {
   virtual void sum(Stream& stream, const Parts& parts, const std::byte* whole, std::byte* part) = 0;
 
   int rank() const { return rank_; }
-  std::optional<int> place_in(int group) const;
+  std::optional<int> index_in(int group) const;
 
   // Of a group that this rank is in. The scratch is on the device, and has a piece for each member.
-  const std::vector<int>& members(int group) const { return seats_[group]->members; }
-  std::byte* scratch(int group) const { return seats_[group]->scratch->base(); }
+  const std::vector<int>& members(int group) const { return memberships_[group]->members; }
+  std::byte* scratch(int group) const { return memberships_[group]->scratch->base(); }
 
  private:
-  struct Seat {
+  struct Membership {
     std::vector<int> members;
-    int place = 0;
+    int index = 0;
     std::unique_ptr<Arena> scratch;
     std::unique_ptr<Event> last_call;
   };
 
   int rank_;
-  std::vector<std::unique_ptr<Seat>> seats_;  // For each group; null if this rank is not in it.
+  std::vector<std::unique_ptr<Membership>>
+      memberships_;  // For each group; null if this rank is not in it.
 };
 
 }  // namespace ppl

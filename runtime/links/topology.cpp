@@ -32,16 +32,16 @@ Topology topology_of(const Plan& plan) {
   const auto is_only_for_the_norm = [&](MeshAxis axis) {
     return axis == mesh.pipeline_axis() || (axis == mesh.peers() && mesh.dp > 1 && mesh.tp > 1);
   };
-  for (int place = 0; place < mesh.pp; ++place) {
+  for (int pipeline_rank = 0; pipeline_rank < mesh.pp; ++pipeline_rank) {
     std::set<int> receivers;
-    for (const Instruction& instruction : plan.ranks[place].step) {
+    for (const Instruction& instruction : plan.ranks[pipeline_rank].step) {
       const Transfer* transfer = transfer_of(instruction);
       if (transfer && transfer->direction == Transfer::Direction::send) {
         receivers.insert(transfer->peer);
       }
     }
-    const std::set<MeshAxis> axes = axes_of(plan.ranks[place]);
-    for (const int rank : group_of(mesh.peers(), mesh.rank_at(place, 0))) {
+    const std::set<MeshAxis> axes = axes_of(plan.ranks[pipeline_rank]);
+    for (const int rank : group_of(mesh.peers(), mesh.rank_at(pipeline_rank, 0))) {
       for (const int receiver : receivers) routes.emplace(rank, mesh.rank_at(receiver, rank));
       for (const MeshAxis axis : axes) {
         if (axis.coordinate(rank) != 0) continue;

@@ -53,7 +53,7 @@ Node& first(Graph& graph, std::string_view op) {
 
 Node& first(Graph& graph, JobKind part, int32_t stage) {
   return first(graph, [&](const Node& node) {
-    return node.op->role == Role::compute && node.part == part && node.stage == stage;
+    return node.op->role == Role::compute && node.job == part && node.stage == stage;
   });
 }
 
@@ -113,8 +113,8 @@ TEST_CASE("the graph checker finds faults in values") {
 TEST_CASE("the graph checker finds faults in weights and accumulators") {
   check_faults(
       "differentiate",
-      {{"lacks its weight's shape", [](Graph& g) { g.weights[0].cut.reset(); }},
-       {"a cut that doesn't suit", [](Graph& g) { g.weights[0].cut->axis = 2; }},
+      {{"lacks its weight's shape", [](Graph& g) { g.weights[0].split.reset(); }},
+       {"a split that doesn't suit", [](Graph& g) { g.weights[0].split->axis = 2; }},
        {"names no weight", [](Graph& g) { first(g, "weight").attributes = WeightUse{}; }},
        {"of a frozen weight", [](Graph& g) { g.weights[0].frozen = true; }},
        {"add nothing to an accumulator", [](Graph& g) { g.nodes.pop_back(); }},
@@ -137,15 +137,15 @@ TEST_CASE("the graph checker finds faults in stages, parts and variants") {
         [](Graph& g) {
           for (Node& node : g.nodes) node.stage = 1 - node.stage;
         }},
-       {"reads the backward pass", [](Graph& g) { first(g, forward, 0).part = input; }},
-       {"waits for a W job", [](Graph& g) { first(g, "cross_entropy_grad").part = weight; }},
+       {"reads the backward pass", [](Graph& g) { first(g, forward, 0).job = input; }},
+       {"waits for a W job", [](Graph& g) { first(g, "cross_entropy_grad").job = weight; }},
        {"a replay in the forward pass", [](Graph& g) { first(g, forward, 1).replay = true; }},
        {"is urgent, but in W", [](Graph& g) { first(g, weight, 1).urgent = true; }},
        {"another variant", [](Graph& g) { first(g, "add").variant = 1; }},
        {"another kind of job adds to", [](Graph& g) {
           first(g, [](const Node& node) {
-            return node.accumulator != no_id && node.part == input;
-          }).part = weight;
+            return node.accumulator != no_id && node.job == input;
+          }).job = weight;
         }}});
 }
 

@@ -62,8 +62,8 @@ Operand CaseBuilder::random(const Tensor& tensor, double low, double high) {
 
 const Case& CaseBuilder::add(const std::string& name, const kernel::Operation& operation,
                              Tolerance tolerance, const std::vector<Operand>& operands,
-                             const Moment& moment) {
-  Case test{name, {operation}, {}, tolerance, moment};
+                             const LaunchContext& context) {
+  Case test{name, {operation}, {}, tolerance, context};
   for (const auto& [tensor, values] : operands) {
     test.name += fmt::format(", {} [{}]", name_of(tensor.dtype), fmt::join(tensor.shape, " "));
     test.kernel.operands.push_back(tensor);

@@ -35,7 +35,7 @@ inline Tolerance normalized_and_added(DType dtype) {
 }
 
 // The global indices of dropout pass 2^32, and the step has a high word.
-inline constexpr Moment late{
+inline constexpr LaunchContext late{
     .step = (int64_t{1} << 32) + 3, .microbatch = 3'000'000'001, .rank = 11};
 
 struct Operand {
@@ -70,7 +70,7 @@ class CaseBuilder {
   Operand random(const Tensor& tensor, double low = -2, double high = 2);
 
   const Case& add(const std::string& name, const kernel::Operation& operation, Tolerance tolerance,
-                  const std::vector<Operand>& operands, const Moment& moment = {});
+                  const std::vector<Operand>& operands, const LaunchContext& context = {});
 
   std::vector<Case> take() { return std::move(cases_); }
 

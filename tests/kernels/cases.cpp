@@ -159,43 +159,43 @@ class Cases : public CaseBuilder {
       reslice({all, all, 9}, 12, 9);
       if (dtype == i32) continue;
 
-      const Moment moment{late.step, late.microbatch, rank};
+      const LaunchContext context{late.step, late.microbatch, rank};
       for (const Slice& slice : {Slice{four, 7, 26}, Slice{two, 2800, 5600}}) {
         const Shape shape{3, 2800};
         add("sliced dropout", dropout({0.3F, 5, slice}), formula,
-            {random(dense(dtype, shape)), output(dtype, shape)}, moment);
+            {random(dense(dtype, shape)), output(dtype, shape)}, context);
       }
       const Vocabulary part{four};
       const Operand ids = random(dense(i32, {90}), 0, 4 * 24);
       const Operand logits = random(dense(dtype, {90, 24}));
       const Operand each = output(f32, {90});
       add("split embedding", Embedding{part}, exact,
-          {random(dense(dtype, {24, 16})), ids, output(dtype, {90, 16})}, moment);
+          {random(dense(dtype, {24, 16})), ids, output(dtype, {90, 16})}, context);
       for (const bool accumulate : {false, true}) {
         add("split embedding", EmbeddingGrad{accumulate, part}, sum_of(20),
-            {random(dense(dtype, {90, 16})), ids, random(dense(f32, {24, 16}))}, moment);
+            {random(dense(dtype, {90, 16})), ids, random(dense(f32, {24, 16}))}, context);
       }
       add("split embedding with padding", EmbeddingGrad{false, part, 25}, exact,
           {holding(dense(dtype, {4, 1}), {1, infinity, 2, 3}),
            holding(dense(i32, {4}), {1, 25, 26, 73}), output(f32, {24, 1})},
-          moment);
-      add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, each, each}, moment);
+          context);
+      add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, each, each}, context);
       add("masked part", CrossEntropy{part}, exact,
           {holding(dense(dtype, {1, 2}), {-infinity, -infinity}), holding(dense(i32, {1}), {4}),
            output(f32, {1}), output(f32, {1})},
-          moment);
+          context);
       add("split cross entropy", CrossEntropyGrad{part}, exponential,
           {random(each.tensor), logits, ids, random(each.tensor, 3, 5), output(dtype, {90, 24})},
-          moment);
+          context);
       if (dtype != f32) continue;
 
       // Slices of [5, 26], the last with padding, in shards that end in padding too.
       add("portion", RandomNormal{0.5F, 9, 1, {{four, 7, 26}, {3, 4}, 35}}, formula,
-          {output(f32, {12})}, moment);
+          {output(f32, {12})}, context);
       add("portion with a row of zeros", RandomNormal{0.5F, 9, 1, {{four, 7, 26}}, 26, 52}, formula,
-          {output(f32, {35})}, moment);
+          {output(f32, {35})}, context);
       add("portion", RandomNormal{0.5F, 9, 0, {{}, {3, 4}, 100'001}}, formula,
-          {output(f32, {33'334})}, moment);
+          {output(f32, {33'334})}, context);
     }
   }
 
@@ -334,7 +334,7 @@ class Cases : public CaseBuilder {
     return holding(dense(i32, {batch, seq}), numbers);
   }
 
-  void attention(DType dtype, const Shape& shape, int64_t kv_heads, const Attending& by) {
+  void attention(DType dtype, const Shape& shape, int64_t kv_heads, const AttentionOptions& by) {
     const Shape kv{shape[0], shape[1], kv_heads, shape[3]};
     const Tolerance tolerance = dtype == f32 ? attention_fp32 : attention_bf16;
     const Operand q = random(sliced(dtype, shape));

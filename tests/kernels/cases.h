@@ -22,7 +22,7 @@ struct Case {
   Kernel kernel;
   std::vector<Values> values;  // Before the launch. An output that is only written holds NaNs.
   Tolerance tolerance;
-  Moment moment;
+  LaunchContext context;
 };
 
 std::vector<Case> product_cases();  // Matmul and attention.

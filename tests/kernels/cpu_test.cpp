@@ -47,7 +47,7 @@ class Guarded {
 // Returns the operands as the launch leaves them. Each lies `shift` elements off its alignment,
 // in its own memory unless it has another operand as its owner.
 std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
-                          const Moment& moment = {}, int threads = 1, size_t shift = 0,
+                          const LaunchContext& context = {}, int threads = 1, size_t shift = 0,
                           const std::vector<size_t>& owners = {}) {
   std::vector<Guarded> memories;
   std::vector<std::byte*> addresses;
@@ -58,7 +58,7 @@ std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
   }
   Guarded workspace(Bytes(cpu::workspace_bytes(kernel, threads), Guarded::poison), 0);
   cpu::Workers workers(threads);
-  cpu::prepare(kernel)({addresses, workspace.data(), workers, moment});
+  cpu::prepare(kernel)({addresses, workspace.data(), workers, context});
   REQUIRE(workspace.intact());
   REQUIRE(std::ranges::all_of(memories, &Guarded::intact));
   std::ranges::transform(memories, operands.begin(), &Guarded::bytes);
@@ -68,21 +68,21 @@ std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
 void check(const Case& test) {
   INFO(test.name);
   const std::vector<Bytes> operands = operands_of(test);
-  const std::vector<Bytes> results = launch(test.kernel, operands, test.moment);
+  const std::vector<Bytes> results = launch(test.kernel, operands, test.context);
   const std::string mismatch = find_mismatch(test, results);
   INFO(mismatch);
   CHECK(mismatch.empty());
   for (const int threads : {2, 3}) {
     INFO("on " << threads << " threads, and misaligned");
     const bool same =
-        launch(test.kernel, operands, test.moment, threads, 2 * threads - 3) == results;
+        launch(test.kernel, operands, test.context, threads, 2 * threads - 3) == results;
     CHECK(same);
   }
   CHECK(adds_as_if_separately(test, results.back(), [](const Kernel& kernel, auto before) {
     return launch(kernel, std::move(before));
   }));
   CHECK(maps_alike_in_any_form(test, results, [&](const Kernel& kernel, auto before, auto owners) {
-    return launch(kernel, std::move(before), test.moment, 1, 0, owners);
+    return launch(kernel, std::move(before), test.context, 1, 0, owners);
   }));
 }
 

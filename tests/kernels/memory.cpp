@@ -83,7 +83,7 @@ std::vector<Bytes> operands_of(const Case& test) {
 }
 
 std::string find_mismatch(const Case& test, const std::vector<Bytes>& results) {
-  const std::vector<Values> expected = reference(test.kernel, test.moment, test.values);
+  const std::vector<Values> expected = reference(test.kernel, test.context, test.values);
   for (size_t operand = 0; operand < expected.size(); ++operand) {
     const Tensor& tensor = test.kernel.operands[operand];
     const Values found = read_back(tensor, results[operand]);

@@ -103,7 +103,7 @@ double normalize(Normalization by, Row x) {
 
 struct Reference {
   const std::vector<Tensor>& tensors;
-  Moment moment;
+  LaunchContext context;
   std::vector<Values>& v;
 
   const Shape& shape(size_t operand) const { return tensors[operand].shape; }
@@ -119,7 +119,7 @@ struct Reference {
 
   int64_t integer(size_t operand, int64_t index) const { return std::llround(v[operand][index]); }
 
-  int64_t coordinate(MeshAxis axis) const { return moment.rank / axis.stride % axis.size; }
+  int64_t coordinate(MeshAxis axis) const { return context.rank / axis.stride % axis.size; }
 
   // Counted from the start of the rank's part, which has `count`; -1 if it is outside.
   int64_t id(size_t operand, int64_t index, Vocabulary part, int64_t count) const {
@@ -137,9 +137,9 @@ struct Reference {
 
   double dropout(const Mask& mask, int64_t count, int64_t i) const {
     const auto [over, run, whole] = mask.slice;
-    const int64_t line = (mask.shared ? 0 : moment.microbatch) * (count / run) + i / run;
+    const int64_t line = (mask.shared ? 0 : context.microbatch) * (count / run) + i / run;
     const int64_t e = line * whole + coordinate(over) * run + i % run;
-    const double word = Philox{mask.key}(e / 4, moment.step)[e % 4];
+    const double word = Philox{mask.key}(e / 4, context.step)[e % 4];
     return word < std::floor(mask.rate * 0x1p32) ? 0 : 1 / (1.0 - mask.rate);
   }
 
@@ -362,7 +362,7 @@ struct Reference {
     Values kept;
   };
 
-  Query query(const Attending& by, size_t q, size_t documents, int64_t index) const {
+  Query query(const AttentionOptions& by, size_t q, size_t documents, int64_t index) const {
     const int64_t seq = shape(q)[1];
     const int64_t heads = shape(q)[2];
     const int64_t kv_heads = shape(q + 1)[2];
@@ -471,9 +471,9 @@ struct Reference {
 
 }  // namespace
 
-std::vector<Values> reference(const Kernel& kernel, const Moment& moment,
+std::vector<Values> reference(const Kernel& kernel, const LaunchContext& context,
                               std::vector<Values> operands) {
-  std::visit(Reference{kernel.operands, moment, operands}, kernel.operation);
+  std::visit(Reference{kernel.operands, context, operands}, kernel.operation);
   return operands;
 }
 

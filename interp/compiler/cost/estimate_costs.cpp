@@ -58,11 +58,11 @@ std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int cou
     if (!replay_seconds && reads_later_stage(graph, node))
       replay_seconds = has_replayed ? backward.now() : 0;
     has_replayed |= node.replay && !node.transient;
-    (node.part == JobKind::forward ? forward
-     : node.part == JobKind::input ? input
-                                   : weight)
+    (node.job == JobKind::forward ? forward
+     : node.job == JobKind::input ? input
+                                  : weight)
         .run(id, node, seconds, rates);
-    if (node.part != JobKind::forward) backward.run(id, node, seconds, rates);
+    if (node.job != JobKind::forward) backward.run(id, node, seconds, rates);
   }
   std::vector<StageCost> costs;
   for (const auto& [forward, input, weight, backward, has_replayed, replay_seconds] : clocks) {
@@ -98,9 +98,9 @@ std::vector<StageCost> mean_of_variants(const Costs& costs) {
 void time_state_jobs(const Graph& graph, const Rates& rates, std::vector<StageCost>& stages) {
   const std::vector<std::vector<int32_t>> stages_of = find_variable_stages(graph);
   for (const Node& node : graph.state->update.nodes) {
-    if (!runs_beside(node.part) || !node.collective()) continue;
-    const auto time = node.part == JobKind::gather_weights ? &StageCost::gather_seconds
-                                                           : &StageCost::reduce_seconds;
+    if (!runs_beside(node.job) || !node.collective()) continue;
+    const auto time = node.job == JobKind::gather_weights ? &StageCost::gather_seconds
+                                                          : &StageCost::reduce_seconds;
     for (const int32_t stage : stages_of[node.origin.variable])
       stages[stage].*time += rates.seconds_of(node);
   }
@@ -114,11 +114,11 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
     return node.variant * stages + node.stage;
   });
 
-  std::map<Part, int64_t> sent_bytes;
+  std::map<JobType, int64_t> sent_bytes;
   for (const Handoff& handoff : Handoffs(graph).list) {
     int32_t counted = no_id;
     bool sent = false;
-    for (const Part& reader : handoff.readers) {
+    for (const JobType& reader : handoff.readers) {
       StageCost& cost = all[reader.variant * stages + reader.stage];
       sent |= reader.stage != handoff.writer.stage;
       if (reader.kind == JobKind::weight) cost.weight_bytes += handoff.bytes;

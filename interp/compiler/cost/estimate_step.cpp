@@ -18,11 +18,11 @@ std::vector<std::pair<double, double>> crowd(const Intervals& busy, const Rates&
     changes.insert(changes.end(), {{interval.start, 1}, {interval.end, -1}});
   std::ranges::sort(changes);
   std::vector<std::pair<double, double>> events{{0, 0}};
-  int places = 0;
+  int busy_ranks = 0;
   for (const auto& [time, change] : changes) {
     const auto [now, seconds] = events.back();
-    if (time > now) events.emplace_back(time, seconds + (time - now) * rates.crowding(places));
-    places += change;
+    if (time > now) events.emplace_back(time, seconds + (time - now) * rates.crowding(busy_ranks));
+    busy_ranks += change;
   }
   return events;
 }

@@ -102,8 +102,8 @@ double Rates::message_seconds(double bytes) const {
   return link.seconds + bytes / link.bytes_per_s;
 }
 
-double Rates::crowding(int places) const {
-  return std::max(places * mesh_.peers().size / full_speed_ranks_, 1.0);
+double Rates::crowding(int busy_ranks) const {
+  return std::max(busy_ranks * mesh_.peers().size / full_speed_ranks_, 1.0);
 }
 
 double Rates::peak_flops_of_all() const {

@@ -28,8 +28,8 @@ class Rates {
 
   // A GPU communicates while it computes. On a CPU the same cores do both.
   bool overlaps() const { return overlaps_; }
-  // By how much all ranks slow down when this many places of the pipeline are busy.
-  double crowding(int places) const;
+  // By how much all ranks slow down when this many pipeline ranks are busy.
+  double crowding(int busy_ranks) const;
   double peak_flops_of_all() const;
 
  private:

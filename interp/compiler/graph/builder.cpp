@@ -10,8 +10,8 @@ Value Builder::add(const Op& op, Attributes attributes, std::vector<Value> input
             .inputs = std::move(inputs),
             .outputs = std::move(outputs),
             .origin = origin,
-            .part = part};
-  if (op.role == Role::compute && part == JobKind::forward) {
+            .job = job};
+  if (op.role == Role::compute && job == JobKind::forward) {
     node.name = next_name(op);
     ++repeats_[plain_name(op)];
   }

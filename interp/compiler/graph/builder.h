@@ -23,7 +23,7 @@ class Builder {
 
   // Given to each new node.
   Origin origin;
-  JobKind part = JobKind::forward;
+  JobKind job = JobKind::forward;
 
   NodeId node_limit = max_nodes;
 

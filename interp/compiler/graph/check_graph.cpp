@@ -68,7 +68,7 @@ class GraphChecker {
 
   bool is_differentiated() const { return graph_.variables != nullptr; }
   bool has_folded_views() const { return graph_.means[0].values.node == no_id; }
-  bool is_microbatch() const { return !graph_.nodes.empty() && is_scheduled(graph_.nodes[0].part); }
+  bool is_microbatch() const { return !graph_.nodes.empty() && is_scheduled(graph_.nodes[0].job); }
 
   bool is_within_peers(MeshAxis over) const {
     return over.size >= 1 && over.stride >= 1 &&
@@ -77,11 +77,11 @@ class GraphChecker {
 
   void check_weight(const Weight& weight) const {
     require(!weight.paths.empty(), "a weight has no path");
-    if (!weight.cut) return;
-    const Cut& cut = *weight.cut;
-    require(is_index(cut.axis, weight.shape) && cut.parts >= 1 &&
-                weight.shape[cut.axis] % cut.parts == 0 && is_within_peers(cut.over),
-            "a weight has a cut that doesn't suit its shape or the mesh");
+    if (!weight.split) return;
+    const Split& split = *weight.split;
+    require(is_index(split.axis, weight.shape) && split.parts >= 1 &&
+                weight.shape[split.axis] % split.parts == 0 && is_within_peers(split.over),
+            "a weight has a split that doesn't suit its shape or the mesh");
   }
 
   void check_outputs(const Node& node) const {
@@ -140,7 +140,7 @@ class GraphChecker {
     require(node.inputs.empty() && use && is_index(use->weight, graph_.weights), "names no weight");
     const Weight& weight = graph_.weights[use->weight];
     const Tensor& tensor = node.outputs[0];
-    // A traced graph has whole weights, and already their cuts.
+    // A traced graph has whole weights, and already their splits.
     require(tensor.shape == weight.local_shape() ||
                 (!is_differentiated() && tensor.shape == weight.shape),
             "lacks its weight's shape");
@@ -224,25 +224,25 @@ class GraphChecker {
   // Every schedule runs F up the stages, then I down them, and each stage's W after its I. So a
   // node may read only what that order has made. Leaves are at hand everywhere.
   void check_place(const Node& node) {
-    const bool forward = node.part == JobKind::forward;
-    require(forward || node.part == JobKind::input || node.part == JobKind::weight,
+    const bool forward = node.job == JobKind::forward;
+    require(forward || node.job == JobKind::input || node.job == JobKind::weight,
             "is in none of F, I and W");
     require(!(forward && node.replay), "is a replay in the forward pass");
-    require(!(node.urgent && node.part == JobKind::weight), "is urgent, but in W");
+    require(!(node.urgent && node.job == JobKind::weight), "is urgent, but in W");
     require(stage_of_sublayer_.try_emplace(node.origin.sublayer, node.stage).first->second ==
                 node.stage,
             "is on another stage than the rest of its sublayer");
     for (const Value& input : node.inputs) {
       const Node& source = graph_.nodes[graph_.base(input).node];
       if (source.op->role != Role::compute) continue;
-      if (source.part == JobKind::forward) {
+      if (source.job == JobKind::forward) {
         require(source.stage <= node.stage, "reads an activation of a later stage");
         continue;
       }
       require(!forward, "is in the forward pass, but reads the backward pass");
       require(source.stage >= node.stage, "reads a gradient of an earlier stage");
-      require(source.part == JobKind::input ||
-                  (node.part == JobKind::weight && source.stage == node.stage),
+      require(source.job == JobKind::input ||
+                  (node.job == JobKind::weight && source.stage == node.stage),
               "waits for a W job");
     }
   }
@@ -250,7 +250,7 @@ class GraphChecker {
   void check_accumulation(const Node& node) {
     require(is_differentiated() && is_index(node.accumulator, *graph_.variables),
             "adds to no accumulator");
-    require(node.op->role == Role::compute && node.part != JobKind::forward,
+    require(node.op->role == Role::compute && node.job != JobKind::forward,
             "accumulates outside the backward pass");
     require(node.outputs.size() == 1 && node.outputs[0].dtype == DType::f32,
             "accumulates other than one fp32 tensor");
@@ -265,9 +265,8 @@ class GraphChecker {
 
     // Otherwise the order of the sum would depend on the schedule. The last pass settles the jobs.
     const Node& first = *first_writers_.try_emplace(node.accumulator, &node).first->second;
-    require(
-        first.stage == node.stage && (first.part == node.part || pass_ != "split_variants_alike"),
-        "adds to an accumulator that another kind of job adds to");
+    require(first.stage == node.stage && (first.job == node.job || pass_ != "split_variants_alike"),
+            "adds to an accumulator that another kind of job adds to");
     written_.emplace(node.accumulator, node.variant);
   }
 

@@ -94,8 +94,8 @@ struct Node {
   Origin origin;
 
   int32_t stage = 0;
-  JobKind part = JobKind::forward;  // In a microbatch: forward, input or weight.
-  int32_t variant = 0;              // Which microbatches run it (see Graph::variants).
+  JobKind job = JobKind::forward;  // In a microbatch: forward, input or weight.
+  int32_t variant = 0;             // Which microbatches run it (see Graph::variants).
   bool replay = false;
   bool transient = false;          // The backward pass makes it again, unless a rule keeps it.
   VariableId accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
@@ -149,16 +149,16 @@ struct Weight {
   Shape shape;
   std::optional<kernel::RandomNormal> initializer;  // None if it is read from a file.
   bool frozen = false;
-  std::optional<Cut> cut;  // It may be over a single rank, where more would split a head.
-  Span rule;               // That cuts it.
-  bool in_layer = false;   // Whether one of the model's layers reads it.
+  std::optional<Split> split;  // It may be over a single rank, where more would split a head.
+  Span rule;                   // That splits it.
+  bool in_layer = false;       // Whether one of the model's layers reads it.
 
   std::shared_ptr<const OptimizerRule> optimizer;  // Unless it is frozen.
   int64_t first_scalar = 0;                        // Of that rule's, among all the host's.
 
   const std::string& path() const { return paths.front(); }
-  Slice slice() const { return cut ? cut->slice(shape) : Slice{}; }
-  Shape local_shape() const { return cut ? Layout::of({*cut}).local_shape(shape) : shape; }
+  Slice slice() const { return split ? split->slice(shape) : Slice{}; }
+  Shape local_shape() const { return split ? Layout::of({*split}).local_shape(shape) : shape; }
 };
 
 // A tensor that has one address for the whole run.

@@ -11,44 +11,45 @@ int64_t elements_after(const Shape& shape, int axis) {
 
 }  // namespace
 
-int64_t Cut::local_part_extent(const Shape& shape) const {
+int64_t Split::local_part_extent(const Shape& shape) const {
   return (part_extent(shape) + over.size - 1) / over.size;
 }
 
-Slice Cut::slice(const Shape& shape) const {
+Slice Split::slice(const Shape& shape) const {
   const int64_t inner = elements_after(shape, axis);
   return {over, local_part_extent(shape) * inner, part_extent(shape) * inner};
 }
 
-bool Cut::refines(const Cut& coarser, const Shape& shape) const {
+bool Split::refines(const Split& coarser, const Shape& shape) const {
   return *this == coarser ||
          (axis == coarser.axis && parts == coarser.parts && !pads(shape) &&
           over.size % coarser.over.size == 0 && coarsened(over, coarser.over.size) == coarser.over);
 }
 
-Layout Layout::of(std::vector<Cut> cuts) {
-  std::ranges::sort(cuts, {}, &Cut::axis);
-  return {std::move(cuts), true};
+Layout Layout::of(std::vector<Split> splits) {
+  std::ranges::sort(splits, {}, &Split::axis);
+  return {std::move(splits), true};
 }
 
-const Cut* Layout::cut_on(int axis) const {
-  const auto found = std::ranges::find(cuts, axis, &Cut::axis);
-  return found == cuts.end() ? nullptr : &*found;
+const Split* Layout::split_on(int axis) const {
+  const auto found = std::ranges::find(splits, axis, &Split::axis);
+  return found == splits.end() ? nullptr : &*found;
 }
 
 Shape Layout::local_shape(const Shape& shape) const {
   Shape local = shape;
-  for (const Cut& cut : cuts) local[cut.axis] = cut.parts * cut.local_part_extent(shape);
+  for (const Split& split : splits)
+    local[split.axis] = split.parts * split.local_part_extent(shape);
   return local;
 }
 
 std::optional<Slice> Layout::flatten(const Shape& shape) const {
-  if (cuts.empty()) return Slice{};
-  Slice flat = cuts[0].slice(shape);
-  for (size_t i = 1; i < cuts.size(); ++i) {
-    // Each further cut must divide the very run that those before it leave.
-    const Slice next = cuts[i].slice(shape);
-    if (cuts[0].pads(shape) || cuts[i].pads(shape) || next.whole != flat.run ||
+  if (splits.empty()) return Slice{};
+  Slice flat = splits[0].slice(shape);
+  for (size_t i = 1; i < splits.size(); ++i) {
+    // Each further split must divide the very run that those before it leave.
+    const Slice next = splits[i].slice(shape);
+    if (splits[0].pads(shape) || splits[i].pads(shape) || next.whole != flat.run ||
         next.over.stride * next.over.size != flat.over.stride) {
       return std::nullopt;
     }
@@ -59,7 +60,7 @@ std::optional<Slice> Layout::flatten(const Shape& shape) const {
 
 std::optional<Layout> unflatten(const Slice& slice, const Shape& shape,
                                 std::optional<int32_t> origin) {
-  std::vector<Cut> cuts;
+  std::vector<Split> splits;
   MeshAxis over = slice.over;
   int64_t whole = slice.whole;
   for (int axis = 0; axis < std::ssize(shape) && over.size > 1; ++axis) {
@@ -67,14 +68,14 @@ std::optional<Layout> unflatten(const Slice& slice, const Shape& shape,
     if (inner >= whole) continue;
     if (whole % inner != 0 || shape[axis] * inner % whole != 0) return std::nullopt;
     const int64_t extent = whole / inner;
-    const Cut cut{axis, over, shape[axis] / extent, origin};
-    if (cut.slice(shape).run == slice.run && (cuts.empty() || !cut.pads(shape))) {
-      cuts.push_back(cut);
-      return Layout::of(cuts);
+    const Split split{axis, over, shape[axis] / extent, origin};
+    if (split.slice(shape).run == slice.run && (splits.empty() || !split.pads(shape))) {
+      splits.push_back(split);
+      return Layout::of(splits);
     }
-    // With more ranks than this axis has elements, the rest of them cut the next one.
+    // With more ranks than this axis has elements, the rest of them split the next one.
     if (over.size % extent != 0) return std::nullopt;
-    cuts.push_back({axis, coarsened(over, static_cast<int32_t>(extent)), cut.parts, origin});
+    splits.push_back({axis, coarsened(over, static_cast<int32_t>(extent)), split.parts, origin});
     over.size /= static_cast<int32_t>(extent);
     whole = inner;
   }
@@ -82,9 +83,9 @@ std::optional<Layout> unflatten(const Slice& slice, const Shape& shape,
 }
 
 std::optional<Layout> reshaped(const Layout& layout, const Shape& from, const Shape& to) {
-  if (layout.cuts.empty()) return layout;
+  if (layout.splits.empty()) return layout;
   const std::optional<Slice> flat = layout.flatten(from);
-  return flat ? unflatten(*flat, to, layout.cuts[0].origin) : std::nullopt;
+  return flat ? unflatten(*flat, to, layout.splits[0].origin) : std::nullopt;
 }
 
 }  // namespace ppl

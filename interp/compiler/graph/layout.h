@@ -12,21 +12,21 @@ namespace ppl {
 
 // One axis of a tensor is `parts` equal parts, and each part is split over the ranks. If they don't
 // divide it, the last slices end in padding, which holds zeros and gets no gradient.
-struct Cut {
+struct Split {
   int axis = 0;
-  // The whole group, or a factor of it: 2 key-value heads on 8 ranks are cut over {2, 4}.
+  // The whole group, or a factor of it: 2 key-value heads on 8 ranks are split over {2, 4}.
   MeshAxis over;
   int64_t parts = 1;
-  // The weight whose rule it comes from. A cut between tokens has none.
+  // The weight whose rule it comes from. A split between tokens has none.
   std::optional<int32_t> origin;
-  // If it runs through a head: the most ways in which that weight could be cut so that it didn't.
+  // If it runs through a head: the most ways in which that weight could be split so that it didn't.
   std::optional<int32_t> ways_between_heads;
 
-  bool operator==(const Cut& other) const {
+  bool operator==(const Split& other) const {
     return axis == other.axis && over == other.over && parts == other.parts;
   }
 
-  Cut on(int other_axis) const { return {other_axis, over, parts, origin, ways_between_heads}; }
+  Split on(int other_axis) const { return {other_axis, over, parts, origin, ways_between_heads}; }
 
   int64_t part_extent(const Shape& shape) const { return shape[axis] / parts; }
   int64_t local_part_extent(const Shape& shape) const;
@@ -34,23 +34,23 @@ struct Cut {
   Slice slice(const Shape& shape) const;
 
   // Whether each rank's slice lies within its slice by `coarser`.
-  bool refines(const Cut& coarser, const Shape& shape) const;
+  bool refines(const Split& coarser, const Shape& shape) const;
 };
 
 struct Layout {
-  std::vector<Cut> cuts;  // By axis, and over separate factors of the group.
-  // Whether the ranks put the tensor to different uses, as they do any that is cut. Its gradient is
-  // then partial: the sum of those on all the ranks that hold the same slice.
+  std::vector<Split> splits;  // By axis, and over separate factors of the group.
+  // Whether the ranks put the tensor to different uses, as they do any that is split. Its gradient
+  // is then partial: the sum of those on all the ranks that hold the same slice.
   bool varying = false;
 
-  static Layout of(std::vector<Cut> cuts);
+  static Layout of(std::vector<Split> splits);
 
   bool operator==(const Layout&) const = default;
 
-  const Cut* cut_on(int axis) const;
+  const Split* split_on(int axis) const;
   Shape local_shape(const Shape& shape) const;
 
-  // If the cuts amount to one, in the order of the elements.
+  // If the splits amount to one, in the order of the elements.
   std::optional<Slice> flatten(const Shape& shape) const;
 };
 
@@ -65,7 +65,7 @@ constexpr MeshAxis coarsened(MeshAxis over, int32_t ways) {
   return {ways, over.stride * over.size / ways};
 }
 
-// Whether a tensor can be cut over both.
+// Whether a tensor can be split over both.
 constexpr bool are_separate(MeshAxis a, MeshAxis b) {
   return a.stride % (b.stride * b.size) == 0 || b.stride % (a.stride * a.size) == 0;
 }

@@ -43,7 +43,7 @@ struct ModelState {
 
   Graph initialize;  // See RankPlan for these two.
   Graph setup;
-  Graph update;  // The jobs that run once in a step. Each node's `part` is its job's kind.
+  Graph update;  // The jobs that run once in a step. Each node's `job` is its job's kind.
 };
 
 }  // namespace ppl

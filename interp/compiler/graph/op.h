@@ -50,7 +50,7 @@ struct Op {
   std::string_view name;
   Role role = Role::compute;
   Gradients (*gradient)(Builder& b, const Backward& call) = nullptr;
-  // Adds one rank's share of a node that has an input which is cut.
+  // Adds one rank's share of a node that has an input which is split.
   Results (*layout)(Partitioner& p, const Node& node) = nullptr;
   // For an op whose result costs nothing in any layout.
   Value (*in_layout)(Partitioner& p, const Node& node, const Layout& wanted) = nullptr;

@@ -12,7 +12,7 @@
 namespace ppl::ops {
 
 // ops/leaves.cpp
-Value weight(Builder& b, WeightUse use);  // The rank's slice, if the weight is cut.
+Value weight(Builder& b, WeightUse use);  // The rank's slice, if the weight is split.
 Value batch_field(Builder& b, BatchField field, const Shape& shape);
 Value constant(Builder& b, double value, DType dtype, const Shape& shape);
 Value arange(Builder& b, int32_t start, int32_t step, int64_t count);

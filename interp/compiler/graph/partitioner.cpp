@@ -9,7 +9,7 @@
 namespace ppl {
 namespace {
 
-// A tensor that isn't cut lies in memory just as it does in the whole graph.
+// A tensor that isn't split lies in memory just as it does in the whole graph.
 Value seen_as(Value x, const Value& local) {
   x.node = local.node;
   x.output = local.output;
@@ -36,26 +36,27 @@ void note_layout(Graph& graph, const Value& x, const Layout& layout) {
   if (base.node == x.node) return;
   // Views are folded away, so the memory behind one needs the layout too, in its own axes.
   Layout behind = layout;
-  for (Cut& cut : behind.cuts) {
-    const int64_t extent = x.shape()[cut.axis];
-    const std::optional<int> axis = axis_spanning(base.tensor, extent * x.tensor.strides[cut.axis]);
+  for (Split& split : behind.splits) {
+    const int64_t extent = x.shape()[split.axis];
+    const std::optional<int> axis =
+        axis_spanning(base.tensor, extent * x.tensor.strides[split.axis]);
     if (extent == 1 || !axis) return;
-    cut.axis = *axis;
+    split.axis = *axis;
   }
   note(base, behind);
 }
 
 Axes leading_axes(const Value& x, int whole) {
-  Axes axes(x.axes(), uncut);
+  Axes axes(x.axes(), unsplit);
   std::iota(axes.begin(), axes.end() - whole, 0);
   return axes;
 }
 
 Layout Aligned::layout(const Axes& axes) const {
-  std::vector<Cut> own;
-  for (const Cut& cut : cuts) {
-    const auto found = std::ranges::find(axes, cut.axis);
-    if (found != axes.end()) own.push_back(cut.on(static_cast<int>(found - axes.begin())));
+  std::vector<Split> own;
+  for (const Split& split : splits) {
+    const auto found = std::ranges::find(axes, split.axis);
+    if (found != axes.end()) own.push_back(split.on(static_cast<int>(found - axes.begin())));
   }
   return Layout::of(own);
 }
@@ -65,12 +66,12 @@ void Partitioner::place(NodeId id) {
   current_ = id;
   b.origin = node.origin;
   Results& results = results_[id];
-  const auto is_cut = [&](const Value& x) { return !layout(x).cuts.empty(); };
-  if (const WeightUse* use = node.weight_use(); use && whole.weights[use->weight].cut) {
-    const Cut& cut = *whole.weights[use->weight].cut;
-    results = {{ops::weight(b, {use->weight, {cut.over.stride, 1}}),
-                Layout::of(cut.over.size > 1 ? std::vector{cut} : std::vector<Cut>{})}};
-  } else if (node.op->layout && std::ranges::any_of(node.inputs, is_cut)) {
+  const auto is_split = [&](const Value& x) { return !layout(x).splits.empty(); };
+  if (const WeightUse* use = node.weight_use(); use && whole.weights[use->weight].split) {
+    const Split& split = *whole.weights[use->weight].split;
+    results = {{ops::weight(b, {use->weight, {split.over.stride, 1}}),
+                Layout::of(split.over.size > 1 ? std::vector{split} : std::vector<Split>{})}};
+  } else if (node.op->layout && std::ranges::any_of(node.inputs, is_split)) {
     results = node.op->layout(*this, node);
   }
   if (results.empty()) results = repeat(node);
@@ -99,20 +100,20 @@ Value Partitioner::get(const Value& x, const Layout& wanted) {
 
 Value Partitioner::convert(const Value& x, const Layout& wanted) {
   const auto& [local, have] = results_[x.node][x.output];
-  if (have == wanted) return have.cuts.empty() ? seen_as(x, local) : local;
+  if (have == wanted) return have.splits.empty() ? seen_as(x, local) : local;
   const Node& node = whole.nodes[x.node];
-  if (node.op->in_layout && !wanted.cuts.empty()) return node.op->in_layout(*this, node, wanted);
+  if (node.op->in_layout && !wanted.splits.empty()) return node.op->in_layout(*this, node, wanted);
 
   const bool holds_enough =
-      !have.cuts.empty() && std::ranges::all_of(have.cuts, [&](const Cut& cut) {
-        const Cut* finer = wanted.cut_on(cut.axis);
-        return finer && finer->refines(cut, x.shape());
+      !have.splits.empty() && std::ranges::all_of(have.splits, [&](const Split& split) {
+        const Split* finer = wanted.split_on(split.axis);
+        return finer && finer->refines(split, x.shape());
       });
   if (holds_enough) return ops::take_slices(b, local, x.shape(), have, wanted);
-  if (!have.cuts.empty() && have.cuts[0].origin) {
-    const Cut& cut = have.cuts[0];
-    if (cut.ways_between_heads) narrow(cut, *cut.ways_between_heads);
-    gathers.push_back({current_, x, cut});
+  if (!have.splits.empty() && have.splits[0].origin) {
+    const Split& split = have.splits[0];
+    if (split.ways_between_heads) narrow(split, *split.ways_between_heads);
+    gathers.push_back({current_, x, split});
   }
   return ops::take_slices(b, spread(x), x.shape(), {}, wanted);
 }
@@ -143,7 +144,7 @@ Value Partitioner::spread(const Value& x) {
 Value Partitioner::spread_base(const Value& x) {
   const MeshAxis group = whole.mesh.tensor_axis();
   const auto& [local, have] = results_[x.node][x.output];
-  if (have.cuts.empty()) {
+  if (have.splits.empty()) {
     // A weight's partial gradients are summed once a step, not once a microbatch.
     const WeightUse* use = whole.nodes[x.node].weight_use();
     return use ? ops::weight(b, {use->weight, group}) : ops::vary(b, seen_as(x, local), group);
@@ -155,28 +156,28 @@ Value Partitioner::spread_base(const Value& x) {
   return gathered;
 }
 
-std::vector<Cut> Partitioner::choose_cuts(const Node& node, const std::vector<Axes>& inputs,
-                                          int summed) const {
+std::vector<Split> Partitioner::choose_splits(const Node& node, const std::vector<Axes>& inputs,
+                                              int summed) const {
   enum class Claim : uint8_t { weight, activation, tokens };
-  std::vector<Cut> chosen;
-  const auto consider = [&](const Cut& cut, int number, const Shape& shape) {
-    const auto same = std::ranges::find(chosen, number, &Cut::axis);
-    const bool fits = std::ranges::all_of(chosen, [&](const Cut& other) {
-      if (other.axis == number) return cut.refines(other.on(cut.axis), shape);
-      return number != summed && other.axis != summed && are_separate(cut.over, other.over);
+  std::vector<Split> chosen;
+  const auto consider = [&](const Split& split, int number, const Shape& shape) {
+    const auto same = std::ranges::find(chosen, number, &Split::axis);
+    const bool fits = std::ranges::all_of(chosen, [&](const Split& other) {
+      if (other.axis == number) return split.refines(other.on(split.axis), shape);
+      return number != summed && other.axis != summed && are_separate(split.over, other.over);
     });
-    if (fits) (same == chosen.end() ? chosen.emplace_back() : *same) = cut.on(number);
+    if (fits) (same == chosen.end() ? chosen.emplace_back() : *same) = split.on(number);
   };
   for (const Claim claim : {Claim::weight, Claim::activation, Claim::tokens}) {
     if (claim == Claim::tokens && !chosen.empty()) break;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Value& x = node.inputs[i];
-      for (const Cut& cut : layout(x).cuts) {
-        const Claim own = !cut.origin          ? Claim::tokens
+      for (const Split& split : layout(x).splits) {
+        const Claim own = !split.origin        ? Claim::tokens
                           : whole.is_weight(x) ? Claim::weight
                                                : Claim::activation;
-        const int number = inputs[i][cut.axis];
-        if (own == claim && number != uncut) consider(cut, number, x.shape());
+        const int number = inputs[i][split.axis];
+        if (own == claim && number != unsplit) consider(split, number, x.shape());
       }
     }
   }
@@ -184,8 +185,8 @@ std::vector<Cut> Partitioner::choose_cuts(const Node& node, const std::vector<Ax
 }
 
 Aligned Partitioner::take(const Node& node, const std::vector<Axes>& inputs,
-                          std::vector<Cut> cuts) {
-  Aligned aligned{.cuts = std::move(cuts)};
+                          std::vector<Split> splits) {
+  Aligned aligned{.splits = std::move(splits)};
   for (size_t i = 0; i < inputs.size(); ++i) {
     aligned.inputs.push_back(get(node.inputs[i], aligned.layout(inputs[i])));
   }
@@ -223,7 +224,7 @@ Layout Partitioner::token_layout(const Shape& shape) const {
   const MeshAxis group = whole.mesh.tensor_axis();
   const Slice consecutive{group, tokens / group.size * rows[2], tokens * rows[2]};
   const bool divides = tokens % group.size == 0 && unflatten(consecutive, rows, {});
-  const Slice slice = divides ? consecutive : Cut{1, group}.slice(rows);
+  const Slice slice = divides ? consecutive : Split{1, group}.slice(rows);
   return unflatten(slice, shape, {}).value_or(Layout{});
 }
 
@@ -238,9 +239,9 @@ Placed Partitioner::reduce(const Value& term, MeshAxis over) {
   return {ops::sum_to_slices(b, own, tokens), tokens};
 }
 
-void Partitioner::narrow(const Cut& cut, int32_t ways) {
-  if (!cut.origin || ways >= whole.weights[*cut.origin].cut->over.size) return;
-  int32_t& fewest = narrowed.try_emplace(*cut.origin, ways).first->second;
+void Partitioner::narrow(const Split& split, int32_t ways) {
+  if (!split.origin || ways >= whole.weights[*split.origin].split->over.size) return;
+  int32_t& fewest = narrowed.try_emplace(*split.origin, ways).first->second;
   fewest = std::gcd(fewest, ways);
 }
 

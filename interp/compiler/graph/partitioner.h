@@ -12,17 +12,17 @@
 
 namespace ppl {
 
-// Numbers an operand's axes. Axes with one number, in any operands, are cut alike.
+// Numbers an operand's axes. Axes with one number, in any operands, are split alike.
 using Axes = std::vector<int>;
-inline constexpr int uncut = -1;
+inline constexpr int unsplit = -1;
 
-// 0, 1, ... for all of x's axes but the last `whole`, which are `uncut`.
+// 0, 1, ... for all of x's axes but the last `whole`, which are `unsplit`.
 Axes leading_axes(const Value& x, int whole = 0);
 
 // The inputs of a node, in layouts that go together.
 struct Aligned {
   std::vector<Value> inputs;
-  std::vector<Cut> cuts;  // The `axis` of each is a number from Axes.
+  std::vector<Split> splits;  // The `axis` of each is a number from Axes.
 
   Layout layout(const Axes& axes) const;
 };
@@ -32,11 +32,11 @@ void note_layout(Graph& graph, const Value& x, const Layout& layout);
 
 class Partitioner {
  public:
-  // A cut that comes from a weight, and that a node could not use.
+  // A split that comes from a weight, and that a node could not use.
   struct Gather {
     NodeId reader;
     Value value;
-    Cut cut;
+    Split split;
   };
 
   Partitioner(const Graph& whole, Graph& local) : whole(whole), b(local), results_(whole.size()) {}
@@ -45,9 +45,11 @@ class Partitioner {
   Builder b;
 
   std::vector<Gather> gathers;
-  std::map<WeightId, int32_t> narrowed;  // Weights that should be cut in fewer ways than they are.
+  std::map<WeightId, int32_t>
+      narrowed;  // Weights that should be split in fewer ways than they are.
   bool split_tokens = false;
-  std::optional<int32_t> fewest_ways;  // Of the activations that a weight's cut sums over.
+  std::optional<int32_t>
+      fewest_ways;  // The fewest ways in which the input of a row-parallel product is split.
 
   // In the graph's order.
   void place(NodeId id);
@@ -58,10 +60,10 @@ class Partitioner {
   Value get(const Value& x, const Layout& wanted);
   Value get(const Value& x) { return get(x, layout(x)); }
 
-  // A weight's cut wins over an activation's, and that over one between tokens. The axis `summed`
-  // is cut only if no other is.
-  Aligned align(const Node& node, const std::vector<Axes>& inputs, int summed = uncut) {
-    return take(node, inputs, choose_cuts(node, inputs, summed));
+  // A weight's split wins over an activation's, and that over one between tokens. The axis `summed`
+  // is split only if no other is.
+  Aligned align(const Node& node, const std::vector<Axes>& inputs, int summed = unsplit) {
+    return take(node, inputs, choose_splits(node, inputs, summed));
   }
 
   // The node as it is, on inputs whose `axes` are aligned; each output has the first input's
@@ -71,12 +73,14 @@ class Partitioner {
   // Sums the ranks' terms. With sequence parallelism, each gets only its own tokens.
   Placed reduce(const Value& term, MeshAxis over);
 
-  // Asks for the cut's weight to be cut in fewer ways. All is then placed again.
-  void narrow(const Cut& cut, int32_t ways);
+  // Asks for the weight that this split comes from to be split in fewer ways, so that no head is
+  // divided. The whole pass then starts again.
+  void narrow(const Split& split, int32_t ways);
 
  private:
-  std::vector<Cut> choose_cuts(const Node& node, const std::vector<Axes>& inputs, int summed) const;
-  Aligned take(const Node& node, const std::vector<Axes>& inputs, std::vector<Cut> cuts);
+  std::vector<Split> choose_splits(const Node& node, const std::vector<Axes>& inputs,
+                                   int summed) const;
+  Aligned take(const Node& node, const std::vector<Axes>& inputs, std::vector<Split> splits);
   Value convert(const Value& x, const Layout& wanted);
   Results repeat(const Node& node);
   Value spread(const Value& x);

@@ -15,7 +15,7 @@ constexpr int most_replayed_ops = 16;
 using Output = std::pair<NodeId, int32_t>;
 
 bool is_activation(const Node& node) {
-  return node.op->role == Role::compute && node.part == JobKind::forward;
+  return node.op->role == Role::compute && node.job == JobKind::forward;
 }
 
 bool can_fuse(const Node& reader, const Value& x, const Node& source) {
@@ -32,7 +32,7 @@ struct Use {
 std::vector<Use> find_uses(const Graph& graph) {
   std::vector<Use> uses(graph.size());
   for (const Node& node : graph.nodes) {
-    if (node.part == JobKind::forward) continue;
+    if (node.job == JobKind::forward) continue;
     for (const Value& x : node.inputs) {
       const Node& source = graph.nodes[x.node];
       if (!is_activation(source)) continue;

@@ -20,12 +20,12 @@ Graph hoist_replays(Graph graph) {
   std::vector<std::pair<NodeId, NodeId>> places;  // The node that each goes before, and itself.
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
-    const bool backward = node.op->role == Role::compute && node.part != JobKind::forward;
+    const bool backward = node.op->role == Role::compute && node.job != JobKind::forward;
     const NodeId head = backward ? heads.try_emplace(node.stage, id).first->second : id;
     const Node& first = graph.nodes[head];
     const auto is_ready = [&](const Value& input) { return places[input.node].first < 2 * head; };
     const bool hoisted = node.replay && node.origin.layer() == first.origin.layer() &&
-                         node.part == first.part && std::ranges::all_of(node.inputs, is_ready);
+                         node.job == first.job && std::ranges::all_of(node.inputs, is_ready);
     places.emplace_back(hoisted ? 2 * head - 1 : 2 * id, id);
   }
   std::ranges::sort(places);

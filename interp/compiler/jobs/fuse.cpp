@@ -17,7 +17,7 @@ bool reads_whole(const Value& input, const Node& source) {
 // one stage and one part, so this happens in every plan.
 std::optional<Node> add_in_place(const Node& node, const Node& source) {
   const auto* operation = std::get_if<kernel::Operation>(&source.attributes);
-  if (node.accumulator == no_id || !operation || source.part == JobKind::forward ||
+  if (node.accumulator == no_id || !operation || source.job == JobKind::forward ||
       source.outputs[0].dtype != DType::f32 ||
       node.inputs[0].elements() != node.outputs[0].elements()) {
     return std::nullopt;
@@ -66,7 +66,7 @@ Graph fuse_epilogues(Graph graph) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId from = node.inputs[i].node;
       const Node& source = graph.nodes[from];
-      if (reads[from] != 1 || source.stage != node.stage || source.part != node.part ||
+      if (reads[from] != 1 || source.stage != node.stage || source.job != node.job ||
           !reads_whole(node.inputs[i], source)) {
         continue;
       }

@@ -120,8 +120,8 @@ class Fuser {
     if (group_of_[other] == no_id || group_of_[other] == group_of_[id]) return;
     const Node& a = graph_.nodes[id];
     const Node& b = graph_.nodes[other];
-    if (std::tie(a.stage, a.part, a.variant, a.origin.sublayer, a.outputs[0].shape) !=
-        std::tie(b.stage, b.part, b.variant, b.origin.sublayer, b.outputs[0].shape)) {
+    if (std::tie(a.stage, a.job, a.variant, a.origin.sublayer, a.outputs[0].shape) !=
+        std::tie(b.stage, b.job, b.variant, b.origin.sublayer, b.outputs[0].shape)) {
       return;
     }
     Group& own = groups_[group_of_[id]];
@@ -157,11 +157,11 @@ class Fuser {
 
   bool frees_memory(const Group& group) const {
     const Boundary boundary = boundary_of(group.members);
-    const JobKind part = graph_.nodes[group.members[0]].part;
+    const JobKind part = graph_.nodes[group.members[0]].job;
     int64_t bytes = 0;
     for (const Value* x : boundary.inputs) {
       const Node& source = graph_.nodes[x->node];
-      if (source.op->role == Role::compute && source.part == part)
+      if (source.op->role == Role::compute && source.job == part)
         bytes += source.outputs[x->output].bytes();
     }
     for (const auto& [id, output] : boundary.outputs)
@@ -350,7 +350,7 @@ class Fuser {
       const Node& node = graph_.nodes[id];
       // A microbatch's constants are stored by another graph.
       const bool is_dead = node.op->role == Role::constant && !is_read[id] &&
-                           (is_scheduled(node.part) || !has_effect(node));
+                           (is_scheduled(node.job) || !has_effect(node));
       if (position_of(id) != id || is_dead) continue;
       for (const Value& x : node.inputs) {
         if (graph_.nodes[x.node].op->role != Role::compute) list(x.node);

@@ -19,12 +19,12 @@ Graph gather_weights(Graph graph) {
       const WeightUse* use = graph.nodes[leaf].weight_use();
       if (!use) continue;
       const auto [gather, fresh] =
-          gathers.try_emplace({use->weight, reader.origin.sublayer, reader.part}, graph.size());
+          gathers.try_emplace({use->weight, reader.origin.sublayer, reader.job}, graph.size());
       if (fresh) {
         const int32_t stage = reader.stage;
         const Variable& weight = graph.variable(use->weight);
         b.origin = reader.origin;
-        b.part = reader.part;
+        b.job = reader.job;
         ops::all_gather(b, {leaf, 0, Tensor::dense(weight.dtype, {weight.elements})},
                         weight.shard.shards);
         graph.nodes.back().stage = stage;

@@ -9,14 +9,14 @@ namespace ppl {
 Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
   for (const Node& node : graph.nodes) {
     if (node.op->role == Role::compute)
-      nodes_[{node.stage, node.part, node.variant}].push_back(static_cast<NodeId>(first_.size()));
+      nodes_[{node.stage, node.job, node.variant}].push_back(static_cast<NodeId>(first_.size()));
     first_.push_back(indices_.size());
     indices_.resize(indices_.size() + node.outputs.size(), no_id);
 
-    const Part reader{node.stage, node.part, node.variant};
+    const JobType reader{node.stage, node.job, node.variant};
     for (const Value& input : node.inputs) {
       const Node& source = graph.nodes[input.node];
-      const Part writer{source.stage, source.part, source.variant};
+      const JobType writer{source.stage, source.job, source.variant};
       if (source.op->role != Role::compute || writer == reader) continue;
       int32_t& index = indices_[first_[input.node] + input.output];
       if (index == no_id) {
@@ -24,14 +24,14 @@ Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
         list.push_back(
             {source.outputs[input.output].bytes(), writer, {}, input.node, input.output});
       }
-      std::vector<Part>& readers = list[index].readers;
+      std::vector<JobType>& readers = list[index].readers;
       const auto at = std::ranges::lower_bound(readers, reader);
       if (at == readers.end() || *at != reader) readers.insert(at, reader);
     }
   }
 }
 
-std::vector<NodeId> Handoffs::nodes_of(const Part& job) const {
+std::vector<NodeId> Handoffs::nodes_of(const JobType& job) const {
   std::vector<NodeId> nodes;
   for (const JobKind kind : {JobKind::forward, JobKind::input, JobKind::weight}) {
     const auto part = nodes_.find({job.stage, kind, job.variant});

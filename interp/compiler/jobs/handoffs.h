@@ -8,20 +8,20 @@
 
 namespace ppl {
 
-// The forward, input or weight part of a stage.
-struct Part {
+// A stage's F, I or W job, for any microbatch of one variant.
+struct JobType {
   int32_t stage = 0;
   JobKind kind = JobKind::forward;
   int32_t variant = 0;
 
-  auto operator<=>(const Part&) const = default;
+  auto operator<=>(const JobType&) const = default;
 };
 
-// A tensor that one part makes and others read: a kept activation, a message, an input of W.
+// A tensor that one job makes and others read: a kept activation, a message, an input of W.
 struct Handoff {
   int64_t bytes = 0;
-  Part writer;
-  std::vector<Part> readers;  // Sorted, distinct, and without the writer.
+  JobType writer;
+  std::vector<JobType> readers;  // Sorted, distinct, and without the writer.
   NodeId node = no_id;
   int32_t output = 0;
 };
@@ -29,20 +29,20 @@ struct Handoff {
 struct Handoffs {
   explicit Handoffs(const Graph& graph);
 
-  // Into `list`, or no_id if only its own part reads the output.
+  // Into `list`, or no_id if only its own job reads the output.
   int32_t index(NodeId node, int32_t output) const { return indices_[first_[node] + output]; }
 
-  Part part_of(const Job& job) const {
+  JobType type_of(const Job& job) const {
     return {job.stage, job.kind, variants_.empty() ? 0 : variants_[job.microbatch]};
   }
 
   // That compute, in order. `job` may be a whole backward job.
-  std::vector<NodeId> nodes_of(const Part& job) const;
+  std::vector<NodeId> nodes_of(const JobType& job) const;
 
   std::vector<Handoff> list;
 
  private:
-  std::map<Part, std::vector<NodeId>> nodes_;
+  std::map<JobType, std::vector<NodeId>> nodes_;
   std::vector<int32_t> variants_;
   std::vector<size_t> first_;  // Where each node's outputs start in `indices_`.
   std::vector<int32_t> indices_;

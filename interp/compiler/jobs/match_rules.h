@@ -25,7 +25,7 @@ struct Mark {
   bool is_matched() const { return kept_by != no_id && !implied; }
   // Whether the backward pass of the reader's segment finds the node gone, and so replays it.
   bool drops(const Node& node, int32_t readers_segment) const {
-    return node.part == JobKind::forward && kept_by == no_id &&
+    return node.job == JobKind::forward && kept_by == no_id &&
            (node.transient || (inner && (segment == readers_segment || alone)));
   }
 };

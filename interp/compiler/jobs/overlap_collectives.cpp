@@ -20,28 +20,28 @@ bool is_over_replicas(const Graph& graph, const Node& node) {
 
 bool in_one_pass_of_a_layer(const Node& a, const Node& b) {
   return a.origin.layer() == b.origin.layer() && a.stage == b.stage &&
-         (a.part == JobKind::forward) == (b.part == JobKind::forward);
+         (a.job == JobKind::forward) == (b.job == JobKind::forward);
 }
 
 // Whether each node leads to accumulators alone, by way of no tensor-parallel collective.
-std::vector<bool> find_unhurried(const Graph& graph) {
-  std::vector<bool> unhurried(graph.size(), true);
+std::vector<bool> find_off_critical_path(const Graph& graph) {
+  std::vector<bool> can_wait(graph.size(), true);
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    if (node.part == JobKind::forward || (node.collective() && !is_over_replicas(graph, node))) {
-      unhurried[id] = false;
+    if (node.job == JobKind::forward || (node.collective() && !is_over_replicas(graph, node))) {
+      can_wait[id] = false;
     }
     for (const Value& input : node.inputs) {
-      if (!unhurried[id] || !in_one_pass_of_a_layer(graph.nodes[input.node], node)) {
-        unhurried[input.node] = false;
+      if (!can_wait[id] || !in_one_pass_of_a_layer(graph.nodes[input.node], node)) {
+        can_wait[input.node] = false;
       }
     }
   }
-  return unhurried;
+  return can_wait;
 }
 
 Nodes delay_weight_gradients(const Graph& graph) {
-  const std::vector<bool> unhurried = find_unhurried(graph);
+  const std::vector<bool> can_wait = find_off_critical_path(graph);
   Nodes order;
   Nodes waiting;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -50,8 +50,8 @@ Nodes delay_weight_gradients(const Graph& graph) {
         !in_one_pass_of_a_layer(graph.nodes[waiting.back()], node)) {
       move_to_end(order, waiting);
     }
-    (unhurried[id] && node.op->role == Role::compute ? waiting : order).push_back(id);
-    if (node.collective() && !node.replay && !unhurried[id] && !is_over_replicas(graph, node)) {
+    (can_wait[id] && node.op->role == Role::compute ? waiting : order).push_back(id);
+    if (node.collective() && !node.replay && !can_wait[id] && !is_over_replicas(graph, node)) {
       move_to_end(order, waiting);
     }
   }

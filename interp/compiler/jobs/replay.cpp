@@ -11,7 +11,7 @@ class Replayer {
   void run() {
     for (NodeId id = 0; id < std::ssize(marks_); ++id) {
       const Node& node = graph_.nodes[id];
-      if (node.part != JobKind::forward) {
+      if (node.job != JobKind::forward) {
         const NodeId forward = node.origin.forward;
         redirect_inputs(id, forward == no_id ? no_id : marks_[forward].segment);
       }
@@ -35,7 +35,7 @@ class Replayer {
   NodeId clone(NodeId id) {
     if (clones_[id] != no_id) return clones_[id];
     Node copy = graph_.nodes[id];
-    copy.part = JobKind::input;
+    copy.job = JobKind::input;
     copy.replay = true;
     clones_[id] = graph_.size();
     graph_.nodes.push_back(std::move(copy));

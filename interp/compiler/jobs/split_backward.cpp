@@ -22,15 +22,15 @@ Graph split_backward(Graph graph) {
 
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node& node = graph.nodes[id];
-    if (node.part == JobKind::forward || node.op->role != Role::compute || awaited[id]) continue;
+    if (node.job == JobKind::forward || node.op->role != Role::compute || awaited[id]) continue;
     const auto reads = [&](JobKind part) {
       return std::ranges::any_of(node.inputs, [&](const Value& input) {
         const Node& source = graph.nodes[input.node];
-        return source.op->role == Role::compute && source.part == part;
+        return source.op->role == Role::compute && source.job == part;
       });
     };
     const bool early = node.op->reduction || (node.replay && reads(JobKind::input));
-    if (!early || reads(JobKind::weight)) node.part = JobKind::weight;
+    if (!early || reads(JobKind::weight)) node.job = JobKind::weight;
   }
   return graph;
 }
@@ -38,10 +38,10 @@ Graph split_backward(Graph graph) {
 Graph split_variants_alike(Graph graph) {
   std::vector<bool> late(graph.variables->size());
   for (const Node& node : graph.nodes) {
-    if (node.accumulator != no_id && node.part == JobKind::weight) late[node.accumulator] = true;
+    if (node.accumulator != no_id && node.job == JobKind::weight) late[node.accumulator] = true;
   }
   for (Node& node : graph.nodes) {
-    if (node.accumulator != no_id && late[node.accumulator]) node.part = JobKind::weight;
+    if (node.accumulator != no_id && late[node.accumulator]) node.job = JobKind::weight;
   }
   return graph;
 }

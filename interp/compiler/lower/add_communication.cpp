@@ -24,7 +24,7 @@ struct Routes {
     for (int32_t index = 0; index < std::ssize(handoffs.list); ++index) {
       const Handoff& handoff = handoffs.list[index];
       std::set<int> peers;
-      for (const Part& reader : handoff.readers) {
+      for (const JobType& reader : handoff.readers) {
         const int rank = rank_of[reader.stage];
         if (rank == rank_of[handoff.writer.stage]) continue;
         inbound[reader].push_back(index);
@@ -33,13 +33,14 @@ struct Routes {
     }
   }
 
-  std::map<Part, std::vector<Route>> outbound;
-  std::map<Part, std::vector<int32_t>> inbound;
+  std::map<JobType, std::vector<Route>> outbound;
+  std::map<JobType, std::vector<int32_t>> inbound;
 };
 
 // Calls `visit` on the entries of the parts that a job covers.
 template <typename Entry, typename Visit>
-void for_each_entry(const std::map<Part, std::vector<Entry>>& table, const Part& job, Visit visit) {
+void for_each_entry(const std::map<JobType, std::vector<Entry>>& table, const JobType& job,
+                    Visit visit) {
   for (const JobKind kind : {JobKind::forward, JobKind::input, JobKind::weight}) {
     if (!covers(job.kind, kind)) continue;
     if (const auto found = table.find({job.stage, kind, job.variant}); found != table.end()) {
@@ -51,7 +52,7 @@ void for_each_entry(const std::map<Part, std::vector<Entry>>& table, const Part&
 // One rank's list, as it grows.
 class Agenda {
  public:
-  void run(const Job& job, const Part& part, const Routes& routes) {
+  void run(const Job& job, const JobType& part, const Routes& routes) {
     finish_sends(jobs_ - jobs_beside_a_send);
     for_each_entry(routes.inbound, part, [&](int32_t handoff) {
       if (const auto receive = receives_.extract({handoff, job.microbatch})) {
@@ -106,8 +107,8 @@ std::vector<std::vector<Task>> add_communication(const Pipeline& pipeline, const
   for (const auto& entry : by_end) {
     const int rank = std::get<2>(entry);
     const Job& job = pipeline.order[rank][std::get<3>(entry)];
-    agendas[rank].run(job, handoffs.part_of(job), routes);
-    for_each_entry(routes.outbound, handoffs.part_of(job), [&](const Route& route) {
+    agendas[rank].run(job, handoffs.type_of(job), routes);
+    for_each_entry(routes.outbound, handoffs.type_of(job), [&](const Route& route) {
       agendas[rank].start({Transfer::Direction::send, route.to, route.handoff, job.microbatch});
       agendas[route.to].start({Transfer::Direction::receive, rank, route.handoff, job.microbatch});
     });

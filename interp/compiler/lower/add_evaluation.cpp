@@ -37,7 +37,7 @@ ModelState without_training(const ModelState& trained) {
   std::vector<NodeId> nodes;
   for (NodeId id = 0; id < state.update.size(); ++id) {
     const Node& node = state.update.nodes[id];
-    if (node.part == JobKind::gather_weights || node.origin.variable == no_id) nodes.push_back(id);
+    if (node.job == JobKind::gather_weights || node.origin.variable == no_id) nodes.push_back(id);
   }
   state.update.rearrange(nodes);
   return state;
@@ -52,7 +52,7 @@ void add_evaluation(Assembly& training, const Graph& graph, const Strategy& stra
   forward.state = std::make_shared<const ModelState>(without_training(*graph.state));
   forward.rearrange(find_needed(graph));
   for (Node& node : forward.nodes) {
-    node.part = JobKind::forward;
+    node.job = JobKind::forward;
     drop_dropout(node);
   }
 

@@ -109,13 +109,13 @@ std::vector<StateJobs> share_out_nodes(const Graph& graph, const PlacedState& st
     const Node& node = graph.nodes[id];
     if (node.op->role == Role::variable) continue;
     if (node.origin.variable == no_id) {
-      for (StateJobs& own : jobs) own[{node.part, 0}].push_back(id);
+      for (StateJobs& own : jobs) own[{node.job, 0}].push_back(id);
       continue;
     }
     for (const int32_t stage : state.stages[node.origin.variable]) {
       const int rank = state.rank_of_stage[stage];
       if (std::exchange(latest[rank], id) != id)
-        jobs[rank][{node.part, runs_beside(node.part) ? stage : 0}].push_back(id);
+        jobs[rank][{node.job, runs_beside(node.job) ? stage : 0}].push_back(id);
     }
   }
   return jobs;

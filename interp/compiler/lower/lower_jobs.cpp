@@ -43,14 +43,14 @@ Ref& operand_of(Action& action, size_t index) {
   return std::get<Upload>(action).to;
 }
 
-bool is_inside(const Part& part, const Part& job) {
+bool is_inside(const JobType& part, const JobType& job) {
   return part.stage == job.stage && part.variant == job.variant && covers(job.kind, part.kind);
 }
 
 class Lowering {
  public:
   // `handoffs` may be null.
-  Lowering(const Graph& graph, const Handoffs* handoffs, const RankState& state, Part job,
+  Lowering(const Graph& graph, const Handoffs* handoffs, const RankState& state, JobType job,
            int32_t first_event)
       : graph_(graph), handoffs_(handoffs), state_(state), job_(job), events_(first_event) {}
 
@@ -188,7 +188,7 @@ class Lowering {
       const Handoff& handoff = handoffs_->list[index];
       const bool written = is_inside(handoff.writer, job_);
       const auto readers = std::ranges::count_if(
-          handoff.readers, [&](const Part& part) { return is_inside(part, job_); });
+          handoff.readers, [&](const JobType& part) { return is_inside(part, job_); });
       if (!written || readers < std::ssize(handoff.readers)) {
         footprint_.slots.push_back({index, written, lifetime, static_cast<int32_t>(readers)});
         return {true, static_cast<int32_t>(footprint_.slots.size() - 1)};
@@ -213,7 +213,7 @@ class Lowering {
   const Graph& graph_;
   const Handoffs* handoffs_;
   const RankState& state_;
-  Part job_;
+  JobType job_;
   Body body_;
   Footprint footprint_;
   std::map<std::pair<NodeId, int32_t>, Home> homes_;
@@ -237,7 +237,7 @@ Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState&
                   const std::vector<Job>& jobs) {
   Bodies bodies{.end = state.bytes};
   for (const Job& job : jobs) {
-    const Part part = handoffs.part_of(job);
+    const JobType part = handoffs.type_of(job);
     if (!bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) continue;
     LoweredJob lowered = Lowering(graph, &handoffs, state, part, 0).run(handoffs.nodes_of(part));
     bodies.list.push_back(std::move(lowered.body));

@@ -63,8 +63,8 @@ LoweredJob lower_job(const Graph& graph, JobKind kind, const std::vector<NodeId>
 struct Bodies {
   std::vector<Body> list;
   std::vector<Footprint> footprints;
-  std::map<Part, int32_t> index;  // By stage and kind of job.
-  int64_t end = 0;                // Of the temporaries.
+  std::map<JobType, int32_t> index;  // By stage and kind of job.
+  int64_t end = 0;                   // Of the temporaries.
   int32_t events =
       0;  // That all jobs share for their collectives, each of which ends within its job.
 };

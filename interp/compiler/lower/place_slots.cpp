@@ -61,7 +61,7 @@ class Placer {
     if (!fresh) return pool;
     const Handoff& handoff = handoffs_.list[index];
     std::set<int> peers;
-    for (const Part& reader : handoff.readers) {
+    for (const JobType& reader : handoff.readers) {
       const int rank = rank_of_[reader.stage];
       const bool sent = rank_of_[handoff.writer.stage] == rank_ && peers.insert(rank).second;
       if (rank == rank_ || sent) ++pool.uses;
@@ -93,7 +93,7 @@ class Placer {
   }
 
   void run(const Job& job) {
-    const int32_t body = bodies_.index.at(handoffs_.part_of(job));
+    const int32_t body = bodies_.index.at(handoffs_.type_of(job));
     const Footprint& footprint = bodies_.footprints[body];
     std::vector<int64_t> addresses(footprint.slots.size());
     Occupancy& occupancy = step_.occupancy;

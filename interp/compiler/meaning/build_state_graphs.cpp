@@ -14,7 +14,7 @@ using kernel::Arithmetic;
 // For nodes that run where a variable is. They share no constant with another's.
 Builder builder_for(Graph& graph, JobKind job, VariableId variable = no_id) {
   Builder b(graph);
-  b.part = job;
+  b.job = job;
   b.origin.variable = variable;
   b.node_limit = std::numeric_limits<NodeId>::max();
   return b;
@@ -171,7 +171,7 @@ Graph build_setup(Graph graph, const ModelState& state, const Graph& microbatch)
   for (const Node& node : microbatch.nodes) {
     if (node.op->role != Role::constant) continue;
     Node& constant = graph.nodes.emplace_back(node);
-    constant.part = JobKind::update;
+    constant.job = JobKind::update;
     constant.origin = {.variable = node.stored_in[0]};
   }
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {

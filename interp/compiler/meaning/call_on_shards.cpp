@@ -33,7 +33,7 @@ class ShardedCall {
         first_scalar_(step_input::count + b.graph.weights[like.owner].first_scalar),
         forms_(function.size()) {
     const Weight& weight = b.graph.weights[like.owner];
-    if (like.shard.slice.over.size > 1) slices_ = Layout::of({weight.cut.value()});
+    if (like.shard.slice.over.size > 1) slices_ = Layout::of({weight.split.value()});
     if (like.is_sharded()) shards_ = Layout::of({{.over = like.shard.shards}});
   }
 
@@ -105,7 +105,7 @@ class ShardedCall {
     }
     if (like_.is_sharded()) x = ops::all_gather(b_, x, like_.shard.shards);
     x.tensor = Tensor::dense(x.dtype(), slices_.local_shape(like_.shape));  // Without the padding.
-    return slices_.cuts.empty() ? x : ops::join_slices(b_, x, like_.shape, slices_);
+    return slices_.splits.empty() ? x : ops::join_slices(b_, x, like_.shape, slices_);
   }
 
   Builder& b_;

@@ -14,7 +14,7 @@ class Differentiator {
  public:
   explicit Differentiator(Graph& graph)
       : graph_(graph), b_(graph), trained_(graph.find_trained()), gradients_(graph.size()) {
-    b_.part = JobKind::input;
+    b_.job = JobKind::input;
   }
 
   void run() {

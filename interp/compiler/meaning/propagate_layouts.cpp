@@ -14,7 +14,7 @@ namespace {
 Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather,
                            const Span& otherwise) {
   const Node& reader = graph.nodes[gather.reader];
-  const Weight& weight = graph.weights[*gather.cut.origin];
+  const Weight& weight = graph.weights[*gather.split.origin];
   const Span& op = reader.origin.span;
   Diagnostic warning =
       Diagnostic(weight.rule.is_users() ? weight.rule
@@ -24,9 +24,9 @@ Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather
                  graph.path_of(reader.origin), reader.op->name, describe(gather.value.shape()))
           .note(fmt::format("it is split along axis {}, into slices of shape {}, since `{}` of "
                             "shape {} is split along axis {}",
-                            gather.cut.axis,
-                            describe(Layout::of({gather.cut}).local_shape(gather.value.shape())),
-                            weight.path(), describe(weight.shape), weight.cut->axis));
+                            gather.split.axis,
+                            describe(Layout::of({gather.split}).local_shape(gather.value.shape())),
+                            weight.path(), describe(weight.shape), weight.split->axis));
   if (reader.op->name == "split") {
     warning.advice =
         "a rule's parts are equal; give unequal pieces a weight each, or group them by head";
@@ -51,7 +51,7 @@ void warn(const Partitioner& p, const Span& span, std::vector<Diagnostic>& warni
   // Layers repeat one rule and one op, which is one mistake.
   std::set<std::pair<std::string, std::string>> places;
   for (const Partitioner::Gather& gather : p.gathers) {
-    const Span& rule = graph.weights[*gather.cut.origin].rule;
+    const Span& rule = graph.weights[*gather.split.origin].rule;
     if (places.emplace(describe(rule), describe(graph.nodes[gather.reader].origin.span)).second) {
       warnings.push_back(describe_gather(graph, gather, span));
     }
@@ -66,7 +66,7 @@ void warn(const Partitioner& p, const Span& span, std::vector<Diagnostic>& warni
     return;
   }
   const auto is_narrowed = [&](const Weight& weight) {
-    return weight.cut && weight.cut->over.size < graph.mesh.tp;
+    return weight.split && weight.split->over.size < graph.mesh.tp;
   };
   if (p.fewest_ways.value_or(graph.mesh.tp) < graph.mesh.tp &&
       std::ranges::any_of(graph.weights, is_narrowed)) {
@@ -101,7 +101,7 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
         make_whole(p, *mean->second);
     }
     for (const auto& [id, ways] : p.narrowed) {
-      MeshAxis& over = graph.weights[id].cut->over;
+      MeshAxis& over = graph.weights[id].split->over;
       over = coarsened(over, std::gcd(ways, over.size));
     }
     if (!p.narrowed.empty()) continue;

@@ -8,7 +8,8 @@
 namespace ppl {
 
 // Turns a forward pass on whole tensors into that of one rank of a tensor-parallel group, with its
-// collectives. Each weight is cut as its rule says, or in fewer ways where that keeps heads whole.
+// collectives. Each weight is split as its rule says, or in fewer ways where that keeps heads
+// whole.
 //
 // Any layout gives the right result. One that wastes the group gets a warning, at `span` if it has
 // no better place.

@@ -16,7 +16,7 @@ bool is_product(const Node& node) { return node.operation_if<kernel::Matmul>() !
 // x [tokens, dim] times w [dim, vocab].
 bool may_be_head(const Graph& graph, const Node& node) {
   const Shape& shape = node.outputs[0].shape;
-  return node.part == JobKind::forward && is_product(node) && shape.size() == 2 &&
+  return node.job == JobKind::forward && is_product(node) && shape.size() == 2 &&
          shape[1] >= graph.vocabulary;
 }
 
@@ -54,7 +54,7 @@ class RegionFinder {
     const auto is_blocked = [&](NodeId id) { return region.depends[id] && region.precedes[id]; };
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      const bool moves = region.depends[id] && node.part == JobKind::forward;
+      const bool moves = region.depends[id] && node.job == JobKind::forward;
       if ((moves || is_blocked(id)) && !is_beside_head(node)) return std::nullopt;
       if (!is_blocked(id)) continue;
       std::optional<BlockForm> form =
@@ -132,7 +132,7 @@ class Streamer {
  public:
   Streamer(Graph& graph, const Region& region, const std::vector<Nodes>& readers)
       : graph_(graph), b_(graph), region_(region), readers_(readers), old_size_(graph.size()) {
-    b_.part = JobKind::input;
+    b_.job = JobKind::input;
   }
 
   void run(int64_t tokens, int64_t block_tokens) {
@@ -161,10 +161,10 @@ class Streamer {
     }
     if (form.sums_tokens) add_to_sum(id, node);
     blocks_[id].push_back(graph_.size());
-    const NodeId forward = node.part == JobKind::forward ? id : node.origin.forward;
+    const NodeId forward = node.job == JobKind::forward ? id : node.origin.forward;
     node.origin.forward = blocks_.contains(forward) ? blocks_[forward].front() : no_id;
     if (first > 0) node.name.clear();
-    node.part = JobKind::input;
+    node.job = JobKind::input;
     node.urgent = true;
     node.layouts.clear();
     graph_.nodes.push_back(std::move(node));
@@ -240,10 +240,10 @@ class Streamer {
     for (NodeId id = 0; id < old_size_; ++id) {
       if (is_blocked(id) || std::ranges::count(absorbed_, id) > 0) continue;
       Node& node = graph_.nodes[id];
-      const bool is_forward = node.part == JobKind::forward;
+      const bool is_forward = node.job == JobKind::forward;
       (!region_.depends[id] && (is_forward || region_.precedes[id]) ? order : later).push_back(id);
       if (is_forward && region_.depends[id]) {
-        node.part = JobKind::input;
+        node.job = JobKind::input;
         node.origin.forward = id;
       }
     }

@@ -23,7 +23,7 @@ Graph extract(const Graph& graph, const Nodes& nodes) {
       const auto [entry, fresh] = ids.try_emplace(input.node, own.size());
       const Node& source = graph.nodes[input.node];
       if (fresh)
-        own.nodes.push_back({.op = source.op, .outputs = source.outputs, .part = source.part});
+        own.nodes.push_back({.op = source.op, .outputs = source.outputs, .job = source.job});
       input.node = entry->second;
     }
     ids[id] = own.size();
@@ -53,7 +53,7 @@ class Pricer {
       for (const Value& input : reader.inputs) {
         const Node& source = layer_.nodes[input.node];
         const Mark& mark = marks[input.node];
-        if (source.op->role != Role::compute || source.part != JobKind::forward) continue;
+        if (source.op->role != Role::compute || source.job != JobKind::forward) continue;
         if (!mark.drops(source, segment)) {
           const uint32_t bit = 1U << input.output;
           if ((held[input.node] & bit) == 0)
@@ -69,7 +69,7 @@ class Pricer {
     };
     for (const Node& node : layer_.nodes) {
       const NodeId forward = node.origin.forward;
-      if (node.part != JobKind::forward)
+      if (node.job != JobKind::forward)
         need(need, node, forward == no_id ? no_id : marks[forward].segment, false);
     }
     return option;

@@ -5,7 +5,7 @@
 namespace ppl {
 namespace {
 
-Cut cut_by(const SplitRule& rule, const Weight& weight) {
+Split split_by(const SplitRule& rule, const Weight& weight) {
   const int64_t axes = std::ssize(weight.shape);
   if (rule.axis < -axes || rule.axis >= axes ||
       weight.shape[(rule.axis + axes) % axes] % rule.parts != 0) {
@@ -26,7 +26,7 @@ void apply(const std::vector<SplitRule>& rules, const Naming& within, const Nami
         if (!param->leader.is_none() || !matches(glob.text, paths)) continue;
         matched = true;
         Weight& weight = graph.weights[naming.index.at(param)];
-        weight.cut = cut_by(rule, weight);
+        weight.split = split_by(rule, weight);
         weight.rule = glob.span;
       }
       if (matched) continue;
@@ -43,17 +43,18 @@ void apply(const std::vector<SplitRule>& rules, const Naming& within, const Nami
   }
 }
 
-// Gives a weight of `split_like` the cut that its leader has on a matching axis.
+// Gives a weight of `split_like` the split that its leader has on a matching axis.
 void follow_leader(const Param& param, const Naming& naming, Graph& graph) {
   const auto found = naming.index.find(param.leader.boxed());
   if (found == naming.index.end()) return;
   follow_leader(*param.leader.as<Param>(), naming, graph);
   const Weight& leader = graph.weights[found->second];
-  if (!leader.cut) return;
-  const auto axis = std::ranges::find(param.leader_axes, std::optional<int64_t>(leader.cut->axis));
+  if (!leader.split) return;
+  const auto axis =
+      std::ranges::find(param.leader_axes, std::optional<int64_t>(leader.split->axis));
   if (axis == param.leader_axes.end()) return;
   Weight& weight = graph.weights[naming.index.at(&param)];
-  weight.cut = leader.cut->on(static_cast<int>(axis - param.leader_axes.begin()));
+  weight.split = leader.split->on(static_cast<int>(axis - param.leader_axes.begin()));
   weight.rule = leader.rule;
 }
 
@@ -82,16 +83,16 @@ void apply_layout(const std::vector<SplitRule>& rules, const Naming& naming, con
   const MeshAxis group = graph.mesh.tensor_axis();
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
     Weight& weight = graph.weights[id];
-    if (group.size == 1) weight.cut.reset();
-    if (!weight.cut) continue;
-    weight.cut->over = group;
-    weight.cut->origin = id;
-    if (weight.cut->part_extent(weight.shape) >= group.size) continue;
-    throw Diagnostic(weight.rule.source->in_stdlib ? span : weight.rule,
-                     "`{}` has shape {}, which is too small to split along {}{} over {} ranks",
-                     weight.path(), describe(weight.shape), weight.cut->axis,
-                     weight.cut->parts > 1 ? fmt::format(" in {} parts", weight.cut->parts) : "",
-                     group.size)
+    if (group.size == 1) weight.split.reset();
+    if (!weight.split) continue;
+    weight.split->over = group;
+    weight.split->origin = id;
+    if (weight.split->part_extent(weight.shape) >= group.size) continue;
+    throw Diagnostic(
+        weight.rule.source->in_stdlib ? span : weight.rule,
+        "`{}` has shape {}, which is too small to split along {}{} over {} ranks", weight.path(),
+        describe(weight.shape), weight.split->axis,
+        weight.split->parts > 1 ? fmt::format(" in {} parts", weight.split->parts) : "", group.size)
         .help("lower `mesh.tp`, or split it along another axis");
   }
 }

@@ -7,7 +7,7 @@
 
 namespace ppl {
 
-// Gives each of the graph's weights the cut of the last rule that matches it: a module's rules
+// Gives each of the graph's weights the split of the last rule that matches it: a module's rules
 // follow those of the modules in it, and the program's come last.
 // Throws a Diagnostic for a rule that can't hold, whatever `tp` is, or that this `tp` is too large
 // for.

@@ -15,7 +15,7 @@ void add_attributes(const Graph& graph, const Node& node, Fingerprint& hash) {
   if (const WeightUse* use = node.weight_use()) {
     hash.add(graph.weights[use->weight].path());
   } else if (const auto* attention = node.operation_if<kernel::Attention>()) {
-    kernel::Attending undropped = attention->by;
+    kernel::AttentionOptions undropped = attention->by;
     undropped.mask = {};
     hash.add(undropped);
   } else {

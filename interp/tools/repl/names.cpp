@@ -182,7 +182,7 @@ class Completer {
     for (const Scope& scope : graph.scopes) words.insert({scope.type, scope.name});
     for (const Node& node : graph.nodes) {
       for (const Node& member : node.members()) {
-        const bool is_written = member.part == JobKind::forward || member.origin.forward != no_id;
+        const bool is_written = member.job == JobKind::forward || member.origin.forward != no_id;
         if (!member.name.empty() && is_written) words.emplace(member.op->name);
       }
     }

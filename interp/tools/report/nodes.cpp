@@ -18,11 +18,11 @@ bool is_over_tp(const Graph& graph, const Node& node) {
 }
 
 std::string describe(const Layout& layout, bool is_gradient, int tp) {
-  if (layout.cuts.empty()) return is_gradient && layout.varying ? "partial" : "whole";
+  if (layout.splits.empty()) return is_gradient && layout.varying ? "partial" : "whole";
   std::vector<std::string> axes;
-  for (const Cut& cut : layout.cuts) {
-    axes.push_back(cut.over.size == tp ? std::to_string(cut.axis)
-                                       : fmt::format("{} in {}", cut.axis, cut.over.size));
+  for (const Split& split : layout.splits) {
+    axes.push_back(split.over.size == tp ? std::to_string(split.axis)
+                                         : fmt::format("{} in {}", split.axis, split.over.size));
   }
   return fmt::format("split {}", fmt::join(axes, " and "));
 }
@@ -43,8 +43,8 @@ std::vector<bool> find_terms(const Graph& graph) {
 }  // namespace
 
 std::string_view phase_of(const Node& node) {
-  if (!is_scheduled(node.part)) return "update";
-  return node.replay ? "replay" : node.part == JobKind::forward ? "forward" : "backward";
+  if (!is_scheduled(node.job)) return "update";
+  return node.replay ? "replay" : node.job == JobKind::forward ? "forward" : "backward";
 }
 
 std::string ops_in(const Node& node) {
@@ -59,7 +59,7 @@ std::string name_of(const Graph& graph, const Node& node) {
     return fmt::format("batch.{}", batch_field_names.at(static_cast<size_t>(*field)));
   }
   if (!node.name.empty()) return node.name;
-  if (!is_scheduled(node.part)) {
+  if (!is_scheduled(node.job)) {
     const VariableId id = node.variable_of(0) != no_id ? node.variable_of(0) : node.origin.variable;
     return id == no_id ? "totals" : graph.variable(id).name;
   }
@@ -131,7 +131,7 @@ std::vector<NodeId> nodes_of(const Compiled& compiled, const Job& job) {
   const int32_t variant = variant_of(compiled, job);
   for (NodeId id = 0; id < compiled.graph.size(); ++id) {
     const Node& node = compiled.graph.nodes[id];
-    if (node.stage == job.stage && node.variant == variant && covers(job.kind, node.part) &&
+    if (node.stage == job.stage && node.variant == variant && covers(job.kind, node.job) &&
         node.op->role == Role::compute) {
       nodes.push_back(id);
     }

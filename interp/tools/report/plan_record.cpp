@@ -50,11 +50,11 @@ Record stage_cost(const StageCost& cost) {
 }
 
 Record collective(const JobCollective& call, const Mesh& mesh) {
-  const char kind = static_cast<char>(call.part.kind);
+  const char kind = static_cast<char>(call.job.kind);
   return {{"name", Text(call.name)},
           {"op", Text(std::string(name_of(call.collective.kind)))},
           {"over", Text(mesh.name_of(call.collective.over))},
-          {"stage", call.part.stage},
+          {"stage", call.job.stage},
           {"job", Text(std::string(1, kind))},
           {"replay", call.replay},
           {"bytes", call.bytes}};

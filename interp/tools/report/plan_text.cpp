@@ -57,7 +57,7 @@ std::string describe_memory(const Compiled& compiled) {
 std::string describe_middle(const Graph& graph, int layer) {
   const auto next = std::ranges::find_if(graph.nodes, [&](const Node& node) {
     return node.origin.sublayer > Origin::first_sublayer(layer) && !node.name.empty() &&
-           node.part == JobKind::forward && !node.op->transparent;
+           node.job == JobKind::forward && !node.op->transparent;
   });
   return fmt::format("ends inside layer {}{}", layer,
                      next == graph.nodes.end() ? "" : ", before " + next->name);
@@ -115,7 +115,7 @@ std::string collective_table(const Compiled& compiled) {
   for (const JobCollective& call : compiled.collectives) {
     const Row row{one_line(without_indices(call.name)),
                   std::string(compiled.assembly.plan.mesh.name_of(call.collective.over)),
-                  static_cast<char>(call.part.kind) + std::string(call.replay ? " (replay)" : ""),
+                  static_cast<char>(call.job.kind) + std::string(call.replay ? " (replay)" : ""),
                   format_bytes(call.bytes)};
     auto& [index, count] = seen.try_emplace(row, rows.size(), 0).first->second;
     if (count == 0) rows.emplace_back(row).emplace_back();

@@ -19,7 +19,7 @@ class Predictor {
         costs_(compiled.costs),
         ending_(assembly_, assembly_.timeline, costs_, *compiled.rates),
         gathers_(pipeline_.stages()),
-        places_(size_t{3} * pipeline_.stages() * pipeline_.microbatches) {}
+        jobs_by_work_(size_t{3} * pipeline_.stages() * pipeline_.microbatches) {}
 
   StepTimeline predict() {
     timeline_ = {.ranks = std::vector<RankTimeline>(pipeline_.ranks()),
@@ -47,9 +47,9 @@ class Predictor {
   }
 
   // The job that does this part of the work.
-  JobRef& place_of(JobKind part, int32_t stage, int32_t microbatch) {
+  JobRef& job_doing(JobKind part, int32_t stage, int32_t microbatch) {
     const size_t row = part == JobKind::forward ? 0 : part == JobKind::input ? 1 : 2;
-    return places_[(row * pipeline_.stages() + stage) * pipeline_.microbatches + microbatch];
+    return jobs_by_work_[(row * pipeline_.stages() + stage) * pipeline_.microbatches + microbatch];
   }
 
   JobRef add(int rank, const Job& job, const Interval& time, Cause cause = Cause::start,
@@ -80,7 +80,7 @@ class Predictor {
       const JobRef ref = add(rank, job, assembly_.timeline.ranks[rank][i]);
       at(ref).replay_end += replay_seconds(job);
       for (const JobKind part : {JobKind::forward, JobKind::input, JobKind::weight}) {
-        if (covers(job.kind, part)) place_of(part, job.stage, job.microbatch) = ref;
+        if (covers(job.kind, part)) job_doing(part, job.stage, job.microbatch) = ref;
       }
     }
   }
@@ -104,7 +104,7 @@ class Predictor {
     if (index > 0)
       consider(at(scheduled(rank, index - 1)).end, Cause::turn, scheduled(rank, index - 1));
     if (const std::optional<Job> need = dependency(timed.job, pipeline_.stages())) {
-      const JobRef input = place_of(need->kind, need->stage, need->microbatch);
+      const JobRef input = job_doing(need->kind, need->stage, need->microbatch);
       const bool local = input.rank == rank;
       const double lead = local ? 0 : costs_.latency_seconds - replay_seconds(timed.job);
       timed.input = input;
@@ -145,10 +145,10 @@ class Predictor {
   // A tensor goes once to each rank that reads it.
   void add_transfers() {
     const std::vector<int> rank_of = ranks_of_stages(pipeline_);
-    std::map<std::pair<Part, Part>, int64_t> routes;
+    std::map<std::pair<JobType, JobType>, int64_t> routes;
     for (const Handoff& handoff : assembly_.handoffs) {
-      std::map<int, Part> first_readers;
-      for (const Part& reader : handoff.readers)
+      std::map<int, JobType> first_readers;
+      for (const JobType& reader : handoff.readers)
         first_readers.emplace(rank_of[reader.stage], reader);
       first_readers.erase(rank_of[handoff.writer.stage]);
       for (const auto& entry : first_readers)
@@ -159,8 +159,8 @@ class Predictor {
       const auto& [writer, reader] = route;
       for (int32_t microbatch = 0; microbatch < pipeline_.microbatches; ++microbatch) {
         if (variant_of(compiled_, {.microbatch = microbatch}) != writer.variant) continue;
-        const JobRef from = place_of(writer.kind, writer.stage, microbatch);
-        const JobRef to = place_of(reader.kind, reader.stage, microbatch);
+        const JobRef from = job_doing(writer.kind, writer.stage, microbatch);
+        const JobRef to = job_doing(reader.kind, reader.stage, microbatch);
         const double start = at(from).end;
         TimedTransfer& transfer = transfers[{to.rank, start, to.index, from.rank, from.index}];
         transfer = {from, to, start, start + costs_.latency_seconds, transfer.bytes + bytes};
@@ -186,12 +186,12 @@ class Predictor {
     }
   }
 
-  void add_memory(int place) {
-    RankTimeline& rank = timeline_.ranks[place];
-    const RankUsage& usage = assembly_.ranks[place];
+  void add_memory(int pipeline_rank) {
+    RankTimeline& rank = timeline_.ranks[pipeline_rank];
+    const RankUsage& usage = assembly_.ranks[pipeline_rank];
     rank.peak_bytes = usage.memory.peak();
     rank.resident_bytes = rank.peak_bytes - usage.memory.activations;
-    rank.peak_job = scheduled(place, usage.occupancy.peak_job).index;
+    rank.peak_job = scheduled(pipeline_rank, usage.occupancy.peak_job).index;
     for (TimedJob& timed : rank.jobs) timed.peak_bytes = rank.resident_bytes;
 
     const auto add_point = [&](double seconds, int64_t bytes) {
@@ -202,7 +202,7 @@ class Predictor {
     double now = 0;
     for (int32_t i = 0; i < std::ssize(usage.occupancy.jobs); ++i) {
       const auto [body, before_bytes, most_bytes] = usage.occupancy.jobs[i];
-      TimedJob& timed = at(scheduled(place, i));
+      TimedJob& timed = at(scheduled(pipeline_rank, i));
       timed.peak_bytes += most_bytes + usage.footprints[body].temporary_bytes;
       add_point(std::exchange(now, timed.end), rank.resident_bytes + before_bytes);
       add_point(timed.start, timed.peak_bytes);
@@ -219,7 +219,7 @@ class Predictor {
   StepTimeline timeline_;
   std::vector<std::optional<JobRef>> gathers_;  // After which each stage has its weights.
   std::vector<int32_t> firsts_;                 // Each rank's first scheduled job.
-  std::vector<JobRef> places_;
+  std::vector<JobRef> jobs_by_work_;
 };
 
 }  // namespace

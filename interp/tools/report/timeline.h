@@ -1,7 +1,7 @@
 #pragma once
 
-// The predicted step, as plain data for the views and the pictures. A rank is a place in the
-// pipeline. Times are seconds from the step's start, and sizes are bytes on one device.
+// The predicted step, as plain data for the views and the pictures. A rank is a
+// pipeline rank. Times are seconds from the step's start, and sizes are bytes on one device.
 
 #include <cstdint>
 #include <optional>

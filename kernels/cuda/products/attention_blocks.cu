@@ -258,7 +258,7 @@ Routine weigh_scores(const AttentionProblem& problem, const BlockedSizes& sizes,
           count = count_scores(problem),
           logsumexp = problem.operand(Role::logsumexp)](const Launch& call) {
     launch<weigh>(grid_for(scores.rows), call.stream, scores.in(call),
-                  DropoutFactors(mask, count, call.moment), floats(sizes.scores, call),
+                  DropoutFactors(mask, count, call.context), floats(sizes.scores, call),
                   floats(sizes.weights, call), operand<float>(call, logsumexp));
   };
 }
@@ -281,7 +281,7 @@ Routine differentiate_scores(const AttentionProblem& problem, const BlockedSizes
                                         .y_heads = y_heads,
                                         .logsumexp = operand<float>(call, logsumexp)};
         launch<differentiate>(grid_for(scores.rows), call.stream, scores.in(call),
-                              DropoutFactors(mask, count, call.moment), operands);
+                              DropoutFactors(mask, count, call.context), operands);
       };
 }
 

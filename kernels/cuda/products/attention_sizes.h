@@ -24,7 +24,7 @@ struct AttentionProblem {
   int64_t group() const { return heads / kv_heads; }
 
   std::vector<Tensor> operands;
-  kernel::Attending by;
+  kernel::AttentionOptions by;
   bool backward = false;
   bool deterministic = false;  // Only the backward pass has a choice.
   DType dtype;

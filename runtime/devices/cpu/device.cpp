@@ -131,8 +131,8 @@ class CpuStream final : public Stream {
   }
 
   void launch(const Routine& routine, std::span<std::byte* const> operands, std::byte* workspace,
-              const Moment& moment) override {
-    Compute task{&static_cast<const CpuRoutine&>(routine), {}, operands.size(), workspace, moment};
+              const LaunchContext& context) override {
+    Compute task{&static_cast<const CpuRoutine&>(routine), {}, operands.size(), workspace, context};
     if (task.routine->makes_floats) task.dropping = dropping_;
     std::ranges::copy(operands, task.operands.begin());
     push(task);
@@ -180,7 +180,7 @@ class CpuStream final : public Stream {
     std::array<std::byte*, max_operands> operands;
     size_t count;
     std::byte* workspace;
-    Moment moment;
+    LaunchContext context;
     Dropping dropping = {};
   };
   struct Stop {};
@@ -221,7 +221,7 @@ class CpuStream final : public Stream {
                 *c.dropping.spoiled = std::numeric_limits<float>::quiet_NaN();
                 return;
               }
-              c.routine->run({{c.operands.data(), c.count}, c.workspace, workers_, c.moment});
+              c.routine->run({{c.operands.data(), c.count}, c.workspace, workers_, c.context});
             },
             [](const HostTask& call) { call(); },
             [](const Mark& mark) { mark.progress->wait_for(mark.count); },

@@ -24,7 +24,7 @@ std::string describe(const Kernel& kernel) {
 double count_flops(const Kernel& kernel) {
   const Tensor& first = kernel.operands[0];
   const double each = 2.0 * static_cast<double>(first.elements());
-  const auto attending = [&](const kernel::Attending& by, int products) {
+  const auto attending = [&](const kernel::AttentionOptions& by, int products) {
     return each * static_cast<double>(first.shape[1]) * products * (by.causal ? 0.5 : 1);
   };
   if (std::holds_alternative<kernel::Matmul>(kernel.operation)) {

@@ -61,11 +61,11 @@ CudaStream::~CudaStream() {
 }
 
 void CudaStream::launch(const ppl::Routine& routine, std::span<std::byte* const> operands,
-                        std::byte* workspace, const Moment& moment) {
+                        std::byte* workspace, const LaunchContext& context) {
   const auto& own = static_cast<const CudaRoutine&>(routine);
   caller_.run([&] {
-    if (profile_) profile_->start(handle_, *own.row, moment.step);
-    own.enqueue({operands, workspace, handle_, moment});
+    if (profile_) profile_->start(handle_, *own.row, context.step);
+    own.enqueue({operands, workspace, handle_, context});
     if (profile_) profile_->stop(handle_);
   });
 }

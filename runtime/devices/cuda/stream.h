@@ -54,7 +54,7 @@ class CudaStream final : public Stream {
   cudaStream_t handle() const { return handle_; }
 
   void launch(const ppl::Routine& routine, std::span<std::byte* const> operands,
-              std::byte* workspace, const Moment& moment) override;
+              std::byte* workspace, const LaunchContext& context) override;
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
   void clear(std::byte* to, int64_t bytes) override;
   void sum(std::byte* to, const std::byte* terms, int parts, int64_t count, DType dtype) override;

@@ -55,7 +55,7 @@ class MpiTransport final : public OrderedTransport {
   MpiTransport(const Mpi& mpi, Device& device, int rank, const Topology& topology)
       : OrderedTransport(device, rank, topology), mpi_(mpi), requests_(topology.groups.size()) {
     for (int group = 0; group < std::ssize(requests_); ++group) {
-      if (place_in(group)) requests_[group].reserve(2 * members(group).size());
+      if (index_in(group)) requests_[group].reserve(2 * members(group).size());
     }
   }
 

@@ -113,7 +113,7 @@ void check_after(TestGpu& gpu, Case test, int64_t rows_before) {
   if (looks_up) {
     for (double& id : moved.values[1]) id += static_cast<double>(rows_before);
   }
-  test.moment.microbatch = rows_before / rows;  // So the reference draws the last rows' mask.
+  test.context.microbatch = rows_before / rows;  // So the reference draws the last rows' mask.
 
   std::vector<Bytes> ends = operands_of(moved);
   std::vector<GpuMemory> memories;
@@ -126,7 +126,7 @@ void check_after(TestGpu& gpu, Case test, int64_t rows_before) {
   }
   const GpuMemory workspace = zeros(cuda::workspace_bytes(kernel), gpu.stream());
   const cuda::Routine routine = gpu.context().prepare(kernel, std::vector(ends.size(), 256));
-  routine({addresses, workspace.data(), gpu.stream(), moved.moment});
+  routine({addresses, workspace.data(), gpu.stream(), moved.context});
 
   for (size_t i = 0; i < ends.size(); ++i) {
     ends[i] = memories[i].read(memories[i].size() - std::ssize(ends[i]), std::ssize(ends[i]));

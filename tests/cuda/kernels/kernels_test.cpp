@@ -24,12 +24,12 @@ Bytes bytes_of(const std::vector<T>& items) {
 // Returns the results. No two of the launches run their threads in the same order.
 std::vector<Bytes> check(TestGpu& gpu, const Case& test) {
   const std::vector<Bytes> operands = operands_of(test);
-  std::vector<Bytes> results = gpu.launch(test.kernel, operands, test.moment);
+  std::vector<Bytes> results = gpu.launch(test.kernel, operands, test.context);
   const std::string mismatch = find_mismatch(test, results);
   if (!mismatch.empty()) FAIL_CHECK(mismatch);
   for (const Placement placement : {Placement::odd, Placement::end}) {
     INFO((placement == Placement::odd ? "misaligned" : "at the end of its memory"));
-    const bool same = gpu.launch(test.kernel, operands, test.moment, {placement}) == results;
+    const bool same = gpu.launch(test.kernel, operands, test.context, {placement}) == results;
     CHECK(same);
   }
   CHECK(adds_as_if_separately(test, results.back(), [&](const Kernel& kernel, auto before) {
@@ -40,10 +40,10 @@ std::vector<Bytes> check(TestGpu& gpu, const Case& test) {
       return [&, routine = gpu.context().prepare(own, alignments)](const cuda::Launch& call) {
         std::vector<std::byte*> addresses;
         for (const size_t owner : owners) addresses.push_back(call.operands[owner]);
-        routine({addresses, call.workspace, call.stream, call.moment});
+        routine({addresses, call.workspace, call.stream, call.context});
       };
     };
-    return gpu.launch(sharing, 0, kernel, std::move(before), test.moment);
+    return gpu.launch(sharing, 0, kernel, std::move(before), test.context);
   }));
   return results;
 }
@@ -69,7 +69,7 @@ TEST_CASE("so they do however their work is divided, and whichever operand is mi
       std::vector placements(results.size(), Placement::start);
       placements[odd] = Placement::odd;
       const bool same =
-          gpu.launch(test.kernel, operands_of(test), test.moment, placements) == results;
+          gpu.launch(test.kernel, operands_of(test), test.context, placements) == results;
       CHECK(same);
     }
   }

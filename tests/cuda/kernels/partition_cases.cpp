@@ -114,9 +114,9 @@ class Cases : public CaseBuilder {
   // Runs of whole packs and of less than one, on each of four ranks.
   void slices(DType dtype, int64_t rank) {
     constexpr MeshAxis all, four{4, 1};
-    const Moment moment{late.step, late.microbatch, rank};
+    const LaunchContext context{late.step, late.microbatch, rank};
     const auto reslice = [&](const Reslice& op, int64_t n, int64_t m) {
-      add("reslice", op, exact, {random(dense(dtype, {19, n})), output(dtype, {19, m})}, moment);
+      add("reslice", op, exact, {random(dense(dtype, {19, n})), output(dtype, {19, m})}, context);
     };
     reslice({four, all, 96, -3}, 24, 96);
     reslice({all, four, 40, -3}, 40, 16);
@@ -125,7 +125,7 @@ class Cases : public CaseBuilder {
     reslice({four, all, 80}, 20, 80);
     for (const Slice& slice : {Slice{four, 16, 61}, Slice{four, 1, 3}, Slice{four, 12, 48}}) {
       add("sliced dropout", dropout({0.5F, 5, slice}), exact,
-          {random(dense(dtype, {5, 48})), output(dtype, {5, 48})}, moment);
+          {random(dense(dtype, {5, 48})), output(dtype, {5, 48})}, context);
     }
 
     // The ids on both sides of each edge of a part, and then only ids of the first part.
@@ -135,13 +135,13 @@ class Cases : public CaseBuilder {
     for (const Operand& ids : {holding(dense(i32, {8}), {63, 48, 47, 32, 31, 16, 15, 0}),
                                random(dense(i32, {8}), 0, 16)}) {
       add("split embedding", Embedding{part}, exact,
-          {random(dense(dtype, {16, 13})), ids, output(dtype, {8, 13})}, moment);
+          {random(dense(dtype, {16, 13})), ids, output(dtype, {8, 13})}, context);
       add("split embedding", EmbeddingGrad{false, part}, sum_of(8),
-          {logits, ids, output(f32, {16, 16})}, moment);
-      add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, logs, logs}, moment);
+          {logits, ids, output(f32, {16, 16})}, context);
+      add("split cross entropy", CrossEntropy{part}, formula, {logits, ids, logs, logs}, context);
       add("split cross entropy", CrossEntropyGrad{part}, exponential,
           {random(logs.tensor), logits, ids, random(logs.tensor, 3, 5), output(dtype, {8, 16})},
-          moment);
+          context);
     }
   }
 

@@ -114,17 +114,18 @@ Bytes GpuMemory::read(int64_t offset, int64_t count) const {
 TestGpu::TestGpu() : stream_(start_gpu(), cudaStreamDestroy) {}
 
 std::vector<Bytes> TestGpu::launch(const Kernel& kernel, std::vector<Bytes> operands,
-                                   const Moment& moment, const std::vector<Placement>& placements) {
+                                   const LaunchContext& context,
+                                   const std::vector<Placement>& placements) {
   const Preparer prepare = [&](const Kernel& prepared, std::span<const int> alignments) {
     return context_.prepare(prepared, alignments);
   };
-  return launch(prepare, cuda::workspace_bytes(kernel), kernel, std::move(operands), moment,
+  return launch(prepare, cuda::workspace_bytes(kernel), kernel, std::move(operands), context,
                 placements);
 }
 
 std::vector<Bytes> TestGpu::launch(const Preparer& prepare, int64_t workspace_bytes,
                                    const Kernel& kernel, std::vector<Bytes> operands,
-                                   const Moment& moment,
+                                   const LaunchContext& context,
                                    const std::vector<Placement>& placements) const {
   std::vector<Guarded> memories;
   std::vector<std::byte*> addresses;
@@ -140,7 +141,7 @@ std::vector<Bytes> TestGpu::launch(const Preparer& prepare, int64_t workspace_by
   const Guarded workspace(workspace_bytes, arena_alignment, Placement::end, stream());
 
   const cuda::Routine routine = prepare(kernel, alignments);
-  routine({addresses, workspace.data(), stream(), moment});
+  routine({addresses, workspace.data(), stream(), context});
   finish(stream());
 
   workspace.check_margins("its workspace");

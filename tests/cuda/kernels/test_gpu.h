@@ -51,12 +51,12 @@ class TestGpu {
   // Returns the operands as the launch leaves them, and throws if it wrote beside one, or beside
   // its workspace, which starts as NaNs. `placements` repeats if there are more operands.
   std::vector<Bytes> launch(const Kernel& kernel, std::vector<Bytes> operands,
-                            const Moment& moment = {},
+                            const LaunchContext& context = {},
                             const std::vector<Placement>& placements = {Placement::start});
 
   // The same, by a routine of the caller's.
   std::vector<Bytes> launch(const Preparer& prepare, int64_t workspace_bytes, const Kernel& kernel,
-                            std::vector<Bytes> operands, const Moment& moment = {},
+                            std::vector<Bytes> operands, const LaunchContext& context = {},
                             const std::vector<Placement>& placements = {Placement::start}) const;
 
  private:

@@ -18,7 +18,7 @@ std::vector<Case> batched_matmul_cases();
 struct Layer {
   int64_t batch, seq, heads, kv_heads, d;
   bool fused_qkv = false;  // Whether q, k and v are views of one tensor.
-  kernel::Attending by{.scale = 0.125F};
+  kernel::AttentionOptions by{.scale = 0.125F};
   DType dtype = DType::bf16;
 };
 

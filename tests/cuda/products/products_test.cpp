@@ -18,7 +18,7 @@ using cuda::products::Budget;
 using cuda::products::FusedSizes;
 using cuda::products::MatmulSizes;
 
-constexpr kernel::Attending with_dropout{0.3F, true, {0.25F, 77}};
+constexpr kernel::AttentionOptions with_dropout{0.3F, true, {0.25F, 77}};
 
 void check_adds_as_if_separately(Rig& rig, const Case& test, const Bytes& fused) {
   const auto launch = [&](const Kernel& kernel, std::vector<Bytes> operands) {
@@ -54,7 +54,7 @@ std::vector<Bytes> launch_spread(Rig& rig, Case test, int64_t stride) {
     };
   };
   return rig.gpu.launch(prepare, cuda::products::workspace_bytes(spread, rig.budget), test.kernel,
-                        operands_of(test), test.moment);
+                        operands_of(test), test.context);
 }
 
 TEST_CASE("products match the reference at any alignment", "[cuda][products]") {

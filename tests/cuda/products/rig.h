@@ -21,7 +21,7 @@ struct Rig {
   std::vector<Bytes> launch(const Case& test, const Preparer& prepare,
                             Placement placement = Placement::start) const {
     return gpu.launch(prepare, cuda::products::workspace_bytes(test.kernel, budget), test.kernel,
-                      operands_of(test), test.moment, {placement});
+                      operands_of(test), test.context, {placement});
   }
 
   std::vector<Bytes> launch(const Case& test, Placement placement = Placement::start) {

@@ -57,11 +57,11 @@ class Watched {
 
   void operator()(const cuda::Launch& launch) {
     if (current_gpu() != gpu_) violation(name_ + " was prepared on another GPU");
-    Host::current().launched(launch.moment.step);
+    Host::current().launched(launch.context.step);
     if (!std::exchange(loaded_, true)) load();
     const Fault fault = settings().fault;
     if (gpu_ == faulty_gpu && fault == Fault::warm_up) strike(launch.stream, Fault::stall);
-    if (gpu_ == faulty_gpu && fault >= Fault::kernel && launch.moment.step == faulty_step) {
+    if (gpu_ == faulty_gpu && fault >= Fault::kernel && launch.context.step == faulty_step) {
       strike(launch.stream, fault);
     }
     within({name_, accesses(launch)}, [&] { routine_(launch); });

@@ -16,7 +16,7 @@ std::span<const Value> qkv(const Node& node) { return std::span(node.inputs).fir
 std::span<const Value> documents(const Node& node) { return std::span(node.inputs).subspan(3); }
 
 // Of one product as large as q times k; a causal mask leaves half of it.
-double product_flops(const Value& q, const kernel::Attending& by) {
+double product_flops(const Value& q, const kernel::AttentionOptions& by) {
   return (by.causal ? 1.0 : 2.0) * static_cast<double>(q.elements()) *
          static_cast<double>(q.shape()[1]);
 }
@@ -57,18 +57,19 @@ Results attention_layout(Partitioner& p, const Node& node) {
   const Shape& shape = node.inputs[0].shape();
   const int64_t heads = shape[head_axis];
   const int64_t kv_heads = node.inputs[1].shape()[head_axis];
-  std::vector<Cut> cuts;
+  std::vector<Split> splits;
   for (const Value& x : qkv(node)) {
-    if (const Cut* cut = p.layout(x).cut_on(head_axis)) cuts.push_back(*cut);
+    if (const Split* split = p.layout(x).split_on(head_axis)) splits.push_back(*split);
   }
-  if (cuts.empty()) return {};
-  const Cut finest = std::ranges::max(cuts, {}, [](const Cut& cut) { return cut.over.size; });
+  if (splits.empty()) return {};
+  const Split finest =
+      std::ranges::max(splits, {}, [](const Split& split) { return split.over.size; });
   int32_t ways = finest.over.size;
   while (finest.over.size % ways != 0 || heads % ways != 0 ||
          (kv_heads % ways != 0 && ways % kv_heads != 0)) {
     --ways;
   }
-  for (const Cut& cut : cuts) p.narrow(cut, ways);
+  for (const Split& split : splits) p.narrow(split, ways);
   if (ways == 1) return {};
 
   const auto by_heads = [&](int64_t count) {
@@ -82,7 +83,7 @@ Results attention_layout(Partitioner& p, const Node& node) {
   for (const Value& x : documents(node)) inputs.push_back(p.get(x));
   const Layout queries = by_heads(heads);
   auto operation = node.operation<kernel::Attention>();
-  operation.by.mask.slice = queries.cuts[0].on(1).slice({shape[0], heads, shape[1], shape[1]});
+  operation.by.mask.slice = queries.splits[0].on(1).slice({shape[0], heads, shape[1], shape[1]});
   const std::vector outputs{p.b.tensor(inputs[0].dtype(), inputs[0].shape()),
                             p.b.tensor(DType::f32, {shape[0], heads / ways, shape[1]})};
   return {{p.b.add(*node.op, operation, inputs, outputs), queries}};
@@ -125,9 +126,9 @@ Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
     inputs.push_back(dense(b, *options.documents));
   }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(shape[3])));
-  const kernel::Attending by{static_cast<float>(scale), options.causal,
-                             dropout_mask(b, flash_attn_op, options.dropout),
-                             options.documents.has_value()};
+  const kernel::AttentionOptions by{static_cast<float>(scale), options.causal,
+                                    dropout_mask(b, flash_attn_op, options.dropout),
+                                    options.documents.has_value()};
   return b.add(flash_attn_op, kernel::Attention{by}, inputs,
                {b.tensor(dtype, shape), b.tensor(DType::f32, {shape[0], shape[2], shape[1]})});
 }

@@ -57,7 +57,7 @@ Value unchanged(Builder& b, const Op& op, const Value& x, MeshAxis over) {
   return same;
 }
 
-// Cuts or pads each of x's rows to a length.
+// Shortens or pads each of x's rows to a length.
 Value resize_rows(Builder& b, const Value& x, int64_t rows, int64_t columns) {
   if (x.elements() == rows * columns) return x;
   return reslice(b, x, rows, {.whole = std::min(columns, x.elements() / rows)}, columns);
@@ -95,25 +95,25 @@ Value settle(Builder& b, const Value& x, MeshAxis over) { return unchanged(b, se
 
 Value take_slices(Builder& b, Value x, const Shape& shape, const Layout& have,
                   const Layout& wanted) {
-  for (const Cut& cut : wanted.cuts) {
-    const Cut* coarser = have.cut_on(cut.axis);
-    if (coarser && *coarser == cut) continue;
+  for (const Split& split : wanted.splits) {
+    const Split* coarser = have.split_on(split.axis);
+    if (coarser && *coarser == split) continue;
     Shape local = x.shape();
-    local[cut.axis] = shape[cut.axis];
-    const auto [over, run, whole] = cut.slice(local);
+    local[split.axis] = shape[split.axis];
+    const auto [over, run, whole] = split.slice(local);
     const Value taken = reslice(b, x, count_elements(local) / whole,
                                 {coarser ? coarser->over : MeshAxis{}, over, whole}, run);
-    x = reshape(b, taken, Layout::of({cut}).local_shape(local));
+    x = reshape(b, taken, Layout::of({split}).local_shape(local));
   }
   return x;
 }
 
 Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have) {
   if (const std::optional<Slice> slice = have.flatten(shape)) return join(b, x, *slice, shape);
-  for (const Cut& cut : have.cuts) {
+  for (const Split& split : have.splits) {
     Shape wider = x.shape();
-    wider[cut.axis] = shape[cut.axis];
-    x = join(b, x, cut.slice(wider), wider);
+    wider[split.axis] = shape[split.axis];
+    x = join(b, x, split.slice(wider), wider);
   }
   return x;
 }
@@ -128,11 +128,11 @@ Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted) {
 
 Value fill_padding(Builder& b, Value x, const Shape& shape, const Layout& layout, float value) {
   const Shape local = x.shape();
-  for (const Cut& cut : layout.cuts) {
-    if (!cut.pads(shape)) continue;
+  for (const Split& split : layout.splits) {
+    if (!split.pads(shape)) continue;
     Shape wider = local;
-    wider[cut.axis] = shape[cut.axis];
-    const auto [over, run, whole] = cut.slice(wider);
+    wider[split.axis] = shape[split.axis];
+    const auto [over, run, whole] = split.slice(wider);
     x = reshape(b, reslice(b, x, x.elements() / run, {over, over, whole, value}, run), local);
   }
   return x;

@@ -22,7 +22,7 @@ Results copy_layout(Partitioner& p, const Node& node) {
 
 Results concat_layout(Partitioner& p, const Node& node) {
   Axes axes = leading_axes(node.inputs[0]);
-  axes[node.operation<kernel::Concat>().axis] = uncut;
+  axes[node.operation<kernel::Concat>().axis] = unsplit;
   return p.map(node, std::vector(node.inputs.size(), axes));
 }
 

@@ -26,18 +26,18 @@ Gradients embedding_gradient(Builder& b, const Backward& call) {
 
 // A rank with some of the table's rows gives zeros for the ids of the others, and the ranks add up.
 Results embedding_layout(Partitioner& p, const Node& node) {
-  const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
-  if (cuts.size() != 1 || (cuts[0].axis == 0 && cuts[0].parts > 1)) return {};
-  const Cut& cut = cuts[0];
+  const std::vector<Split>& splits = p.layout(node.inputs[0]).splits;
+  if (splits.size() != 1 || (splits[0].axis == 0 && splits[0].parts > 1)) return {};
+  const Split& split = splits[0];
   const Value table = dense(p.b, p.get(node.inputs[0]));
   const Value ids = p.get(node.inputs[1], Layout::of({}));
   Shape shape = ids.shape();
   shape.push_back(table.shape()[1]);
   auto operation = node.operation<kernel::Embedding>();
-  if (cut.axis == 0) operation.part = {cut.over};
+  if (split.axis == 0) operation.part = {split.over};
   const Value rows = p.b.add(*node.op, operation, {table, ids}, table.dtype(), shape);
-  return {cut.axis == 0 ? p.reduce(rows, cut.over)
-                        : Placed{rows, Layout::of({cut.on(ids.axes())})}};
+  return {split.axis == 0 ? p.reduce(rows, split.over)
+                          : Placed{rows, Layout::of({split.on(ids.axes())})}};
 }
 
 const Op embedding_op{.name = "embedding",

@@ -30,7 +30,7 @@ Gradients take_gradient(Builder& b, const Backward& call) {
 
 Results take_layout(Partitioner& p, const Node& node) {
   Axes axes = leading_axes(node.inputs[0]);
-  axes[node.operation<kernel::Take>().axis] = uncut;
+  axes[node.operation<kernel::Take>().axis] = unsplit;
   return p.map(node, {axes, axes}, /*keeps_zeros=*/true);
 }
 

@@ -59,11 +59,11 @@ Gradients matmul_gradient(Builder& b, const Backward& call) {
           product_like(b, y, transpose(b, x), dy, call.wanted[1].value_or(y.dtype()))};
 }
 
-// A cut along m or n is the result's too. One along k leaves each rank a term of it.
+// A split along m or n is the result's too. One along k leaves each rank a term of it.
 Results matmul_layout(Partitioner& p, const Node& node) {
-  // A weight that is whole only because a cut would split a head still acts on all the tokens.
-  const std::vector<Cut>& cuts = p.layout(node.inputs[0]).cuts;
-  if (p.layout(node.inputs[1]) == Layout::of({}) && !cuts[0].origin) return {};
+  // A weight that is whole only because a split would split a head still acts on all the tokens.
+  const std::vector<Split>& splits = p.layout(node.inputs[0]).splits;
+  if (p.layout(node.inputs[1]) == Layout::of({}) && !splits[0].origin) return {};
 
   const int m = node.inputs[0].axes() - 2;
   const int k = m + 1;
@@ -74,10 +74,12 @@ Results matmul_layout(Partitioner& p, const Node& node) {
     axes[k] = columns;
     return axes;
   };
-  // What follows narrowed heads gathers nothing: it takes a part of the rank's heads, or them all.
+  // Where several ranks share their heads, the output projection needs no gather: each rank
+  // multiplies a part of the heads that it has, or else the weight is split as coarsely as they
+  // are.
   const Layout& left = p.layout(node.inputs[0]);
-  const Cut* heads = left.cut_on(k);
-  if (const Cut* rows = p.layout(node.inputs[1]).cut_on(m);
+  const Split* heads = left.split_on(k);
+  if (const Split* rows = p.layout(node.inputs[1]).split_on(m);
       rows && (heads || left == Layout::of({}))) {
     const int32_t ways = heads ? heads->over.size : 1;
     p.fewest_ways = std::min(p.fewest_ways.value_or(ways), ways);
@@ -85,7 +87,7 @@ Results matmul_layout(Partitioner& p, const Node& node) {
   }
   const Aligned own = p.align(node, {ending(m, k), ending(k, n)}, k);
   const Value result = product(p.b, own.inputs[0], own.inputs[1], node.outputs[0].dtype);
-  if (own.cuts[0].axis == k) return {p.reduce(result, own.cuts[0].over)};
+  if (own.splits[0].axis == k) return {p.reduce(result, own.splits[0].over)};
   return {{result, own.layout(ending(m, n))}};
 }
 

@@ -29,10 +29,10 @@ Gradients norm_gradient(Builder& b, const Backward& call) {
 Results norm_layout(Partitioner& p, const Node& node) {
   // A row of padding has no variance.
   const Value& x = node.inputs[0];
-  const auto pads = [&](const Cut& cut) { return cut.pads(x.shape()); };
-  if (node.operation<kernel::Norm>().by.eps == 0 && std::ranges::any_of(p.layout(x).cuts, pads))
+  const auto pads = [&](const Split& split) { return split.pads(x.shape()); };
+  if (node.operation<kernel::Norm>().by.eps == 0 && std::ranges::any_of(p.layout(x).splits, pads))
     return {};
-  std::vector<Axes> axes(node.inputs.size(), {uncut});
+  std::vector<Axes> axes(node.inputs.size(), {unsplit});
   axes[0] = leading_axes(node.inputs[0], 1);
   return p.map(node, axes);
 }

@@ -25,7 +25,7 @@ Results sum_layout(Partitioner& p, const Node& node) {
     const Value own = dense(p.b, fill_padding(p.b, p.get(x), x.shape(), layout, 0));
     return p.b.add(*node.op, node.attributes, {own}, y.dtype, shape);
   };
-  if (const Cut* summed = layout.cut_on(1)) {
+  if (const Split* summed = layout.split_on(1)) {
     if (summed->over != p.whole.mesh.tensor_axis()) return {};
     return {{all_reduce(p.b, add_sum(y.shape), summed->over), {}}};
   }
@@ -38,10 +38,10 @@ Results by_row(Partitioner& p, const Node& node) {
   return p.map(node, {leading_axes(node.inputs[0], 1)});
 }
 
-// The cut, if x's only one splits its rows over the whole group.
-const Cut* cut_through_rows(const Partitioner& p, const Value& x) {
-  const Cut* cut = p.layout(x).cut_on(x.axes() - 1);
-  return cut && cut->parts == 1 && cut->over == p.whole.mesh.tensor_axis() ? cut : nullptr;
+// The split, if x's only one splits its rows over the whole group.
+const Split* split_through_rows(const Partitioner& p, const Value& x) {
+  const Split* split = p.layout(x).split_on(x.axes() - 1);
+  return split && split->parts == 1 && split->over == p.whole.mesh.tensor_axis() ? split : nullptr;
 }
 
 // Padding must not count in a sum of exponentials.
@@ -91,10 +91,10 @@ const Op split_logsumexp_op{
     .name = "split_logsumexp", .role = Role::view, .gradient = split_logsumexp_gradient};
 
 Results logsumexp_layout(Partitioner& p, const Node& node) {
-  const Cut* cut = cut_through_rows(p, node.inputs[0]);
-  if (!cut) return by_row(p, node);
+  const Split* split = split_through_rows(p, node.inputs[0]);
+  if (!split) return by_row(p, node);
   const Value x = own_exponents(p, node.inputs[0]);
-  const Value sums = join_logsumexps(p.b, logsumexp(p.b, stop_gradient(p.b, x)), cut->over);
+  const Value sums = join_logsumexps(p.b, logsumexp(p.b, stop_gradient(p.b, x)), split->over);
   return {{p.b.add(split_logsumexp_op, {}, {sums, x}, {sums.tensor}), {}}};
 }
 
@@ -125,16 +125,17 @@ const Op split_loss_op{.name = "split_loss", .role = Role::view, .gradient = spl
 
 // With a split vocabulary only two numbers travel for each token, and the logits never do.
 Results cross_entropy_layout(Partitioner& p, const Node& node) {
-  const Cut* cut = cut_through_rows(p, node.inputs[0]);
-  if (!cut) return p.map(node, {leading_axes(node.inputs[0], 1), leading_axes(node.inputs[1])});
+  const Split* split = split_through_rows(p, node.inputs[0]);
+  if (!split) return p.map(node, {leading_axes(node.inputs[0], 1), leading_axes(node.inputs[1])});
   Builder& b = p.b;
   const Value logits = own_exponents(p, node.inputs[0]);
   const Value targets = p.get(node.inputs[1], Layout::of({}));
-  const kernel::CrossEntropy operation{{cut->over}};
+  const kernel::CrossEntropy operation{{split->over}};
   const Value picked =
       b.add(*node.op, operation, {stop_gradient(b, logits), targets}, node.outputs);
-  const Value sums = join_logsumexps(b, b.graph.output(picked.node, 1), cut->over);
-  const Value losses = arithmetic(b, Arithmetic::subtract, sums, all_reduce(b, picked, cut->over));
+  const Value sums = join_logsumexps(b, b.graph.output(picked.node, 1), split->over);
+  const Value losses =
+      arithmetic(b, Arithmetic::subtract, sums, all_reduce(b, picked, split->over));
   return {{b.add(split_loss_op, operation, {losses, logits, targets, sums}, {losses.tensor}), {}}};
 }
 

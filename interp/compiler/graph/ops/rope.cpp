@@ -21,7 +21,7 @@ Gradients rope_gradient(Builder& b, const Backward& call) {
 }
 
 Results rope_layout(Partitioner& p, const Node& node) {
-  return p.map(node, {{0, 1, 2, uncut}, {0, 1}, {uncut, uncut}}, /*keeps_zeros=*/true);
+  return p.map(node, {{0, 1, 2, unsplit}, {0, 1}, {unsplit, unsplit}}, /*keeps_zeros=*/true);
 }
 
 const Op rope_op{.name = "rope", .gradient = rope_gradient, .layout = rope_layout};

@@ -75,30 +75,30 @@ int32_t ways_between_rows(const Slice& slice, const Shape& shape) {
     if (slice.over.size % ways != 0 || slice.whole % ways != 0) continue;
     const auto layout =
         unflatten({coarsened(slice.over, ways), slice.whole / ways, slice.whole}, shape, {});
-    if (layout && !layout->cut_on(static_cast<int>(shape.size()) - 1)) return ways;
+    if (layout && !layout->split_on(static_cast<int>(shape.size()) - 1)) return ways;
   }
   return 1;
 }
 
-// Where a cut doesn't suit the heads that a reshape makes, its weight is cut in fewer ways: at once
-// if the result has no layout, and otherwise when an op needs a head whole.
+// Where a split doesn't suit the heads that a reshape makes, its weight is split in fewer ways: at
+// once if the result has no layout, and otherwise when an op needs a head whole.
 Results reshape_layout(Partitioner& p, const Node& node) {
   const Value& x = node.inputs[0];
   const Shape& shape = node.outputs[0].shape;
   const std::optional<Slice> slice = p.layout(x).flatten(x.shape());
   if (!slice) return {};
-  const Cut& cut = p.layout(x).cuts[0];
+  const Split& split = p.layout(x).splits[0];
   const int last = static_cast<int>(shape.size()) - 1;
-  std::optional<Layout> layout = unflatten(*slice, shape, cut.origin);
+  std::optional<Layout> layout = unflatten(*slice, shape, split.origin);
   if (!layout) {
-    if (last >= x.axes()) p.narrow(cut, ways_between_rows(*slice, shape));
+    if (last >= x.axes()) p.narrow(split, ways_between_rows(*slice, shape));
     return {};
   }
   // A product's [tokens, n] only gets its leading axes back.
   const bool makes_heads = last >= x.axes() && (x.axes() > 2 || shape.back() != x.shape().back());
-  for (Cut& own : layout->cuts) {
-    if (shape.back() <= x.shape().back()) own.ways_between_heads = cut.ways_between_heads;
-    if (makes_heads && layout->cut_on(last))
+  for (Split& own : layout->splits) {
+    if (shape.back() <= x.shape().back()) own.ways_between_heads = split.ways_between_heads;
+    if (makes_heads && layout->split_on(last))
       own.ways_between_heads = ways_between_rows(*slice, shape);
   }
   return {{reshape(p.b, p.get(x), layout->local_shape(shape)), *layout}};
@@ -107,13 +107,13 @@ Results reshape_layout(Partitioner& p, const Node& node) {
 Results transpose_layout(Partitioner& p, const Node& node) {
   const Value& x = node.inputs[0];
   const auto& axes = std::get<Shape>(node.attributes);
-  std::vector<Cut> cuts = p.layout(x).cuts;
-  for (Cut& cut : cuts) {
-    if (cut.axis == axes[0] || cut.axis == axes[1]) {
-      cut.axis = static_cast<int>(axes[0] + axes[1]) - cut.axis;
+  std::vector<Split> splits = p.layout(x).splits;
+  for (Split& split : splits) {
+    if (split.axis == axes[0] || split.axis == axes[1]) {
+      split.axis = static_cast<int>(axes[0] + axes[1]) - split.axis;
     }
   }
-  return {{transpose(p.b, p.get(x), axes[0], axes[1]), Layout::of(cuts)}};
+  return {{transpose(p.b, p.get(x), axes[0], axes[1]), Layout::of(splits)}};
 }
 
 // Along an axis that repeats, any slice is at hand.
@@ -121,40 +121,40 @@ Value broadcast_in_layout(Partitioner& p, const Node& node, const Layout& wanted
   const Value& x = node.inputs[0];
   const Shape& shape = node.outputs[0].shape;
   const int added = static_cast<int>(shape.size()) - x.axes();
-  std::vector<Cut> cuts;
-  for (const Cut& cut : wanted.cuts) {
-    if (cut.axis >= added && x.shape()[cut.axis - added] > 1)
-      cuts.push_back(cut.on(cut.axis - added));
+  std::vector<Split> splits;
+  for (const Split& split : wanted.splits) {
+    if (split.axis >= added && x.shape()[split.axis - added] > 1)
+      splits.push_back(split.on(split.axis - added));
   }
-  return broadcast(p.b, p.get(x, Layout::of(cuts)), wanted.local_shape(shape));
+  return broadcast(p.b, p.get(x, Layout::of(splits)), wanted.local_shape(shape));
 }
 
 Results broadcast_layout(Partitioner& p, const Node& node) {
   const Value& x = node.inputs[0];
   Layout layout = p.layout(x);
-  for (Cut& cut : layout.cuts)
-    cut.axis += static_cast<int>(node.outputs[0].shape.size()) - x.axes();
+  for (Split& split : layout.splits)
+    split.axis += static_cast<int>(node.outputs[0].shape.size()) - x.axes();
   return {{broadcast_in_layout(p, node, layout), layout}};
 }
 
-// Along an axis that is cut, each piece must be whole parts of it.
+// Along an axis that is split, each output must be whole parts of it.
 Results split_layout(Partitioner& p, const Node& node) {
   const Value& x = node.inputs[0];
   const auto axis = static_cast<int>(std::get<Shape>(node.attributes)[0]);
   Results results;
   Shape sizes;
-  for (const Tensor& piece : node.outputs) {
+  for (const Tensor& output : node.outputs) {
     Layout layout = p.layout(x);
-    for (Cut& cut : layout.cuts) {
-      if (cut.axis != axis) continue;
-      if (piece.shape[axis] % cut.part_extent(x.shape()) != 0) return {};
-      cut.parts = piece.shape[axis] / cut.part_extent(x.shape());
+    for (Split& split : layout.splits) {
+      if (split.axis != axis) continue;
+      if (output.shape[axis] % split.part_extent(x.shape()) != 0) return {};
+      split.parts = output.shape[axis] / split.part_extent(x.shape());
     }
-    sizes.push_back(layout.local_shape(piece.shape)[axis]);
+    sizes.push_back(layout.local_shape(output.shape)[axis]);
     results.push_back({{}, layout});
   }
-  const std::vector<Value> pieces = split(p.b, p.get(x), sizes, axis);
-  for (size_t i = 0; i < pieces.size(); ++i) results[i].value = pieces[i];
+  const std::vector<Value> outputs = split(p.b, p.get(x), sizes, axis);
+  for (size_t i = 0; i < outputs.size(); ++i) results[i].value = outputs[i];
   return results;
 }
 

@@ -28,8 +28,8 @@ constexpr std::array<Paint, 9> paints{{{'F', "forward", {75, 111}},
                                        {'.', "idle", {}}}};
 constexpr size_t idle = paints.size() - 1;
 
-// A stretch of a rank's time. A rank's pieces follow each other without gaps.
-struct Piece {
+// A stretch of a rank's time. A rank's stretches follow each other without gaps.
+struct Stretch {
   size_t paint = idle;
   Job job;
   double start = 0;
@@ -37,14 +37,14 @@ struct Piece {
 };
 
 // What runs beside the jobs shows only where the rank is idle.
-std::vector<Piece> cut_pieces(const RankTimeline& rank, double seconds) {
-  std::vector<Piece> pieces;
+std::vector<Stretch> list_stretches(const RankTimeline& rank, double seconds) {
+  std::vector<Stretch> stretches;
   double now = 0;
   const auto extend = [&](double end, std::optional<Job> job = {}) {
     if (end <= now) return;
     const char letter = job ? static_cast<char>(job->kind) : '.';
     const size_t paint = std::ranges::find(paints, letter, &Paint::letter) - paints.begin();
-    pieces.push_back({paint, job.value_or(Job{}), std::exchange(now, end), end});
+    stretches.push_back({paint, job.value_or(Job{}), std::exchange(now, end), end});
   };
   std::vector<const TimedJob*> beside;
   for (const TimedJob& timed : rank.jobs) {
@@ -61,29 +61,29 @@ std::vector<Piece> cut_pieces(const RankTimeline& rank, double seconds) {
     extend(timed.end, timed.job);
   }
   extend(seconds);
-  return pieces;
+  return stretches;
 }
 
-// The piece that each cell shows. Where several share a cell, each kind still gets its fair share
+// The stretch that each cell shows. Where several share a cell, each kind still gets its fair share
 // of the row, since what it loses in one cell counts for it in the next.
-std::vector<const Piece*> deal_cells(const std::vector<Piece>& pieces, double from, double to,
-                                     int cells) {
-  std::vector<const Piece*> row;
+std::vector<const Stretch*> deal_cells(const std::vector<Stretch>& stretches, double from,
+                                       double to, int cells) {
+  std::vector<const Stretch*> row;
   std::array<double, paints.size()> owed{};
   const double width = (to - from) / cells;
   size_t first = 0;
   for (int cell = 0; cell < cells; ++cell) {
     const double start = from + cell * width;
-    while (first + 1 < pieces.size() && pieces[first].end <= start) ++first;
+    while (first + 1 < stretches.size() && stretches[first].end <= start) ++first;
     size_t end = first + 1;
-    while (end < pieces.size() && pieces[end].start < start + width) ++end;
-    const auto share = [&](const Piece& piece) {
-      return std::min(piece.end, start + width) - std::max(piece.start, start);
+    while (end < stretches.size() && stretches[end].start < start + width) ++end;
+    const auto share = [&](const Stretch& stretch) {
+      return std::min(stretch.end, start + width) - std::max(stretch.start, start);
     };
-    for (size_t i = first; i < end; ++i) owed[pieces[i].paint] += share(pieces[i]);
+    for (size_t i = first; i < end; ++i) owed[stretches[i].paint] += share(stretches[i]);
     row.push_back(std::ranges::max_element(
-        pieces.data() + first, pieces.data() + end, {},
-        [&](const Piece& piece) { return std::pair(owed[piece.paint], share(piece)); }));
+        stretches.data() + first, stretches.data() + end, {},
+        [&](const Stretch& stretch) { return std::pair(owed[stretch.paint], share(stretch)); }));
     owed[row.back()->paint] -= width;
   }
   return row;
@@ -102,23 +102,23 @@ std::string codes_of(const Paint& paint, size_t turn) {
   return fmt::format("38;5;16;48;5;{}", paint.shades[turn % 2]);
 }
 
-std::string draw_row(const std::vector<const Piece*>& row, bool has_chunks, const Style& style) {
+std::string draw_row(const std::vector<const Stretch*>& row, bool has_chunks, const Style& style) {
   std::string line;
   std::array<size_t, paints.size()> turns{};
   for (size_t first = 0, end = 1; first < row.size(); first = end++) {
-    const Piece& piece = *row[first];
-    while (end < row.size() && row[end] == &piece) ++end;
+    const Stretch& stretch = *row[first];
+    while (end < row.size() && row[end] == &stretch) ++end;
     const size_t cells = end - first;
-    if (piece.paint == idle) {
+    if (stretch.paint == idle) {
       line += style.paint("2", std::string(cells, '.'));
       continue;
     }
     // Without color, a digit beside the next job's letter would read as that job's stage.
     const size_t room = style.color ? cells : cells - 1;
     const bool apart = style.color || line.empty() || line.back() == '-' || line.back() == '.';
-    std::string label = label_of(piece.job, room, has_chunks && apart ? room : 0);
+    std::string label = label_of(stretch.job, room, has_chunks && apart ? room : 0);
     label.resize(cells, style.color ? ' ' : '-');
-    line += style.paint(codes_of(paints[piece.paint], turns[piece.paint]++), label);
+    line += style.paint(codes_of(paints[stretch.paint], turns[stretch.paint]++), label);
   }
   return line;
 }
@@ -200,9 +200,9 @@ struct Chart {
 
     std::array<bool, paints.size()> used{};
     for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
-      const std::vector<Piece> pieces = cut_pieces(timeline.ranks[rank], timeline.seconds);
-      const std::vector<const Piece*> row = deal_cells(pieces, from, to, cells);
-      for (const Piece* piece : row) used[piece->paint] = true;
+      const std::vector<Stretch> stretches = list_stretches(timeline.ranks[rank], timeline.seconds);
+      const std::vector<const Stretch*> row = deal_cells(stretches, from, to, cells);
+      for (const Stretch* stretch : row) used[stretch->paint] = true;
       out += margin(rank) + draw_row(row, has_chunks, style) +
              idle_share(format_share(timeline.ranks[rank].idle_seconds / timeline.seconds)) + "\n";
     }

@@ -25,7 +25,7 @@ std::string id_of(NodeId node, size_t output) {
 }
 
 std::string part_of(const Node& node) {
-  return fmt::format("{}{}", node.stage, static_cast<char>(node.part));
+  return fmt::format("{}{}", node.stage, static_cast<char>(node.job));
 }
 
 // Some of a graph's nodes. The graph must outlive it.
@@ -50,7 +50,7 @@ struct Listing {
             {"op", Text(ops_in(node))},
             {"phase", Text(std::string(phase_of(node)))},
             {"stage", node.stage},
-            {"job", Text(std::string(1, static_cast<char>(node.part)))},
+            {"job", Text(std::string(1, static_cast<char>(node.job)))},
             {"line", Text(lines.of(node).place)},
             {"inputs", inputs},
             {"outputs", outputs}};
@@ -106,7 +106,7 @@ struct JobOps : Listing {
     std::map<std::pair<NodeId, size_t>, std::string> fates;
     for (const Handoff& handoff : compiled.assembly.handoffs) {
       if (handoff.writer.stage != own.stage) continue;
-      for (const Part& reader : handoff.readers) {
+      for (const JobType& reader : handoff.readers) {
         if (reader.stage == own.stage && covers(own.kind, reader.kind)) continue;
         std::string& fate = fates[{handoff.node, handoff.output}];
         const std::string more = reader.stage == own.stage ? "kept" : "sent";

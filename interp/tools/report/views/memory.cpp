@@ -82,12 +82,13 @@ class Inventory {
   }
 
   std::string use_of(const Handoff& handoff) const {
-    const auto reads_back = [&](const Part& reader) {
+    const auto reads_back = [&](const JobType& reader) {
       return rank_of_[reader.stage] == rank_ && reader.kind != JobKind::forward;
     };
     if (handoff.writer.kind == JobKind::forward)
       return std::ranges::any_of(handoff.readers, reads_back) ? "kept" : "message";
-    const bool stays = std::ranges::count(handoff.readers, handoff.writer.stage, &Part::stage) > 0;
+    const bool stays =
+        std::ranges::count(handoff.readers, handoff.writer.stage, &JobType::stage) > 0;
     return stays ? "awaits W" : "message";
   }
 
@@ -286,15 +287,15 @@ struct Peak {
 
 View memory_view(const Compiled& compiled, const Argument& rank, const Argument& by) {
   const std::vector<RankUsage>& ranks = compiled.assembly.ranks;
-  const int64_t place = rank.given() ? rank.integer() : compiled.assembly.fullest_rank();
-  if (place < 0 || place >= std::ssize(ranks)) {
-    throw Diagnostic(*rank.span, "the pipeline has no rank {}", place)
+  const int64_t index = rank.given() ? rank.integer() : compiled.assembly.fullest_rank();
+  if (index < 0 || index >= std::ssize(ranks)) {
+    throw Diagnostic(*rank.span, "the pipeline has no rank {}", index)
         .note(fmt::format("its ranks are 0 to {}, and each stands for all the devices there",
                           ranks.size() - 1));
   }
   if (by.given() && std::ranges::count(groupings, by.text()) == 0)
     throw by.mismatch("`tensor`, `module` or `line`");
-  Peak peak{static_cast<int>(place), ranks[place].peak_job, ranks[place].memory,
+  Peak peak{static_cast<int>(index), ranks[index].peak_job, ranks[index].memory,
             compiled.memory_bytes, by.given() ? by.text() : ""};
   peak.holdings = Inventory(compiled, peak.rank).take();
   std::ranges::stable_sort(peak.holdings, std::greater{}, &Holding::bytes);
