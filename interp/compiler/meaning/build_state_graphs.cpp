@@ -197,6 +197,7 @@ Graph build_update(Graph graph, const ModelState& state, double clip_norm) {
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
     if (!state.weights[id].gradients.empty()) trained.push_back(id);
   }
+  graph.nodes.reserve(12 * trained.size());
   for (const WeightId id : trained) gather(graph, id, state.weights[id]);
   for (const WeightId id : trained) {
     for (const auto& gradient : state.weights[id].gradients) reduce(graph, gradient);

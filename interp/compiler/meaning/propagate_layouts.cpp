@@ -92,6 +92,7 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
   // A round that narrows a weight shows what else must follow it, such as its bias.
   for (;;) {
     Graph local = graph.empty_copy();
+    local.nodes.reserve(2 * graph.nodes.size());
     Partitioner p(graph, local);
     std::multimap<NodeId, Mean*> means;
     for (Mean& mean : local.means) means.emplace(mean.weights.node, &mean);

@@ -24,8 +24,8 @@ std::string id_of(NodeId node, size_t output) {
   return output == 0 ? fmt::format("%{}", node) : fmt::format("%{}.{}", node, output);
 }
 
-std::string part_of(const Node& node) {
-  return fmt::format("{}{}", node.stage, static_cast<char>(node.job));
+std::string job_of(const Node& node) {
+  return (is_scheduled(node.job) ? std::to_string(node.stage) : "") + static_cast<char>(node.job);
 }
 
 // Some of a graph's nodes. The graph must outlive it.
@@ -56,18 +56,24 @@ struct Listing {
             {"outputs", outputs}};
   }
 
-  Row heads() const { return {"", "name", "op", "result", graph.mesh.tp > 1 ? "layout" : ""}; }
+  // What runs once works on flat shards.
+  bool has_layouts() const { return graph.mesh.tp > 1 && is_scheduled(graph.nodes[0].job); }
+
+  Row heads() const { return {"", "name", "op", "result", has_layouts() ? "layout" : ""}; }
 
   Row row_of(NodeId id, size_t output, std::string op) const {
     const Node& node = graph.nodes[id];
     const std::string_view phase = phase_of(node);
     std::string name;
-    if (!op.empty() || node.fusion) {
+    if (!is_scheduled(node.job)) {
+      const VariableId variable = node.variable_of(output);
+      name = variable == no_id ? name_of(graph, node) : graph.variable(variable).name;
+    } else if (!op.empty() || node.fusion) {
       name = name_of(graph, node.maker(output)) +
              (phase == "forward" ? "" : fmt::format(" ({})", phase));
     }
     return {id_of(id, output), std::move(name), std::move(op), describe(node.outputs[output]),
-            graph.mesh.tp > 1 ? layouts[id][output] : ""};
+            has_layouts() ? layouts[id][output] : ""};
   }
 
   // "matmul(%3, %7)", with `+=` if it adds to a gradient or a mean, and `=` if it assigns a
@@ -140,7 +146,7 @@ struct JobOps : Listing {
         if (!listed.emplace(input.node, input.output).second) continue;
         const Node& source = graph.nodes[input.node];
         rows.push_back(row_of(input.node, input.output,
-                              source.op->role == Role::compute ? "from " + part_of(source)
+                              source.op->role == Role::compute ? "from " + job_of(source)
                                                                : std::string(source.op->name)));
       }
       for (size_t output = 0; output < node.outputs.size(); ++output) {
@@ -177,7 +183,8 @@ struct GraphOps : Listing {
       const Node& node = graph.nodes[id];
       for (size_t output = 0; output < node.outputs.size(); ++output) {
         rows.push_back(row_of(id, output, output == 0 ? call_of(id) : ""));
-        rows.back().push_back(node.op->role == Role::compute ? part_of(node) : "");
+        const bool runs = node.op->role == Role::compute || !is_scheduled(node.job);
+        rows.back().push_back(runs && node.op->role != Role::variable ? job_of(node) : "");
       }
     }
     const std::string match =
