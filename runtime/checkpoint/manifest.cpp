@@ -55,6 +55,15 @@ class Members {
     return counts;
   }
 
+  std::vector<std::string> names(const char* key) const {
+    std::vector<std::string> names;
+    for (const Json& item : list(key)) {
+      require(item.is_string(), key);
+      names.push_back(item.get<std::string>());
+    }
+    return names;
+  }
+
   const Json& list(const char* key) const { return at(key, Json::value_t::array); }
 
   std::optional<double> number_if_any(const char* key) const {
@@ -126,6 +135,12 @@ Progression read_progression(const Members& top, const std::string& origin) {
   return read;
 }
 
+bool has_files(const SavedTensor& tensor, const Manifest& manifest) {
+  return std::ranges::all_of(tensor.ranks, [&](int64_t rank) {
+    return manifest.files.contains(file_name(rank, tensor.file));
+  });
+}
+
 SavedTensor read_tensor(const Members& entry, const Manifest& manifest) {
   const std::optional<DType> dtype = dtype_named(entry.text("dtype"));
   const auto* file = std::ranges::find(file_kinds, entry.text("file"));
@@ -149,8 +164,7 @@ SavedTensor read_tensor(const Members& entry, const Manifest& manifest) {
   tiling.shard = entry.count("shard", 1, elements / tiling.row * tiling.run);
   entry.require(std::ssize(tensor.ranks) == tiling.slices() * tiling.shards_of_slice(elements),
                 "ranks");
-  for (const int64_t rank : tensor.ranks)
-    entry.require(manifest.files.contains(file_name(rank, tensor.file)), "ranks");
+  entry.require(has_files(tensor, manifest), "ranks");
   return tensor;
 }
 
@@ -178,16 +192,36 @@ std::string print_file(const SavedFile& file) {
   return fmt::format(R"({{"bytes": {}, "xxh64": {}}})", file.bytes, json_string(file.checksum));
 }
 
-std::string print_tensor(const SavedTensor& tensor) {
-  return fmt::format(R"({{"shape": [{}], "dtype": "{}", "file": "{}", "updates": {}, )"
-                     R"("row": {}, "run": {}, "shard": {}, "ranks": [{}]}})",
+std::string print_members(const SavedTensor& tensor) {
+  return fmt::format(R"("shape": [{}], "dtype": "{}", "file": "{}", "updates": {}, )"
+                     R"("row": {}, "run": {}, "shard": {}, "ranks": [{}])",
                      fmt::join(tensor.shape, ", "), name_of(tensor.dtype),
                      file_kinds.at(static_cast<size_t>(tensor.file)), tensor.updates,
                      tensor.tiling.row, tensor.tiling.run, tensor.tiling.shard,
                      fmt::join(tensor.ranks, ","));
 }
 
+// A weight's entry just names the state that is saved as it is, which keeps a large manifest small.
+// That state is taken out of `state`.
+std::string print_weight(const std::string& path, const SavedTensor& weight,
+                         Manifest::Tensors& state) {
+  const std::string prefix = path + ":";
+  std::vector<std::string> names;
+  for (auto at = state.lower_bound(prefix); at != state.end() && at->first.starts_with(prefix);) {
+    const bool is_alike = at->second == state_like(weight);
+    if (is_alike) names.push_back(json_string(at->first.substr(prefix.size())));
+    at = is_alike ? state.erase(at) : std::next(at);
+  }
+  return fmt::format(R"({{{}, "state": [{}]}})", print_members(weight), fmt::join(names, ", "));
+}
+
 }  // namespace
+
+SavedTensor state_like(SavedTensor weight) {
+  weight.file = TensorFile::optimizer;
+  weight.updates = 0;
+  return weight;
+}
 
 std::string file_name(int64_t rank, TensorFile file) {
   return fmt::format("{}-{:05}.safetensors", file_kinds.at(static_cast<size_t>(file)), rank);
@@ -228,19 +262,30 @@ Manifest parse_manifest(const std::string& text, const std::string& origin) {
     const Members entry(value, origin, "the file " + name);
     manifest.files[name] = {entry.count("bytes", 0), entry.text("xxh64")};
   }
-  const auto read_tensors = [&](const char* key, const std::string& what) {
-    Manifest::Tensors tensors;
-    for (const auto& [name, value] : top.object(key))
-      tensors[name] = read_tensor(Members(value, origin, what + json_string(name)), manifest);
-    return tensors;
-  };
-  manifest.weights = read_tensors("weights", "the weight ");
-  manifest.state = read_tensors("state", "the state ");
+  for (const auto& [path, value] : top.object("weights")) {
+    const Members entry(value, origin, "the weight " + json_string(path));
+    const SavedTensor& weight = manifest.weights[path] = read_tensor(entry, manifest);
+    for (const std::string& name : entry.names("state")) {
+      const SavedTensor& state = manifest.state[path + ":" + name] = state_like(weight);
+      entry.require(has_files(state, manifest), "state");
+    }
+  }
+  for (const auto& [name, value] : top.object("state")) {
+    manifest.state[name] =
+        read_tensor(Members(value, origin, "the state " + json_string(name)), manifest);
+  }
   return manifest;
 }
 
 std::string print_manifest(const Manifest& manifest) {
   const auto& [step, skipped, samples, seq_len, sources, loss] = manifest.progression;
+  Manifest::Tensors state = manifest.state;
+  std::map<std::string, std::string> weights;
+  for (const auto& [path, weight] : manifest.weights)
+    weights[path] = print_weight(path, weight, state);
+  const auto print_state = [](const SavedTensor& tensor) {
+    return "{" + print_members(tensor) + "}";
+  };
   const std::string text = fmt::format(
       R"({{
   "format": {},
@@ -263,8 +308,8 @@ std::string print_manifest(const Manifest& manifest) {
       (loss ? Json(*loss) : Json()).dump(), manifest.milestone, manifest.interim,
       print_object(manifest.settings, json_string), print_object(manifest.identity, json_string),
       print_object(manifest.unevaluated, [](double number) { return Json(number).dump(); }),
-      print_object(manifest.files, print_file), print_object(manifest.weights, print_tensor),
-      print_object(manifest.state, print_tensor));
+      print_object(manifest.files, print_file), print_object(weights, std::identity{}),
+      print_object(state, print_state));
   return fmt::format("{}{}: \"{}\"\n}}\n", text, checksum_key, checksum_of(text));
 }
 

@@ -89,6 +89,9 @@ struct Manifest {
   Tensors state;  // The optimizers', as "PATH:NAME".
 };
 
+// State that has its weight's shape is split and written as that is.
+SavedTensor state_like(SavedTensor weight);
+
 std::string file_name(int64_t rank, TensorFile file);
 
 // Whether file_name() makes such a name.

@@ -112,6 +112,11 @@ std::vector<SavedTensor> share_out(const Plan& plan) {
   std::map<TensorFile, std::vector<int64_t>> loads;
   for (size_t i = 0; i < plan.variables.size(); ++i) {
     const SavedVariable& variable = plan.variables[i];
+    if (variable.kind == SavedVariable::Kind::state &&
+        variable.shape == plan.variables[variable.weight].shape) {
+      tensors.push_back(state_like(tensors[variable.weight]));
+      continue;
+    }
     SavedTensor& saved = tensors.emplace_back(SavedTensor{.shape = variable.shape,
                                                           .dtype = variable.dtype,
                                                           .file = file_of(variable),

@@ -66,14 +66,14 @@ def floats(data):
 
 
 def list_tensors(manifest):
-    """The manifest's entries for weights and state, as format 2 has them."""
-    if manifest["format"] > 1:
-        return manifest["weights"] | manifest["state"]
-    tensors = {}
+    """An entry as format 2 has them, for each weight and each tensor of state."""
+    tensors = dict(manifest.get("state", {}))
     for path, weight in manifest["weights"].items():
-        tensors[path] = weight | {"file": "weights", "dtype": "fp32"}
-        for name in ("mean", "variance") if weight["trained"] else ():
-            tensors[f"{path}:{name}"] = tensors[path] | {"file": "optimizer"}
+        if manifest["format"] == 1:
+            state = ["mean", "variance"] if weight["trained"] else []
+            weight = weight | {"file": "weights", "dtype": "fp32", "state": state}
+        tensors[path] = weight
+        tensors |= {f"{path}:{name}": weight | {"file": "optimizer"} for name in weight["state"]}
     return tensors
 
 

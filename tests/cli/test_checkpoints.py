@@ -9,7 +9,7 @@ from saving import PROGRAM, RUN, TEXT, Saving, floats, read_state, read_tensors,
 
 FIXTURES = ROOT / "tests/checkpoints"
 
-FROZEN = ['train.freeze=["*.wte", "*.h.1"]', "train.precision=bf16"]
+FROZEN = ['train.freeze=["*.wte", "*.h.3"]', "train.precision=bf16"]
 MUON = 'train.optimizer=muon(0.01, others = by_path([["*.bias", sgd(0.1)], ["*", adamw()]]))'
 
 
@@ -42,10 +42,8 @@ class Resuming(Saving):
         weights = self.manifest(3)["weights"]
         paths = ["transformer.wte.weight", "transformer.h.0.mlp.c_fc.weight"]
         self.assertEqual([weights[path]["updates"] for path in paths], [3, 1])
-        self.assertEqual(
-            [name for name in self.manifest(3)["state"] if name.startswith(paths[1])],
-            [paths[1] + ":momentum"],
-        )
+        states = [weights[path]["state"] for path in paths]
+        self.assertEqual(states, [["mean", "variance"], ["momentum"]])
 
     def test_any_mesh_resumes_any_other(self):
         meshes = [

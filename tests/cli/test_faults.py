@@ -64,7 +64,7 @@ class Damage(Saving):
             ("manifest.json", lambda path: path.unlink(), "No such file"),
             ("manifest.json", edit(lambda data: data[:300]), "not JSON"),
             ("manifest.json", edit(lambda data: data.replace(b": 48,", b": 49,")), "its checksum"),
-            ("manifest.json", edit(lambda data: data.replace(b": 1,", b": 3,", 1)), "its checksum"),
+            ("manifest.json", edit(lambda data: data.replace(b": 2,", b": 3,", 1)), "its checksum"),
         ]:
             shutil.rmtree(self.saved)
             shutil.copytree(self.folder / "sound", self.saved)

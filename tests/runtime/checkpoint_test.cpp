@@ -44,7 +44,7 @@ TEST_CASE("a manifest that has its checksum must still make sense") {
   SECTION("a shard has no file") { weight.ranks.back() = 2; }
   SECTION("its state has no file") {
     (manifest.state["w:mean"] = weight).file = TensorFile::optimizer;
-    complaint = "`m`: the state \"w:mean\" has no valid `ranks`";
+    complaint = "`m`: the weight \"w\" has no valid `state`";
   }
   SECTION("it is frozen, and has updates") {
     weight.file = TensorFile::frozen;
