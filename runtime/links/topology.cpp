@@ -28,10 +28,6 @@ Topology topology_of(const Plan& plan) {
   std::set<std::pair<int, int>> routes;
   std::set<std::vector<int>> groups;
   std::set<std::vector<int>> heavy;
-  // By its use and not by its messages' sizes, which could make the order of a sum depend on pp.
-  const auto is_only_for_the_norm = [&](MeshAxis axis) {
-    return axis == mesh.pipeline_axis() || (axis == mesh.peers() && mesh.dp > 1 && mesh.tp > 1);
-  };
   for (int pipeline_rank = 0; pipeline_rank < mesh.pp; ++pipeline_rank) {
     std::set<int> receivers;
     for (const Instruction& instruction : plan.ranks[pipeline_rank].step) {
@@ -46,7 +42,9 @@ Topology topology_of(const Plan& plan) {
       for (const MeshAxis axis : axes) {
         if (axis.coordinate(rank) != 0) continue;
         groups.insert(group_of(axis, rank));
-        if (!is_only_for_the_norm(axis)) heavy.insert(group_of(axis, rank));
+        // By its use and not by its messages' sizes, which could make the order of a sum depend on
+        // pp.
+        if (!mesh.spans(axis, &Mesh::pp)) heavy.insert(group_of(axis, rank));
       }
     }
   }

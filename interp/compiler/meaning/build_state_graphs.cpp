@@ -91,7 +91,9 @@ void agree(Graph& graph, const ModelState& state, double clip_norm) {
   if (mesh.tp > 1)
     ops::store(b, state.own_means, ops::scale(b, ops::read(b, state.own_means), 1.0 / mesh.tp));
   Value totals = ops::read(b, state.totals);
-  if (mesh.peers().size > 1) totals = ops::all_reduce(b, totals, mesh.peers());
+  for (const auto& [name, size] : Mesh::axes) {
+    if (size != &Mesh::pp && mesh.*size > 1) totals = ops::all_reduce(b, totals, mesh.axis(size));
+  }
   // Only one pipeline rank has a term of each, so this sum is exact.
   totals = mesh.pp > 1 ? ops::all_gather(b, totals, mesh.pipeline_axis())
                        : ops::reshape(b, totals, {1, -1});

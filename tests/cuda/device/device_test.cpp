@@ -77,8 +77,7 @@ TEST_CASE("a group is light unless it is one of tp or dp") {
   using Groups = std::vector<std::vector<int>>;
   const auto light_groups = [](Mesh mesh) {
     Body body;
-    for (const MeshAxis axis :
-         {mesh.tensor_axis(), mesh.data_axis(), mesh.peers(), mesh.pipeline_axis()}) {
+    for (const MeshAxis axis : {mesh.tensor_axis(), mesh.data_axis(), mesh.pipeline_axis()}) {
       if (axis.size > 1) body.actions.emplace_back(Start{Collective{.over = axis}});
     }
     const Topology topology =
@@ -92,7 +91,7 @@ TEST_CASE("a group is light unless it is one of tp or dp") {
   CHECK(light_groups({.pp = 2}) == Groups{{0, 1}});
   CHECK(light_groups({.dp = 2, .tp = 2}) == Groups{{0, 1, 2, 3}});
   CHECK(light_groups({.dp = 2, .pp = 2}) == Groups{{0, 1, 2, 3}, {0, 2}, {1, 3}});
-  CHECK(light_groups({.dp = 2, .tp = 2, .pp = 2}).size() == 1 + 2 + 4);
+  CHECK(light_groups({.dp = 2, .tp = 2, .pp = 2}).size() == 1 + 4);
 }
 
 // Pipelines that are rings, with traffic both ways, and a group across them at each stage.
