@@ -42,10 +42,11 @@ Graph add_state(Graph microbatch, double clip_norm) {
     return assign_in_place(fuse_elementwise(fold_views(std::move(graph))));
   };
   ModelState state = declare_state(microbatch);
-  const Graph empty = microbatch.empty_copy();
-  state.initialize = simplify(build_initialize(empty, state));
+  Graph empty = microbatch.empty_copy();
+  empty.scopes.clear();
+  state.initialize = build_initialize(empty, state);
   state.setup = simplify(build_setup(empty, state, microbatch));
-  state.update = simplify(build_update(empty, state, clip_norm));
+  state.update = simplify(build_update(std::move(empty), state, clip_norm));
   microbatch.state = std::make_shared<const ModelState>(std::move(state));
   return microbatch;
 }

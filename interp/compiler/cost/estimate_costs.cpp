@@ -134,7 +134,7 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
   for (auto first = all.begin(); first != all.end(); first += stages)
     costs.variants.emplace_back(first, first + stages);
   costs.stages = variants == 1 ? all : mean_of_variants(costs);
-  time_state_jobs(graph, rates, costs.stages);
+  if (graph.state) time_state_jobs(graph, rates, costs.stages);
 
   int64_t most_bytes = 0;
   for (const auto& [part, bytes] : sent_bytes) most_bytes = std::max(most_bytes, bytes);

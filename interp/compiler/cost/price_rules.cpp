@@ -45,6 +45,7 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
   const std::vector<int32_t> kinds =
       variants.of_microbatch.empty() ? std::vector{0} : variants.of_microbatch;
   Graph copy = graph;
+  copy.state.reset();  // No rule changes what that costs.
   const auto totals_under = [&](int32_t count) {
     RuleEffect totals;
     for (int32_t kind = 0; kind < std::ssize(variants.marks); ++kind) {

@@ -87,20 +87,30 @@ void Graph::add_variant(Graph other, int32_t variant) {
   }
 }
 
+// It works in place, since a second list would take most of the time.
 void Graph::rearrange(const std::vector<NodeId>& order) {
   std::vector<NodeId> renumbered(nodes.size(), no_id);
-  std::vector<Node> kept;
-  kept.reserve(order.size());
+  NodeId kept = 0;
   for (const NodeId id : order) {
-    renumbered[id] = static_cast<NodeId>(kept.size());
-    Node& node = kept.emplace_back(std::move(nodes[id]));
+    Node& node = nodes[id];
     for (Value& input : node.inputs) {
       input.node = renumbered[input.node];
       if (input.node == no_id) throw InternalError("{} precedes its input", node.op->name);
     }
+    renumbered[id] = kept++;
     if (node.origin.forward != no_id) node.origin.forward = renumbered[node.origin.forward];
   }
-  nodes = std::move(kept);
+  // A node displaces the one at its new index, which then moves on, unless it is dropped.
+  for (NodeId id = 0; id < size(); ++id) {
+    NodeId to = std::exchange(renumbered[id], no_id);
+    if (to == no_id || to == id) continue;
+    while (renumbered[to] != no_id) {
+      std::swap(nodes[id], nodes[to]);
+      to = std::exchange(renumbered[to], no_id);
+    }
+    if (to != id) nodes[to] = std::move(nodes[id]);
+  }
+  nodes.resize(kept);
 }
 
 std::string describe(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }

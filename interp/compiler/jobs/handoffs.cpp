@@ -8,8 +8,6 @@ namespace ppl {
 
 Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
   for (const Node& node : graph.nodes) {
-    if (node.op->role == Role::compute)
-      nodes_[{node.stage, node.job, node.variant}].push_back(static_cast<NodeId>(first_.size()));
     first_.push_back(indices_.size());
     indices_.resize(indices_.size() + node.outputs.size(), no_id);
 
@@ -29,17 +27,6 @@ Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
       if (at == readers.end() || *at != reader) readers.insert(at, reader);
     }
   }
-}
-
-std::vector<NodeId> Handoffs::nodes_of(const JobType& job) const {
-  std::vector<NodeId> nodes;
-  for (const JobKind kind : {JobKind::forward, JobKind::input, JobKind::weight}) {
-    const auto part = nodes_.find({job.stage, kind, job.variant});
-    if (part != nodes_.end() && covers(job.kind, kind))
-      nodes.insert(nodes.end(), part->second.begin(), part->second.end());
-  }
-  std::ranges::sort(nodes);
-  return nodes;
 }
 
 }  // namespace ppl

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <compare>
-#include <map>
 #include <vector>
 
 #include "interp/compiler/graph/graph.h"
@@ -36,13 +35,9 @@ struct Handoffs {
     return {job.stage, job.kind, variants_.empty() ? 0 : variants_[job.microbatch]};
   }
 
-  // That compute, in order. `job` may be a whole backward job.
-  std::vector<NodeId> nodes_of(const JobType& job) const;
-
   std::vector<Handoff> list;
 
  private:
-  std::map<JobType, std::vector<NodeId>> nodes_;
   std::vector<int32_t> variants_;
   std::vector<size_t> first_;  // Where each node's outputs start in `indices_`.
   std::vector<int32_t> indices_;

@@ -83,13 +83,14 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
   std::vector<StateJobs> initialize_jobs = share_out_nodes(model.initialize, state);
   std::vector<StateJobs> setup_jobs = share_out_nodes(model.setup, state);
   const std::vector<StateJobs> update_jobs = share_out_nodes(model.update, state);
+  const auto stages = nodes_by_stage(graph, pipeline.stages());
   const auto tasks = add_communication(pipeline, assembly.timeline, handoffs);
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     check_interrupt();
     // The arena holds the state, the temporaries, the slots and the workspace, in that order.
     // Outside the scheduled jobs no slot is in use, so temporaries may run on into those.
     const RankState& own = state.ranks[rank];
-    Bodies bodies = lower_jobs(graph, handoffs, own, pipeline.order[rank]);
+    Bodies bodies = lower_jobs(graph, stages, handoffs, own, pipeline.order[rank]);
     PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of);
 
     constexpr std::pair only_job{JobKind::update, 0};

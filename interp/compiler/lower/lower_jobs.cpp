@@ -43,8 +43,8 @@ Ref& operand_of(Action& action, size_t index) {
   return std::get<Upload>(action).to;
 }
 
-bool is_inside(const JobType& part, const JobType& job) {
-  return part.stage == job.stage && part.variant == job.variant && covers(job.kind, part.kind);
+bool is_inside(const JobType& type, const JobType& job) {
+  return type.stage == job.stage && type.variant == job.variant && covers(job.kind, type.kind);
 }
 
 class Lowering {
@@ -188,7 +188,7 @@ class Lowering {
       const Handoff& handoff = handoffs_->list[index];
       const bool written = is_inside(handoff.writer, job_);
       const auto readers = std::ranges::count_if(
-          handoff.readers, [&](const JobType& part) { return is_inside(part, job_); });
+          handoff.readers, [&](const JobType& type) { return is_inside(type, job_); });
       if (!written || readers < std::ssize(handoff.readers)) {
         footprint_.slots.push_back({index, written, lifetime, static_cast<int32_t>(readers)});
         return {true, static_cast<int32_t>(footprint_.slots.size() - 1)};
@@ -233,13 +233,26 @@ LoweredJob lower_job(const Graph& graph, JobKind kind, const std::vector<NodeId>
   return Lowering(graph, nullptr, state, {.kind = kind}, first_event).run(nodes);
 }
 
-Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState& state,
-                  const std::vector<Job>& jobs) {
+std::vector<std::vector<NodeId>> nodes_by_stage(const Graph& graph, int stages) {
+  std::vector<std::vector<NodeId>> nodes(stages);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.nodes[id].op->role == Role::compute) nodes[graph.nodes[id].stage].push_back(id);
+  }
+  return nodes;
+}
+
+Bodies lower_jobs(const Graph& graph, const std::vector<std::vector<NodeId>>& stages,
+                  const Handoffs& handoffs, const RankState& state, const std::vector<Job>& jobs) {
   Bodies bodies{.end = state.bytes};
   for (const Job& job : jobs) {
-    const JobType part = handoffs.type_of(job);
-    if (!bodies.index.try_emplace(part, static_cast<int32_t>(bodies.list.size())).second) continue;
-    LoweredJob lowered = Lowering(graph, &handoffs, state, part, 0).run(handoffs.nodes_of(part));
+    const JobType type = handoffs.type_of(job);
+    if (!bodies.index.try_emplace(type, static_cast<int32_t>(bodies.list.size())).second) continue;
+    std::vector<NodeId> nodes = stages[job.stage];
+    std::erase_if(nodes, [&](NodeId id) {
+      const Node& node = graph.nodes[id];
+      return !is_inside({node.stage, node.job, node.variant}, type);
+    });
+    LoweredJob lowered = Lowering(graph, &handoffs, state, type, 0).run(nodes);
     bodies.list.push_back(std::move(lowered.body));
     bodies.footprints.push_back(std::move(lowered.footprint));
     bodies.end = std::max(bodies.end, lowered.end);

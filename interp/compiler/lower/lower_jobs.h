@@ -69,8 +69,11 @@ struct Bodies {
       0;  // That all jobs share for their collectives, each of which ends within its job.
 };
 
+// For each stage, its nodes that compute.
+std::vector<std::vector<NodeId>> nodes_by_stage(const Graph& graph, int stages);
+
 // Makes one body for each stage and kind of job that the rank lists.
-Bodies lower_jobs(const Graph& graph, const Handoffs& handoffs, const RankState& state,
-                  const std::vector<Job>& jobs);
+Bodies lower_jobs(const Graph& graph, const std::vector<std::vector<NodeId>>& stages,
+                  const Handoffs& handoffs, const RankState& state, const std::vector<Job>& jobs);
 
 }  // namespace ppl
