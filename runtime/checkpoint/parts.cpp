@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <limits>
 #include <tuple>
 
 #include "runtime/checkpoint/checkpoint.h"
@@ -44,12 +45,16 @@ class PartWriter {
     write(std::as_bytes(std::span(header)));
   }
 
-  void write(const std::string& tensor, std::span<const float> values, DType dtype) {
+  // An optimizer may have a use for infinity.
+  void write(const SavedVariable& variable, std::span<const float> values) {
+    const float most = variable.kind == SavedVariable::Kind::state
+                           ? std::numeric_limits<float>::infinity()
+                           : std::numeric_limits<float>::max();
     // With no early exit, the loop is vectorised.
     int wrong = 0;
-    for (const float value : values) wrong |= static_cast<int>(!std::isfinite(value));
-    if (wrong != 0) throw RunError("`{}` holds values that are not finite", tensor);
-    if (dtype == DType::f32) return write(std::as_bytes(values));
+    for (const float value : values) wrong |= static_cast<int>(!(std::abs(value) <= most));
+    if (wrong != 0) throw RunError("`{}` holds values that are not finite", variable.name);
+    if (variable.dtype == DType::f32) return write(std::as_bytes(values));
     std::vector<Bf16> narrowed(values.size());
     std::ranges::transform(values, narrowed.begin(), narrow);
     write(std::as_bytes(std::span(narrowed)));
@@ -187,8 +192,9 @@ void write_part(const Plan& plan, const std::vector<SavedTensor>& tensors,
         std::vector<float> values(std::min(Executor::max_copied, elements - first));
         executor.read(i, first, values);
         const int64_t bytes = std::ssize(values) * size_of(DType::f32);
-        backlog.add(bytes, [writer, dtype, name = plan.variables[i].name,
-                            values = std::move(values)] { writer->write(name, values, dtype); });
+        backlog.add(bytes, [writer, variable = plan.variables[i], values = std::move(values)] {
+          writer->write(variable, values);
+        });
       }
     }
     backlog.add(0, [writer] { writer->close(); });

@@ -228,6 +228,11 @@ class Files(Saving):
         self.assertFalse(files(4) & files(3))
         self.assert_same_bits(4, "mesh.dp=2", "mesh.zero=3", *FROZEN)
 
+    def test_a_resume_says_when_it_rounds_weights_that_were_trained(self):
+        self.go("train.steps=1")
+        self.assertIn("saved in bf16: 13 weights", self.go("train.steps=2", *FROZEN))
+        self.assertNotIn("saved in bf16", self.go("train.steps=3", *FROZEN))
+
     def test_format_1_is_read_for_good(self):
         self.assert_resumes(FIXTURES / "format-1")
 

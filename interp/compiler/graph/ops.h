@@ -113,6 +113,7 @@ Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
 Value read(Builder& b, VariableId variable, DType dtype, const Shape& shape);
 Value read(Builder& b, VariableId variable);  // Flat.
 void assign(Builder& b, VariableId variable, const Value& x);
+bool is_assign(const Node& node);
 // Has the node that makes x write it straight into the variable.
 Value store(Builder& b, VariableId variable, const Value& x);
 void clear(Builder& b, VariableId variable);

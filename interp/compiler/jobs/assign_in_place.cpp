@@ -1,6 +1,6 @@
 #include "interp/compiler/jobs/assign_in_place.h"
 
-#include "interp/compiler/graph/op.h"
+#include "interp/compiler/graph/ops.h"
 
 namespace ppl {
 namespace {
@@ -26,7 +26,7 @@ Graph assign_in_place(Graph graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     order.push_back(id);
     const Node& assign = graph.nodes[id];
-    if (assign.op->name != "assign") continue;
+    if (!ops::is_assign(assign)) continue;
     const Value& x = assign.inputs[0];
     Node& source = graph.nodes[x.node];
     const VariableId variable = assign.stored_in[0];

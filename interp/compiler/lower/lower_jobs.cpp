@@ -105,6 +105,8 @@ class Lowering {
       }
     }
 
+    for (const VariableId variable : node.stored_in) await_readers(variable);
+
     if (node.collective()) return start(id);
     Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
     const auto add_operand = [&](const Tensor& tensor, Ref ref) {
@@ -144,6 +146,18 @@ class Lowering {
     const int32_t event = idle_events_.back();
     idle_events_.pop_back();
     return event;
+  }
+
+  // A collective reads its input until it ends, so that can't be assigned before.
+  void await_readers(VariableId assigned) {
+    const auto memory_of = [&](VariableId id) {
+      return id == no_id || graph_.variable(id).within == no_id ? id : graph_.variable(id).within;
+    };
+    for (auto next = in_flight_.begin(); assigned != no_id && next != in_flight_.end();) {
+      const NodeId id = next++->first;
+      const Value& x = graph_.nodes[id].inputs[0];
+      if (memory_of(graph_.nodes[x.node].variable_of(x.output)) == memory_of(assigned)) await(id);
+    }
   }
 
   // Both of a collective's tensors live until then.

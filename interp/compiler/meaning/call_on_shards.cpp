@@ -47,6 +47,10 @@ class ShardedCall {
       (is_shard ? forms.shard : forms.whole) = arguments[node.stored_in[0]];
       return;
     }
+    if (node.op->role == Role::view && node.outputs == std::vector{node.inputs[0].tensor}) {
+      forms_[id] = {forms_of(node.inputs[0])};
+      return;
+    }
     const bool on_shards =
         is_elementwise(node) && node.outputs[0].shape == like_.shape &&
         std::ranges::any_of(node.inputs, [&](const Value& x) { return !forms_of(x).whole; });

@@ -30,11 +30,18 @@ class GroupFinder {
   }
 
   // A group that can take no weight is a mistake, such as a misspelled path.
-  void require_all_used(const Optimizer& optimizer, const Span& setting) const {
+  void require_all_used(const Optimizer& optimizer, const Span& setting,
+                        std::vector<Diagnostic>& warnings) const {
     for (const Optimizer::Group& group : optimizer.groups) {
       const Span& span = group.span.is_users() ? group.span : setting;
       if (const List* globs = group.selector.as<List>()) {
         for (const Object& glob : globs->items) require_match(glob.as<Text>()->text, span);
+        if (!used_.contains(&group) && globs->items != std::vector<Object>{Text("*")}) {
+          warnings.push_back(
+              Diagnostic(span, "the group {} trains no weight", describe(group.selector))
+                  .note("those that it matches are frozen, or an earlier group takes them")
+                  .as_warning());
+        }
       } else if (!used_.contains(&group)) {
         const auto* closure = group.selector.as<Closure>();
         throw Diagnostic(span, "{} holds for no weight that this optimizer trains",
@@ -42,7 +49,7 @@ class GroupFinder {
                                                             : "a group's function");
       }
       if (used_.contains(&group))
-        require_all_used(group.optimizer.as<Opaque<Optimizer>>()->value, setting);
+        require_all_used(group.optimizer.as<Opaque<Optimizer>>()->value, setting, warnings);
     }
   }
 
@@ -202,16 +209,15 @@ class RuleTracer {
 
 }  // namespace
 
-double StepCount::rate(const Object& learning_rate, const Span& span) const {
+double StepCount::rate(const Object& learning_rate, const Object& at, const Span& span) const {
   if (learning_rate.is_number()) return learning_rate.number();
-  if (const auto known = rates.find(learning_rate.boxed()); known != rates.end())
-    return known->second;
+  const std::pair key{learning_rate.boxed(), at.number()};
+  if (const auto known = rates.find(key); known != rates.end()) return known->second;
   const auto budget = evaluator.fresh_budget();
-  const Object result = evaluator.call_with(learning_rate, {step}, span);
-  if (result.is_number() && result.number() >= 0)
-    return rates[learning_rate.boxed()] = result.number();
-  throw Diagnostic(span, "the learning rate of step {} is {}, not a number of at least 0", step,
-                   describe(result, 60));
+  const Object result = evaluator.call_with(learning_rate, {at}, span);
+  if (result.is_number() && result.number() >= 0) return rates[key] = result.number();
+  throw Diagnostic(span, "the learning rate of step {} is {}, not a number of at least 0",
+                   describe(at), describe(result, 60));
 }
 
 Object value_at(const Object& number, const StepCount& count) {
@@ -219,7 +225,8 @@ Object value_at(const Object& number, const StepCount& count) {
 }
 
 // Weights of one shape share a trace, which keeps a deep model as quick to plan as a shallow one.
-OptimizerScalars OptimizerScalars::trace(Evaluator& evaluator, Settings& settings, Graph& model) {
+OptimizerScalars OptimizerScalars::trace(Evaluator& evaluator, Settings& settings, Graph& model,
+                                         std::vector<Diagnostic>& warnings) {
   OptimizerScalars all;
   GroupFinder groups(evaluator, model);
   std::map<std::pair<const Optimizer*, Shape>, size_t> known;
@@ -242,14 +249,14 @@ OptimizerScalars OptimizerScalars::trace(Evaluator& evaluator, Settings& setting
     all.weights_.emplace_back(id, entry->second);
   }
   if (logged_rate.is_none()) logged_rate = 0;
-  groups.require_all_used(settings.optimizer, settings.span_of("train.optimizer"));
+  groups.require_all_used(settings.optimizer, settings.span_of("train.optimizer"), warnings);
   return all;
 }
 
 void OptimizerScalars::compute(Evaluator& evaluator, int64_t step,
                                const std::function<int64_t(size_t)>& updates,
                                std::vector<float>& scalars) const {
-  std::map<const Boxed*, double> rates;
+  KnownRates rates;
   std::map<std::pair<size_t, int64_t>, size_t> known;  // Where a rule's are, at a count of updates.
   scalars.clear();
   for (const auto& [weight, rule] : weights_) {

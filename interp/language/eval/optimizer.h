@@ -31,15 +31,18 @@ struct Optimizer {
   Record settings;       // For checkpoints, to say what has changed.
 };
 
+// What functions have returned for a step, so that each is called once.
+using KnownRates = std::map<std::pair<const Boxed*, double>, double>;
+
 // Where one weight's optimizer is in a run.
 struct StepCount {
   Evaluator& evaluator;
   int64_t step = 1;
-  int64_t updates = 1;                    // Fewer, after skipped steps or if the weight was frozen.
-  std::map<const Boxed*, double>& rates;  // Those functions that have been called for this step.
+  int64_t updates = 1;  // Fewer, after skipped steps or if the weight was frozen.
+  KnownRates& rates;
 
-  // Of a number, or of a function of the step. Throws a Diagnostic unless it is at least 0.
-  double rate(const Object& learning_rate, const Span& span) const;
+  // Of a number, or of a function at that step. Throws a Diagnostic unless it is at least 0.
+  double rate(const Object& learning_rate, const Object& at, const Span& span) const;
 };
 
 // An update's `step`, and any arithmetic on it and numbers alone. The host works it out for each
@@ -58,7 +61,8 @@ class OptimizerScalars {
  public:
   // Traces `settings.optimizer`, and gives each weight that isn't frozen its rule. If that has no
   // rate for the log, it gets the first that its updates ask for.
-  static OptimizerScalars trace(Evaluator& evaluator, Settings& settings, Graph& model);
+  static OptimizerScalars trace(Evaluator& evaluator, Settings& settings, Graph& model,
+                                std::vector<Diagnostic>& warnings);
 
   // As Weight::first_scalar numbers them. `updates` gives a weight's count, with this step's.
   void compute(Evaluator& evaluator, int64_t step, const std::function<int64_t(size_t)>& updates,

@@ -128,7 +128,8 @@ Object extreme_of_tensor(const Call& call, bool largest) {
   const Argument& second = call[1];
   const Argument& keep_axis = call[2];
   const bool has_options = keep_axis.given() || call[3].given();
-  if (is_tensor(second.value) && !has_options) return extreme_of_two(call, largest);
+  const bool is_of_step = call[0].value.as<StepNumber>() && second.given();
+  if ((is_tensor(second.value) || is_of_step) && !has_options) return extreme_of_two(call, largest);
   // `max(x, 0)` is far more often meant as a `relu`.
   const int64_t* position = second.value.as<int64_t>();
   if (second.given() && (!position || call[3].given() || (*position == 0 && !keep_axis.given()))) {

@@ -202,7 +202,8 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
     const Object& make = evaluator.globals.at("default_optimizer");
     prepared.settings.set({evaluator.call_with(make, {}, file), &file, "train.optimizer"});
   }
-  prepared.scalars = OptimizerScalars::trace(evaluator, prepared.settings, graph);
+  std::vector<Diagnostic> warnings;
+  prepared.scalars = OptimizerScalars::trace(evaluator, prepared.settings, graph, warnings);
   check_scalars(evaluator, prepared);
   prepared.vocabulary = graph.vocabulary;
   strategy.batch.documents = graph.documents;
@@ -214,6 +215,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   const CompileOptions options{rates, target.runs ? target.machine : prepared.cluster,
                                target.thoroughness, choose_observer(target)};
   prepared.compiled = choose_plan(std::move(graph), std::move(request), options);
+  std::ranges::move(warnings, std::back_inserter(prepared.compiled.warnings));
   return prepared;
 }
 
@@ -224,8 +226,8 @@ void require_fit(const Prepared& prepared) {
 }
 
 double learning_rate(Evaluator& evaluator, const Settings& settings, int64_t step) {
-  std::map<const Boxed*, double> rates;
-  return StepCount{evaluator, step, step, rates}.rate(settings.optimizer.learning_rate,
+  KnownRates rates;
+  return StepCount{evaluator, step, step, rates}.rate(settings.optimizer.learning_rate, step,
                                                       settings.span_of("train.optimizer"));
 }
 

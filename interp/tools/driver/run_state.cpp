@@ -5,6 +5,7 @@
 
 #include "interp/tools/driver/skipping.h"
 #include "interp/tools/driver/tokenizers.h"
+#include "interp/tools/report/units.h"
 
 namespace ppl {
 namespace {
@@ -99,6 +100,15 @@ void RunState::resume(const Resumption& resumption) {
     notes.push_back(fmt::format(
         "  changed {}{}", change.text(),
         passes_over_from(change) ? " (not read, since `checkpoint.dir` has a checkpoint)" : ""));
+  }
+  const auto is_rounded = [&](const SavedVariable& weight) {
+    return weight.dtype != DType::f32 && manifest.weights.at(weight.name).updates > 0;
+  };
+  if (const auto count =
+          std::ranges::count_if(prepared_.compiled.assembly.plan.weights(), is_rounded)) {
+    notes.push_back(
+        fmt::format("  frozen, and from now on saved in bf16: {} that had been trained in fp32",
+                    counted(count, "weight")));
   }
 }
 

@@ -47,6 +47,8 @@ void assign(Builder& b, VariableId variable, const Value& x) {
   store(b, variable, b.add(assign_op, kernel::copy(x.dtype()), {x}, dtype, x.shape()));
 }
 
+bool is_assign(const Node& node) { return node.op == &assign_op; }
+
 void clear(Builder& b, VariableId variable) {
   store(b, variable,
         b.add(clear_op, kernel::fill(0), {}, {flat_tensor(b.graph.variable(variable))}));

@@ -56,16 +56,21 @@ Object by_path(const Call& call) {
 Object rate_at(const Call& call) {
   const Object& rate = rate_of(call[0]);
   if (!call[1].value.as<StepNumber>()) {
-    std::map<const Boxed*, double> rates;
-    return StepCount{call.evaluator, call[1].integer(1), 1, rates}.rate(rate, call.span);
+    KnownRates rates;
+    call[1].number();
+    return StepCount{.evaluator = call.evaluator, .rates = rates}.rate(rate, call[1].value,
+                                                                       call.span);
   }
   Tracer& tracer = Tracer::of(call.evaluator, call.span);
   if (tracer.first_rate.is_none()) tracer.first_rate = rate;
   StepNumber number;
-  number.value = [rate, span = tracer.settings.span_of("train.optimizer")](const StepCount& count) {
-    return Object(count.rate(rate, span));
+  number.value = [rate, step = call[1].value,
+                  span = tracer.settings.span_of("train.optimizer")](StepCount count) {
+    count.updates = count.step;
+    return Object(count.rate(rate, value_at(step, count), span));
   };
   number.hold(rate, call.span);
+  number.hold(call[1].value, call.span);
   return number;
 }
 
