@@ -304,6 +304,27 @@ void Trainer::on_each_rank(const std::function<void(int rank, Executor& executor
   threads_.run([&](size_t own) { task(ranks_[own], *executors_[own]); });
 }
 
+std::string Trainer::find_ruined_weight() {
+  std::vector<int64_t> firsts(ranks_.size(), plan_.weight_count);
+  threads_.run([&](size_t own) {
+    std::vector<float> values;
+    for (int64_t i = 0; i < firsts[own]; ++i) {
+      const SavedVariable& weight = plan_.variables[i];
+      if (!plan_.program_of(ranks_[own]).variables[i] ||
+          weight.kind != SavedVariable::Kind::trained)
+        continue;
+      for (int64_t first = 0; first < weight.elements; first += Executor::max_copied) {
+        values.resize(std::min(Executor::max_copied, weight.elements - first));
+        executors_[own]->read(i, first, values);
+        if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) firsts[own] = i;
+      }
+    }
+  });
+  const int64_t first = std::ranges::min(firsts);
+  return first_message(processes_, "word of whether the weights are finite",
+                       first < plan_.weight_count ? plan_.variables[first].name : "");
+}
+
 void Trainer::time_steps(bool on) {
   for (size_t own = 0; own < ranks_.size(); ++own) {
     Recorder& recorder = executors_[own]->recorder();

@@ -87,6 +87,9 @@ class Trainer {
   // Between steps: runs the task for all the ranks of this process at once.
   void on_each_rank(const std::function<void(int rank, Executor& executor)>& task);
 
+  // The path of a weight that isn't finite on some rank, or nothing. All processes call it at once.
+  std::string find_ruined_weight();
+
   // While this is on, laps() has the last step's real times, for each rank of this process.
   void time_steps(bool on);
   std::vector<std::vector<Lap>> laps() const;

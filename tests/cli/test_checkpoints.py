@@ -45,6 +45,12 @@ class Resuming(Saving):
         states = [weights[path]["state"] for path in paths]
         self.assertEqual(states, [["mean", "variance"], ["momentum"]])
 
+    def test_a_step_that_is_not_finite_changes_no_state_of_any_optimizer(self):
+        self.go("train.steps=2", MUON)
+        spoiled = "train.loss=fn(logits, targets) = log(-cross_entropy(logits, targets))"
+        self.assertIn("step 4: ", self.refused(MUON, spoiled, "train.skip=[3]"))
+        self.assertTrue(read_state(self.checkpoint(3)) == read_state(self.checkpoint(2)))
+
     def test_any_mesh_resumes_any_other(self):
         meshes = [
             ["mesh.pp=4"],

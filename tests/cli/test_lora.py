@@ -112,6 +112,7 @@ class Adapting(Exporting):
         self.trained(model, OPTIMIZER, *assignments)
         self.succeeds("export", "p.ppl", "out")
         self.succeeds("export", "p.ppl", "adapter", "--adapter")
+        self.assertIn("holds a whole model", self.fails("export", "p.ppl", "out", "--adapter"))
         return self.train("p.ppl", *sets(OPTIMIZER))
 
     def assert_exports_have(self, loss):

@@ -232,7 +232,8 @@ Object field_of(Evaluator& evaluator, const Object& object, const std::string& n
   if (!record) record = &made;
   evaluator.spend((std::ssize(record->fields) + std::ssize(name)) / 16, span);
   if (const Object* value = record->find(name)) return *value;
-  throw Diagnostic(span, "{} has no field named `{}`", object.kind(), name)
+  throw Diagnostic(span, "{} has no field named `{}`",
+                   object.kind().substr(0, object.kind().find(',')), name)
       .suggest(name, record->names());
 }
 

@@ -35,7 +35,8 @@ class GroupFinder {
     for (const Optimizer::Group& group : optimizer.groups) {
       const Span& span = group.span.is_users() ? group.span : setting;
       if (const List* globs = group.selector.as<List>()) {
-        for (const Object& glob : globs->items) require_match(glob.as<Text>()->text, span);
+        for (const Object& glob : globs->items)
+          require_match(model_.weights, {span, glob.as<Text>()->text}, "by_path");
         if (!used_.contains(&group) && globs->items != std::vector<Object>{Text("*")}) {
           warnings.push_back(
               Diagnostic(span, "the group {} trains no weight", describe(group.selector))
@@ -68,15 +69,6 @@ class GroupFinder {
     if (holds.as<bool>()) return *holds.as<bool>();
     throw Diagnostic(group.span, "a group's function returns a boolean, but this one returned {}",
                      holds.kind());
-  }
-
-  void require_match(const std::string& glob, const Span& span) const {
-    std::vector<std::string> paths;
-    for (const Weight& weight : model_.weights) {
-      if (matches(glob, weight.paths)) return;
-      paths.push_back(weight.path());
-    }
-    throw Diagnostic(span, "\"{}\" matches no weight", glob).suggest(glob, paths);
   }
 
   Evaluator& evaluator_;

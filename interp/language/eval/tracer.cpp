@@ -24,19 +24,8 @@ kernel::RandomNormal initializer_of(const Naming::NamedWeight& weight, uint64_t 
 }
 
 void freeze(std::vector<Weight>& weights, const Label& glob) {
-  bool matched = false;
-  std::vector<std::string> paths;
-  for (Weight& weight : weights) {
-    paths.push_back(weight.path());
-    if (matches(glob.text, weight.paths)) {
-      weight.frozen = matched = true;
-    }
-  }
-  if (matched) return;
-  throw Diagnostic(glob.span, "`train.freeze` has \"{}\", which matches no weight", glob.text)
-      .note(paths.empty() ? "the model has none"
-                          : fmt::format("the first weight's path is `{}`", paths[0]))
-      .suggest(glob.text, paths);
+  require_match(weights, glob, "train.freeze");
+  for (Weight& weight : weights) weight.frozen |= matches(glob.text, weight.paths);
 }
 
 // An optional third parameter is the function's own, unless its name says otherwise.
@@ -48,6 +37,25 @@ bool takes_batch(const Object& loss) {
 }
 
 }  // namespace
+
+void require_match(const std::vector<Weight>& weights, const Label& glob, std::string_view owner) {
+  const auto matches_any = [&](const std::string& text) {
+    return std::ranges::any_of(weights,
+                               [&](const Weight& weight) { return matches(text, weight.paths); });
+  };
+  if (matches_any(glob.text)) return;
+  Diagnostic error =
+      Diagnostic(glob.span, "`{}` has \"{}\", which matches no weight", owner, glob.text)
+          .note(weights.empty()
+                    ? "the model has none"
+                    : fmt::format("the first weight's path is `{}`", weights[0].path()));
+  if (matches_any("*." + glob.text))
+    throw std::move(error).help(
+        fmt::format("a glob matches a whole path: write \"*.{}\"", glob.text));
+  std::vector<std::string> paths(weights.size());
+  std::ranges::transform(weights, paths.begin(), &Weight::path);
+  throw std::move(error).suggest(glob.text, paths);
+}
 
 bool is_tensor(const Object& object) {
   return object.as<Traced>() || object.as<Param>() || object.as<StepNumber>();

@@ -26,6 +26,9 @@ Shape shape_of(const Object& tensor);
 List shape_field(const Object& tensor);
 Extents extents_of(const Argument& shape);
 
+// Throws a Diagnostic, at the glob, unless it matches one of the weights. `owner` is what has it.
+void require_match(const std::vector<Weight>& weights, const Label& glob, std::string_view owner);
+
 // Turns the tensor ops that evaluation meets into a graph.
 class Tracer {
  public:

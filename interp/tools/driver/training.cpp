@@ -335,6 +335,11 @@ Diagnostic Training::save_and_explain(const NotFinite& failure) {
   }
   const std::optional<std::filesystem::path>& newest = saving_.newest();
   if (newest) error.notes.push_back(fmt::format("the newest checkpoint is `{}`", newest->string()));
+  if (const std::string path = trainer_->find_ruined_weight(); !path.empty()) {
+    return std::move(error)
+        .note(fmt::format("the last update left `{}` with values that are not finite", path))
+        .help("look at `train.optimizer`: its rate may be too high, or it may divide by zero");
+  }
   if (!newest || !std::ranges::binary_search(state_.progression.skipped, steps_trained())) {
     return std::move(error).help(advice_to_skip(settings_, steps_trained() + 1));
   }

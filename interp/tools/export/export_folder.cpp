@@ -34,10 +34,17 @@ Listing read_listing(const fs::path& folder) {
 }
 
 void require_replaceable(const fs::path& folder, const Listing& earlier, const std::string& run,
-                         std::vector<std::string> names) {
+                         bool is_adapter, std::vector<std::string> names) {
   constexpr const char* help = "export to another folder, or delete what you don't need";
+  const auto kind_of = [](bool adapter) { return adapter ? "an adapter" : "a whole model"; };
+  const bool was_adapter = name_is_taken(folder / adapter_config_name);
   for (const auto& [name, checksum] : earlier.files) {
     if (!name_is_taken(folder / name)) continue;
+    if (was_adapter != is_adapter) {
+      throw Diagnostic({}, "`{}` holds {}, and this export is of {}", folder.string(),
+                       kind_of(was_adapter), kind_of(is_adapter))
+          .help(help);
+    }
     if (earlier.run != run) {
       throw Diagnostic({}, "`{}` holds the export of another model or run", folder.string())
           .help(help);
@@ -88,7 +95,8 @@ void write_export(const fs::path& folder, const std::string& run, const WeightFi
   std::vector<std::string> in_the_way{"model.safetensors", "model.safetensors.index.json",
                                       adapter_config_name};
   in_the_way.insert(in_the_way.begin(), names.begin(), names.end());
-  require_replaceable(folder, earlier, run, std::move(in_the_way));
+  require_replaceable(folder, earlier, run, texts.contains(adapter_config_name),
+                      std::move(in_the_way));
 
   const fs::path draft = draft_path(folder, lock.word(), 0);
   std::error_code ignored;

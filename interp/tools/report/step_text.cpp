@@ -19,10 +19,13 @@ Metrics metrics_of(const Record& line) {
 }
 
 std::string format_metrics(const Metrics& metrics) {
-  std::string text;
-  for (const auto& [name, value] : metrics)
-    text += fmt::format("  {} {:.4g}", text::printable(name), value);
-  return text;
+  std::string trained;
+  std::string evaluated;
+  for (const auto& [name, value] : metrics) {
+    const bool is_val = name.starts_with("val_");
+    (is_val ? evaluated : trained) += fmt::format("  {} {:.4g}", text::printable(name), value);
+  }
+  return trained + evaluated;
 }
 
 }  // namespace ppl

@@ -1,5 +1,7 @@
 // What stdlib's optimizers and users' own are made of, and the further numbers of the log.
 
+#include <algorithm>
+
 #include "interp/language/eval/builtins.h"
 #include "interp/language/eval/fused_update.h"
 #include "interp/language/eval/tracer.h"
@@ -8,7 +10,10 @@ namespace ppl {
 namespace {
 
 const Object& function_of(const Argument& argument, std::string_view parameters) {
-  if (is_function(argument.value)) return argument.value;
+  const auto* closure = argument.value.as<Closure>();
+  const bool has_too_few =
+      closure && std::ssize(closure->function->parameters) <= std::ranges::count(parameters, ',');
+  if (is_function(argument.value) && !has_too_few) return argument.value;
   throw argument.mismatch(fmt::format("a function of ({})", parameters));
 }
 
