@@ -44,11 +44,12 @@ Value where_real(Builder& b, const Variable& like, const Value& x, const Value& 
   return ops::where(b, ops::draw(b, {.stddev = 0, .mean = 1}, like), x, otherwise);
 }
 
-bool is_zero(const TracedFunction& function, size_t result) {
+bool is_all_zeros(const TracedFunction& function) {
   static const kernel::Map zero = kernel::fill(0);
-  const Node& node = function.graph.nodes[function.graph.base(function.results[result]).node];
-  const auto* map = node.operation_if<kernel::Map>();
-  return map && *map->program == *zero.program;
+  return std::ranges::all_of(function.results, [&](const Value& x) {
+    const auto* map = function.graph.nodes[function.graph.base(x).node].operation_if<kernel::Map>();
+    return map && *map->program == *zero.program;
+  });
 }
 
 void gather(Graph& graph, WeightId id, const WeightVariables& own) {
@@ -182,11 +183,11 @@ Graph build_setup(Graph graph, const ModelState& state, const Graph& microbatch)
     if (own.copy != own.values) ops::assign(b, own.copy, ops::read(b, own.values));
     if (own.state.empty()) continue;
     const OptimizerRule& rule = *graph.weights[id].optimizer;
+    if (is_all_zeros(rule.start)) continue;  // As the arena is.
     const std::vector<Value> starts =
         call_on_shards(b, rule.start, {ops::read(b, own.values)}, graph.variable(own.values),
                        /*may_gather=*/false);
     for (size_t i = 0; i < starts.size(); ++i) {
-      if (is_zero(rule.start, i)) continue;  // As the arena is.
       const Value zero = ops::constant(b, 0, DType::f32, {});
       ops::assign(b, own.state[i], where_real(b, graph.variable(own.state[i]), starts[i], zero));
     }

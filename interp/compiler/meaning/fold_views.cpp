@@ -21,6 +21,7 @@ Graph fold_views(Graph graph) {
     for (const Value& input : graph.nodes[id].inputs) live[input.node] = true;
   }
   graph.rearrange({order.rbegin(), order.rend()});
+  graph.nodes.shrink_to_fit();  // Most were views.
   for (Mean& mean : graph.means) mean.values = mean.weights = {};
   return graph;
 }
