@@ -227,7 +227,9 @@ class Files(Saving):
         self.go("train.steps=2", *mesh)
         self.go("train.steps=3", *mesh)
         self.assertEqual((len(files(1)), files(2), files(3)), (4, files(1), files(1)))
-        self.assertEqual(len(read_state(self.checkpoint(3))["transformer.wte.weight"]), 2 * 127 * 12)
+        self.assertEqual(
+            len(read_state(self.checkpoint(3))["transformer.wte.weight"]), 2 * 127 * 12
+        )
         for step in (1, 2):
             shutil.rmtree(self.checkpoint(step))
         self.go("train.steps=4", *mesh, "mesh.pp=1")

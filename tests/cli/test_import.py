@@ -175,12 +175,13 @@ no_recompute_layers: [1, 2]
 
 class FineTuning(Importing):
     def test_lora(self):
-        for arguments, expected in [
+        cases: list[tuple[dict, str]] = [
             ({}, "rank = 8, alpha = 16)"),
             ({"lora_rank": 3, "lora_alpha": -1}, "rank = 3, alpha = 6)"),
             ({"rslora": True}, "rank = 8, alpha = 4, rslora = true)"),
             ({"lora_alpha": 2.5, "lora_plus_scale": 1.0}, "rank = 8, alpha = 2.5)"),
-        ]:
+        ]
+        for arguments, expected in cases:
             program = self.of(lora=True, **arguments)
             self.assertIn("let base = pretrained(", program)
             self.assertIn(f"model lora(base, {expected}", program)

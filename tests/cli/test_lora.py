@@ -21,7 +21,7 @@ def attention(layer, name):
 
 
 # The base's config, the adapter's, each adapted module's rank, and the file's other tensors.
-ADAPTERS = {
+ADAPTERS: dict[str, tuple[dict, dict, dict, list]] = {
     "a list": (
         LLAMA,
         {"target_modules": ["q_proj", "self_attn.o_proj", "absent"]},
@@ -168,7 +168,7 @@ class Folders(Adapting):
 
     def test_a_file_that_does_not_fit_its_config_is_refused(self):
         self.use(MODEL)
-        for more, words in [
+        mistakes: list[tuple[dict, str]] = [
             ({"r": 4}, "has shape [2, 16]"),
             ({"target_modules": ["q_proj"]}, "o_proj.lora_A.weight` in"),
             (
@@ -176,7 +176,8 @@ class Folders(Adapting):
                 "up_proj.lora_A.weight` is missing",
             ),
             ({"modules_to_save": ["norm"]}, "model.norm.weight` is missing"),
-        ]:
+        ]
+        for more, words in mistakes:
             self.save_adapter("a list", **more)
             self.assert_refused(words, "adapter_model.safetensors")
 

@@ -81,9 +81,10 @@ void check(const Case& test) {
   CHECK(adds_as_if_separately(test, results.back(), [](const Kernel& kernel, auto before) {
     return launch(kernel, std::move(before));
   }));
-  CHECK(maps_alike_in_any_form(test, results, [&](const Kernel& kernel, auto before, auto owners) {
-    return launch(kernel, std::move(before), test.context, 1, 0, owners);
-  }));
+  CHECK(maps_alike_in_any_form(
+      test, results, [&](const Kernel& kernel, auto before, const auto& owners) {
+        return launch(kernel, std::move(before), test.context, 1, 0, owners);
+      }));
 }
 
 TEST_CASE("products match the reference, with the same bits anywhere", "[cpu][products]") {

@@ -17,8 +17,8 @@ class GroupFinder {
  public:
   GroupFinder(Evaluator& evaluator, const Graph& model) : evaluator_(evaluator), model_(model) {}
 
-  const Optimizer& find(const Optimizer& optimizer, const Weight& weight) {
-    if (optimizer.groups.empty()) return optimizer;
+  const Optimizer* find(const Optimizer& optimizer, const Weight& weight) {
+    if (optimizer.groups.empty()) return &optimizer;
     for (const Optimizer::Group& group : optimizer.groups) {
       if (!selects(group, weight)) continue;
       used_.insert(&group);
@@ -228,7 +228,7 @@ OptimizerScalars OptimizerScalars::trace(Evaluator& evaluator, Settings& setting
   for (size_t id = 0; id < model.weights.size(); ++id) {
     Weight& weight = model.weights[id];
     if (weight.frozen) continue;
-    const Optimizer& optimizer = groups.find(settings.optimizer, weight);
+    const Optimizer& optimizer = *groups.find(settings.optimizer, weight);
     const auto [entry, fresh] = known.try_emplace({&optimizer, weight.shape}, rules.size());
     if (fresh) {
       RuleTracer tracer(evaluator, settings, optimizer, weight);

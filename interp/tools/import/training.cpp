@@ -227,7 +227,9 @@ std::string read_rate(const Arguments& arguments, std::optional<int64_t> steps,
 void write_optimizer(const Arguments& arguments, std::optional<int64_t> steps, Draft& draft) {
   if (const std::string name = arguments.text("optim", "adamw");
       name != "adamw" && name != "adamw_custom") {
-    throw Diagnostic(arguments.span("optim"), "`optim` asks for {}, and ppl has only AdamW", name);
+    throw Diagnostic(arguments.span("optim"), "`optim` asks for {}, and only AdamW is imported",
+                     name)
+        .help("import without it, and set `train.optimizer` in the program");
   }
   const auto beta = [&](std::string_view name, double otherwise) {
     const double value = arguments.number(name, otherwise);

@@ -77,9 +77,8 @@ Object replace_module(const Call& call, const Object& old, const std::string& pa
   const auto* closure = call[2].value.as<Closure>();
   const bool takes_path = closure && closure->function->parameters.size() > 1 &&
                           !closure->function->parameters[1].fallback;
-  const Object made = takes_path
-                          ? call.evaluator.call_with(call[2].value, {old, Text(path)}, call.span)
-                          : call.evaluator.call_with(call[2].value, {old}, call.span);
+  Object made = takes_path ? call.evaluator.call_with(call[2].value, {old, Text(path)}, call.span)
+                           : call.evaluator.call_with(call[2].value, {old}, call.span);
   if (!made.as<Instance>()) {
     throw Diagnostic(*call[2].span, "the replacement of `{}` must be a module, but is {}", path,
                      made.kind());
