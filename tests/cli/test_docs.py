@@ -188,7 +188,7 @@ class Manual(Scratch):
 
     def test_links(self):
         for page in PAGES:
-            prose = FENCE.sub("", page.read_text())
+            prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text()))  # Code has no links.
             for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose):
                 with self.subTest(page=page.name, link=path, anchor=anchor):
                     target = page.parent / path if path else page

@@ -84,9 +84,9 @@ class Traces(Launching):
         self.assertEqual([s.args["bytes"] for s in sent], [s.args["bytes"] for s in received])
         self.assertEqual(sent[0].args["bytes"], 2 * 64 * 24 * 4)
         self.assertIn("all_reduce", {s.name for s in trace.links("rank 7: tp")})
-        self.assertEqual(
-            {s.name for s in trace.links("rank 7: dp")}, {"all_gather", "reduce_scatter"}
-        )
+        replicas = [s.name for s in trace.links("rank 7: dp")]
+        self.assertEqual(set(replicas), {"all_gather", "reduce_scatter", "all_reduce"})
+        self.assertEqual(replicas.count("all_reduce"), len(trace.steps()))  # A step's totals.
         self.assertIn("wait for all_reduce", {s.name for s in trace.of_rank(7, 2)})
 
     def test_a_large_mesh_is_shown_by_one_rank_of_each_place(self):
