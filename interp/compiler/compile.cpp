@@ -26,16 +26,6 @@
 namespace ppl {
 namespace {
 
-// Shows a pass's result to the observer, and hands it on.
-struct After {
-  const PassObserver& observer;
-
-  Graph operator()(std::string_view pass, Graph graph) const {
-    if (observer) observer(pass, graph);
-    return graph;
-  }
-};
-
 // What runs once is built around the microbatch's variables, and has passes of its own.
 Graph add_state(Graph microbatch, double clip_norm) {
   const auto simplify = [](Graph graph) {
@@ -102,7 +92,6 @@ std::vector<std::string_view> pass_names() {
 }
 
 Compiled compile(Graph traced, const Strategy& strategy, const CompileOptions& options) {
-  const After after{options.after_pass};
   const Pipeline& pipeline = strategy.pipeline;
   Compiled compiled;
 
@@ -110,7 +99,9 @@ Compiled compile(Graph traced, const Strategy& strategy, const CompileOptions& o
 
   // Rules follow the cut, since they may name a stage.
   compiled.stage_sizes = size_stages(model.graph, strategy);
-  model.graph = after("cut_stages", cut_stages(std::move(model.graph), compiled.stage_sizes));
+  Passes run{std::move(model.graph), options.after_pass};
+  run("cut_stages", cut_stages, compiled.stage_sizes);
+  model.graph = std::move(run.graph);
   const Variants variants = match_variants(model.graph, strategy.recompute, pipeline);
   compiled.graph = form_jobs(model.graph, variants, options.after_pass);
 
@@ -130,17 +121,18 @@ Meaning fix_meaning(Graph traced, const Strategy& strategy, const PassObserver& 
 }
 
 Graph form_jobs(Graph cut, const Variants& variants, const PassObserver& observer) {
-  const After after{observer};
   const auto form = [&](Graph graph, int32_t variant) {
-    graph = after("replay", replay(std::move(graph), variants.marks[variant]));
-    return divide_jobs(std::move(graph), observer);
+    Passes run{std::move(graph), observer};
+    run("replay", replay, variants.marks[variant]);
+    return divide_jobs(std::move(run.graph), observer);
   };
   const Graph spare = variants.marks.size() > 1 ? cut : Graph{};
-  Graph graph = form(std::move(cut), 0);
+  Passes run{form(std::move(cut), 0), observer};
   for (int32_t variant = 1; variant < std::ssize(variants.marks); ++variant)
-    graph.add_variant(form(spare, variant), variant);
-  graph.variants = variants.of_microbatch;
-  return after("split_variants_alike", split_variants_alike(std::move(graph)));
+    run.graph.add_variant(form(spare, variant), variant);
+  run.graph.variants = variants.of_microbatch;
+  run("split_variants_alike", split_variants_alike);
+  return std::move(run.graph);
 }
 
 Graph divide_jobs(Graph replayed, const PassObserver& observer) {

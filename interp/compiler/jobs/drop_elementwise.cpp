@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "interp/compiler/graph/op.h"
+#include "interp/compiler/jobs/fuse_elementwise.h"
 #include "kernels/map.h"
 
 namespace ppl {
@@ -20,7 +21,7 @@ bool is_activation(const Node& node) {
 
 bool can_fuse(const Node& reader, const Value& x, const Node& source) {
   return reader.operation_if<kernel::Map>() && reader.origin.sublayer == source.origin.sublayer &&
-         x.shape() == source.outputs[x.output].shape && x.tensor.is_dense();
+         views_every_element(x, source);
 }
 
 // How the backward pass uses a forward node.

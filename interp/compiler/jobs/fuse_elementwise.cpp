@@ -32,10 +32,6 @@ bool are_same(const Value& a, const Value& b) {
   return a.node == b.node && a.output == b.output && a.offset == b.offset && a.tensor == b.tensor;
 }
 
-bool is_whole(const Value& x, const Node& source) {
-  return x.shape() == source.outputs[x.output].shape && x.tensor.is_dense();
-}
-
 // The instruction that can take the place of a constant node, if it is one number.
 std::optional<ScalarInstruction> as_immediate(const Node& node) {
   if (node.op->role != Role::constant || !node.operation_if<kernel::Map>()) return std::nullopt;
@@ -176,7 +172,7 @@ class Fuser {
       for (const Value& x : graph_.nodes[id].inputs) {
         if (std::ranges::binary_search(members, x.node)) {
           inner_reads.emplace_back(x.node, x.output);
-          boundary.is_elementwise &= is_whole(x, graph_.nodes[x.node]);
+          boundary.is_elementwise &= views_every_element(x, graph_.nodes[x.node]);
         } else if (std::ranges::none_of(boundary.inputs,
                                         [&](const Value* known) { return are_same(*known, x); })) {
           boundary.inputs.push_back(&x);
@@ -378,6 +374,10 @@ class Fuser {
 };
 
 }  // namespace
+
+bool views_every_element(const Value& x, const Node& source) {
+  return x.shape() == source.outputs[x.output].shape && x.tensor.is_dense();
+}
 
 Graph fuse_elementwise(Graph graph) {
   Fuser(graph).run();

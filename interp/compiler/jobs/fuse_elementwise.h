@@ -13,4 +13,7 @@ namespace ppl {
 // time.
 Graph fuse_elementwise(Graph graph);
 
+// Whether x is all of its source's output, in order. Only then can its reader join the source.
+bool views_every_element(const Value& x, const Node& source);
+
 }  // namespace ppl
