@@ -99,7 +99,8 @@ struct Plan {
   int dp = 1;
   int tp = 1;
   int pp = 1;
-  double step_seconds = 0;  // An estimate.
+  double step_seconds = 0;  // An estimate,
+  double step_error = 0;    // and the share by which it is likely to be off.
   double bubble = 0;
   bool fits = false;
   std::vector<Stage> stages;

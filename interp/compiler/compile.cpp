@@ -7,10 +7,12 @@
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/jobs/drop_elementwise.h"
 #include "interp/compiler/jobs/early_replays.h"
+#include "interp/compiler/jobs/evaluation_graph.h"
 #include "interp/compiler/jobs/fuse.h"
 #include "interp/compiler/jobs/fuse_elementwise.h"
 #include "interp/compiler/jobs/gather_weights.h"
 #include "interp/compiler/jobs/overlap_collectives.h"
+#include "interp/compiler/jobs/overlap_zero.h"
 #include "interp/compiler/jobs/replay.h"
 #include "interp/compiler/jobs/split_backward.h"
 #include "interp/compiler/lower/add_evaluation.h"
@@ -36,7 +38,7 @@ Graph add_state(Graph microbatch, double clip_norm) {
   empty.scopes.clear();
   state.initialize = build_initialize(empty, state);
   state.setup = simplify(build_setup(empty, state, microbatch));
-  state.update = simplify(build_update(std::move(empty), state, clip_norm));
+  state.update = simplify(build_update(std::move(empty), state, microbatch, clip_norm));
   microbatch.state = std::make_shared<const ModelState>(std::move(state));
   return microbatch;
 }
@@ -76,6 +78,7 @@ void job_passes(Passes& run) {
   run("early_replays", hoist_replays);
   run("gather_weights", gather_weights);
   run("overlap_collectives", overlap_collectives);
+  run("overlap_zero", overlap_zero);
 }
 
 }  // namespace
@@ -145,8 +148,11 @@ Compiled finish_plan(Compiled compiled, Meaning cut, const Variants& variants,
                      const Strategy& strategy, const CompileOptions& options) {
   const bool reports = options.thoroughness == Thoroughness::report;
   if (reports) verify(compiled.assembly);
-  if (reports && strategy.evaluates)
-    add_evaluation(compiled.assembly, compiled.graph, strategy, options.machine);
+  if (reports && strategy.evaluates) {
+    const Graph forward = evaluation_graph(compiled.graph);
+    const Costs costs = estimate_costs(forward, options.rates, strategy.pipeline.stages());
+    add_evaluation(compiled.assembly, compiled.graph, forward, costs, strategy, options.machine);
+  }
 
   // The rest only describes the plan.
   compiled.recompute = price_rules(cut.graph, variants, strategy.recompute,

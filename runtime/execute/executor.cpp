@@ -43,6 +43,17 @@ std::vector<std::unique_ptr<Routine>> prepare(Device& device, const Body& body,
   return routines;
 }
 
+size_t most_tensors(const RankPlan& plan) {
+  size_t most = 0;
+  for (const Body& body : plan.bodies) {
+    for (const Action& action : body.actions) {
+      if (const auto* call = std::get_if<Start>(&action))
+        most = std::max(most, call->tensors.size());
+    }
+  }
+  return most;
+}
+
 int find_group(const Topology& topology, MeshAxis axis, int rank) {
   const auto& groups = topology.groups;
   return static_cast<int>(std::ranges::find(groups, group_of(axis, rank)) - groups.begin());
@@ -65,6 +76,7 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
       operands_ready_(device.make_event()),
       passed_(program_.step.size()),
       compute_(device.make_stream(Purpose::compute)) {
+  tensors_.reserve(most_tensors(program_));
   const auto merged = merge_slots(program_);
   for (size_t body = 0; body < program_.bodies.size(); ++body) {
     bodies_.push_back(prepare(device, program_.bodies[body], merged[body]));
@@ -88,12 +100,11 @@ std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
 
 // Each body runs once, on zeros: they are safe as token ids, positions and targets too.
 void Executor::warm_up() {
-  std::set<std::pair<int32_t, JobKind>> seen;
+  std::set<std::tuple<int32_t, int32_t, int32_t>> seen;
   for (const Instruction& instruction : program_.step) {
     const auto* job = std::get_if<Run>(&instruction);
-    if (!job || !seen.emplace(job->body, job->job.kind).second) continue;
-    run(program_.bodies[job->body], job->job.kind, bodies_[job->body], job->slots, nullptr, nullptr,
-        {.rank = rank_});
+    if (!job || !seen.emplace(job->body, job->first, job->end).second) continue;
+    run(program_.bodies[job->body], *job, bodies_[job->body], nullptr, nullptr, {.rank = rank_});
     compute_->clear(at(0), program_.arena_bytes);
   }
   compute_->synchronize();
@@ -125,12 +136,10 @@ void Executor::read(size_t variable, int64_t first, std::span<float> values) {
   }
 }
 
-void Executor::initialize() {
-  run(program_.initialize, JobKind::update, initialize_, {}, nullptr, nullptr, {.rank = rank_});
-}
+void Executor::initialize() { run_whole(program_.initialize, initialize_); }
 
 void Executor::set_up() {
-  run(program_.setup, JobKind::update, setup_, {}, nullptr, nullptr, {.rank = rank_});
+  run_whole(program_.setup, setup_);
   compute_->synchronize();
 }
 
@@ -146,28 +155,27 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
   for (size_t i = 0; i < program_.step.size(); ++i) {
     recorder_.enter(i);
     Event& passed = *passed_[i];
-    std::visit(Overloaded{
-                   [&](const Run& job) {
-                     context.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
-                     const bool of_passes =
-                         is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
-                     compute_->allow_dropping(of_passes ? dropping : Dropping{});
-                     // A name is short enough for a string to hold without allocating.
-                     compute_->begin(name_of(job.job).c_str());
-                     recorder_.time(*compute_, Lap::whole, [&] {
-                       run(program_.bodies[job.body], job.job.kind, bodies_[job.body], job.slots,
-                           &batch, &transport, context);
-                     });
-                     compute_->end();
-                     compute_->record(passed);
-                   },
-                   [&](const Start& transfer) { start(transport, transfer, passed); },
-                   [&](const Await& await) {
-                     compute_->wait(*events_[await.event]);
-                     compute_->record(passed);
-                   },
-               },
-               program_.step[i]);
+    std::visit(
+        Overloaded{
+            [&](const Run& job) {
+              context.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
+              const bool of_passes = is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
+              compute_->allow_dropping(of_passes ? dropping : Dropping{});
+              // A name is short enough for a string to hold without allocating.
+              compute_->begin(name_of(job.job).c_str());
+              recorder_.time(*compute_, Lap::whole, [&] {
+                run(program_.bodies[job.body], job, bodies_[job.body], &batch, &transport, context);
+              });
+              compute_->end();
+              compute_->record(passed);
+            },
+            [&](const Start& transfer) { start(transport, transfer, passed); },
+            [&](const Await& await) {
+              compute_->wait(*events_[await.event]);
+              compute_->record(passed);
+            },
+        },
+        program_.step[i]);
     ++issued_;
   }
   recorder_.stop();
@@ -198,12 +206,15 @@ std::optional<size_t> Executor::position() const {
   return std::min<size_t>(done, passed_.size() - 1);
 }
 
-void Executor::run(const Body& body, JobKind kind, const Routines& routines,
-                   std::span<const int64_t> slots, const Batch* batch, Transport* transport,
-                   const LaunchContext& context) {
-  const bool early = kind == JobKind::replay;
-  const int64_t end = early ? body.replay_actions : std::ssize(body.actions);
-  for (int64_t i = early ? 0 : body.replay_actions; i < end; ++i) {
+void Executor::run_whole(const Body& body, const Routines& routines) {
+  run(body, {.end = static_cast<int32_t>(body.actions.size())}, routines, nullptr, nullptr,
+      {.rank = rank_});
+}
+
+void Executor::run(const Body& body, const Run& part, const Routines& routines, const Batch* batch,
+                   Transport* transport, const LaunchContext& context) {
+  const std::span slots(part.slots);
+  for (int64_t i = part.first; i < part.end; ++i) {
     std::visit(Overloaded{
                    [&](const Launch& launch) {
                      std::array<std::byte*, max_operands> operands{};
@@ -238,16 +249,17 @@ void Executor::start(Transport& transport, const Start& start, Event& after, int
   Stream& stream = *lane.stream;
   compute_->record(after);
   stream.wait(after);
-  std::byte* from = at(start.from, slots);
-  std::byte* to = at(start.to, slots);
   recorder_.time(stream, action, [&] {
+    const Buffers& first = start.tensors.front();
     if (!transfer) {
-      transport.collective(start.collective()->kind, stream, lane.other_end, from, to,
-                           start.bytes / size_of(start.dtype), start.dtype);
+      tensors_.clear();
+      for (const auto& [from, to, bytes] : start.tensors)
+        tensors_.push_back({at(from, slots), at(to, slots), bytes / size_of(start.dtype)});
+      transport.coalesced(start.collective()->kind, stream, lane.other_end, tensors_, start.dtype);
     } else if (transfer->direction == Transfer::Direction::send) {
-      transport.send(stream, lane.other_end, from, start.bytes);
+      transport.send(stream, lane.other_end, at(first.from), first.bytes);
     } else {
-      transport.receive(stream, lane.other_end, to, start.bytes);
+      transport.receive(stream, lane.other_end, at(first.to), first.bytes);
     }
   });
   stream.record(*events_[start.event]);

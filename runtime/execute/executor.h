@@ -62,8 +62,9 @@ class Executor {
   std::byte* at(const Ref& ref, std::span<const int64_t> slots = {}) const;
   void warm_up();
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
-  void run(const Body& body, JobKind kind, const Routines& routines, std::span<const int64_t> slots,
-           const Batch* batch, Transport* transport, const LaunchContext& context);
+  void run(const Body& body, const Run& part, const Routines& routines, const Batch* batch,
+           Transport* transport, const LaunchContext& context);
+  void run_whole(const Body& body, const Routines& routines);
   void start(Transport& transport, const Start& start, Event& after, int64_t action = Lap::whole,
              std::span<const int64_t> slots = {});
 
@@ -87,7 +88,8 @@ class Executor {
   std::vector<Routines> bodies_;
   std::vector<std::unique_ptr<Event>> events_;
 
-  std::unique_ptr<Event> operands_ready_;  // For the latest collective.
+  std::unique_ptr<Event> operands_ready_;     // For the latest collective.
+  std::vector<Transport::Operands> tensors_;  // Likewise. It has room for any.
   // For each instruction, its end on the compute stream. For a transfer that is its start.
   std::vector<std::unique_ptr<Event>> passed_;
   std::atomic<int64_t> issued_ = 0;

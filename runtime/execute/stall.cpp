@@ -25,7 +25,8 @@ bool is_transfer(const Instruction& instruction, Direction direction, int peer) 
 Job job_behind(const RankPlan& sender, int receiver, int64_t number) {
   Job last;
   for (const Instruction& instruction : sender.step) {
-    if (const auto* run = std::get_if<Run>(&instruction)) last = run->job;
+    const auto* run = std::get_if<Run>(&instruction);
+    if (run && !runs_beside(run->job.kind)) last = run->job;
     if (is_transfer(instruction, Direction::send, receiver) && number-- == 0) break;
   }
   return last;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -35,6 +36,20 @@ class Transport : public Resource {
   //  - all_reduce: `to`, which may be `from`, gets the sum of every member's `count` elements.
   virtual void collective(Collective::Kind kind, Stream& stream, int group, const std::byte* from,
                           std::byte* to, int64_t count, DType dtype) = 0;
+
+  struct Operands {
+    const std::byte* from;
+    std::byte* to;
+    int64_t count;
+  };
+
+  // The same for several tensors, which a transport may move as one. NCCL's order of summing then
+  // depends on the whole list.
+  virtual void coalesced(Collective::Kind kind, Stream& stream, int group,
+                         std::span<const Operands> tensors, DType dtype) {
+    for (const auto& [from, to, count] : tensors)
+      collective(kind, stream, group, from, to, count, dtype);
+  }
 
   // Any thread may call these two, while the host is in another call.
 

@@ -12,8 +12,9 @@ enum class JobKind : char {
   input = 'I',             // The gradients that earlier stages wait for.
   weight = 'W',            // The rest of the backward pass.
   replay = 'R',            // The start of an I, W or B job, which needs no gradient.
-  gather_weights = 'G',    // Starts to gather a stage's weights from the replicas' shards.
-  reduce_gradients = 'S',  // Starts to sum a stage's gradients over the ranks that share them.
+  gather_weights = 'G',    // Starts to gather a bucket of weights from the replicas' shards.
+  reduce_gradients = 'S',  // Starts to sum a bucket of gradients over the replicas.
+  finish_gradients = 'T',  // Sums gradients over the other ranks that share them, such as `tp`'s.
   measure_gradient = 'N',  // The ranks agree on the gradient norm and the loss.
   update = 'U',            // Clipping and the optimizer.
 };
@@ -21,7 +22,7 @@ enum class JobKind : char {
 struct Job {
   JobKind kind = JobKind::forward;
   int32_t stage = 0;
-  int32_t microbatch = 0;
+  int32_t microbatch = 0;  // For G and S, which of the stage's buckets, in the model's order.
 
   bool operator==(const Job&) const = default;
 };
@@ -42,12 +43,16 @@ constexpr bool covers(JobKind kind, JobKind part) {
   return kind == part || (kind == JobKind::backward && part != JobKind::forward);
 }
 
-// "5F3" is stage 5's forward pass of microbatch 3.
+// "5F3" is stage 5's forward pass of microbatch 3. Its buckets are "5", "5.1", "5.2" and so on.
 inline std::string name_of(const Job& job) {
   const std::string stage = std::to_string(job.stage);
+  const auto bucket = [&] {
+    return job.microbatch == 0 ? stage : stage + '.' + std::to_string(job.microbatch);
+  };
   switch (job.kind) {
-    case JobKind::gather_weights: return "gather " + stage;
-    case JobKind::reduce_gradients: return "reduce " + stage;
+    case JobKind::gather_weights: return "gather " + bucket();
+    case JobKind::reduce_gradients: return "reduce " + bucket();
+    case JobKind::finish_gradients: return "shared gradients";
     case JobKind::measure_gradient: return "gradient norm";
     case JobKind::update: return "update";
     default: return stage + static_cast<char>(job.kind) + std::to_string(job.microbatch);

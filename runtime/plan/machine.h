@@ -13,7 +13,7 @@ enum class DeviceKind : uint8_t { cpu, cuda };
 
 struct Link {
   double bytes_per_s = 0;  // Of one rank, in each direction.
-  double seconds = 0;      // Before the first byte arrives.
+  double seconds = 0;      // Before the first byte has made one hop.
 };
 
 // What the kernels reach on one core or one GPU.
@@ -32,6 +32,10 @@ struct Speeds {
   Link within_node;
   Link between_nodes;
 
+  int sms = 1;         // Of a GPU. A collective takes some of them.
+  double error = 0.1;  // The share by which a step's estimate is likely to be off.
+
+  // Those that are measured on a CPU.
   std::array<double*, 13> numbers() {
     return {&fp32.peak,
             &fp32.products,

@@ -21,11 +21,13 @@ struct Mesh {
   struct NamedAxis {
     std::string_view name;
     int Mesh::*size;
+    // Whether its ranks have different tokens. Each then has a term of every gradient and mean.
+    bool divides_batch;
   };
 
   // Ranks are numbered as in Megatron: the coordinate on the first axis changes fastest.
   static constexpr std::array<NamedAxis, 3> axes{
-      {{"tp", &Mesh::tp}, {"dp", &Mesh::dp}, {"pp", &Mesh::pp}}};
+      {{"tp", &Mesh::tp, false}, {"dp", &Mesh::dp, true}, {"pp", &Mesh::pp, false}}};
 
   MeshAxis axis(int Mesh::*size) const {
     int stride = 1;
@@ -38,6 +40,13 @@ struct Mesh {
   MeshAxis pipeline_axis() const { return axis(&Mesh::pp); }
   MeshAxis peers() const { return {pipeline_axis().stride, 1}; }  // Who run one program.
 
+  // The ranks that have different tokens. Their axes come last before `pp`.
+  MeshAxis replicas() const {
+    int size = 1;
+    for (const NamedAxis& named : axes) size *= named.divides_batch ? this->*named.size : 1;
+    return {size, peers().size / size};
+  }
+
   int ranks() const { return pp * peers().size; }
 
   // Whether the members of a group differ on an axis. A group may be a factor of one axis, or the
@@ -48,11 +57,14 @@ struct Mesh {
            std::min(group.stride * group.size, named.stride * named.size);
   }
 
+  bool is_of_replicas(MeshAxis group) const { return group.size > 1 && group == replicas(); }
+
   // "tp", or "dp and tp".
   std::string name_of(MeshAxis group) const {
     std::string names;
-    for (const auto& [name, size] : axes) {
-      if (spans(group, size)) names = std::string(name) + (names.empty() ? "" : " and ") + names;
+    for (const NamedAxis& named : axes) {
+      if (spans(group, named.size))
+        names = std::string(named.name) + (names.empty() ? "" : " and ") + names;
     }
     return names;
   }

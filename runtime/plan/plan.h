@@ -33,7 +33,7 @@ struct Launch {
   std::vector<Ref> operands;
 };
 
-// Copies one microbatch's rows of a field from the host.
+// Copies one microbatch's rows of a field from the host, in turn with the kernels.
 struct Upload {
   BatchField field;
   Ref to;
@@ -49,14 +49,19 @@ struct Transfer {
   auto operator<=>(const Transfer&) const = default;
 };
 
+// One tensor of a transfer or a collective.
+struct Buffers {
+  Ref from;  // For a transfer, both are the same.
+  Ref to;
+  int64_t bytes = 0;  // Of a collective, those of one member's part, as Transport counts.
+};
+
 // Starts a transfer or a collective, after all that the rank has run so far and beside what
 // follows.
 struct Start {
   std::variant<Transfer, Collective> what;
-  Ref from;  // For a transfer, both are its buffer.
-  Ref to;
-  int64_t bytes = 0;  // Of a collective, those of one member's part, as Transport counts.
-  int32_t event = 0;  // Marks its end, and that of all before it with the same peer or group.
+  std::vector<Buffers> tensors;  // A transfer has one, and a collective any number.
+  int32_t event = 0;             // Marks its end, and that of all before it on the same link.
   DType dtype = DType::f32;
 
   const Transfer* transfer() const { return std::get_if<Transfer>(&what); }
@@ -73,14 +78,16 @@ using Action = std::variant<Launch, Upload, Start, Await>;
 // What a job does, stored once for all its microbatches.
 struct Body {
   std::vector<Action> actions;
-  // So many of the first are an R job's, which comes right before the rest.
-  int32_t replay_actions = 0;
 };
 
+// Runs the actions [first, end) of a body. Where the step does something else in the middle of a
+// job, such as to wait for a layer's weights, the job takes several of these.
 struct Run {
   Job job;
   int32_t body = 0;
   std::vector<int64_t> slots;  // The address of each.
+  int32_t first = 0;
+  int32_t end = 0;
 };
 
 // Bodies start the collectives, and the step itself the transfers.

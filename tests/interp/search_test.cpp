@@ -46,7 +46,6 @@ Case random_case(int ranks, int chunks, int microbatches, Random& random) {
   for (int stage = 0; stage < ranks * chunks; ++stage) {
     StageCost cost{1.0 + upto(8), 1.0 * upto(9), 1.0 * upto(9), 2 + upto(3), upto(6)};
     if (upto(2) == 0) cost.overlap_seconds = std::min(cost.input_seconds, cost.weight_seconds);
-    if (upto(3) == 0) cost.gather_seconds = upto(9);
     drawn.costs.stages.push_back(cost);
     drawn.limits.resident_bytes.push_back(upto(2));
   }

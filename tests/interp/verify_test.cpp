@@ -51,7 +51,7 @@ TEST_CASE("the verifier finds planted faults") {
     complaint = "doesn't find its tensor";
   }
   SECTION("a send of another microbatch") {
-    std::get<Start>(*nth<Start>(first, 1)).to = std::get<Start>(*nth<Start>(first, 0)).to;
+    std::get<Start>(*nth<Start>(first, 1)).tensors = std::get<Start>(*nth<Start>(first, 0)).tensors;
     complaint = "1F1 doesn't find its tensor";
   }
   SECTION("two ranks that both wait to receive") {
@@ -59,7 +59,7 @@ TEST_CASE("the verifier finds planted faults") {
     complaint = "waits for ever";
   }
   SECTION("a message whose ends differ") {
-    std::get<Start>(*nth<Start>(first, 0)).bytes /= 2;
+    std::get<Start>(*nth<Start>(first, 0)).tensors[0].bytes /= 2;
     complaint = "differ in size";
   }
   SECTION("temporaries that overlap") {
@@ -98,12 +98,18 @@ TEST_CASE("the verifier finds collectives that race") {
     complaint = "given up before it is awaited";
   }
   SECTION("a first job that doesn't await its weights") {
-    plan.step.erase(find(JobKind::forward) - 1);
-    complaint = "runs during its collectives";
+    const Run& gather = std::get<Run>(*find(JobKind::gather_weights));
+    const int32_t event = std::get<Start>(plan.bodies[gather.body].actions[0]).event;
+    std::erase_if(plan.step, [&](const Instruction& instruction) {
+      const auto* await = std::get_if<Await>(&instruction);
+      return await && await->event == event;
+    });
+    complaint = "1F0 uses a tensor of `gather 1` before that has ended";
   }
   SECTION("a reduction before the last W job") {
-    std::iter_swap(find(JobKind::reduce_gradients), find(JobKind::weight));
-    complaint = "`reduce 1` runs before the gradients are whole";
+    const auto reduction = find(JobKind::reduce_gradients);
+    std::rotate(find(JobKind::weight), reduction, reduction + 1);
+    complaint = "1W0 uses a tensor of `reduce 1";
   }
   SECTION("an update that doesn't await the reduction") {
     plan.step.erase(find(JobKind::measure_gradient) - 1);

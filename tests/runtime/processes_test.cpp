@@ -113,8 +113,8 @@ TEST_CASE("ranks meet in a folder, whatever an earlier run left there") {
 // Rank 0 sends the results of two jobs, through one event.
 Plan two_ranks() {
   const auto forward = [](int stage, int m) { return Run{{JobKind::forward, stage, m}}; };
-  const Start send{.what = Transfer{Transfer::Direction::send, 1}, .bytes = 4};
-  const Start receive{.what = Transfer{Transfer::Direction::receive, 0}, .bytes = 4};
+  const Start send{.what = Transfer{Transfer::Direction::send, 1}};
+  const Start receive{.what = Transfer{Transfer::Direction::receive, 0}};
   const Run norm{{JobKind::measure_gradient}, 1};
   Plan plan{.mesh = {.pp = 2}, .ranks = std::vector<RankPlan>(2)};
   plan.ranks[0].step = {forward(4, 2), send, Await{0}, forward(4, 3), send, Await{0}, norm};

@@ -7,43 +7,52 @@
 #include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/jobs/handoffs.h"
-#include "interp/compiler/jobs/variable_stages.h"
 
 namespace ppl {
 namespace {
 
 // Follows one job: its kernels run in turn, and so do the collectives of each axis, beside them.
+// A collective starts only once the one before it has, whatever its axis.
 class JobClock {
  public:
-  void run(NodeId id, const Node& node, double seconds, const Rates& rates) {
+  // Returns by how much the node holds up the next kernel.
+  double run(NodeId id, const Node& node, double seconds, const Rates& rates) {
+    const double before = now_;
     for (const Value& input : node.inputs) {
       if (const auto end = ends_.find(input.node); end != ends_.end())
         now_ = std::max(now_, end->second);
     }
     if (!node.collective() || !rates.overlaps()) {
+      // Where several links are busy, the first slows the kernel, and the next that longer kernel.
+      for (const auto& [group, busy_until] : links_) {
+        if (busy_until > now_)
+          seconds = after_computing(now_, seconds, busy_until, rates.contention(group)) - now_;
+      }
       now_ += seconds;
-      return;
+    } else {
+      double& link = links_[node.collective()->over];
+      latest_start_ = std::max({link, now_, latest_start_});
+      ends_[id] = link = latest_start_ + seconds;
+      busy_until_ = std::max(busy_until_, link);
     }
-    double& link = links_[node.collective()->over];
-    ends_[id] = link = std::max(link, now_) + seconds;
+    return now_ - before;
   }
 
   double now() const { return now_; }
 
-  double end() const {
-    double end = now_;
-    for (const auto& [axis, link] : links_) end = std::max(end, link);
-    return end;
-  }
+  double end() const { return std::max(now_, busy_until_); }
 
  private:
   double now_ = 0;
+  double latest_start_ = 0;
+  double busy_until_ = 0;  // Of any link.
   std::map<MeshAxis, double> links_;
   std::unordered_map<NodeId, double> ends_;
 };
 
 template <typename Key>
-std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int count, Key key) {
+std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int count, Key key,
+                                 std::vector<double>* node_seconds = nullptr) {
   struct Clocks {
     JobClock forward, input, weight, backward;
     bool has_replayed = false;
@@ -58,11 +67,11 @@ std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int cou
     if (!replay_seconds && reads_later_stage(graph, node))
       replay_seconds = has_replayed ? backward.now() : 0;
     has_replayed |= node.replay && !node.transient;
-    (node.job == JobKind::forward ? forward
-     : node.job == JobKind::input ? input
-                                  : weight)
-        .run(id, node, seconds, rates);
-    if (node.job != JobKind::forward) backward.run(id, node, seconds, rates);
+    const double delay =
+        (node.job == JobKind::forward ? forward : backward).run(id, node, seconds, rates);
+    if (node_seconds) (*node_seconds)[id] = delay;
+    if (node.job != JobKind::forward)
+      (node.job == JobKind::input ? input : weight).run(id, node, seconds, rates);
   }
   std::vector<StageCost> costs;
   for (const auto& [forward, input, weight, backward, has_replayed, replay_seconds] : clocks) {
@@ -94,25 +103,17 @@ std::vector<StageCost> mean_of_variants(const Costs& costs) {
   return means;
 }
 
-// The jobs that run once in a step, beside a stage's others.
-void time_state_jobs(const Graph& graph, const Rates& rates, std::vector<StageCost>& stages) {
-  const std::vector<std::vector<int32_t>> stages_of = find_variable_stages(graph);
-  for (const Node& node : graph.state->update.nodes) {
-    if (!runs_beside(node.job) || !node.collective()) continue;
-    const auto time = node.job == JobKind::gather_weights ? &StageCost::gather_seconds
-                                                          : &StageCost::reduce_seconds;
-    for (const int32_t stage : stages_of[node.origin.variable])
-      stages[stage].*time += rates.seconds_of(node);
-  }
-}
-
 }  // namespace
 
 Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
   const int variants = graph.variants.empty() ? 1 : std::ranges::max(graph.variants) + 1;
-  std::vector<StageCost> all = time_jobs(graph, rates, variants * stages, [&](const Node& node) {
-    return node.variant * stages + node.stage;
-  });
+  Costs costs{.variant_of = graph.variants,
+              .node_seconds = std::vector<double>(graph.size()),
+              .contention = rates.contention(graph.mesh.replicas()),
+              .starts_in_order = rates.overlaps()};
+  const auto job_of = [&](const Node& node) { return node.variant * stages + node.stage; };
+  std::vector<StageCost> all =
+      time_jobs(graph, rates, variants * stages, job_of, &costs.node_seconds);
 
   std::map<JobType, int64_t> sent_bytes;
   for (const Handoff& handoff : Handoffs(graph).list) {
@@ -130,11 +131,14 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
     }
     if (sent) sent_bytes[handoff.writer] += handoff.bytes;
   }
-  Costs costs{.variant_of = graph.variants};
   for (auto first = all.begin(); first != all.end(); first += stages)
     costs.variants.emplace_back(first, first + stages);
   costs.stages = variants == 1 ? all : mean_of_variants(costs);
-  if (graph.state) time_state_jobs(graph, rates, costs.stages);
+  if (graph.state) {
+    for (const Node& node : graph.state->update.nodes)
+      costs.update_seconds.push_back(node.op->role == Role::variable ? 0
+                                                                     : rates.update_seconds(node));
+  }
 
   int64_t most_bytes = 0;
   for (const auto& [part, bytes] : sent_bytes) most_bytes = std::max(most_bytes, bytes);

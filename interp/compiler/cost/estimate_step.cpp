@@ -1,11 +1,9 @@
 #include "interp/compiler/cost/estimate_step.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "interp/compiler/cost/estimate_costs.h"
-#include "interp/compiler/graph/model_state.h"
 
 namespace ppl {
 namespace {
@@ -27,33 +25,14 @@ std::vector<std::pair<double, double>> crowd(const Intervals& busy, const Rates&
   return events;
 }
 
-// Each stage's gradients are reduced from the end of its last job on.
-std::vector<StepEnding::Reduction> time_reductions(const std::vector<Job>& jobs,
-                                                   const Intervals& times, const Costs& costs,
-                                                   const Rates& rates) {
-  const auto count = static_cast<int32_t>(jobs.size());
-  std::map<int32_t, int32_t> last_jobs;
-  for (int32_t i = 0; i < count; ++i) last_jobs[jobs[i].stage] = i;
-  std::vector<StepEnding::Reduction> reductions;
-  for (const auto& [stage, last] : last_jobs)
-    reductions.push_back({.stage = stage, .after = rates.overlaps() ? last : count - 1});
-  std::ranges::stable_sort(reductions, {}, &StepEnding::Reduction::after);
-  double link = 0;
-  for (auto& [stage, after, time] : reductions) {
-    time.start = std::max(link, times[after].end);
-    time.end = link = time.start + costs.stages[stage].reduce_seconds;
-  }
-  return reductions;
-}
-
 // Of what follows the scheduled jobs: the swap of tied gradients, the norm and the update.
-double ending_seconds(const Assembly& assembly, size_t rank, const Rates& rates) {
+double ending_seconds(const Assembly& assembly, size_t rank, const Costs& costs,
+                      const Rates& rates) {
   const StepEnd& ending = assembly.ranks[rank].ending;
   double seconds = 0;
   for (const int64_t bytes : ending.message_bytes)
     seconds += rates.message_seconds(static_cast<double>(bytes));
-  for (const NodeId id : ending.nodes)
-    seconds += rates.update_seconds(assembly.state->update.nodes[id]);
+  for (const NodeId id : ending.nodes) seconds += costs.update_seconds[id];
   return seconds;
 }
 
@@ -73,18 +52,19 @@ double idle_share(const Timeline& timeline) {
 }  // namespace
 
 StepEnding::StepEnding(const Assembly& assembly, const Timeline& timeline, const Costs& costs,
-                       const Rates& rates) {
+                       const Rates& rates, bool buckets) {
   Intervals busy;
   double whole_at = 0;
   for (size_t rank = 0; rank < timeline.ranks.size(); ++rank) {
     const Intervals& times = timeline.ranks[rank];
-    reductions.push_back(time_reductions(assembly.pipeline.order[rank], times, costs, rates));
+    const std::vector<Bucket>& own = assembly.ranks[rank].buckets;
+    const double summed_at = buckets && !own.empty() ? own.back().time.end : 0;
     busy.insert(busy.end(), times.begin(), times.end());
-    busy.push_back({times.back().end, reductions.back().back().time.end});
+    busy.push_back({times.back().end, std::max(times.back().end, summed_at)});
     whole_at = std::max(whole_at, busy.back().end);
   }
   for (size_t rank = 0; rank < timeline.ranks.size(); ++rank)
-    updates.push_back({whole_at, whole_at + ending_seconds(assembly, rank, rates)});
+    updates.push_back({whole_at, whole_at + ending_seconds(assembly, rank, costs, rates)});
   busy.insert(busy.end(), updates.begin(), updates.end());
   events_ = crowd(busy, rates);
 }
@@ -103,8 +83,10 @@ StepEstimate estimate_step(const Graph& graph, const Assembly& assembly, const C
   const Costs free_costs = estimate_costs(graph, free, assembly.pipeline.stages());
   const Timeline free_timeline = simulate(assembly.pipeline, free_costs);
   const double seconds = StepEnding(assembly, assembly.timeline, costs, rates).step_seconds();
-  const double free_seconds = StepEnding(assembly, free_timeline, free_costs, free).step_seconds();
-  return {seconds, idle_share(assembly.timeline), std::max(seconds - free_seconds, 0.0)};
+  const double free_seconds =
+      StepEnding(assembly, free_timeline, free_costs, free, false).step_seconds();
+  return {seconds, idle_share(assembly.timeline), std::max(seconds - free_seconds, 0.0),
+          rates.error()};
 }
 
 }  // namespace ppl

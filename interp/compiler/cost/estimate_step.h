@@ -9,25 +9,20 @@ struct StepEstimate {
   double seconds = 0;
   double bubble = 0;           // The ranks' idle share of the time before the optimizer.
   double exposed_seconds = 0;  // By which the step would be shorter if communication were free.
+  double error = 0;            // The share by which `seconds` is likely to be off.
 };
 
 // What follows the scheduled jobs, in simulated time: as if no ranks shared cores.
 struct StepEnding {
-  struct Reduction {
-    int32_t stage = 0;
-    int32_t after = 0;  // The job of the rank's order that it waits for.
-    Interval time;
-  };
-
+  // Without `buckets`, those take no time.
   StepEnding(const Assembly& assembly, const Timeline& timeline, const Costs& costs,
-             const Rates& rates);
+             const Rates& rates, bool buckets = true);
 
   // Ranks that share cores all slow down alike, so their events keep their order, and each stretch
   // between two events just grows.
   double crowded(double simulated) const;
   double step_seconds() const { return events_.back().second; }
 
-  std::vector<std::vector<Reduction>> reductions;  // Of each rank's gradients, in turn.
   std::vector<Interval> updates;
 
  private:

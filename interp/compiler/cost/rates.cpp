@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+
+#include "runtime/plan/nccl_budget.h"
 
 namespace ppl {
 namespace {
@@ -41,27 +42,23 @@ double moved_bytes(const Node& node) {
 Rates::Rates(const Machine& machine, const Mesh& mesh, int threads, DType precision)
     : mesh_(mesh),
       speeds_(machine.speeds.value()),
-      flops_(flops_in(speeds_, precision)),
+      precision_(precision),
       per_node_(machine.per_node.value_or(mesh.ranks())),
       overlaps_(machine.device() == DeviceKind::cuda) {
   const double cores = std::min(threads, machine.cores);
   full_speed_ranks_ = machine.cores / cores;
   if (threads > 1) speeds_.launch_seconds += fork_and_join_seconds;
-  for (double* rate : {&flops_.peak, &flops_.products, &flops_.attention, &speeds_.bytes_per_s,
-                       &speeds_.state_bytes_per_s}) {
-    *rate *= cores;
+  for (Speeds::Flops* flops : {&speeds_.fp32, &speeds_.bf16}) {
+    for (double* rate : {&flops->peak, &flops->products, &flops->attention}) *rate *= cores;
   }
+  speeds_.bytes_per_s *= cores;
+  speeds_.state_bytes_per_s *= cores;
 }
 
 Rates Rates::with_free_links() const {
   Rates rates = *this;
-  rates.speeds_.within_node =
-      rates.speeds_.between_nodes = {std::numeric_limits<double>::infinity(), 0};
+  rates.free_links_ = true;
   return rates;
-}
-
-int64_t collective_bytes(const Node& node) {
-  return std::max(node.inputs[0].tensor.bytes(), node.outputs[0].bytes());
 }
 
 double Rates::seconds_of(const Node& node) const {
@@ -72,8 +69,9 @@ double Rates::seconds_of(const Node& node) const {
 
 double Rates::kernel_seconds(const Node& node) const {
   const double flops = flops_of(node);
+  const Speeds::Flops rates = flops_in(speeds_, flops > 0 ? node.inputs[0].dtype() : precision_);
   return speeds_.launch_seconds + moved_bytes(node) / speeds_.bytes_per_s +
-         flops / (node.op->attention ? flops_.attention : flops_.products);
+         flops / (node.op->attention ? rates.attention : rates.products);
 }
 
 double Rates::update_seconds(const Node& node) const {
@@ -81,25 +79,43 @@ double Rates::update_seconds(const Node& node) const {
   return speeds_.launch_seconds + moved_bytes(node) / speeds_.state_bytes_per_s;
 }
 
-// A ring's bytes and a tree's latency, except that a gather or a scatter visits the nodes in turn.
-// A group with several members on a node leaves it through all their adapters.
+// On GPUs it is a ring, which leaves a node through the adapters of all its members there. On CPUs
+// each member reads from all the others at once.
 double Rates::collective_seconds(const Collective& collective, double bytes) const {
+  if (free_links_) return 0;
   const auto [size, stride] = collective.over;
-  const bool sums = collective.kind == Collective::Kind::all_reduce;
-  Link link = speeds_.within_node;
-  double hops = std::log2(size);
-  if (mesh_.ranks() > per_node_ && per_node_ % (size * stride) != 0) {
-    const double on_a_node = std::clamp(per_node_ / stride, 1, size);
-    link = {std::min(link.bytes_per_s, on_a_node * speeds_.between_nodes.bytes_per_s),
-            speeds_.between_nodes.seconds};
-    if (!sums) hops = std::max(hops, size / on_a_node - 1);
-  }
-  return (sums ? 2 : 1) * (link.seconds * hops + bytes * (size - 1) / size / link.bytes_per_s);
+  const bool crosses = mesh_.ranks() > per_node_ && per_node_ % (size * stride) != 0;
+  const double on_a_node = crosses ? std::clamp(per_node_ / stride, 1, size) : size;
+  const Link& near = speeds_.within_node;
+  const Link& far = speeds_.between_nodes;
+  const double link =
+      crosses ? std::min(near.bytes_per_s, on_a_node * far.bytes_per_s) : near.bytes_per_s;
+  const double nodes = size / on_a_node;
+  const double latency = overlaps_ ? (nodes - 1) * far.seconds + (size - nodes) * near.seconds
+                                   : std::log2(size) * (crosses ? far : near).seconds;
+  const double rate = bytes_per_s(link, nccl_budget::blocks_of(mesh_, collective.over));
+  const int rounds = collective.kind == Collective::Kind::all_reduce ? 2 : 1;
+  return (overlaps_ ? speeds_.launch_seconds + near.seconds : 0) +
+         rounds * (latency + bytes * (size - 1) / size / rate);
 }
 
 double Rates::message_seconds(double bytes) const {
+  if (free_links_) return 0;
   const Link& link = mesh_.ranks() > per_node_ ? speeds_.between_nodes : speeds_.within_node;
-  return link.seconds + bytes / link.bytes_per_s;
+  return link.seconds + bytes / bytes_per_s(link.bytes_per_s, nccl_budget::route_blocks);
+}
+
+double Rates::share_of_sms(int blocks) const {
+  return overlaps_ ? std::min(static_cast<double>(blocks) / speeds_.sms, 1.0) : 1;
+}
+
+double Rates::bytes_per_s(double link_bytes_per_s, int blocks) const {
+  if (!overlaps_) return link_bytes_per_s;
+  return std::min(link_bytes_per_s, share_of_sms(blocks) * speeds_.bytes_per_s);
+}
+
+double Rates::contention(MeshAxis group) const {
+  return share_of_sms(nccl_budget::blocks_of(mesh_, group));
 }
 
 double Rates::crowding(int busy_ranks) const {
@@ -107,7 +123,7 @@ double Rates::crowding(int busy_ranks) const {
 }
 
 double Rates::peak_flops_of_all() const {
-  return flops_.peak * std::min<double>(mesh_.ranks(), full_speed_ranks_);
+  return flops_in(speeds_, precision_).peak * std::min<double>(mesh_.ranks(), full_speed_ranks_);
 }
 
 }  // namespace ppl

@@ -5,9 +5,6 @@
 
 namespace ppl {
 
-// The whole tensor of a collective's node: what it gathers, scatters or sums.
-int64_t collective_bytes(const Node& node);
-
 // How long one rank takes over its kernels and messages, while no other competes for its cores.
 class Rates {
  public:
@@ -28,16 +25,24 @@ class Rates {
 
   // A GPU communicates while it computes. On a CPU the same cores do both.
   bool overlaps() const { return overlaps_; }
+  // The share of a rank's compute that a group's collective takes while it runs.
+  double contention(MeshAxis group) const;
+  // The share by which a step's estimate is likely to be off.
+  double error() const { return speeds_.error; }
   // By how much all ranks slow down when this many pipeline ranks are busy.
   double crowding(int busy_ranks) const;
   double peak_flops_of_all() const;
 
  private:
   double kernel_seconds(const Node& node) const;
+  double share_of_sms(int blocks) const;
+  // A GPU's link moves no more than the blocks that serve it can copy.
+  double bytes_per_s(double link_bytes_per_s, int blocks) const;
 
   Mesh mesh_;
   Speeds speeds_;  // Of all the rank's threads.
-  Speeds::Flops flops_;
+  DType precision_;
+  bool free_links_ = false;
   int per_node_;
   double full_speed_ranks_;
   bool overlaps_;

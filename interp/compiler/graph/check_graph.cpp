@@ -211,14 +211,18 @@ class GraphChecker {
     const auto [kind, over] = *node.collective();
     require(is_within_peers(over) || (!is_microbatch() && over == graph_.mesh.pipeline_axis()),
             "communicates over no axis of the mesh");
-    const Value& from = node.inputs[0];
-    const Tensor& to = node.outputs[0];
-    require(node.inputs.size() == 1 && from.tensor.is_dense() && from.dtype() == to.dtype,
-            "needs one dense input of its own dtype");
+    require(node.inputs.size() == node.outputs.size(), "lacks a result for each input");
     const int64_t gathers = kind == Collective::Kind::all_gather ? over.size : 1;
     const int64_t scatters = kind == Collective::Kind::reduce_scatter ? over.size : 1;
-    require(from.elements() * gathers == to.elements() * scatters,
-            "has sizes that don't suit its group");
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value& from = node.inputs[i];
+      const Tensor& to = node.outputs[i];
+      require(
+          from.tensor.is_dense() && from.dtype() == to.dtype && to.dtype == node.outputs[0].dtype,
+          "needs dense inputs of its own dtype");
+      require(from.elements() * gathers == to.elements() * scatters,
+              "has sizes that don't suit its group");
+    }
   }
 
   // Every schedule runs F up the stages, then I down them, and each stage's W after its I. So a

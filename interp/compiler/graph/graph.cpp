@@ -29,7 +29,8 @@ const Node& Node::maker(size_t output) const {
 Variable Graph::variable_like(WeightId weight, Variable::Kind kind, DType dtype) const {
   using enum Variable::Kind;
   const int sharded_from = kind == optimizer ? 1 : kind == gradients ? 2 : 3;
-  const MeshAxis shards = mesh.zero >= sharded_from && mesh.dp > 1 ? mesh.data_axis() : MeshAxis{};
+  const bool sharded = mesh.zero >= sharded_from && mesh.replicas().size > 1;
+  const MeshAxis shards = sharded ? mesh.replicas() : MeshAxis{};
   const Weight& like = this->weights[weight];
   const int64_t slice_elements = count_elements(like.local_shape());
   return {.name = like.path(),

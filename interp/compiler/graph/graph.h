@@ -130,6 +130,11 @@ struct Node {
   }
 };
 
+inline bool in_one_pass_of_a_layer(const Node& a, const Node& b) {
+  return a.origin.layer() == b.origin.layer() && a.stage == b.stage &&
+         (a.job == JobKind::forward) == (b.job == JobKind::forward);
+}
+
 struct Fusion {
   std::vector<Node> members;   // In order. Each has its name, and none its inputs.
   std::vector<size_t> makers;  // For each output, an index into those.
@@ -245,6 +250,10 @@ struct Graph {
 
   bool is_weight(const Value& value) const {
     return nodes[base(value).node].weight_use() != nullptr;
+  }
+
+  bool is_over_replicas(const Node& node) const {
+    return node.collective() && mesh.is_of_replicas(node.collective()->over);
   }
 
   // The nodes that read each node, once each and in order.

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a tensor lies on the ranks of a tensor-parallel group.
+// How a tensor lies on the ranks of one axis of the mesh.
 
 #include <optional>
 #include <vector>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -64,6 +65,14 @@ struct Op {
 // Whether the node changes a variable, and so must run though nothing reads it.
 inline bool has_effect(const Node& node) {
   return node.accumulator != no_id || (node.op->role != Role::variable && !node.stored_in.empty());
+}
+
+// Of a collective's whole tensors: what it gathers, scatters or sums.
+inline int64_t collective_bytes(const Node& node) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < node.outputs.size(); ++i)
+    bytes += std::max(node.inputs[i].tensor.bytes(), node.outputs[i].bytes());
+  return bytes;
 }
 
 inline double flops_of(const Node& node) { return node.op->flops ? node.op->flops(node) : 0; }

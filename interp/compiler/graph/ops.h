@@ -129,6 +129,8 @@ void update_in_place(Builder& b, const kernel::Operation& operation, std::vector
 Value all_reduce(Builder& b, const Value& x, MeshAxis over);
 Value all_gather(Builder& b, const Value& x, MeshAxis over);      // [members, x's elements]
 Value reduce_scatter(Builder& b, const Value& x, MeshAxis over);  // Flat, after padding x.
+// One call for several tensors of one dtype, with a result for each. It has no gradient.
+std::vector<Value> coalesced(Builder& b, Collective collective, std::vector<Value> tensors);
 // These two cost nothing going forward. They make a tensor varying (see Layout), and undo that.
 Value vary(Builder& b, const Value& x, MeshAxis over);
 Value settle(Builder& b, const Value& x, MeshAxis over);

@@ -69,7 +69,7 @@ void Partitioner::place(NodeId id) {
   const auto is_split = [&](const Value& x) { return !layout(x).splits.empty(); };
   if (const WeightUse* use = node.weight_use(); use && whole.weights[use->weight].split) {
     const Split& split = *whole.weights[use->weight].split;
-    results = {{ops::weight(b, {use->weight, {split.over.stride, 1}}),
+    results = {{ops::weight(b, {use->weight, {split.over.stride / group.stride, group.stride}}),
                 Layout::of(split.over.size > 1 ? std::vector{split} : std::vector<Split>{})}};
   } else if (node.op->layout && std::ranges::any_of(node.inputs, is_split)) {
     results = node.op->layout(*this, node);
@@ -142,7 +142,6 @@ Value Partitioner::spread(const Value& x) {
 }
 
 Value Partitioner::spread_base(const Value& x) {
-  const MeshAxis group = whole.mesh.tensor_axis();
   const auto& [local, have] = results_[x.node][x.output];
   if (have.splits.empty()) {
     // A weight's partial gradients are summed once a step, not once a microbatch.
@@ -221,7 +220,6 @@ Layout Partitioner::token_layout(const Shape& shape) const {
   if (shape.empty() || count_elements(shape) != tokens * shape.back()) return {};
   rows.push_back(shape.back());
 
-  const MeshAxis group = whole.mesh.tensor_axis();
   const Slice consecutive{group, tokens / group.size * rows[2], tokens * rows[2]};
   const bool divides = tokens % group.size == 0 && unflatten(consecutive, rows, {});
   const Slice slice = divides ? consecutive : Split{1, group}.slice(rows);
@@ -229,7 +227,6 @@ Layout Partitioner::token_layout(const Shape& shape) const {
 }
 
 Placed Partitioner::reduce(const Value& term, MeshAxis over) {
-  const MeshAxis group = whole.mesh.tensor_axis();
   // Ranks that share a slice have equal terms.
   const double share = static_cast<double>(over.size) / group.size;
   const Value own = over == group ? term : ops::scale(b, term, share);

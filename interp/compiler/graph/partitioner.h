@@ -1,8 +1,9 @@
 #pragma once
 
 // What layout rules work with. It goes through a graph of whole tensors and builds the graph that
-// one rank of a tensor-parallel group runs, with a collective wherever a reader needs another
+// one rank of a group runs, with a collective wherever a reader needs another
 // layout than its input has. Each collective has a gradient, so the backward pass needs no rules.
+// It serves one axis of the mesh at a time, and its result is the whole graph of the next.
 
 #include <map>
 #include <tuple>
@@ -39,9 +40,11 @@ class Partitioner {
     Split split;
   };
 
-  Partitioner(const Graph& whole, Graph& local) : whole(whole), b(local), results_(whole.size()) {}
+  Partitioner(const Graph& whole, Graph& local, MeshAxis group)
+      : whole(whole), group(group), b(local), results_(whole.size()) {}
 
   const Graph& whole;
+  const MeshAxis group;
   Builder b;
 
   std::vector<Gather> gathers;

@@ -105,12 +105,15 @@ std::vector<std::vector<Task>> add_communication(const Pipeline& pipeline, const
   const Routes routes(handoffs, ranks_of_stages(pipeline));
   std::vector<Agenda> agendas(pipeline.ranks());
   for (const auto& entry : by_end) {
+    const double end = std::get<0>(entry);
     const int rank = std::get<2>(entry);
     const Job& job = pipeline.order[rank][std::get<3>(entry)];
     agendas[rank].run(job, handoffs.type_of(job), routes);
     for_each_entry(routes.outbound, handoffs.type_of(job), [&](const Route& route) {
-      agendas[rank].start({Transfer::Direction::send, route.to, route.handoff, job.microbatch});
-      agendas[route.to].start({Transfer::Direction::receive, rank, route.handoff, job.microbatch});
+      agendas[rank].start(
+          {Transfer::Direction::send, route.to, route.handoff, job.microbatch, end});
+      agendas[route.to].start(
+          {Transfer::Direction::receive, rank, route.handoff, job.microbatch, end});
     });
   }
 

@@ -15,6 +15,7 @@ struct Message {
   int32_t peer = 0;
   int32_t handoff = no_id;
   int32_t microbatch = 0;
+  double ready_at = 0;  // When the job that makes it ends, in simulated time.
 };
 
 // Waits for the Message at this index of the rank's list.

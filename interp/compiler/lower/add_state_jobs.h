@@ -1,21 +1,22 @@
 #pragma once
 
 #include <map>
-#include <utility>
 #include <vector>
 
-#include "interp/compiler/lower/lower_jobs.h"
+#include "interp/compiler/lower/split_runs.h"
 
 namespace ppl {
 
-// The nodes that a rank runs of a graph that runs once, by the kind of job and its stage. A job
-// that runs beside others goes with the rank's first stage that uses its variable; the rest have
-// stage 0.
-using StateJobs = std::map<std::pair<JobKind, int32_t>, std::vector<NodeId>>;
+// What a rank runs of a graph that runs once.
+struct StateJobs {
+  // Each goes with the rank's first stage that uses its variables.
+  std::vector<Bucket> buckets;
+  std::map<JobKind, std::vector<NodeId>> others;
+};
 
 std::vector<StateJobs> share_out_nodes(const Graph& graph, const PlacedState& state);
 
-// What the jobs that end a step need and do.
+// What the jobs that run once in a step need and do.
 struct StepEnd {
   std::vector<Footprint> footprints;  // Of the bodies that were added.
   int64_t end = 0;                    // Of their temporaries.
@@ -23,11 +24,13 @@ struct StepEnd {
   std::vector<int64_t> message_bytes;  // Of tied weights' gradients.
 };
 
-// Adds a rank's jobs of the update graph to its scheduled ones:
-//  - a stage's weights are gathered from the start of the step, and awaited by its first job;
-//  - its gradients are summed from the end of its last job, and awaited at the end;
-//  - there the ranks swap the gradients of tied weights, agree on the norm, and update.
-StepEnd add_state_jobs(RankPlan& plan, int rank, const Graph& graph, const PlacedState& state,
-                       const StateJobs& jobs);
+// Adds a body to the plan for each bucket, and returns the instructions that start and await them.
+std::vector<Insertion> lower_buckets(RankPlan& plan, StepEnd& ending, const Graph& update,
+                                     const RankState& state, const std::vector<Bucket>& buckets);
+
+// Appends the rest: the ranks finish their sums, swap the gradients of tied weights, agree on the
+// norm, and update.
+void end_step(RankPlan& plan, StepEnd& ending, int rank, const ModelState& model,
+              const PlacedState& state, const StateJobs& jobs);
 
 }  // namespace ppl

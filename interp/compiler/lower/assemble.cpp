@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "interp/compiler/graph/model_state.h"
-#include "interp/compiler/lower/add_replay_jobs.h"
 #include "support/interrupt.h"
 
 namespace ppl {
@@ -65,47 +64,60 @@ int Assembly::fullest_rank() const {
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   const Strategy& strategy, const Machine& machine) {
   const PlacedState state = place_state(graph, ranks_of_stages(pipeline), pipeline.ranks());
-  Timeline timeline = simulate(pipeline, costs);
-  return assemble(graph, state, std::move(pipeline), std::move(timeline), strategy, machine);
+  return assemble(graph, state, std::move(pipeline), costs, nullptr, strategy, machine);
 }
 
 Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipeline,
-                  Timeline timeline, const Strategy& strategy, const Machine& machine) {
+                  const Costs& costs, const Timeline* times, const Strategy& strategy,
+                  const Machine& machine) {
   const Handoffs handoffs(graph);
   check_size(handoffs, strategy);
   const std::vector<int>& rank_of = state.rank_of_stage;
 
   const ModelState& model = *graph.state;
-  Assembly assembly{.plan = describe_plan(graph, strategy),
-                    .state = graph.state,
-                    .timeline = std::move(timeline),
-                    .handoffs = handoffs.list};
   std::vector<StateJobs> initialize_jobs = share_out_nodes(model.initialize, state);
   std::vector<StateJobs> setup_jobs = share_out_nodes(model.setup, state);
-  const std::vector<StateJobs> update_jobs = share_out_nodes(model.update, state);
+  std::vector<StateJobs> update_jobs = share_out_nodes(model.update, state);
   const auto stages = nodes_by_stage(graph, pipeline.stages());
-  const auto tasks = add_communication(pipeline, assembly.timeline, handoffs);
+  std::vector<Bodies> all_bodies;
+  std::vector<std::vector<Bucket>> buckets;
+  for (int rank = 0; rank < pipeline.ranks(); ++rank) {
+    check_interrupt();
+    all_bodies.push_back(
+        lower_jobs(graph, stages, handoffs, state.ranks[rank], pipeline.order[rank]));
+    buckets.push_back(std::move(update_jobs[rank].buckets));
+  }
+
+  Assembly assembly{
+      .plan = describe_plan(graph, strategy),
+      .state = graph.state,
+      .timeline = spread_buckets(graph, pipeline, costs, handoffs, all_bodies, buckets),
+      .handoffs = handoffs.list};
+  if (!times) times = &assembly.timeline;
+  const auto tasks = add_communication(pipeline, *times, handoffs);
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     check_interrupt();
     // The arena holds the state, the temporaries, the slots and the workspace, in that order.
     // Outside the scheduled jobs no slot is in use, so temporaries may run on into those.
     const RankState& own = state.ranks[rank];
-    Bodies bodies = lower_jobs(graph, stages, handoffs, own, pipeline.order[rank]);
+    Bodies& bodies = all_bodies[rank];
     PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of);
 
-    constexpr std::pair only_job{JobKind::update, 0};
+    constexpr JobKind once = JobKind::update;
     LoweredJob initialize =
-        lower_job(model.initialize, only_job.first, initialize_jobs[rank][only_job], own, 0);
-    LoweredJob setup = lower_job(model.setup, only_job.first, setup_jobs[rank][only_job], own, 0);
+        lower_job(model.initialize, once, initialize_jobs[rank].others[once], own, 0);
+    LoweredJob setup = lower_job(model.setup, once, setup_jobs[rank].others[once], own, 0);
     RankPlan plan{.initialize = std::move(initialize.body),
                   .setup = std::move(setup.body),
                   .bodies = std::move(bodies.list),
-                  .step = std::move(step.instructions),
                   .events = step.events,
                   .inputs = own.addresses[model.inputs],
                   .outputs = own.addresses[model.outputs]};
-    StepEnd ending = add_state_jobs(plan, rank, graph, state, update_jobs[rank]);
-    add_replay_jobs(plan);
+    StepEnd ending;
+    plan.step = split_runs(std::move(step.instructions),
+                           lower_buckets(plan, ending, model.update, own, buckets[rank]),
+                           tasks[rank], times->ranks[rank], bodies.footprints, costs);
+    end_step(plan, ending, rank, model, state, update_jobs[rank]);
     plan.workspace = std::max({step.end, ending.end, initialize.end, setup.end});
     plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);
     for (const VariableId id : model.saved_ids) plan.variables.push_back(own.find(graph, id));
@@ -115,7 +127,7 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     memory.workspace += plan.arena_bytes - step.end;
     assembly.ranks.push_back({memory, pipeline.order[rank][step.occupancy.peak_job],
                               std::move(bodies.footprints), bodies.end, std::move(step.occupancy),
-                              std::move(ending)});
+                              std::move(buckets[rank]), std::move(ending)});
     assembly.plan.ranks.push_back(std::move(plan));
   }
   assembly.pipeline = std::move(pipeline);

@@ -16,6 +16,7 @@ struct RankUsage {
   std::vector<Footprint> footprints;  // Of the bodies of its scheduled jobs.
   int64_t slots_start = 0;
   Occupancy occupancy;
+  std::vector<Bucket> buckets;  // In the order of their starts.
   StepEnd ending;
 };
 
@@ -38,8 +39,9 @@ struct Assembly {
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
                   const Strategy& strategy, const Machine& machine);
 
-// The same, around a state that has been placed, and with the messages ordered by given times.
+// The same, around a state that has been placed. The messages are ordered by `times`, if given.
 Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipeline,
-                  Timeline timeline, const Strategy& strategy, const Machine& machine);
+                  const Costs& costs, const Timeline* times, const Strategy& strategy,
+                  const Machine& machine);
 
 }  // namespace ppl

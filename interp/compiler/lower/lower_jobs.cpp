@@ -1,7 +1,6 @@
 #include "interp/compiler/lower/lower_jobs.h"
 
 #include <algorithm>
-#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -39,7 +38,10 @@ int64_t place_temporaries(Footprint& footprint, int64_t start) {
 
 Ref& operand_of(Action& action, size_t index) {
   if (auto* launch = std::get_if<Launch>(&action)) return launch->operands[index];
-  if (auto* call = std::get_if<Start>(&action)) return index == 0 ? call->from : call->to;
+  if (auto* call = std::get_if<Start>(&action)) {
+    Buffers& buffers = call->tensors[index / 2];
+    return index % 2 == 0 ? buffers.from : buffers.to;
+  }
   return std::get<Upload>(action).to;
 }
 
@@ -56,22 +58,14 @@ class Lowering {
 
   LoweredJob run(const std::vector<NodeId>& nodes) {
     for (const NodeId id : nodes) lower(id);
-    std::set<int32_t> awaited_later;
-    if (runs_beside(job_.kind)) {
-      for (const auto& [id, event] : std::exchange(in_flight_, {})) awaited_later.insert(event);
-    }
-    while (!in_flight_.empty()) await(in_flight_.begin()->first);
+    while (!runs_beside(job_.kind) && !in_flight_.empty()) await(in_flight_.begin()->first);
     const int64_t end = place_temporaries(footprint_, state_.bytes);
     for (const Patch& patch : patches_) {
       operand_of(body_.actions[patch.action], patch.operand).offset +=
           footprint_.temporaries[patch.temporary].address;
     }
     list_touches();
-    return {std::move(body_),
-            std::move(footprint_),
-            end,
-            events_,
-            {awaited_later.begin(), awaited_later.end()}};
+    return {std::move(body_), std::move(footprint_), end, events_};
   }
 
  private:
@@ -90,18 +84,23 @@ class Lowering {
 
   int32_t next_action() const { return static_cast<int32_t>(body_.actions.size()); }
 
+  void add(Action action, NodeId node = no_id) {
+    body_.actions.push_back(std::move(action));
+    footprint_.nodes.push_back(node);
+  }
+
   void lower(NodeId id) {
     const Node& node = graph_.nodes[id];
     if (!has_gradient_ && reads_later_stage(graph_, node)) {
       has_gradient_ = true;
-      if (has_replayed_) body_.replay_actions = next_action();
+      if (has_replayed_) footprint_.replay_actions = next_action();
     }
     has_replayed_ |= node.replay && !node.transient;
     for (const Value& input : node.inputs) {
       if (in_flight_.contains(input.node)) await(input.node);
       const auto* field = std::get_if<BatchField>(&graph_.nodes[input.node].attributes);
       if (field && !homes_.contains({input.node, 0})) {
-        body_.actions.emplace_back(Upload{*field, locate(graph_.output(input.node), 0)});
+        add(Upload{*field, locate(graph_.output(input.node), 0)});
       }
     }
 
@@ -122,26 +121,24 @@ class Lowering {
       add_operand(input.tensor, locate(input, launch.operands.size()));
     for (int32_t i = 0; i < std::ssize(node.outputs); ++i)
       add_operand(node.outputs[i], locate(graph_.output(id, i), launch.operands.size()));
-    body_.actions.emplace_back(std::move(launch));
+    add(std::move(launch), id);
   }
 
   void start(NodeId id) {
-    const Value& from = graph_.nodes[id].inputs[0];
-    const Value to = graph_.output(id);
-    const Collective& collective = *graph_.nodes[id].collective();
-    in_flight_[id] = take_event(collective.over);
-    body_.actions.emplace_back(Start{collective, locate(from, 0), locate(to, 1),
-                                     std::min(from.tensor.bytes(), to.tensor.bytes()),
-                                     in_flight_[id], to.dtype()});
+    const Node& node = graph_.nodes[id];
+    Start call{*node.collective(), {}, take_event(), node.outputs[0].dtype};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value& from = node.inputs[i];
+      const Value to = graph_.output(id, static_cast<int32_t>(i));
+      call.tensors.push_back({locate(from, 2 * i), locate(to, 2 * i + 1),
+                              std::min(from.tensor.bytes(), to.tensor.bytes())});
+    }
+    in_flight_[id] = call.event;
+    footprint_.calls.push_back(next_action());
+    add(std::move(call), id);
   }
 
-  // A group's collectives end in order, so one event serves all that are awaited together.
-  int32_t take_event(MeshAxis group) {
-    if (runs_beside(job_.kind)) {
-      const auto [entry, fresh] = group_events_.try_emplace(group, events_);
-      events_ += fresh ? 1 : 0;
-      return entry->second;
-    }
+  int32_t take_event() {
     if (idle_events_.empty()) return events_++;
     const int32_t event = idle_events_.back();
     idle_events_.pop_back();
@@ -155,20 +152,26 @@ class Lowering {
     };
     for (auto next = in_flight_.begin(); assigned != no_id && next != in_flight_.end();) {
       const NodeId id = next++->first;
-      const Value& x = graph_.nodes[id].inputs[0];
-      if (memory_of(graph_.nodes[x.node].variable_of(x.output)) == memory_of(assigned)) await(id);
+      const auto reads = [&](const Value& x) {
+        return memory_of(graph_.nodes[x.node].variable_of(x.output)) == memory_of(assigned);
+      };
+      if (std::ranges::any_of(graph_.nodes[id].inputs, reads)) await(id);
     }
   }
 
-  // Both of a collective's tensors live until then.
+  // All of a collective's tensors live until then.
   void await(NodeId id) {
-    for (const Value& value : {graph_.nodes[id].inputs[0], graph_.output(id)}) {
-      if (const auto home = homes_.find({value.node, value.output}); home != homes_.end()) {
+    const auto hold = [&](NodeId node, int32_t output) {
+      if (const auto home = homes_.find({node, output}); home != homes_.end())
         lifetime_of(home->second).last = next_action();
-      }
+    };
+    const std::vector<Value>& inputs = graph_.nodes[id].inputs;
+    for (int32_t i = 0; i < std::ssize(inputs); ++i) {
+      hold(inputs[i].node, inputs[i].output);
+      hold(id, i);
     }
     idle_events_.push_back(in_flight_.extract(id).mapped());
-    body_.actions.emplace_back(Await{idle_events_.back()});
+    add(Await{idle_events_.back()});
   }
 
   Lifetime& lifetime_of(Home home) {
@@ -183,6 +186,7 @@ class Lowering {
     if (const VariableId variable = source.variable_of(value.output); variable != no_id) {
       Ref ref = state_.find(graph_, variable).value();
       ref.offset += offset;
+      footprint_.variables.emplace_back(next_action(), variable);
       return ref;
     }
 
@@ -234,7 +238,6 @@ class Lowering {
   std::vector<Patch> patches_;
   std::map<NodeId, int32_t> in_flight_;  // Collectives, with their events.
   std::vector<int32_t> idle_events_;
-  std::map<MeshAxis, int32_t> group_events_;
   int32_t events_;
   bool has_replayed_ = false;
   bool has_gradient_ = false;

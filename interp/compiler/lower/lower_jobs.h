@@ -31,7 +31,7 @@ struct Temporary {
   int32_t output = 0;
 };
 
-// How a body uses memory.
+// What the compiler knows of a body: above all, how it uses memory.
 struct Footprint {
   std::vector<Slot> slots;  // As the body's Refs number them.
   std::vector<Temporary> temporaries;
@@ -44,18 +44,23 @@ struct Footprint {
     bool last;
   };
   std::vector<Touch> touches;
+
+  std::vector<NodeId> nodes;   // For each action, the node whose work it does, or no_id.
+  std::vector<int32_t> calls;  // The actions that start a collective.
+  std::vector<std::pair<int32_t, VariableId>> variables;  // That the actions use, in order.
+  int32_t replay_actions = 0;  // So many of the first need no gradient: see early_replays.h.
 };
 
 // A job's nodes as actions. Its temporaries follow the state, and all jobs share their bytes.
 struct LoweredJob {
   Body body;
   Footprint footprint;
-  int64_t end = 0;                     // Of the temporaries.
-  int32_t events_end = 0;              // Of those that it uses.
-  std::vector<int32_t> awaited_later;  // Events, if the job runs beside others.
+  int64_t end = 0;         // Of the temporaries.
+  int32_t events_end = 0;  // Of those that it uses.
 };
 
-// A job of a graph that runs once, and so hands nothing on.
+// A job of a graph that runs once, and so hands nothing on. One that runs beside others is a single
+// collective, which it leaves to be awaited on `first_event`.
 LoweredJob lower_job(const Graph& graph, JobKind kind, const std::vector<NodeId>& nodes,
                      const RankState& state, int32_t first_event);
 

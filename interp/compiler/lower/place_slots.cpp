@@ -115,7 +115,8 @@ class Placer {
       }
     }
     occupancy.jobs.push_back(during);
-    step_.instructions.emplace_back(Run{job, body, std::move(addresses)});
+    step_.instructions.emplace_back(
+        Run{job, body, std::move(addresses), 0, static_cast<int32_t>(footprint.nodes.size())});
   }
 
   int32_t start(const Message& message) {
@@ -126,10 +127,9 @@ class Placer {
     const int64_t address = message.direction == Transfer::Direction::send
                                 ? pool.allocations[message.microbatch].address
                                 : take(pool, message.microbatch);
+    const Ref buffer{.offset = address};
     step_.instructions.emplace_back(Start{Transfer{message.direction, message.peer},
-                                          {.offset = address},
-                                          {.offset = address},
-                                          handoffs_.list[message.handoff].bytes,
+                                          {{buffer, buffer, handoffs_.list[message.handoff].bytes}},
                                           event});
     return event;
   }

@@ -1,6 +1,6 @@
 #include "interp/compiler/lower/place_state.h"
 
-#include "interp/compiler/jobs/variable_stages.h"
+#include "interp/compiler/graph/variable_users.h"
 
 namespace ppl {
 namespace {

@@ -4,8 +4,6 @@
 #include <array>
 #include <deque>
 #include <map>
-#include <set>
-#include <span>
 #include <unordered_map>
 
 namespace ppl {
@@ -34,31 +32,57 @@ void check_temporaries(const std::vector<Footprint>& footprints, int64_t end, in
   }
 }
 
-bool same_place(const Ref& a, const Ref& b) { return a.slot == b.slot && a.offset == b.offset; }
+// Bytes of the arena, or of a slot, that a collective reads or writes.
+struct Extent {
+  Ref start;
+  int64_t bytes = 0;
 
-// Returns the events that are still to be awaited when the body ends.
-std::set<int32_t> check_collectives(const Body& body, int rank) {
+  bool has(const Ref& ref) const {
+    return ref.slot == start.slot && ref.offset >= start.offset &&
+           ref.offset < start.offset + bytes;
+  }
+};
+
+Extent read_by(const Start& call, const Buffers& tensor) {
+  const auto [kind, over] = *call.collective();
+  return {tensor.from, tensor.bytes * (kind == Collective::Kind::reduce_scatter ? over.size : 1)};
+}
+
+Extent written_by(const Start& call, const Buffers& tensor) {
+  const auto [kind, over] = *call.collective();
+  return {tensor.to, tensor.bytes * (kind == Collective::Kind::all_gather ? over.size : 1)};
+}
+
+template <typename Visit>
+void for_each_operand(const Action& action, Visit visit) {
+  if (const auto* launch = std::get_if<Launch>(&action)) {
+    std::ranges::for_each(launch->operands, visit);
+  } else if (const auto* call = std::get_if<Start>(&action)) {
+    for (const Buffers& tensor : call->tensors)
+      std::ranges::for_each(std::array{tensor.from, tensor.to}, visit);
+  }
+}
+
+// Returns whether all have ended when the body does.
+bool check_collectives(const Body& body, int rank) {
   std::map<int32_t, const Start*> in_flight;
-  const auto check_untouched = [&](const Ref& ref) {
-    for (const auto& [event, call] : in_flight) {
-      insist(!same_place(ref, call->to), rank,
-             "a collective's result is used before it is awaited");
-    }
-  };
   for (const Action& action : body.actions) {
-    if (const auto* launch = std::get_if<Launch>(&action)) {
-      std::ranges::for_each(launch->operands, check_untouched);
-    } else if (const auto* call = std::get_if<Start>(&action)) {
-      std::ranges::for_each(std::array{call->from, call->to}, check_untouched);
+    for (const auto& entry : in_flight) {
+      for (const Buffers& tensor : entry.second->tensors) {
+        const Extent result = written_by(*entry.second, tensor);
+        for_each_operand(action, [&](const Ref& ref) {
+          insist(!result.has(ref), rank, "a collective's result is used before it is awaited");
+        });
+      }
+    }
+    if (const auto* call = std::get_if<Start>(&action)) {
       in_flight[call->event] = call;
     } else if (const auto* await = std::get_if<Await>(&action)) {
       insist(in_flight.erase(await->event) == 1, rank, "event {} marks no collective",
              await->event);
     }
   }
-  std::set<int32_t> events;
-  for (const auto& [event, call] : in_flight) events.insert(event);
-  return events;
+  return in_flight.empty();
 }
 
 // Whether the buffer at `ref` is no other's from one action to another. State always is.
@@ -81,9 +105,10 @@ void check_held_until_awaited(const Body& body, const Footprint& footprint, int 
     const auto* await = std::get_if<Await>(&body.actions[i]);
     if (!await) continue;
     const Lifetime span{starts.at(await->event), i};
-    const auto& call = std::get<Start>(body.actions[span.first]);
-    insist(is_held(footprint, call.from, span) && is_held(footprint, call.to, span), rank,
-           "a collective's buffer is given up before it is awaited");
+    for (const Buffers& tensor : std::get<Start>(body.actions[span.first]).tensors) {
+      insist(is_held(footprint, tensor.from, span) && is_held(footprint, tensor.to, span), rank,
+             "a collective's buffer is given up before it is awaited");
+    }
   }
 }
 
@@ -93,6 +118,8 @@ struct Contents {
 
   bool operator==(const Contents&) const = default;
 };
+
+int64_t address_of(const Start& transfer) { return transfer.tensors[0].to.offset; }
 
 // One rank, on paper.
 class Walker {
@@ -104,7 +131,12 @@ class Walker {
         handoffs_(assembly.handoffs),
         rank_(rank),
         in_flight_(plan_.events) {
-    for (const Body& body : plan_.bodies) left_in_flight_.push_back(check_collectives(body, rank));
+    for (const Body& body : plan_.bodies) awaits_all_.push_back(check_collectives(body, rank));
+    // A weight is stale from the start of the step.
+    for (const Instruction& instruction : plan_.step) {
+      const auto* run = std::get_if<Run>(&instruction);
+      if (run && run->job.kind == JobKind::gather_weights) reserve(*run);
+    }
     auto body = plan_.bodies.begin();
     for (const auto* footprints : {&usage_.footprints, &usage_.ending.footprints}) {
       for (const Footprint& footprint : *footprints)
@@ -140,8 +172,8 @@ class Walker {
   }
 
   void receive(const Start& transfer, Contents contents) {
-    if (transfer.to.offset >= usage_.slots_start)
-      write(transfer.to.offset, transfer.bytes, contents);
+    if (address_of(transfer) >= usage_.slots_start)
+      write(address_of(transfer), transfer.tensors[0].bytes, contents);
     if (Cell* cell = start(transfer)) cell->arriving = true;
   }
 
@@ -178,24 +210,30 @@ class Walker {
   }
 
   void run(const Run& run) {
-    const bool early = run.job.kind == JobKind::replay;
-    if (!early && !is_scheduled(run.job.kind)) return run_unscheduled(run);
-    const int32_t replay_actions = plan_.bodies[run.body].replay_actions;
-    insist(early || std::exchange(replayed_, no_id) == (replay_actions > 0 ? run.body : no_id),
-           rank_, "a job and its replays are apart");
-    if (early) replayed_ = run.body;
-    insist(left_in_flight_[run.body].empty(), rank_, "a collective outlives its job");
-    for (const auto& [event, job] : collectives_) {
-      insist(job.stage != run.job.stage, rank_, "a job of stage {} runs during its collectives",
-             job.stage);
+    if (run.job.kind != JobKind::replay && !is_scheduled(run.job.kind)) return run_unscheduled(run);
+    const std::vector<Action>& actions = plan_.bodies[run.body].actions;
+    insist(awaits_all_[run.body], rank_, "a collective outlives its job");
+    Job due_job = jobs_done_ < jobs_.size() ? jobs_[jobs_done_] : Job{.stage = no_id};
+    if (run.end < std::ssize(actions) && run.job.kind == JobKind::replay)
+      due_job.kind = JobKind::replay;
+    insist(run.job == due_job && run.first == next_action_, rank_, "job {} is out of turn",
+           jobs_done_);
+    next_action_ = run.end < std::ssize(actions) ? run.end : 0;
+    if (next_action_ == 0) ++jobs_done_;
+
+    for (int32_t i = run.first; i < run.end && !reserved_.empty(); ++i) {
+      for_each_operand(actions[i], [&](const Ref& ref) {
+        const auto after = reserved_.upper_bound(ref.offset);
+        if (after == reserved_.begin() || !std::prev(after)->second.first.has(ref)) return;
+        insist(false, rank_, "{} uses a tensor of `{}` before that has ended", name_of(run.job),
+               name_of(std::prev(after)->second.second));
+      });
     }
-    insist(early || (jobs_done_ < jobs_.size() && jobs_[jobs_done_] == run.job), rank_,
-           "job {} is out of turn", jobs_done_);
-    if (!early) ++jobs_done_;
     const Footprint& footprint = usage_.footprints[run.body];
     for (const auto [index, last] : footprint.touches) {
       const Slot& slot = footprint.slots[index];
-      if (((last ? slot.lifetime.last : slot.lifetime.first) < replay_actions) != early) continue;
+      const int32_t action = last ? slot.lifetime.last : slot.lifetime.first;
+      if (action < run.first || action >= run.end) continue;
       const Contents due{slot.handoff, run.job.microbatch};
       if (slot.written && !last) write(run.slots[index], handoffs_[slot.handoff].bytes, due);
       const Cell& cell = cells_[run.slots[index]];
@@ -204,17 +242,29 @@ class Walker {
     }
   }
 
+  const Start& call_of(const Run& bucket) const {
+    return std::get<Start>(plan_.bodies[bucket.body].actions.at(0));
+  }
+
+  // Keeps the scheduled jobs from a bucket's weights or gradients.
+  void reserve(const Run& bucket) {
+    const Start& call = call_of(bucket);
+    for (const Buffers& tensor : call.tensors) {
+      const bool gathers = bucket.job.kind == JobKind::gather_weights;
+      const Extent extent = gathers ? written_by(call, tensor) : read_by(call, tensor);
+      reserved_[extent.start.offset] = {extent, bucket.job};
+    }
+  }
+
   void run_unscheduled(const Run& run) {
     const Job& job = run.job;
-    for (const int32_t event : left_in_flight_[run.body]) collectives_[event] = job;
-    if (job.kind == JobKind::gather_weights) return;
-    const bool all_stages = job.kind != JobKind::reduce_gradients;
-    const auto adds_gradients = [&](const Job& later) {
-      return all_stages || later.stage == job.stage;
-    };
-    insist(std::ranges::none_of(std::span(jobs_).subspan(jobs_done_), adds_gradients) &&
-               (!all_stages ||
-                (collectives_.empty() && std::ranges::count(in_flight_, nullptr) == plan_.events)),
+    if (runs_beside(job.kind)) {
+      buckets_[call_of(run).event] = &run;
+      if (job.kind == JobKind::reduce_gradients) reserve(run);
+      return;
+    }
+    insist(jobs_done_ == jobs_.size() && buckets_.empty() && awaits_all_[run.body] &&
+               std::ranges::count(in_flight_, nullptr) == plan_.events,
            rank_, "`{}` runs before the gradients are whole", name_of(job));
   }
 
@@ -222,18 +272,23 @@ class Walker {
     insist(!in_flight_[transfer.event], rank_, "event {} is reused too early", transfer.event);
     in_flight_[transfer.event] = &transfer;
     ++next_;
-    if (transfer.to.offset < usage_.slots_start) return nullptr;
-    Cell& cell = cells_[transfer.to.offset];
+    if (address_of(transfer) < usage_.slots_start) return nullptr;
+    Cell& cell = cells_[address_of(transfer)];
     ++cell.transfers;
     return &cell;
   }
 
   void finish(int32_t event) {
-    if (collectives_.erase(event) == 1) return;
+    if (const auto bucket = buckets_.extract(event)) {
+      if (bucket.mapped()->job.kind != JobKind::gather_weights) return;
+      for (const Buffers& tensor : call_of(*bucket.mapped()).tensors)
+        reserved_.erase(tensor.to.offset);
+      return;
+    }
     const Start* transfer = std::exchange(in_flight_[event], nullptr);
     insist(transfer != nullptr, rank_, "event {} is awaited, but marks no transfer", event);
-    if (transfer->to.offset < usage_.slots_start) return;
-    Cell& cell = cells_[transfer->to.offset];
+    if (address_of(*transfer) < usage_.slots_start) return;
+    Cell& cell = cells_[address_of(*transfer)];
     --cell.transfers;
     cell.arriving = false;
   }
@@ -246,11 +301,12 @@ class Walker {
 
   size_t next_ = 0;
   size_t jobs_done_ = 0;
-  int32_t replayed_ = no_id;  // The body whose R job has just run.
+  int32_t next_action_ = 0;  // Of the next job.
   std::unordered_map<int64_t, Cell> cells_;
-  std::vector<const Start*> in_flight_;            // By event.
-  std::vector<std::set<int32_t>> left_in_flight_;  // By each body.
-  std::map<int32_t, Job> collectives_;  // Those, by event, with the job that started them.
+  std::vector<const Start*> in_flight_;    // By event.
+  std::vector<bool> awaits_all_;           // For each body: of the collectives that it starts.
+  std::map<int32_t, const Run*> buckets_;  // In flight, by event.
+  std::map<int64_t, std::pair<Extent, Job>> reserved_;  // By address.
 };
 
 // Lets ranks meet in pairs, until all have ended or wait at something else.
@@ -265,7 +321,8 @@ void exchange(std::vector<Walker>& walkers) {
     const auto* other = std::get_if<Start>(walkers[peer].advance());
     if (!other || other->transfer()->peer != rank || other->transfer()->direction == direction)
       continue;
-    insist(own->bytes == other->bytes, rank, "a message's two ends differ in size");
+    insist(own->tensors[0].bytes == other->tensors[0].bytes, rank,
+           "a message's two ends differ in size");
     if (direction == Transfer::Direction::send) {
       walkers[peer].receive(*other, walkers[rank].send(*own));
     } else {

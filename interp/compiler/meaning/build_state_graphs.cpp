@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <tuple>
 
 #include "interp/compiler/graph/ops.h"
+#include "interp/compiler/graph/variable_users.h"
 #include "interp/compiler/meaning/call_on_shards.h"
 
 namespace ppl {
@@ -52,22 +55,65 @@ bool is_all_zeros(const TracedFunction& function) {
   });
 }
 
-void gather(Graph& graph, WeightId id, const WeightVariables& own) {
-  if (own.copy == id) return;
-  Builder b = builder_for(graph, JobKind::gather_weights, id);
-  const MeshAxis replicas = graph.variable(own.copy).shard.shards;
-  ops::store(b, id, ops::all_gather(b, ops::read(b, own.copy), replicas));
-}
+// Collects conversions of variables from one layout to another. Those that the same sublayers use
+// are on the same ranks under any cut, and go in one call.
+class Buckets {
+ public:
+  Buckets(Graph& graph, const VariableUsers& sublayers) : graph_(graph), sublayers_(sublayers) {}
 
-void reduce(Graph& graph, const WeightVariables::Gradient& gradient) {
-  const auto [accumulator, reduced] = gradient;
-  Builder b = builder_for(graph, JobKind::reduce_gradients, accumulator);
-  Value sum = ops::read(b, accumulator);
-  for (const MeshAxis group : graph.variable(accumulator).partial) {
-    sum = group == graph.variable(reduced).shard.shards
-              ? ops::store(b, reduced, ops::reduce_scatter(b, sum, group))
-              : ops::store(b, accumulator, ops::all_reduce(b, sum, group));
+  // `used` is the one of the two that the microbatch uses.
+  void add(Collective collective, VariableId used, VariableId from, VariableId to) {
+    Bucket& bucket = buckets_[{sublayers_[used], collective.kind, collective.over}];
+    bucket.used = used;
+    bucket.ends.emplace_back(from, to);
   }
+
+  void emit(JobKind job) {
+    for (const auto& [key, bucket] : std::exchange(buckets_, {})) {
+      const auto& [sublayers, kind, over] = key;
+      Builder b = builder_for(graph_, job, bucket.used);
+      std::vector<Value> tensors;
+      for (const auto& [from, to] : bucket.ends) tensors.push_back(ops::read(b, from));
+      tensors = ops::coalesced(b, {kind, over}, std::move(tensors));
+      for (size_t i = 0; i < tensors.size(); ++i) ops::store(b, bucket.ends[i].second, tensors[i]);
+    }
+  }
+
+ private:
+  struct Bucket {
+    VariableId used = no_id;
+    std::vector<std::pair<VariableId, VariableId>> ends;
+  };
+
+  Graph& graph_;
+  const VariableUsers& sublayers_;
+  std::map<std::tuple<std::vector<int32_t>, Collective::Kind, MeshAxis>, Bucket> buckets_;
+};
+
+void add_collectives(Graph& graph, const ModelState& state, const Graph& microbatch) {
+  using enum Collective::Kind;
+  const VariableUsers sublayers = find_variable_sublayers(microbatch);
+  Buckets gathers(graph, sublayers);
+  Buckets over_replicas(graph, sublayers);
+  Buckets over_others(graph, sublayers);
+  for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
+    const WeightVariables& own = state.weights[id];
+    if (own.copy != id)
+      gathers.add({all_gather, graph.variable(own.copy).shard.shards}, id, own.copy, id);
+    for (const auto& [accumulator, reduced] : own.gradients) {
+      for (const MeshAxis group : graph.variable(accumulator).partial) {
+        if (graph.mesh.is_of_replicas(group)) {
+          over_replicas.add({reduced == accumulator ? all_reduce : reduce_scatter, group},
+                            accumulator, accumulator, reduced);
+        } else {
+          over_others.add({all_reduce, group}, accumulator, reduced, reduced);
+        }
+      }
+    }
+  }
+  gathers.emit(JobKind::gather_weights);
+  over_replicas.emit(JobKind::reduce_gradients);
+  over_others.emit(JobKind::finish_gradients);
 }
 
 // Every rank that has the weight adds up its gradients, and one of them measures the sum.
@@ -89,11 +135,13 @@ void agree(Graph& graph, const ModelState& state, double clip_norm) {
   Builder b = builder_for(graph, JobKind::measure_gradient);
   const Mesh& mesh = graph.mesh;
   ops::assign(b, state.own_signals, part_of(ops::read(b, state.inputs), 0, {step_input::count}));
-  if (mesh.tp > 1)
-    ops::store(b, state.own_means, ops::scale(b, ops::read(b, state.own_means), 1.0 / mesh.tp));
+  // The ranks that have the same tokens have the same terms.
+  if (const int copies = mesh.peers().size / mesh.replicas().size; copies > 1)
+    ops::store(b, state.own_means, ops::scale(b, ops::read(b, state.own_means), 1.0 / copies));
   Value totals = ops::read(b, state.totals);
-  for (const auto& [name, size] : Mesh::axes) {
-    if (size != &Mesh::pp && mesh.*size > 1) totals = ops::all_reduce(b, totals, mesh.axis(size));
+  for (const Mesh::NamedAxis& axis : Mesh::axes) {
+    if (axis.size != &Mesh::pp && mesh.*axis.size > 1)
+      totals = ops::all_reduce(b, totals, mesh.axis(axis.size));
   }
   // Only one pipeline rank has a term of each, so this sum is exact.
   totals = mesh.pp > 1 ? ops::all_gather(b, totals, mesh.pipeline_axis())
@@ -195,16 +243,14 @@ Graph build_setup(Graph graph, const ModelState& state, const Graph& microbatch)
   return graph;
 }
 
-Graph build_update(Graph graph, const ModelState& state, double clip_norm) {
+Graph build_update(Graph graph, const ModelState& state, const Graph& microbatch,
+                   double clip_norm) {
   std::vector<WeightId> trained;
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
     if (!state.weights[id].gradients.empty()) trained.push_back(id);
   }
   graph.nodes.reserve(12 * trained.size());
-  for (const WeightId id : trained) gather(graph, id, state.weights[id]);
-  for (const WeightId id : trained) {
-    for (const auto& gradient : state.weights[id].gradients) reduce(graph, gradient);
-  }
+  add_collectives(graph, state, microbatch);
   for (const WeightId id : trained) measure(graph, id, state.weights[id]);
   agree(graph, state, clip_norm);
   for (const WeightId id : trained) optimize(graph, id, state);

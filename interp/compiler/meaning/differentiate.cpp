@@ -122,7 +122,7 @@ class Differentiator {
         graph_.variable_like(use.weight, Variable::Kind::gradients, DType::f32));
     sum.name += ":gradient";
     // It is still to be summed over the axes on which the use varies, less those that split it.
-    for (const MeshAxis axis : {use.partial, graph_.mesh.data_axis()}) {
+    for (const MeshAxis axis : {use.partial, graph_.mesh.replicas()}) {
       if (axis.size > 1 && axis != sum.shard.shards) sum.partial.push_back(axis);
     }
     return entry->second;

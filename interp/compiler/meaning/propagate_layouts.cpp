@@ -40,9 +40,8 @@ Diagnostic describe_gather(const Graph& graph, const Partitioner::Gather& gather
 // Every rank adds up all its terms.
 void make_whole(Partitioner& p, Mean& mean) {
   const Value& x = mean.values;
-  mean.values = p.layout(x).varying
-                    ? ops::settle(p.b, p.get(x, Layout::of({})), p.whole.mesh.tensor_axis())
-                    : p.get(x);
+  mean.values =
+      p.layout(x).varying ? ops::settle(p.b, p.get(x, Layout::of({})), p.group) : p.get(x);
   mean.weights = p.get(mean.weights);
 }
 
@@ -93,7 +92,7 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
   for (;;) {
     Graph local = graph.empty_copy();
     local.nodes.reserve(2 * graph.nodes.size());
-    Partitioner p(graph, local);
+    Partitioner p(graph, local, graph.mesh.tensor_axis());
     std::multimap<NodeId, Mean*> means;
     for (Mean& mean : local.means) means.emplace(mean.weights.node, &mean);
     for (NodeId id = 0; id < graph.size(); ++id) {

@@ -9,12 +9,7 @@ Clock::Clock(const Pipeline& pipeline, const Costs& costs)
       rank_of_(ranks_of_stages(pipeline)),
       microbatches_(pipeline.microbatches),
       now_(pipeline.ranks()),
-      ends_(2 * rank_of_.size() * microbatches_, -1) {
-  std::vector<double> links(pipeline.ranks());
-  for (size_t stage = 0; stage < rank_of_.size(); ++stage) {
-    weights_at_.push_back(links[rank_of_[stage]] += costs.stages[stage].gather_seconds);
-  }
-}
+      ends_(2 * rank_of_.size() * microbatches_, -1) {}
 
 double Clock::makespan() const { return std::ranges::max(now_); }
 
@@ -25,14 +20,14 @@ size_t Clock::index(const Job& job) const {
 
 std::optional<double> Clock::arrival(const Job& job) const {
   const std::optional<Job> need = dependency(job, static_cast<int>(rank_of_.size()));
-  if (!need) return weights_at_[job.stage];
+  if (!need) return 0;
   const double end = ends_[index(*need)];
   if (end < 0) return std::nullopt;
   const bool local = rank_of_[need->stage] == rank_of_[job.stage];
   const StageCost& cost = costs_.of(job);
   const double head_start =
       covers(job.kind, JobKind::input) ? std::min(cost.replay_seconds, cost.seconds(job.kind)) : 0;
-  return std::max(end + (local ? 0 : costs_.latency_seconds - head_start), weights_at_[job.stage]);
+  return end + (local ? 0 : costs_.latency_seconds - head_start);
 }
 
 void Clock::advance(const Job& job, double arrives) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -19,10 +20,7 @@ struct StageCost {
 
   // The start of I or B that only recomputes, and so may run before the gradient arrives.
   double replay_seconds = 0;
-
-  // These collectives run once in a step, and overlap the jobs.
-  double gather_seconds = 0;  // Of its weights, before its first job.
-  double reduce_seconds = 0;  // Of its gradients, after its last.
+  double gather_seconds = 0;
 
   double seconds(JobKind kind) const {
     return (covers(kind, JobKind::forward) ? forward_seconds : 0) +
@@ -40,10 +38,27 @@ struct Costs {
   std::vector<int32_t> variant_of;
   std::vector<std::vector<StageCost>> variants;
 
+  // For each node of the graph, by how much it lengthens its job. Likewise for the update's graph.
+  std::vector<double> node_seconds;
+  std::vector<double> update_seconds;
+  double contention = 1;  // The share of a rank's compute that the replicas' collectives take.
+  // Whether a message or a collective starts only once all the rank's earlier ones have, on any
+  // link. NCCL's do.
+  bool starts_in_order = false;
+
   const StageCost& of(const Job& job) const {
     return (variant_of.empty() ? stages : variants[variant_of[job.microbatch]])[job.stage];
   }
 };
+
+// When work that would take `seconds` alone ends, if a collective runs beside it until
+// `busy_until`.
+inline double after_computing(double now, double seconds, double busy_until, double contention) {
+  const double beside = std::max(busy_until - now, 0.0);
+  const double done_by_then = beside * (1 - contention);
+  return now +
+         (seconds < done_by_then ? seconds / (1 - contention) : beside + seconds - done_by_then);
+}
 
 // A step in simulated time. Each job starts as soon as its rank is free and its input has arrived.
 class Clock {
@@ -56,6 +71,9 @@ class Clock {
   // The earliest start that the job's input allows, which is its arrival less any early replay. It
   // is unknown until the job that makes the input has run.
   std::optional<double> arrival(const Job& job) const;
+
+  // Keeps a rank from its next job until then.
+  void hold(int rank, double until) { now_[rank] = std::max(now_[rank], until); }
 
   // Runs a job whose arrival is known.
   void advance(const Job& job) { advance(job, arrival(job).value()); }
@@ -90,7 +108,6 @@ class Clock {
   const Costs& costs_;
   std::vector<int> rank_of_;
   int microbatches_;
-  std::vector<double> weights_at_;  // When each stage has its weights.
   std::vector<double> now_;
   std::vector<double> ends_;  // Of forward and input jobs; negative until they have run.
 };

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "runtime/plan/nccl_budget.h"
+
 namespace ppl {
 namespace {
 
@@ -12,7 +14,7 @@ class Fields {
  public:
   explicit Fields(const Argument& argument)
       : argument_(argument), record_(argument.value.as<Record>()) {
-    if (!record_) throw argument.mismatch("`a100`, `h100`, `h200`, or a record like them");
+    if (!record_) throw argument.mismatch("`a100`, `h100`, `h200`, `b200`, or a record like them");
   }
 
   std::optional<Argument> find(std::string_view name) {
@@ -60,7 +62,7 @@ DeviceSheet read_device_sheet(const Argument& record) {
   Fields fields(record);
   const std::optional<Argument> name = fields.find("name");
   const double memory = fields.number("memory", 1, 0x1p50);
-  const double reserve = fields.number("reserve", 0, 0x1p50, memory / 20);
+  const double reserve = fields.number("reserve", 0, 0x1p50, -1);
 
   const double products = fields.share("product_efficiency", 0.7);
   const double attention = fields.share("attention_efficiency", 0.5);
@@ -74,15 +76,22 @@ DeviceSheet read_device_sheet(const Argument& record) {
   speeds.state_bytes_per_s = speeds.bytes_per_s *= fields.share("memory_efficiency", 0.8);
   speeds.launch_seconds = fields.seconds("launch_seconds", 3e-6);
   speeds.within_node = {links * fields.rate("bandwidth_within_node"),
-                        fields.seconds("latency_within_node", 3e-6)};
+                        fields.seconds("latency_within_node", 3.4e-6)};
   speeds.between_nodes = {links * fields.rate("bandwidth_between_nodes"),
-                          fields.seconds("latency_between_nodes", 10e-6)};
+                          fields.seconds("latency_between_nodes", 14e-6)};
+  speeds.sms = static_cast<int>(fields.number("sms", 1, 1e6, 128));
+  speeds.error = fields.number("step_error", 0, 10, 0.25);
   fields.finish();
   if (reserve >= memory)
     throw Diagnostic(*record.span, "the device's `reserve` of {} bytes leaves none of its `memory`",
                      reserve);
-  return {name ? name->text() : "a described device", static_cast<int64_t>(memory - reserve),
-          speeds};
+  return {name ? name->text() : "a described device", static_cast<int64_t>(memory),
+          reserve < 0 ? std::nullopt : std::optional(static_cast<int64_t>(reserve)), speeds};
+}
+
+int64_t DeviceSheet::usable_bytes(const Mesh& mesh) const {
+  return std::max<int64_t>(memory_bytes - reserve_bytes.value_or(nccl_budget::reserve_bytes(mesh)),
+                           0);
 }
 
 }  // namespace ppl

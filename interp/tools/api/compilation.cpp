@@ -97,6 +97,7 @@ Plan Compilation::plan() const {
           .tp = plan.mesh.tp,
           .pp = plan.mesh.pp,
           .step_seconds = compiled.step.seconds,
+          .step_error = compiled.step.error,
           .bubble = compiled.step.bubble,
           .fits = compiled.fits(),
           .stages = stages_of(compiled),

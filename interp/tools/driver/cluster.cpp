@@ -15,7 +15,9 @@ void look_up_gpu(const Evaluator& evaluator, const Span& span, Machine& machine)
   const DeviceSheet sheet =
       read_device_sheet({(found == known.end() ? known.back() : *found).second, &span});
   machine.speeds = sheet.speeds;
-  if (found == known.end()) machine.name += fmt::format(", timed as an {}", sheet.name);
+  if (found != known.end()) return;
+  machine.name += fmt::format(", timed as an {}", sheet.name);
+  machine.speeds->error = 1;
 }
 
 void check_nodes(const Settings& settings, int per_node) {
@@ -32,8 +34,8 @@ void check_nodes(const Settings& settings, int per_node) {
 }  // namespace
 
 int64_t memory_of_each(const Settings& settings, const Machine& own, int ranks) {
-  return settings.memory_bytes.value_or(settings.device ? settings.device->memory_bytes
-                                                        : own.memory_of_each(ranks));
+  return settings.memory_bytes.value_or(
+      settings.device ? settings.device->usable_bytes(settings.mesh) : own.memory_of_each(ranks));
 }
 
 Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own) {

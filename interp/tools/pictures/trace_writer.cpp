@@ -25,6 +25,25 @@ const Start* awaited(const Body& body, int32_t action) {
   return nullptr;
 }
 
+// A job that runs in several parts gets one lap, from the first part's start to the last one's end.
+void join_parts(const RankPlan& program, std::vector<Lap>& laps) {
+  std::vector<Lap> joined;
+  std::optional<size_t> open;  // The lap of the latest job.
+  const auto run_of = [&](const Lap& lap) {
+    return std::get_if<Run>(&program.step[lap.instruction]);
+  };
+  for (const Lap& lap : laps) {
+    const Run* run = lap.action == Lap::whole ? run_of(lap) : nullptr;
+    if (run && open && run_of(joined[*open])->job == run->job) {
+      joined[*open].end = lap.end;
+      continue;
+    }
+    if (run && !runs_beside(run->job.kind)) open = joined.size();
+    joined.push_back(lap);
+  }
+  laps = std::move(joined);
+}
+
 }  // namespace
 
 TraceWriter::TraceWriter(const std::string& path, std::string_view title, const Compiled& compiled,
@@ -78,6 +97,7 @@ void TraceWriter::add_step(int64_t step, std::vector<Laps> laps) {
   for (const int rank : ranks_) {
     // Steps follow each other, even if a rank's clock is a little off.
     const double origin = std::min(*origin_, start_of(rank) - next_start_);
+    join_parts(plan_.program_of(rank), laps[rank]);
     for (Lap& lap : laps[rank]) {
       lap.start -= origin;
       lap.end -= origin;
@@ -103,9 +123,10 @@ void TraceWriter::add_lap(int64_t step, int rank, const Lap& lap) {
   if (const Transfer* transfer = transfer_of(instruction)) {
     const bool sends = transfer->direction == Transfer::Direction::send;
     const int peer = plan_.mesh.rank_at(transfer->peer, rank);
-    file_.slice(links_track(rank, fmt::format("{} rank {}", sends ? "to" : "from", peer)),
-                sends ? "send" : "receive", "message", lap.start, lap.end,
-                fmt::format(R"({},"bytes":{})", args, std::get<Start>(instruction).bytes));
+    file_.slice(
+        links_track(rank, fmt::format("{} rank {}", sends ? "to" : "from", peer)),
+        sends ? "send" : "receive", "message", lap.start, lap.end,
+        fmt::format(R"({},"bytes":{})", args, std::get<Start>(instruction).tensors[0].bytes));
     return;
   }
   const Run& run = std::get<Run>(instruction);
@@ -126,9 +147,10 @@ void TraceWriter::add_action(int rank, const Body& body, const Lap& lap, std::st
     const Collective& collective = *call->collective();
     const int64_t parts =
         collective.kind == Collective::Kind::all_reduce ? 1 : collective.over.size;
+    int64_t bytes = 0;
+    for (const Buffers& tensor : call->tensors) bytes += parts * tensor.bytes;
     file_.slice(links_track(rank, link_of(plan_.mesh, collective.over)), name_of(collective.kind),
-                "collective", lap.start, lap.end,
-                fmt::format(R"({},"bytes":{})", args, parts * call->bytes));
+                "collective", lap.start, lap.end, fmt::format(R"({},"bytes":{})", args, bytes));
     return;
   }
   const Start* call = awaited(body, lap.action);

@@ -76,6 +76,7 @@ Record plan_record(const Compiled& compiled) {
       {"mesh", Record{{"dp", mesh.dp}, {"tp", mesh.tp}, {"pp", mesh.pp}}},
       {"microbatches", compiled.assembly.pipeline.microbatches},
       {"step_seconds", compiled.step.seconds},
+      {"step_error", compiled.step.error},
       {"tokens_per_s", compiled.tokens_per_s()},
       {"model_flops", compiled.model_flops},
       {"mfu", compiled.mfu},

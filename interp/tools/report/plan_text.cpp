@@ -198,9 +198,9 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
     rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
   }
   rows.push_back(
-      {"step",
-       fmt::format("about {}, with a bubble of {:.1f}% ({})", format_seconds(compiled.step.seconds),
-                   100 * compiled.step.bubble, describe_machine(machine, plan))});
+      {"step", fmt::format("about {} (±{:.0f}%), with a bubble of {:.1f}% ({})",
+                           format_seconds(compiled.step.seconds), 100 * compiled.step.error,
+                           100 * compiled.step.bubble, describe_machine(machine, plan))});
   rows.push_back(
       {"speed", fmt::format("{} tokens/s, at an MFU of {:.1f}%, with {} of communication exposed",
                             format_count(compiled.tokens_per_s()), 100 * compiled.mfu,

@@ -18,7 +18,6 @@ class Predictor {
         pipeline_(assembly_.pipeline),
         costs_(compiled.costs),
         ending_(assembly_, assembly_.timeline, costs_, *compiled.rates),
-        gathers_(pipeline_.stages()),
         jobs_by_work_(size_t{3} * pipeline_.stages() * pipeline_.microbatches) {}
 
   StepTimeline predict() {
@@ -26,11 +25,14 @@ class Predictor {
                  .seconds = compiled_.step.seconds,
                  .bubble = compiled_.step.bubble,
                  .memory_limit = compiled_.memory_bytes};
-    add_gathers();
-    for (int rank = 0; rank < pipeline_.ranks(); ++rank) add_scheduled(rank);
+    for (int rank = 0; rank < pipeline_.ranks(); ++rank) {
+      add_buckets(rank, JobKind::gather_weights);
+      add_scheduled(rank);
+      add_buckets(rank, JobKind::reduce_gradients);
+    }
     for (int rank = 0; rank < pipeline_.ranks(); ++rank) {
       for (int32_t i = 0; i < std::ssize(pipeline_.order[rank]); ++i) find_cause(rank, i);
-      add_reductions(rank);
+      find_causes_of_buckets(rank);
     }
     add_updates();
     add_transfers();
@@ -59,18 +61,16 @@ class Predictor {
     return {rank, static_cast<int32_t>(jobs.size()) - 1};
   }
 
-  void add_gathers() {
-    const std::vector<int> rank_of = ranks_of_stages(pipeline_);
-    std::vector<std::optional<JobRef>> latest(pipeline_.ranks());
-    for (int32_t stage = 0; stage < pipeline_.stages(); ++stage) {
-      std::optional<JobRef>& before = latest[rank_of[stage]];
-      if (const double seconds = costs_.stages[stage].gather_seconds; seconds > 0) {
-        const double start = before ? at(*before).end : 0;
-        before = add(rank_of[stage], {JobKind::gather_weights, stage}, {start, start + seconds},
-                     before ? Cause::turn : Cause::start, before);
-      }
-      gathers_[stage] = before;
+  void add_buckets(int rank, JobKind kind) {
+    for (const Bucket& bucket : assembly_.ranks[rank].buckets) {
+      if (bucket.job.kind == kind) add(rank, bucket.job, bucket.time);
     }
+  }
+
+  // The gathers come first in a rank's list, as they do among its buckets.
+  JobRef bucket_at(int rank, int32_t index) const {
+    const auto jobs = static_cast<int32_t>(pipeline_.order[rank].size());
+    return {rank, index < firsts_[rank] ? index : index + jobs};
   }
 
   void add_scheduled(int rank) {
@@ -111,18 +111,27 @@ class Predictor {
       timed.input_at = at(input).end + (local ? 0 : costs_.latency_seconds);
       consider(at(input).end + lead, Cause::input, input);
     }
-    if (const std::optional<JobRef> gather = gathers_[timed.job.stage])
-      consider(at(*gather).end, Cause::weights, *gather);
+    // Those that it waits for later, in its middle, only make it longer.
+    for (int32_t i = 0; i < firsts_[rank]; ++i) {
+      const Bucket& gather = assembly_.ranks[rank].buckets[i];
+      if (gather.awaited.job == index && gather.time.end <= timed.start)
+        consider(gather.time.end, Cause::weights, {rank, i});
+    }
   }
 
-  void add_reductions(int rank) {
-    std::optional<JobRef> before;
-    for (const auto& [stage, after, time] : ending_.reductions[rank]) {
-      if (time.end == time.start) continue;
-      const JobRef last = scheduled(rank, after);
-      const bool queued = time.start > at(last).end;
-      before = add(rank, {JobKind::reduce_gradients, stage}, time,
-                   queued ? Cause::turn : Cause::gradients, queued ? before : last);
+  void find_causes_of_buckets(int rank) {
+    const std::vector<Bucket>& buckets = assembly_.ranks[rank].buckets;
+    for (int32_t i = 0; i < std::ssize(buckets); ++i) {
+      TimedJob& timed = at(bucket_at(rank, i));
+      const auto [job, action] = buckets[i].started;
+      const bool follows = i > 0 && timed.start == buckets[i - 1].time.end;
+      if (follows || (action != StepPoint::gap && timed.start < at(scheduled(rank, job)).start)) {
+        timed.cause = Cause::turn;
+        timed.waits_for = bucket_at(rank, i - 1);
+      } else if (timed.start > 0) {
+        timed.cause = i < firsts_[rank] ? Cause::turn : Cause::gradients;
+        timed.waits_for = scheduled(rank, action == StepPoint::gap ? job - 1 : job);
+      }
     }
   }
 
@@ -217,8 +226,7 @@ class Predictor {
   const StepEnding ending_;
 
   StepTimeline timeline_;
-  std::vector<std::optional<JobRef>> gathers_;  // After which each stage has its weights.
-  std::vector<int32_t> firsts_;                 // Each rank's first scheduled job.
+  std::vector<int32_t> firsts_;  // Each rank's first scheduled job.
   std::vector<JobRef> jobs_by_work_;
 };
 
@@ -234,14 +242,16 @@ std::string explain_start(const StepTimeline& timeline, JobRef job) {
                                 ? name
                                 : fmt::format("{} on rank {}", name, timed.waits_for->rank);
   if (runs_beside(timed.job.kind)) {
-    return timed.cause == Cause::turn
+    return runs_beside(timeline[*timed.waits_for].job.kind)
                ? fmt::format("The link is busy with {} until then.", other)
-               : fmt::format("It sums the gradients once {} has ended.", other);
+               : fmt::format("The rank starts it {} {}.",
+                             timed.start < timeline[*timed.waits_for].end ? "during" : "after",
+                             other);
   }
   if (timed.cause == Cause::turn) return fmt::format("The rank is busy with {} until then.", other);
   const std::string idle = "The rank idles for " + format_seconds(timed.idle_seconds);
   if (timed.cause == Cause::weights)
-    return fmt::format("{}, until {} has brought the stage's weights.", idle, other);
+    return fmt::format("{}, until {} has brought its first weights.", idle, other);
   if (timed.cause == Cause::gradients) {
     return fmt::format("{}, since the norm needs all gradients, and the last come from {}.", idle,
                        other);

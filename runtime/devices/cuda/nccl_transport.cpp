@@ -95,10 +95,23 @@ class NcclTransport final : public Transport {
 
   void collective(Collective::Kind kind, Stream& stream, int group, const std::byte* from,
                   std::byte* to, int64_t count, DType dtype) override {
+    const Operands tensor{from, to, count};
+    coalesced(kind, stream, group, {&tensor, 1}, dtype);
+  }
+
+  // NCCL makes one kernel of a group of calls.
+  void coalesced(Collective::Kind kind, Stream& stream, int group,
+                 std::span<const Operands> tensors, DType dtype) override {
     ncclComm_t members = groups_.at(group);
     const auto issue = [&](const char* name, auto call, auto... operation) {
       communicators_.issue(members, name, [&] {
-        return call(from, to, count, type_of(dtype), operation..., members, handle_of(stream));
+        ncclResult_t status = nccl().ncclGroupStart();
+        for (const auto& [from, to, count] : tensors) {
+          if (status != ncclSuccess) break;
+          status = call(from, to, count, type_of(dtype), operation..., members, handle_of(stream));
+        }
+        const ncclResult_t ending = nccl().ncclGroupEnd();
+        return status == ncclSuccess ? ending : status;
       });
     };
     switch (kind) {

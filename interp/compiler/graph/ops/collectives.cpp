@@ -72,21 +72,36 @@ Value join(Builder& b, const Value& x, const Slice& slice, const Shape& shape) {
 
 }  // namespace
 
+std::vector<Value> coalesced(Builder& b, Collective collective, std::vector<Value> tensors) {
+  const auto [kind, over] = collective;
+  std::vector<Tensor> outputs;
+  for (Value& x : tensors) {
+    Shape shape = kind == Kind::all_gather ? Shape{over.size, x.elements()} : x.shape();
+    if (kind == Kind::reduce_scatter) {
+      shape = {(x.elements() + over.size - 1) / over.size};
+      x = resize_rows(b, x, 1, shape[0] * over.size);
+    }
+    x = dense(b, x);
+    outputs.push_back(b.tensor(x.dtype(), shape));
+  }
+  const Op& op = kind == Kind::all_reduce   ? all_reduce_op
+                 : kind == Kind::all_gather ? all_gather_op
+                                            : reduce_scatter_op;
+  const NodeId node = b.add(op, collective, tensors, std::move(outputs)).node;
+  for (int32_t i = 0; i < std::ssize(tensors); ++i) tensors[i] = b.graph.output(node, i);
+  return tensors;
+}
+
 Value all_reduce(Builder& b, const Value& x, MeshAxis over) {
-  return b.add(all_reduce_op, Collective{Kind::all_reduce, over}, {dense(b, x)}, x.dtype(),
-               x.shape());
+  return coalesced(b, {Kind::all_reduce, over}, {x})[0];
 }
 
 Value all_gather(Builder& b, const Value& x, MeshAxis over) {
-  return b.add(all_gather_op, Collective{Kind::all_gather, over}, {dense(b, x)}, x.dtype(),
-               {over.size, x.elements()});
+  return coalesced(b, {Kind::all_gather, over}, {x})[0];
 }
 
 Value reduce_scatter(Builder& b, const Value& x, MeshAxis over) {
-  const int64_t count = (x.elements() + over.size - 1) / over.size;
-  const Value padded = dense(b, resize_rows(b, x, 1, count * over.size));
-  return b.add(reduce_scatter_op, Collective{Kind::reduce_scatter, over}, {padded}, x.dtype(),
-               {count});
+  return coalesced(b, {Kind::reduce_scatter, over}, {x})[0];
 }
 
 Value vary(Builder& b, const Value& x, MeshAxis over) { return unchanged(b, vary_op, x, over); }

@@ -26,7 +26,7 @@ Results sum_layout(Partitioner& p, const Node& node) {
     return p.b.add(*node.op, node.attributes, {own}, y.dtype, shape);
   };
   if (const Split* summed = layout.split_on(1)) {
-    if (summed->over != p.whole.mesh.tensor_axis()) return {};
+    if (summed->over != p.group) return {};
     return {{all_reduce(p.b, add_sum(y.shape), summed->over), {}}};
   }
   const std::optional<Layout> kept = reshaped(layout, {x.shape()[0], 1, x.shape()[2]}, y.shape);
@@ -41,7 +41,7 @@ Results by_row(Partitioner& p, const Node& node) {
 // The split, if x's only one splits its rows over the whole group.
 const Split* split_through_rows(const Partitioner& p, const Value& x) {
   const Split* split = p.layout(x).split_on(x.axes() - 1);
-  return split && split->parts == 1 && split->over == p.whole.mesh.tensor_axis() ? split : nullptr;
+  return split && split->parts == 1 && split->over == p.group ? split : nullptr;
 }
 
 // Padding must not count in a sum of exponentials.

@@ -285,8 +285,7 @@ View kept_view(const Compiled& compiled) {
   Kept kept{compiled};
   for (const Node& node : compiled.graph.nodes) {
     // The gathers of `zero = 3` come after the rules, and may repeat a name.
-    const bool is_late =
-        node.collective() && compiled.graph.mesh.spans(node.collective()->over, &Mesh::dp);
+    const bool is_late = compiled.graph.is_over_replicas(node);
     for (const Node& member : node.members()) {
       if (!member.replay && !is_late) kept.by_name.emplace(member.name, &member);
     }
