@@ -6,12 +6,13 @@
 #
 # The mesh must have as many ranks as there are tasks: here, 16. Ten minutes before the time is up,
 # a program with `checkpoint.dir` saves, and the job goes back into the queue to resume.
+# A rank needs a core for itself, and one for each of its up to 8 links to other nodes.
 #
 #SBATCH --job-name=ppl
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
-#SBATCH --cpus-per-task=4
+#SBATCH --cpus-per-task=12
 #SBATCH --time=24:00:00
 #SBATCH --signal=B:USR1@600
 #SBATCH --requeue

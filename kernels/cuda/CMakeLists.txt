@@ -12,6 +12,7 @@ endif()
 # The host's side. It leaves the CUDA runtime, the kernels and open_library() to the executable, so
 # the tests link these very objects to their stand-ins.
 add_library(ppl_cuda_host OBJECT
+  capture.cpp
   cuda.cpp
   libraries.cpp
   loading.cpp)

@@ -15,14 +15,16 @@ namespace ppl::cuda {
 
 // An open library. It is never closed, since its threads and exit handlers outlive its users.
 class Library {
+ public:
+  std::string path() const { return path_of_library(handle_); }
+
  protected:
-  explicit Library(const std::string& file) : file_(file), handle_(open_library(file)) {}
+  explicit Library(void* handle) : handle_(handle) {}
 
   // Throws MissingLibrary if this release lacks the function.
   void* find(const char* function) const;
 
  private:
-  std::string file_;
   void* handle_;
 };
 
@@ -50,6 +52,9 @@ struct CublasLt : Library {
 
 // It brings NVRTC with it, which compiles its attention.
 struct Cudnn : Library {
+  // Earlier releases want another mask and a zeroed dq, and 9.10.0 and 9.10.1 have known bugs.
+  static constexpr size_t oldest_version = 91002;
+
   Cudnn();
 
   PPL_FUNCTION(cudnnBackendCreateDescriptor);
@@ -69,6 +74,9 @@ struct Cudnn : Library {
 
 struct Nccl : Library {
   Nccl();
+
+  // Why a GPU's communicators must run their kernels one at a time; empty if they can overlap.
+  std::string why_serial() const;
 
   PPL_FUNCTION(ncclAllGather);
   PPL_FUNCTION(ncclAllReduce);

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace ppl::cuda {
 
@@ -10,11 +12,27 @@ struct MissingLibrary : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-// Returns dlopen's handle for a file such as "libnccl.so.2", from the first of these that has it:
-//  1. the folders in PPL_CUDA_LIBRARY_PATH, which colons separate;
+struct WantedLibrary {
+  std::vector<std::string> files;  // Any of them will do, such as "libnccl.so.2".
+  // Why a copy, which dlopen has opened, can't serve: "is release 2.20". Empty if it can.
+  std::function<std::string(void* handle)> objection = nullptr;
+  // Patterns of the files beside it that it loads by name. They are loaded with it, or the loader
+  // might hand it those of another release.
+  std::vector<std::string> parts = {};
+};
+
+// Returns dlopen's handle, from the first of these places that has a copy which can serve:
+//  1. the folders in PPL_CUDA_LIBRARY_PATH, which colons separate. A copy there must serve;
 //  2. the loader's own path;
 //  3. the toolkit, at CUDA_HOME or /usr/local/cuda;
 //  4. NVIDIA's wheels, in the Python environments on PATH and in the user's own.
-void* open_library(const std::string& file);
+void* open_library(const WantedLibrary& wanted);
+
+inline void* open_library(const std::string& file) {
+  return open_library(WantedLibrary{.files = {file}});
+}
+
+// The file that the handle is of.
+std::string path_of_library(void* handle);
 
 }  // namespace ppl::cuda

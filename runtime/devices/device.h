@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -110,6 +111,14 @@ class Device : public Resource {
   // Whether a routine's first launch may wait for other streams, and so for a transfer that waits
   // for it. If so, every routine must be launched once before any communication.
   virtual bool loads_code_lazily() const = 0;
+
+  // Makes one routine, with no operands, of all that `launches` launches on the stream, and runs
+  // none of it. Each kernel keeps its addresses and its context. Null if the device has no use for
+  // that. It may allocate, so it too comes before any communication.
+  virtual std::unique_ptr<Routine> capture(Stream& /*stream*/,
+                                           const std::function<void()>& /*launches*/) {
+    return nullptr;
+  }
 
   virtual std::unique_ptr<Stream> make_stream(Purpose purpose) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;

@@ -1,13 +1,13 @@
 #include "runtime/plan/machine.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <cstdlib>
 #include <string_view>
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/workspace.h"
 #include "runtime/devices/cuda/gpus.h"
+#include "runtime/devices/hardware.h"
 #include "support/error.h"
 
 namespace ppl {
@@ -19,6 +19,12 @@ Machine describe(const Gpus& gpus) {
           .gpus = gpus.count,
           .cores = gpus.count,
           .memory_bytes = gpus.count * gpus.memory_bytes};
+}
+
+// Either value is the usual way to ask any program to leave the GPUs alone.
+bool are_gpus_hidden() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return visible && (std::string_view(visible).empty() || std::string_view(visible) == "-1");
 }
 
 }  // namespace
@@ -38,8 +44,9 @@ Machine find_machine(std::optional<DeviceKind> device) {
   const Gpus gpus = find_gpus();
   if (gpus.count > 0 || device) return describe(gpus);
   Machine host = host_machine();
-  // Whoever has a GPU expects it to be used.
-  if (access("/dev/nvidiactl", F_OK) == 0) host.name += "; no GPU, since " + gpus.missing;
+  if (are_gpus_hidden() || !(gpus.unusable || has_nvidia_gpu())) return host;
+  host.name += "; no GPU, since " + gpus.missing;
+  host.unusable_gpus = gpus.missing;
   return host;
 }
 

@@ -91,6 +91,10 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
     lanes_[axis].other_end = find_group(topology, axis, rank);
   for (auto& [link, lane] : lanes_) lane.stream = device.make_stream(Purpose::communication);
   if (device.loads_code_lazily()) warm_up();
+  captures_ = capture_jobs(program_, device, *compute_, [&](const Run& job, int64_t action) {
+    launch(std::get<Launch>(program_.bodies[job.body].actions[action]), *bodies_[job.body][action],
+           job.slots, {.rank = rank});
+  });
 }
 
 std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
@@ -155,27 +159,28 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
   for (size_t i = 0; i < program_.step.size(); ++i) {
     recorder_.enter(i);
     Event& passed = *passed_[i];
-    std::visit(
-        Overloaded{
-            [&](const Run& job) {
-              context.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
-              const bool of_passes = is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
-              compute_->allow_dropping(of_passes ? dropping : Dropping{});
-              // A name is short enough for a string to hold without allocating.
-              compute_->begin(name_of(job.job).c_str());
-              recorder_.time(*compute_, Lap::whole, [&] {
-                run(program_.bodies[job.body], job, bodies_[job.body], &batch, &transport, context);
-              });
-              compute_->end();
-              compute_->record(passed);
-            },
-            [&](const Start& transfer) { start(transport, transfer, passed); },
-            [&](const Await& await) {
-              compute_->wait(*events_[await.event]);
-              compute_->record(passed);
-            },
-        },
-        program_.step[i]);
+    std::visit(Overloaded{
+                   [&](const Run& job) {
+                     context.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
+                     const bool of_passes =
+                         is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
+                     compute_->allow_dropping(of_passes ? dropping : Dropping{});
+                     // A name is short enough for a string to hold without allocating.
+                     compute_->begin(name_of(job.job).c_str());
+                     recorder_.time(*compute_, Lap::whole, [&] {
+                       run(program_.bodies[job.body], job, bodies_[job.body], &batch, &transport,
+                           context, captures_[i]);
+                     });
+                     compute_->end();
+                     compute_->record(passed);
+                   },
+                   [&](const Start& transfer) { start(transport, transfer, passed); },
+                   [&](const Await& await) {
+                     compute_->wait(*events_[await.event]);
+                     compute_->record(passed);
+                   },
+               },
+               program_.step[i]);
     ++issued_;
   }
   recorder_.stop();
@@ -212,17 +217,18 @@ void Executor::run_whole(const Body& body, const Routines& routines) {
 }
 
 void Executor::run(const Body& body, const Run& part, const Routines& routines, const Batch* batch,
-                   Transport* transport, const LaunchContext& context) {
+                   Transport* transport, const LaunchContext& context,
+                   std::span<const Capture> captures) {
   const std::span slots(part.slots);
   for (int64_t i = part.first; i < part.end; ++i) {
+    if (!captures.empty() && captures[0].first == i) {
+      compute_->launch(*captures[0].routine, {}, nullptr, context);
+      i = captures[0].end - 1;
+      captures = captures.subspan(1);
+      continue;
+    }
     std::visit(Overloaded{
-                   [&](const Launch& launch) {
-                     std::array<std::byte*, max_operands> operands{};
-                     std::ranges::transform(launch.operands, operands.begin(),
-                                            [&](const Ref& ref) { return at(ref, slots); });
-                     compute_->launch(*routines[i], {operands.data(), launch.operands.size()},
-                                      at(program_.workspace), context);
-                   },
+                   [&](const Launch& kernel) { launch(kernel, *routines[i], slots, context); },
                    [&](const Upload& upload) {
                      std::byte* to = at(upload.to, slots);
                      if (!batch) return compute_->clear(to, plan_.batch.upload_bytes());
@@ -239,6 +245,15 @@ void Executor::run(const Body& body, const Run& part, const Routines& routines, 
                },
                body.actions[i]);
   }
+}
+
+void Executor::launch(const Launch& launch, const Routine& routine, std::span<const int64_t> slots,
+                      const LaunchContext& context) {
+  std::array<std::byte*, max_operands> operands{};
+  std::ranges::transform(launch.operands, operands.begin(),
+                         [&](const Ref& ref) { return at(ref, slots); });
+  compute_->launch(routine, {operands.data(), launch.operands.size()}, at(program_.workspace),
+                   context);
 }
 
 // It follows all earlier work, so its input is written, and its output's last use has ended.

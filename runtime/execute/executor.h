@@ -9,6 +9,7 @@
 
 #include "runtime/data/batch.h"
 #include "runtime/devices/device.h"
+#include "runtime/execute/captures.h"
 #include "runtime/execute/recorder.h"
 #include "runtime/links/transport.h"
 #include "runtime/plan/plan.h"
@@ -63,8 +64,11 @@ class Executor {
   void warm_up();
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
   void run(const Body& body, const Run& part, const Routines& routines, const Batch* batch,
-           Transport* transport, const LaunchContext& context);
+           Transport* transport, const LaunchContext& context,
+           std::span<const Capture> captures = {});
   void run_whole(const Body& body, const Routines& routines);
+  void launch(const Launch& launch, const Routine& routine, std::span<const int64_t> slots,
+              const LaunchContext& context);
   void start(Transport& transport, const Start& start, Event& after, int64_t action = Lap::whole,
              std::span<const int64_t> slots = {});
 
@@ -86,6 +90,7 @@ class Executor {
   Routines initialize_;
   Routines setup_;
   std::vector<Routines> bodies_;
+  std::vector<std::vector<Capture>> captures_;  // For each instruction.
   std::vector<std::unique_ptr<Event>> events_;
 
   std::unique_ptr<Event> operands_ready_;     // For the latest collective.

@@ -1,11 +1,14 @@
 #include "runtime/execute/placement.h"
 
 #include <numeric>
+#include <thread>
 
+#include "kernels/notices.h"
 #include "runtime/devices/cpu/device.h"
 #include "runtime/devices/cuda/gpus.h"
 #include "runtime/links/local_transport.h"
 #include "runtime/links/mpi/links.h"
+#include "runtime/links/topology.h"
 #include "support/barrier.h"
 #include "support/error.h"
 
@@ -26,6 +29,18 @@ std::string share_nccl_id(Processes& processes) {
   failure = processes.broadcast("NCCL's id", failure);
   if (!failure.empty()) throw RunError("{}", failure);
   return processes.broadcast("NCCL's id", id);
+}
+
+// Each communicator between nodes has a thread of NCCL's, which polls while a transfer is posted.
+void warn_of_few_cores(const Topology& topology, int per_node) {
+  const int threads = 1 + most_network_links(topology, per_node);
+  const int share_of_node = static_cast<int>(std::thread::hardware_concurrency()) / per_node;
+  const int cores = std::min(host_machine().cores, std::max(share_of_node, 1));
+  if (cores >= threads) return;
+  give_notice(fmt::format(
+      "warning: messages between nodes may be slow, since a rank has {} busy threads and the cores "
+      "for {}; give each more, as with Slurm's `--cpus-per-task={}`\n",
+      threads, cores, threads));
 }
 
 }  // namespace
@@ -70,6 +85,7 @@ std::vector<std::unique_ptr<Transport>> connect(const Topology& topology,
     return transports;
   }
 
+  if (processes.rank() == 0 && machine.per_node) warn_of_few_cores(topology, *machine.per_node);
   const std::string id = share_nccl_id(processes);
   Barrier barrier(devices.size());
   const auto join = [&](size_t i) {

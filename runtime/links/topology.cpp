@@ -1,5 +1,10 @@
 #include "runtime/links/topology.h"
 
+#include <algorithm>
+#include <map>
+
+#include "runtime/plan/nccl_budget.h"
+
 namespace ppl {
 
 std::set<MeshAxis> axes_of(const Body& body) {
@@ -26,8 +31,7 @@ std::vector<int> group_of(MeshAxis axis, int rank) {
 Topology topology_of(const Plan& plan) {
   const Mesh& mesh = plan.mesh;
   std::set<std::pair<int, int>> routes;
-  std::set<std::vector<int>> groups;
-  std::set<std::vector<int>> heavy;
+  std::map<std::vector<int>, int> groups;  // With their blocks.
   for (int pipeline_rank = 0; pipeline_rank < mesh.pp; ++pipeline_rank) {
     std::set<int> receivers;
     for (const Instruction& instruction : plan.ranks[pipeline_rank].step) {
@@ -41,20 +45,35 @@ Topology topology_of(const Plan& plan) {
       for (const int receiver : receivers) routes.emplace(rank, mesh.rank_at(receiver, rank));
       for (const MeshAxis axis : axes) {
         if (axis.coordinate(rank) != 0) continue;
-        groups.insert(group_of(axis, rank));
-        // By its use and not by its messages' sizes, which could make the order of a sum depend on
-        // pp.
-        if (!mesh.spans(axis, &Mesh::pp)) heavy.insert(group_of(axis, rank));
+        groups[group_of(axis, rank)] = nccl_budget::blocks_of(mesh, axis);
       }
     }
   }
-  Topology topology{mesh.ranks(), {routes.begin(), routes.end()}, {group_of({mesh.ranks(), 1}, 0)}};
-  groups.erase(topology.groups[0]);
-  topology.groups.insert(topology.groups.end(), groups.begin(), groups.end());
-  for (int group = 0; group < std::ssize(topology.groups); ++group) {
-    if (!heavy.contains(topology.groups[group])) topology.light_groups.push_back(group);
+  const std::vector<int> everybody = group_of({mesh.ranks(), 1}, 0);
+  const auto used = groups.extract(everybody);
+  Topology topology{.ranks = mesh.ranks(),
+                    .routes = {routes.begin(), routes.end()},
+                    .groups = {everybody},
+                    .blocks = {used ? used.mapped() : nccl_budget::light_blocks},
+                    .nccl_bytes = nccl_budget::nccl_bytes(mesh)};
+  for (const auto& [members, blocks] : groups) {
+    topology.groups.push_back(members);
+    topology.blocks.push_back(blocks);
   }
   return topology;
+}
+
+int most_network_links(const Topology& topology, int per_node) {
+  std::vector<int> links(topology.ranks);
+  const auto count = [&](const std::vector<int>& members) {
+    if (members.front() / per_node == members.back() / per_node) return;
+    for (const int member : members) ++links[member];
+  };
+  for (const auto& [from, to] : topology.routes) count({from, to});
+  for (size_t group = 0; group < topology.groups.size(); ++group) {
+    if (topology.blocks[group] != nccl_budget::light_blocks) count(topology.groups[group]);
+  }
+  return std::ranges::max(links);
 }
 
 }  // namespace ppl

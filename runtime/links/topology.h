@@ -18,4 +18,8 @@ std::vector<int> group_of(MeshAxis axis, int rank);
 // The routes and groups that the plan uses.
 Topology topology_of(const Plan& plan);
 
+// The most routes and groups between nodes that any rank has, without those that carry only a few
+// numbers.
+int most_network_links(const Topology& topology, int per_node);
+
 }  // namespace ppl

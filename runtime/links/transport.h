@@ -15,7 +15,8 @@ struct Topology {
   int ranks = 1;
   std::vector<std::pair<int, int>> routes;  // From, to. Sorted, and each is there once.
   std::vector<std::vector<int>> groups;     // Each is ascending. Group 0 is everybody.
-  std::vector<int> light_groups;            // Ascending indices of those with only small messages.
+  std::vector<int> blocks;                  // That NCCL may use for each group.
+  int64_t nccl_bytes = 0;                   // That the plan expects it to take of each GPU.
 };
 
 // One rank's link to the others. Each call puts its work on `stream`, and may block the host until

@@ -63,6 +63,7 @@ struct Machine {
 
   std::optional<int> per_node;   // Ranks, if they are on several nodes.
   std::optional<Speeds> speeds;  // If absent: measure_speeds(), or what stdlib says of the GPU.
+  std::string unusable_gpus;     // Why it is the CPU, if it has GPUs and nobody asked for the CPU.
 
   DeviceKind device() const { return gpus > 0 ? DeviceKind::cuda : DeviceKind::cpu; }
 

@@ -29,7 +29,7 @@ struct Resources {
 // Calls `visit` on each field, for both writing and reading.
 template <typename Visit>
 void for_each_field(Resources& resources, Visit visit) {
-  auto& [name, gpus, cores, memory, per_node, speeds] = resources.machine;
+  auto& [name, gpus, cores, memory, per_node, speeds, unusable_gpus] = resources.machine;
   for (std::string* text : {&resources.host, &resources.processor, &resources.nccl_host, &name}) {
     visit(std::quoted(*text));
   }

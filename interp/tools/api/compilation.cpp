@@ -109,6 +109,7 @@ Plan Compilation::plan() const {
 }
 
 void Compilation::check() {
+  if (!prepared.settings.device) require_usable_gpus(prepared.machine);
   require_fit(prepared);
   find_stored_weights(prepared.stored);
 }

@@ -6,6 +6,7 @@
 #include "interp/tools/api/writers.h"
 #include "interp/tools/driver/checkpoints.h"
 #include "interp/tools/driver/failure.h"
+#include "interp/tools/driver/target.h"
 #include "interp/tools/driver/training.h"
 #include "interp/tools/report/json.h"
 #include "interp/tools/report/step_text.h"
@@ -130,7 +131,10 @@ class Driver {
   void compile(const Program& program, const Options& options) {
     Processes& processes = team_.processes();
     Machine machine;
-    team_.together("word that there is a device", [&] { machine = machine_for(options); });
+    team_.together("word that there is a device", [&] {
+      machine = machine_for(options);
+      require_usable_gpus(machine);
+    });
     team_.alike([&] { machine = share_machine(processes, machine); });
     team_.together("word that the plan is compiled", [&] {
       compilation_.emplace(program, options, machine, true);

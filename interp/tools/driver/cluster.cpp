@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/plan/nccl_budget.h"
+
 namespace ppl {
 namespace {
 
@@ -34,8 +36,11 @@ void check_nodes(const Settings& settings, int per_node) {
 }  // namespace
 
 int64_t memory_of_each(const Settings& settings, const Machine& own, int ranks) {
-  return settings.memory_bytes.value_or(
-      settings.device ? settings.device->usable_bytes(settings.mesh) : own.memory_of_each(ranks));
+  if (settings.memory_bytes) return *settings.memory_bytes;
+  if (settings.device) return settings.device->usable_bytes(settings.mesh);
+  // Ranks that share GPUs need no NCCL.
+  return own.memory_of_each(ranks) -
+         (ranks <= own.gpus ? nccl_budget::nccl_bytes(settings.mesh) : 0);
 }
 
 Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own) {

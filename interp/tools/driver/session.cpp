@@ -2,6 +2,7 @@
 
 #include "interp/language/eval/blocks.h"
 #include "interp/tools/driver/questions.h"
+#include "interp/tools/driver/target.h"
 #include "interp/tools/driver/training.h"
 #include "interp/tools/report/plan_record.h"
 #include "support/interrupt.h"
@@ -112,6 +113,7 @@ Object Session::run(const Call& call) {
 void Session::train(const Program& program, const Argument& steps, const Argument& threads,
                     const std::function<void(const Record&)>& log,
                     const std::function<void(Training&)>& at_end) {
+  require_usable_gpus(target_.machine);
   Target target = target_;
   target.runs = true;
   if (threads.given()) {

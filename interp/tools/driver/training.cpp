@@ -9,6 +9,7 @@
 #include "interp/tools/driver/host_limits.h"
 #include "interp/tools/driver/skipping.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/devices/cuda/gpus.h"
 #include "runtime/processes/agreement.h"
 #include "support/fingerprint.h"
 
@@ -75,6 +76,13 @@ Training::Training(Evaluator& evaluator, const Program& program, const Prepared&
         Diagnostic(settings_.span_of("cluster.device"),
                    "the plan and its times are for GPUs, and this run is on the CPU")
             .as_warning());
+  }
+  if (prepared.machine.gpus > 1 && plan_.mesh.ranks() > 1 && nccl_tunes_itself() &&
+      settings_.deterministic) {
+    throw Diagnostic(
+        settings_.span_of("train.deterministic", "model"),
+        "PPL_NCCL_TUNING=1 lets NCCL choose the order of sums, and the run is deterministic")
+        .help("leave the variable out, or set `train { deterministic = false }`");
   }
 
   const Checkpoint* checkpoint =

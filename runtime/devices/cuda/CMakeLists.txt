@@ -12,6 +12,7 @@ add_library(ppl_cuda_device OBJECT
   caller.cpp
   communicators.cpp
   device.cpp
+  environment.cpp
   gpus.cpp
   nccl_transport.cpp
   profile.cpp

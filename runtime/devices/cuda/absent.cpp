@@ -12,6 +12,8 @@ constexpr const char* reason = "this ppl was built without the CUDA toolkit";
 
 void set_gpu_environment() {}
 
+bool nccl_tunes_itself() { return false; }
+
 Gpus find_gpus() { return {.missing = reason}; }
 
 std::unique_ptr<Device> make_cuda_device(int /*ordinal*/) { throw RunError("{}", reason); }

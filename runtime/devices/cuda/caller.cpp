@@ -19,10 +19,11 @@ bool is_poisoned() {
 
 }  // namespace
 
-bool is_switched_on(const char* variable) {
+bool is_switched_on(const char* variable, bool if_empty) {
   const char* found = std::getenv(variable);
   const std::string_view value = found ? found : "";
-  if (value.empty() || value == "0" || value == "1") return value == "1";
+  if (value.empty()) return if_empty;
+  if (value == "0" || value == "1") return value == "1";
   throw RunError("{} is `{}`, and must be 0 or 1", variable, value);
 }
 

@@ -13,7 +13,7 @@
 namespace ppl::cuda {
 
 // Whether an environment variable is 1. Throws RunError unless it is that, 0 or empty.
-bool is_switched_on(const char* variable);
+bool is_switched_on(const char* variable, bool if_empty = false);
 
 // Makes one rank's calls to CUDA, from any thread: each runs with the rank's GPU current, and a
 // failure becomes a RunError that says where.

@@ -1,10 +1,9 @@
 #include "runtime/devices/cuda/communicators.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
+#include <mutex>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "runtime/devices/cuda/gpus.h"
@@ -15,30 +14,27 @@ namespace {
 
 static_assert(sizeof(ncclUniqueId) == nccl_id_bytes);
 
-// Before this, a GPU's communicators could start their kernels in any order, and deadlock.
-constexpr int oldest_version = NCCL_VERSION(2, 26, 0);
-
 const Nccl& open_nccl() {
   try {
-    int version = 0;
-    if (nccl().ncclGetVersion(&version) == ncclSuccess && version >= oldest_version) return nccl();
-    throw RunError("NCCL is release {}.{}, and ppl needs 2.26", version / 10000,
-                   version / 100 % 100);
+    return nccl();
   } catch (const MissingLibrary& error) {
     throw RunError("ranks on several GPUs need NCCL: {}", error.what());
   }
 }
 
-void require_success(ncclResult_t status, std::string_view name) {
-  if (status == ncclSuccess) return;
+RunError failure_of(ncclResult_t status, std::string_view name) {
   const std::string_view detail = nccl().ncclGetLastError(nullptr);
-  throw RunError("{} failed: {}{}{}", name, nccl().ncclGetErrorString(status),
-                 detail.empty() ? "" : ": ", detail);
+  return RunError("{} failed: {}{}{}", name, nccl().ncclGetErrorString(status),
+                  detail.empty() ? "" : ": ", detail);
 }
 
-ncclConfig_t non_blocking(int max_blocks) {
+void require_success(ncclResult_t status, std::string_view name) {
+  if (status != ncclSuccess) throw failure_of(status, name);
+}
+
+ncclConfig_t config_with(int max_blocks) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
+  config.blocking = 1;
   config.maxCTAs = max_blocks;
   config.splitShare = 0;  // Communicators that share resources run their calls one by one.
   return config;
@@ -52,7 +48,6 @@ Communicators::Communicators(const Caller& caller)
 // A peer on this machine may wait for this rank to let go of a communicator, hence the one order.
 Communicators::~Communicators() {
   for (; !aborted_ && !all_.empty(); all_.pop_back()) {
-    if (!all_.back().handle) continue;
     caller_.release(
         [&] { require_success(nccl_.ncclCommDestroy(all_.back().handle), "ncclCommDestroy"); });
   }
@@ -63,46 +58,34 @@ ncclComm_t Communicators::join(std::span<const std::byte> id, int ranks, int ran
   ncclUniqueId unique{};
   if (id.size() != sizeof unique) throw RunError("NCCL's id has {} bytes, not 128", id.size());
   std::memcpy(&unique, id.data(), sizeof unique);
-  ncclConfig_t config = non_blocking(traits.max_blocks);
-  ncclComm_t& joined = all_.emplace_back(Entry{.peers = traits.peers}).handle;
-  issue(joined, "ncclCommInitRankConfig",
-        [&] { return nccl_.ncclCommInitRankConfig(&joined, ranks, unique, rank, &config); });
+  ncclConfig_t config = config_with(traits.max_blocks);
+  ncclComm_t joined = nullptr;
+  run([&] {
+    const ncclResult_t status = nccl_.ncclCommInitRankConfig(&joined, ranks, unique, rank, &config);
+    if (status != ncclSuccess) fail(status, "ncclCommInitRankConfig", traits.peers);
+  });
+  all_.push_back({joined, traits.peers});
   return joined;
 }
 
 ncclComm_t Communicators::split(ncclComm_t parent, int color, int key, const Traits& traits) {
-  ncclConfig_t config = non_blocking(traits.max_blocks);
-  ncclComm_t& child = all_.emplace_back(Entry{.peers = traits.peers}).handle;
-  issue(parent, "ncclCommSplit", [&] {
-    // It returns success at once, and only the parent's status tells when the child exists.
-    const ncclResult_t status = nccl_.ncclCommSplit(parent, color, key, &child, &config);
-    return status == ncclSuccess ? ncclInProgress : status;
-  });
-  if (child) issue(child, "ncclCommSplit", [&] { return status_of(child); });
+  ncclConfig_t config = config_with(traits.max_blocks);
+  ncclComm_t child = nullptr;
+  issue(parent, "ncclCommSplit",
+        [&] { return nccl_.ncclCommSplit(parent, color, key, &child, &config); });
+  if (child) all_.push_back({child, traits.peers});
   return child;
 }
 
-void Communicators::finish(const ncclComm_t& communicator, const char* name, ncclResult_t status) {
-  for (int polls = 0; status == ncclInProgress; ++polls) {
-    pause(polls);
-    status = with_lock([&] { return status_of(communicator); });
-  }
-  if (status == ncclSuccess) return;
-  const Entry& entry = *std::ranges::find(all_, communicator, &Entry::handle);
-  require_success(status, fmt::format("{} {}", name, entry.peers));
-}
-
 void Communicators::check() {
-  caller_.run([&] {
-    with_lock([&] {
-      // The world's comes last, since it says the least about who has failed.
-      for (auto entry = all_.rbegin(); entry != all_.rend(); ++entry) {
-        const ncclResult_t status = entry->handle ? status_of(entry->handle) : ncclSuccess;
-        if (status == ncclSuccess || status == ncclInProgress) continue;
-        require_success(status, "NCCL's link " + entry->peers);
-      }
-      return ncclSuccess;
-    });
+  run([&] {
+    // The world's comes last, since it says the least about who has failed.
+    for (auto entry = all_.rbegin(); entry != all_.rend(); ++entry) {
+      ncclResult_t status = ncclSuccess;
+      const ncclResult_t asking = nccl_.ncclCommGetAsyncError(entry->handle, &status);
+      if (asking != ncclSuccess) status = asking;
+      if (status != ncclSuccess) fail(status, "NCCL's link", entry->peers);
+    }
   });
 }
 
@@ -117,22 +100,16 @@ void Communicators::abort() {
   // whatever became of the last, since any one may be what frees the GPU.
   static_cast<void>(cudaSetDevice(ordinal_));
   nccl_.ncclGroupStart();
-  for (const Entry& entry : all_) {
-    if (entry.handle) nccl_.ncclCommAbort(entry.handle);
-  }
+  for (const Entry& entry : all_) nccl_.ncclCommAbort(entry.handle);
   nccl_.ncclGroupEnd();
 }
 
-void Communicators::pause(int polls) {
-  constexpr int eager_polls = 1000;
-  if (polls < eager_polls) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::chrono::microseconds(200));
+const std::string& Communicators::peers_of(ncclComm_t communicator) const {
+  return std::ranges::find(all_, communicator, &Entry::handle)->peers;
 }
 
-ncclResult_t Communicators::status_of(ncclComm_t communicator) const {
-  ncclResult_t status = ncclSuccess;
-  const ncclResult_t asking = nccl_.ncclCommGetAsyncError(communicator, &status);
-  return asking == ncclSuccess ? status : asking;
+void Communicators::fail(ncclResult_t status, const char* name, const std::string& peers) {
+  throw failure_of(status, fmt::format("{} {}", name, peers));
 }
 
 }  // namespace ppl::cuda

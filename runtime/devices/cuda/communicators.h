@@ -1,20 +1,20 @@
 #pragma once
 
-#include <deque>
-#include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kernels/cuda/libraries.h"
 #include "runtime/devices/cuda/caller.h"
 
 namespace ppl::cuda {
 
-// One rank's NCCL communicators. They are all non-blocking, since no other kind can be aborted
-// safely. So any call may return before it has taken effect, and the calls here wait until it has.
+// One rank's NCCL communicators. They are all blocking, since the other kind starts a thread for
+// every call. Once a communicator is connected, a call only enqueues, and waits for no peer.
 //
-// One thread drives them, while others may check() and abort(). All of NCCL's calls are made under
-// one lock, since even its query for errors changes a communicator.
+// One thread drives them, and once all are made, others may check() and abort(). A blocking
+// communicator can't be aborted safely during a call, so an abort waits for the call to return.
 class Communicators {
  public:
   explicit Communicators(const Caller& caller);
@@ -35,15 +35,15 @@ class Communicators {
 
   // Makes the call that `name` names. When this returns, its work is on its stream.
   template <typename Call>
-  void issue(const ncclComm_t& communicator, const char* name, const Call& call) {
-    caller_.run([&] { finish(communicator, name, with_lock(call)); });
+  void issue(ncclComm_t communicator, const char* name, const Call& call) {
+    run([&] {
+      const ncclResult_t status = call();
+      if (status != ncclSuccess) fail(status, name, peers_of(communicator));
+    });
   }
 
   void check();
   void abort();
-
-  // Between two polls: short while the answer may be near, and then long enough to free the core.
-  static void pause(int polls);
 
  private:
   struct Entry {
@@ -51,22 +51,23 @@ class Communicators {
     std::string peers;
   };
 
-  template <typename Call>
-  ncclResult_t with_lock(const Call& call) {
-    const std::lock_guard lock(mutex_);
-    if (aborted_) throw std::runtime_error("NCCL was aborted");
-    return call();
+  template <typename Calls>
+  void run(const Calls& calls) {
+    caller_.run([&] {
+      const std::shared_lock lock(mutex_);
+      if (aborted_) throw std::runtime_error("NCCL was aborted");
+      calls();
+    });
   }
 
-  ncclResult_t status_of(ncclComm_t communicator) const;
-  void finish(const ncclComm_t& communicator, const char* name, ncclResult_t status);
+  const std::string& peers_of(ncclComm_t communicator) const;
+  [[noreturn]] static void fail(ncclResult_t status, const char* name, const std::string& peers);
 
   const Caller& caller_;
   const int ordinal_;  // For an abort that outlives the caller.
   const Nccl& nccl_;
-  std::mutex mutex_;
-  // Oldest first, which is one order on all ranks. NCCL fills an entry in from its own thread.
-  std::deque<Entry> all_;
+  std::shared_mutex mutex_;  // Calls share it, and an abort takes it alone.
+  std::vector<Entry> all_;   // Oldest first, which is one order on all ranks.
   bool aborted_ = false;
 };
 

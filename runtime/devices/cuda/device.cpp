@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/capture.h"
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/loading.h"
 #include "kernels/notices.h"
@@ -56,6 +57,8 @@ void* take_pinned_memory(int64_t bytes) {
 
 CudaDevice::CudaDevice(int ordinal) : caller_(ordinal) {
   if (is_switched_on("PPL_CUDA_PROFILE")) profile_ = std::make_unique<Profile>(caller_);
+  // A profile needs events around each kernel.
+  captures_ = is_switched_on("PPL_CUDA_GRAPHS", true) && !profile_;
   caller_.run([&] {
     // By default a wait spins, and NCCL's proxy thread may have no other core to run on.
     check(cudaSetDeviceFlags(cudaDeviceScheduleYield), "cudaSetDeviceFlags");
@@ -91,6 +94,24 @@ std::unique_ptr<ppl::Routine> CudaDevice::prepare(const Kernel& kernel,
   routine->enqueue = caller_.run([&] { return context_->prepare(kernel, alignments); });
   if (profile_) routine->row = &profile_->row_of(kernel);
   return routine;
+}
+
+std::unique_ptr<ppl::Routine> CudaDevice::capture(Stream& stream,
+                                                  const std::function<void()>& launches) {
+  if (!captures_) return nullptr;
+  auto routine = std::make_unique<CudaRoutine>();
+  caller_.run([&] {
+    try {
+      routine->enqueue = cuda::capture(static_cast<CudaStream&>(stream).handle(), launches);
+    } catch (const std::runtime_error& error) {
+      static_cast<void>(cudaGetLastError());  // Or the check of the next launch would find it.
+      captures_ = false;
+      give_notice(
+          fmt::format("note: GPU {} launches kernels one by one, which is slower, since {}\n",
+                      caller_.ordinal(), error.what()));
+    }
+  });
+  return captures_ ? std::move(routine) : nullptr;
 }
 
 std::unique_ptr<Stream> CudaDevice::make_stream(Purpose purpose) {

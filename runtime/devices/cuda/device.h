@@ -22,6 +22,8 @@ class CudaDevice final : public Device {
   std::unique_ptr<ppl::Routine> prepare(const Kernel& kernel,
                                         std::span<const int> alignments) override;
   bool loads_code_lazily() const override { return true; }
+  std::unique_ptr<ppl::Routine> capture(Stream& stream,
+                                        const std::function<void()>& launches) override;
   std::unique_ptr<Stream> make_stream(Purpose purpose) override;
   std::unique_ptr<Event> make_event() override;
   std::unique_ptr<Stopwatch> make_stopwatch(size_t marks) override;
@@ -30,6 +32,7 @@ class CudaDevice final : public Device {
   Caller caller_;
   std::optional<Context> context_;    // Made and destroyed with the GPU current.
   std::unique_ptr<Profile> profile_;  // With PPL_CUDA_PROFILE=1.
+  bool captures_ = true;
 };
 
 }  // namespace ppl::cuda

@@ -3,13 +3,13 @@
 #include <cuda_runtime_api.h>
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <exception>
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/libraries.h"
 #include "runtime/devices/cuda/caller.h"
+#include "runtime/plan/nccl_budget.h"
 #include "support/error.h"
 
 namespace ppl {
@@ -28,23 +28,33 @@ int count_gpus() {
     throw RunError("NVIDIA's driver (libcuda.so.1) is not installed");
   }
   if (status == cudaErrorInsufficientDriver) {
-    throw RunError("NVIDIA's driver is for CUDA {}.{}, and this ppl needs one for CUDA {}",
-                   driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    throw RunError(
+        "NVIDIA's driver is for CUDA {}.{}, and this ppl was built for CUDA {}; update the driver, "
+        "or build ppl with a toolkit of the driver's major version, from 12 on",
+        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
   }
   throw RunError("NVIDIA's driver can't start: {}", cudaGetErrorString(status));
 }
 
 // What is free can't be learned without a context, and would make plans differ from run to run.
-// The reserve is for the context, the libraries' code and NCCL's buffers.
 int64_t usable_bytes(const cudaDeviceProp& properties) {
-  const auto total = static_cast<int64_t>(properties.totalGlobalMem);
-  return total - std::min(total / 8, int64_t{4} << 30);
+  return static_cast<int64_t>(properties.totalGlobalMem) - nccl_budget::context_bytes;
 }
 
 std::string id_of(const cudaDeviceProp& properties) {
   std::string id;
   for (const char byte : properties.uuid.bytes) id += fmt::format("{:02x}", uint8_t(byte));
   return id;
+}
+
+// A machine without GPUs may have the driver's library, or the toolkit's stub of it.
+bool driver_shows_gpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count > 0;
+  int driver = 0;
+  return status != cudaErrorNoDevice && status != cudaErrorStubLibrary &&
+         cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
 }
 
 Gpus survey() {
@@ -84,23 +94,12 @@ void reach(int ordinal, int peer) {
 
 }  // namespace
 
-// The driver and NCCL read each of these once, as they start. The user's own values stay.
-void set_gpu_environment() {
-  // Streams that share a hardware queue hold each other up, and there are 8 queues by default.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  // Kernels of different communicators start in the order of the calls, which the plan has
-  // verified.
-  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
-  // NCCL picks an algorithm by the message's size, and would connect it in the middle of a step.
-  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-}
-
 Gpus find_gpus() {
   static const Gpus gpus = [] {
     try {
       return survey();
     } catch (const std::exception& error) {
-      return Gpus{.missing = error.what()};
+      return Gpus{.missing = error.what(), .unusable = driver_shows_gpus()};
     }
   }();
   return gpus;

@@ -20,14 +20,19 @@ class Barrier;
 struct Gpus {
   int count = 0;
   std::string name;
-  int64_t memory_bytes = 0;      // For arenas on the smallest, after a reserve for the libraries.
+  int64_t memory_bytes = 0;      // For arenas and NCCL on the smallest, after the context's.
   std::vector<std::string> ids;  // Each one's UUID, which is the same in every process.
   std::string missing;           // Why the count is 0.
+  bool unusable = false;         // The count is 0, though the driver shows that there are some.
 };
 
-// Gives CUDA's and NCCL's variables their defaults. Changing the environment is safe only while the
-// process has one thread, so a process that will have more calls this first.
+// Sets CUDA's and NCCL's variables as ppl needs them. Changing the environment is safe only while
+// the process has one thread, so a process that will have more calls this first.
 void set_gpu_environment();
+
+// PPL_NCCL_TUNING=1: NCCL and the site's variables choose the algorithms, and so the order of sums.
+// Throws RunError unless it is that, 0 or empty.
+bool nccl_tunes_itself();
 
 // Never throws, and takes no memory on any GPU. GPUs that ppl can't train on count as none.
 // It comes before all the rest, and sets the environment if nobody has.

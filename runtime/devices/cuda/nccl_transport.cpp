@@ -2,26 +2,25 @@
 // it is received. So each route and each group has a communicator of its own: a transfer that
 // waits for a peer then holds up no other.
 
-#include <algorithm>
+#include <fmt/format.h>
+
+#include <chrono>
 #include <map>
 #include <thread>
 
+#include "kernels/notices.h"
 #include "runtime/devices/cuda/communicators.h"
 #include "runtime/devices/cuda/device.h"
+#include "runtime/devices/cuda/environment.h"
 #include "runtime/devices/cuda/gpus.h"
 #include "runtime/devices/cuda/splits.h"
 #include "runtime/devices/cuda/stream.h"
+#include "runtime/plan/nccl_budget.h"
 #include "support/barrier.h"
 #include "support/error.h"
 
 namespace ppl::cuda {
 namespace {
-
-// A transfer keeps its blocks while it waits for the peer, beside the compute that it overlaps.
-// Two routes fit in the SMs that products leave spare.
-constexpr int blocks_per_route = 2;
-// Every block has buffers, which come out of the reserve and do nothing for a small message.
-constexpr int blocks_per_light_group = 1;
 
 // A route's two ends, as ranks of its communicator.
 constexpr int sender = 0;
@@ -44,15 +43,67 @@ std::string describe_others(const std::vector<int>& members, int place) {
                      members.back());
 }
 
-// NCCL has no status for it, and its proxy thread's failures may arrive as other errors.
-bool lacks_memory(std::string_view error) {
+// 0 if the GPU can't tell.
+int64_t free_bytes(const Caller& caller) {
+  size_t free = 0;
+  size_t total = 0;
+  if (cudaSetDevice(caller.ordinal()) != cudaSuccess) return 0;
+  return cudaMemGetInfo(&free, &total) == cudaSuccess ? static_cast<int64_t>(free) : 0;
+}
+
+// NCCL has no status for a lack of memory, and uses these words for any resource.
+bool speaks_of_memory(std::string_view error) {
   for (const char* sign : {"out of memory", "CUDA calloc", "CUDA malloc"}) {
     if (error.find(sign) != std::string_view::npos) return true;
   }
-  constexpr size_t next_to_nothing = size_t{256} << 20;
-  size_t free = 0;
-  size_t total = 0;
-  return cudaMemGetInfo(&free, &total) == cudaSuccess && free < next_to_nothing;
+  return false;
+}
+
+// What to add to the error of a failure to connect. The bytes are those free before and after.
+std::string advise(std::string_view error, int64_t needed, int64_t before, int64_t after) {
+  constexpr int64_t mib = int64_t{1} << 20;
+  // The failures of NCCL's proxy thread may arrive as other errors.
+  const bool full = before > 0 && after < 256 * mib;
+  if (!full && !speaks_of_memory(error)) return "";
+  if (nccl_tunes_itself()) {
+    constexpr int64_t ample = 8192 * mib;
+    return fmt::format(
+        "; the GPU had {} MiB left, so {}set NCCL_NVLS_ENABLE=0, which needs none of "
+        "an NVSwitch's few multicast objects",
+        before / mib, before < ample ? "lower `cluster.memory`, or " : "");
+  }
+  if (before < needed) {
+    return fmt::format(
+        "; NCCL takes up to {} MiB, and the GPU had {} MiB left, so lower `cluster.memory` by {} "
+        "MiB",
+        needed / mib, before / mib, needed / mib - before / mib);
+  }
+  // A communicator that fails gives its buffers back, so the GPU need not seem full.
+  if (full || before < 4 * needed) {
+    return fmt::format(
+        "; NCCL may need more than the {} MiB left on the GPU, so lower `cluster.memory`",
+        before / mib);
+  }
+  return fmt::format(
+      "; the GPU had {} MiB left, so what ran out is the host's pinned or shared memory: see "
+      "`ulimit -l` and /dev/shm",
+      before / mib);
+}
+
+void give_notices(const Topology& topology) {
+  if (const auto& replaced = replaced_variables(); !replaced.empty()) {
+    give_notice(fmt::format(
+        "note: ppl sets aside {}, since the plan and the same bits rely on its own values{}\n",
+        fmt::join(replaced, ", "),
+        nccl_tunes_itself() ? "" : "; PPL_NCCL_TUNING=1 with `deterministic = false` tunes NCCL"));
+  }
+  const bool several = topology.groups.size() + topology.routes.size() > 1;
+  if (const std::string reason = nccl().why_serial(); several && !reason.empty()) {
+    give_notice(fmt::format(
+        "warning: steps may take twice the planned time, since no two messages or collectives of a "
+        "GPU can overlap: {}\n",
+        reason));
+  }
 }
 
 class NcclTransport final : public Transport {
@@ -137,11 +188,12 @@ class NcclTransport final : public Transport {
   Communicators::Traits traits_of(const Share& share) const {
     if (share.link == Share::none) return {};
     if (is_route(share)) {
-      return {blocks_per_route,
+      return {nccl_budget::route_blocks,
               fmt::format("{} rank {}", share.place == sender ? "to" : "from", peer_of(share))};
     }
-    const bool light = std::ranges::binary_search(topology_.light_groups, share.link);
-    return {light ? blocks_per_light_group : NCCL_CONFIG_UNDEF_INT,
+    const int blocks = topology_.blocks.at(share.link);
+    const bool tuned = blocks != nccl_budget::light_blocks && nccl_tunes_itself();
+    return {tuned ? NCCL_CONFIG_UNDEF_INT : blocks,
             describe_others(topology_.groups[share.link], share.place)};
   }
 
@@ -178,9 +230,9 @@ class NcclTransport final : public Transport {
   // A blocking wait would miss a peer's failure, and nobody else can check() yet.
   void await_warming() {
     warming_->record(*warmed_);
-    for (int polls = 0; !warmed_->reached(); ++polls) {
+    while (!warmed_->reached()) {
       check();
-      Communicators::pause(polls);
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
   }
 
@@ -202,17 +254,18 @@ class NcclTransport final : public Transport {
 std::unique_ptr<ppl::Transport> ppl::connect_nccl(Device& device, std::span<const std::byte> id,
                                                   int rank, const Topology& topology,
                                                   Barrier& threads) {
-  auto transport =
-      std::make_unique<cuda::NcclTransport>(dynamic_cast<cuda::CudaDevice&>(device), topology);
+  auto& gpu = dynamic_cast<cuda::CudaDevice&>(device);
+  auto transport = std::make_unique<cuda::NcclTransport>(gpu, topology);
+  if (rank == 0) cuda::give_notices(topology);
+  const int64_t before = cuda::free_bytes(gpu.caller());
   try {
     transport->connect(id, rank, threads);
   } catch (const std::exception& error) {
-    const bool full = cuda::lacks_memory(error.what());
+    const std::string advice =
+        cuda::advise(error.what(), topology.nccl_bytes, before, cuda::free_bytes(gpu.caller()));
     // Destroying or aborting it may wait for the peers, and the failure must be reported first.
     std::thread([failed = transport.release()] { failed->abort(); }).detach();
-    if (!full) throw;
-    throw RunError("{}; the GPU has no room left for NCCL's buffers, so lower `cluster.memory`",
-                   error.what());
+    throw RunError("{}{}", error.what(), advice);
   }
   return transport;
 }

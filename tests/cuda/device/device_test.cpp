@@ -1,11 +1,15 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <set>
 #include <thread>
 
+#include "kernels/map.h"
 #include "runtime/devices/cuda/gpus.h"
 #include "runtime/devices/cuda/splits.h"
 #include "runtime/devices/cuda/stream.h"
+#include "runtime/execute/captures.h"
 #include "runtime/links/topology.h"
 #include "support/error.h"
 #include "tests/catch.h"
@@ -19,7 +23,7 @@ using testing::contains;
 TEST_CASE("GPUs are found, with a reserve taken from their memory") {
   const Gpus gpus = find_gpus();
   REQUIRE(gpus.count == 4);
-  CHECK(gpus.memory_bytes == int64_t{76} << 30);
+  CHECK(gpus.memory_bytes == int64_t{79} << 30);
   CHECK(std::set(gpus.ids.begin(), gpus.ids.end()).size() == 4);
 }
 
@@ -73,25 +77,84 @@ TEST_CASE("peer access can be asked for twice, and where there is no link") {
   CHECK(machine->gpus[2].peers == 0);
 }
 
-TEST_CASE("a group is light unless it is one of tp or dp") {
-  using Groups = std::vector<std::vector<int>>;
-  const auto light_groups = [](Mesh mesh) {
-    Body body;
-    for (const MeshAxis axis : {mesh.tensor_axis(), mesh.data_axis(), mesh.pipeline_axis()}) {
-      if (axis.size > 1) body.actions.emplace_back(Start{Collective{.over = axis}});
+// Of a plan that has a collective over each axis, and sends to the next rank and the one before.
+Topology topology_on(Mesh mesh) {
+  Body body;
+  for (const MeshAxis axis : {mesh.tensor_axis(), mesh.data_axis(), mesh.pipeline_axis()}) {
+    if (axis.size > 1) body.actions.emplace_back(Start{Collective{.over = axis}});
+  }
+  Plan plan{.mesh = mesh, .ranks = std::vector(mesh.pp, RankPlan{.bodies = {body}})};
+  for (int rank = 1; rank < mesh.pp; ++rank) {
+    plan.ranks[rank - 1].step.emplace_back(Start{Transfer{.peer = rank}});
+    plan.ranks[rank].step.emplace_back(Start{Transfer{.peer = rank - 1}});
+  }
+  return topology_of(plan);
+}
+
+TEST_CASE("a group's blocks follow from its axis, whatever pp is") {
+  using Blocks = std::vector<int>;
+  const auto blocks_of_rank_0 = [](Mesh mesh) {
+    const Topology topology = topology_on(mesh);
+    Blocks blocks;
+    for (size_t group = 0; group < topology.groups.size(); ++group) {
+      if (topology.groups[group][0] == 0) blocks.push_back(topology.blocks[group]);
     }
-    const Topology topology =
-        topology_of({.mesh = mesh, .ranks = std::vector(mesh.pp, RankPlan{.bodies = {body}})});
-    Groups groups;
-    for (const int group : topology.light_groups) groups.push_back(topology.groups[group]);
-    return groups;
+    return blocks;
   };
-  CHECK(light_groups({.dp = 2}).empty());
-  CHECK(light_groups({.tp = 2}).empty());
-  CHECK(light_groups({.pp = 2}) == Groups{{0, 1}});
-  CHECK(light_groups({.dp = 2, .tp = 2}) == Groups{{0, 1, 2, 3}});
-  CHECK(light_groups({.dp = 2, .pp = 2}) == Groups{{0, 1, 2, 3}, {0, 2}, {1, 3}});
-  CHECK(light_groups({.dp = 2, .tp = 2, .pp = 2}).size() == 1 + 4);
+  CHECK(blocks_of_rank_0({.dp = 2}) == Blocks{16});
+  CHECK(blocks_of_rank_0({.tp = 2}) == Blocks{24});
+  CHECK(blocks_of_rank_0({.pp = 2}) == Blocks{1});
+  CHECK(blocks_of_rank_0({.dp = 2, .pp = 2}) == Blocks{1, 16, 1});
+  CHECK(blocks_of_rank_0({.dp = 2, .tp = 8}) == Blocks{1, 24, 4});
+  CHECK(blocks_of_rank_0({.dp = 2, .tp = 8, .pp = 2}) == Blocks{1, 24, 4, 1});
+}
+
+TEST_CASE("only links between nodes keep a thread of NCCL's busy") {
+  CHECK(most_network_links(topology_on({.dp = 2, .tp = 2, .pp = 2}), 8) == 0);
+  CHECK(most_network_links(topology_on({.dp = 16}), 8) == 1);
+  CHECK(most_network_links(topology_on({.pp = 16}), 8) == 2);
+  CHECK(most_network_links(topology_on({.dp = 4, .tp = 8, .pp = 4}), 8) == 5);
+}
+
+// Captures a step with a run for each address, of a body with a kernel for each letter: `s` is
+// small, `L` large, and `d` has dropout. A `|` is a wait.
+std::vector<std::vector<Capture>> captures_of(std::string_view letters,
+                                              const std::vector<int64_t>& addresses) {
+  RankPlan program{.bodies = {{}}};
+  for (const char letter : letters) {
+    kernel::Map map = kernel::fill(1);
+    map.mask.rate = letter == 'd' ? 0.5 : 0;
+    const Tensor tensor = Tensor::dense(DType::f32, {letter == 'L' ? 1 << 30 : 16});
+    const Launch launch{{map, {tensor}}, {{.slot = 0}}};
+    program.bodies[0].actions.push_back(letter == '|' ? Action(Await{}) : Action(launch));
+  }
+  const auto end = static_cast<int32_t>(letters.size());
+  for (const int64_t at : addresses) program.step.emplace_back(Run{.slots = {at}, .end = end});
+  const auto device = make_cuda_device(0);
+  const auto stream = device->make_stream(Purpose::compute);
+  return capture_jobs(program, *device, *stream, [](const Run& /*job*/, int64_t /*action*/) {});
+}
+
+TEST_CASE("a capture holds short kernels, and neither a wait nor dropout") {
+  const auto stretches = [](std::string_view letters) {
+    const auto captures = captures_of(letters, {0});
+    std::string text;
+    for (const Capture& each : captures[0]) text += fmt::format("{}..{} ", each.first, each.end);
+    return text;
+  };
+  CHECK(stretches("sssss") == "0..5 ");
+  CHECK(stretches("ssss|sss|ssssdssss") == "0..4 9..13 14..18 ");
+  CHECK(stretches("ssLs|ssss") == "5..9 ");
+}
+
+TEST_CASE("runs share a capture only if their addresses are the same, and captures are bounded") {
+  const auto captures = captures_of("ssss", {0, 256, 0});
+  CHECK(captures[0][0].routine == captures[2][0].routine);
+  CHECK(captures[0][0].routine != captures[1][0].routine);
+
+  const auto many = captures_of(std::string(3000, 's'), {0, 256, 512, 0});
+  CHECK(many[2].empty());
+  CHECK(many[3].size() == 1);
 }
 
 // Pipelines that are rings, with traffic both ways, and a group across them at each stage.

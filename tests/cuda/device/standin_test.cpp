@@ -13,6 +13,8 @@
 #include "runtime/devices/cuda/gpus.h"
 #include "support/barrier.h"
 #include "tests/catch.h"
+#include "tests/cuda/standin/nccl_setup.h"
+#include "tests/cuda/standin/settings.h"
 
 namespace ppl {
 namespace {
@@ -66,8 +68,8 @@ void on_two_ranks(const std::function<void(Rank&, Transport&, int peer)>& action
   Barrier threads(2);
   const auto run = [&](int index) {
     Rank rank(index);
-    const auto transport =
-        connect_nccl(*rank.device, id, index, {2, {{0, 1}, {1, 0}}, {{0, 1}}}, threads);
+    const auto transport = connect_nccl(*rank.device, id, index,
+                                        {2, {{0, 1}, {1, 0}}, {{0, 1}, {0, 1}}, {1, 1}}, threads);
     action(rank, *transport, 1 - index);
     rank.first->synchronize();
     rank.second->synchronize();
@@ -127,6 +129,110 @@ TEST_CASE("ranks that each wait for what the other never sends are a deadlock") 
                });
              }),
              contains("a deadlock"));
+}
+
+void sum(Transport& transport, Stream& stream, int group, std::byte* bytes) {
+  transport.collective(Collective::Kind::all_reduce, stream, group, bytes, bytes, 1, DType::f32);
+}
+
+// The second call of group 0 starts only when the first has ended, and group 1's only after that.
+TEST_CASE("a call waits for the GPU's earlier calls of other communicators") {
+  const auto cross = [](bool in_one_order) {
+    return verdict([&] {
+      on_two_ranks([&](Rank& rank, Transport& transport, int peer) {
+        const bool group_1_is_last = in_one_order || peer == 1;
+        if (!group_1_is_last) sum(transport, *rank.second, 1, rank.bytes + 8);
+        if (!group_1_is_last) rank.second->record(*rank.event);
+        rank.first->wait(*rank.event);
+        for (int call = 0; call < 2; ++call) sum(transport, *rank.first, 0, rank.bytes);
+        if (group_1_is_last) sum(transport, *rank.second, 1, rank.bytes + 8);
+      });
+    });
+  };
+  CHECK_THAT(cross(false), contains("a deadlock"));
+  CHECK(cross(true).empty());
+}
+
+TEST_CASE("calls that are queued ahead of another communicator's are counted") {
+  enum class Between : uint8_t { nothing, kernels, a_wait };
+  const auto queue_three = [](Between between) {
+    return verdict([&] {
+      standin::settings().most_queued = 2;
+      on_two_ranks([&](Rank& rank, Transport& transport, int /*peer*/) {
+        for (int call = 0; call < 3; ++call) {
+          if (between == Between::kernels) rank.fill(*rank.first);
+          sum(transport, *rank.second, 0, rank.bytes + 64);
+        }
+        rank.second->record(*rank.event);
+        if (between == Between::a_wait) rank.first->wait(*rank.event);
+        sum(transport, *rank.first, 1, rank.bytes);
+      });
+    });
+  };
+  CHECK_THAT(queue_three(Between::nothing), contains("waits behind 3 queued calls"));
+  CHECK(queue_three(Between::kernels).empty());
+  CHECK(queue_three(Between::a_wait).empty());
+}
+
+TEST_CASE("a communicator that starts a thread for each call is refused") {
+  CHECK_THAT(verdict([] {
+               unsetenv("NCCL_COMM_BLOCKING");
+               ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+               config.blocking = 0;
+               const standin::NcclSetup setup(&config);
+             }),
+             contains("starts a thread for every call"));
+}
+
+TEST_CASE("a capture runs nothing until it is launched, and then each time") {
+  const Rank rank;
+  const auto first_float = [&] {
+    rank.first->copy(rank.pinned->base(), rank.bytes, 4);
+    rank.first->clear(rank.bytes, 4);
+    rank.first->synchronize();
+    return *reinterpret_cast<float*>(rank.pinned->base());
+  };
+  rank.fill(*rank.first);
+  first_float();
+  const auto graph = rank.device->capture(*rank.first, [&] { rank.fill(*rank.first); });
+  CHECK(first_float() == 0);
+  for (int launch = 0; launch < 2; ++launch) {
+    rank.first->launch(*graph, {}, nullptr, {});
+    CHECK(first_float() == 1);
+  }
+}
+
+TEST_CASE("capture's rules are enforced") {
+  const auto captured = [](const auto& action) {
+    return verdict([&] {
+      const Rank rank;
+      rank.device->capture(*rank.first, [&] { action(rank); });
+    });
+  };
+  CHECK_THAT(captured([](const Rank& rank) { rank.first->synchronize(); }),
+             contains("cudaStreamSynchronize uses a stream that is being captured"));
+  CHECK_THAT(captured([](const Rank& rank) { rank.first->record(*rank.event); }),
+             contains("cudaEventRecord uses a stream that is being captured"));
+  CHECK_THAT(captured([](const Rank& rank) { rank.device->allocate(8); }),
+             contains("cudaMalloc during a capture"));
+  CHECK_THAT(
+      captured([](const Rank& rank) { rank.first->copy(rank.bytes, rank.pinned->base(), 8); }),
+      contains("from the host is captured"));
+  CHECK_THAT(verdict([] {
+               on_two_ranks([](Rank& rank, Transport& transport, int /*peer*/) {
+                 rank.device->capture(*rank.first,
+                                      [&] { sum(transport, *rank.first, 0, rank.bytes); });
+               });
+             }),
+             contains("ncclAllReduce uses a stream that is being captured"));
+  CHECK_THAT(verdict([] {
+               const Rank rank;
+               const auto graph =
+                   rank.device->capture(*rank.first, [&] { rank.fill(*rank.first); });
+               rank.first->launch(*graph, {}, nullptr, {});
+               rank.fill(*rank.second);
+             }),
+             contains("a race"));
 }
 
 TEST_CASE("NCCL's rules are enforced") {

@@ -1,8 +1,11 @@
 """`ppl run` on machines that only the stand-in can play: hostile ones, and ones that fail."""
 
+import re
+import subprocess
 import unittest
 
 from gpu_harness import OnGpus, environment, mesh, settings
+from harness import PPL, ppl
 
 # Rounding to bf16 hides nearly every change of order, so this looks at each weight.
 LOOSE = """
@@ -15,6 +18,18 @@ test "other bits" {
   expect weights(false) != weights(true)
 }
 """
+
+# As in public launch scripts and the images of clouds.
+SITE = {
+    "NCCL_MIN_NCHANNELS": 32,
+    "NCCL_MAX_CTAS": 32,
+    "NCCL_ALGO": "Ring,Tree",
+    "NCCL_PROTO": "Simple,LL128",
+    "NCCL_NVLS_ENABLE": 1,
+    "NCCL_COMM_BLOCKING": 0,
+}
+ONE_STEP = settings("train.steps=1")
+TUNED = settings("train.deterministic=false")
 
 
 def machine(**values):
@@ -71,7 +86,12 @@ class Machines(OnGpus):
         self.assertIn("has compute capability 7.5", self.failure(fault="old_gpu"))
 
     def test_a_switch_is_0_or_1(self):
-        for variable in ("PPL_CUDA_DEBUG", "PPL_CUDA_PROFILE"):
+        for variable in (
+            "PPL_CUDA_DEBUG",
+            "PPL_CUDA_PROFILE",
+            "PPL_CUDA_GRAPHS",
+            "PPL_NCCL_TUNING",
+        ):
             with environment(**{variable: "yes"}):
                 self.assertIn(f"{variable} is `yes`", self.failure())
 
@@ -88,8 +108,108 @@ class Machines(OnGpus):
             self.assertRegex(said, "rank 1 .*ncclCommInitRankConfig among 4 ranks .* failed")
             self.assertNotIn("cluster.memory", said)
 
-    def test_nccl_without_memory_says_what_to_lower(self):
-        self.assertRegex(self.failure(fault="memory"), "rank 1 .*lower `cluster.memory`")
+    def test_gpus_that_ppl_cant_use_refuse_a_run_that_does_not_name_the_cpu(self):
+        for fault, cause in (
+            ("old_driver", "driver is for CUDA 11.8"),
+            ("library", "libcublasLt"),
+            ("old_gpu", "compute capability 7.5"),
+        ):
+            with self.subTest(fault), machine(fault=fault), environment(CUDA_VISIBLE_DEVICES="0,1"):
+                said = self.fails("run", self.program)
+                self.assertRegex(said, f"has GPUs, but .*{cause}.*\n(.*\n)*.*`--device cpu`")
+        with machine(fault="library"), environment(CUDA_VISIBLE_DEVICES="0,1"):
+            self.said(*ONE_STEP, device="cpu")
+            self.assertIn("can't use them", self.fails("check", self.program))
+            self.succeeds("check", self.program, *settings("cluster.device=h100"))
+            self.assertIn("no GPU, since libcublasLt", self.succeeds("plan", self.program))
+            repl = subprocess.run(
+                [PPL, "repl", self.program],
+                input="run(steps = 1)\n",
+                cwd=self.folder,
+                capture_output=True,
+                text=True,
+            )
+            self.assertIn("can't use them", repl.stderr)
+
+    def test_a_machine_whose_gpus_are_hidden_trains_on_the_cpu(self):
+        with machine(fault="library"), environment(CUDA_VISIBLE_DEVICES=""):
+            self.assertRegex(self.succeeds("run", self.program, *ONE_STEP), "threads? a rank")
+
+    def test_sums_of_three_have_one_order_whatever_pp_and_the_sites_variables(self):
+        def curve(pp, *more):
+            return self.curve(*mesh(dp=3, pp=pp), *settings("train.global_batch=3"), *more)
+
+        with machine(gpus=6):
+            expected = curve(1)
+            with environment(**SITE):
+                self.assertEqual(curve(2), expected)
+            with environment(PPL_NCCL_TUNING=1):
+                self.assertNotEqual(curve(2, *TUNED), curve(1, *TUNED))
+
+    def test_nccl_tunes_itself_only_in_a_run_that_is_not_deterministic(self):
+        with environment(PPL_NCCL_TUNING=1):
+            self.assertIn("`train { deterministic = false }`", self.failure())
+
+    def test_nccl_fits_in_the_memory_that_the_error_asks_for_on_any_site(self):
+        ranks = mesh(dp=2, tp=2, pp=2) + ONE_STEP
+        said = self.failure(*ranks, gpus=8, free_mib=200)
+        advice = r"takes up to (\d+) MiB, .* had (\d+) MiB left, so lower `cluster.memory` by (\d+)"
+        needed, left, more = map(int, re.search(advice, said).groups())
+        self.assertEqual(left + more, needed)
+        with machine(gpus=8, free_mib=200 + more), environment(**SITE):
+            self.assertEqual(
+                self.said(*ranks).count("sets aside NCCL_COMM_BLOCKING=0, NCCL_ALGO"), 1
+            )
+            with environment(PPL_NCCL_TUNING=1):
+                self.assertIn("lower `cluster.memory`", self.failure(*ranks, *TUNED))
+
+    def test_a_plan_leaves_nccl_its_memory(self):
+        def limit(ranks, gpus):
+            with machine(gpus=gpus):
+                return self.plan(self.program, "--device=cuda", *ranks)["memory_limit"] >> 20
+
+        self.assertEqual(limit(mesh(), 1), 79 * 1024)
+        self.assertEqual(limit(mesh(dp=2), 1), 79 * 1024 // 2)
+        self.assertEqual(limit(mesh(dp=2), 2), 79 * 1024 - 884)
+
+    def test_no_multicast_object_is_needed_and_their_lack_is_not_blamed_on_the_plan(self):
+        with machine(fault="multicast"):
+            self.said(*ONE_STEP)
+            with environment(PPL_NCCL_TUNING=1):
+                said = self.failure(*TUNED)
+        self.assertIn("NCCL_NVLS_ENABLE=0", said)
+        self.assertNotIn("cluster.memory", said)
+
+    def test_an_old_nccl_is_refused_and_a_serial_one_is_warned_of(self):
+        self.assertIn("libnccl.so.2 is release 2.20.5", self.failure(fault="old_nccl"))
+        with machine(fault="serial_nccl"):
+            self.said(*mesh(dp=2), *ONE_STEP)
+            result = ppl(*self.run_arguments(*ONE_STEP), cwd=self.folder)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertRegex(result.stderr, "warning: .* NCCL 2.26.2 built with CUDA 12.2")
+
+    def test_no_call_waits_behind_a_queue_of_another_groups(self):
+        """NCCL starts a GPU's kernels in order, so such a queue would undo the overlap."""
+        # On fast links the plan may queue calls that will have ended in time.
+        slow = settings("cluster.device=h100 + {bandwidth_within_node: 1e6}")
+        for zero in range(4):
+            with self.subTest(zero=zero), machine(most_queued=1):
+                self.said(*mesh(dp=2, tp=2, zero=zero), *slow, *ONE_STEP)
+        # While a later rank waits for its first input, it gathers four sublayers and the head.
+        pipeline = mesh(dp=2, tp=2, pp=2, zero=1) + settings("pipeline.layers=even")
+        with machine(gpus=8, most_queued=5):
+            self.said(*pipeline, *ONE_STEP)
+
+    def test_graphs_take_the_place_of_most_launches(self):
+        one_rank = mesh() + settings("train.steps=3")
+        with machine(most_launches=60):
+            expected = self.curve(*one_rank)
+            with environment(PPL_CUDA_GRAPHS=0):
+                result = ppl(*self.run_arguments(*one_rank), cwd=self.folder)
+        self.assertGreater(int(re.search(r"makes (\d+) launches", result.stderr)[1]), 400)
+        with machine(fault="capture"):
+            self.assertIn("launches kernels one by one", self.said(*one_rank))
+        self.assertEqual(self.logged(), expected)
 
     def test_a_hang_before_the_first_step_times_out(self):
         said = self.failure("--timeout", "2", *mesh(pp=2), fault="warm_up")
@@ -125,9 +245,11 @@ class Machines(OnGpus):
         self.assertIn("rank 2 waited 2 s for 1F0 from rank 1", said)
 
     def test_so_is_one_that_stops_before_a_collective(self):
-        for axis, job in (("tp", "0F0"), ("dp", "reduce 0")):
+        for axis, job in (("tp", "0F0"), ("dp", r"reduce 0\.\d+")):
             said = self.failure("--timeout", "2", *mesh(**{axis: 2}), fault="stall")
-            self.assertIn(f"rank 0 waited 2 s for the collectives of job {job} with rank 1\n", said)
+            self.assertRegex(
+                said, f"rank 0 waited 2 s for the collectives of job {job} with rank 1\n"
+            )
 
 
 if __name__ == "__main__":

@@ -50,6 +50,13 @@ class Runs(OnGpus):
         with environment(PPL_CUDA_DEBUG=1):
             self.assertEqual(self.curve(), expected)
 
+    def test_graphs_change_no_bit_of_a_run_with_dropout(self):
+        run = settings("chosen=gpt2_", "mesh.pp=2", "pipeline.split_backward=true")
+        self.assertNotIn("one by one", self.said(*run), "a capture failed")
+        expected = self.logged()
+        with environment(PPL_CUDA_GRAPHS=0):
+            self.assertEqual(self.curve(*run), expected)
+
     def test_a_profile_counts_each_launch_and_changes_no_bit(self):
         two_ranks = settings("mesh.pp=2", "pipeline.layers=even")
         expected = self.curve(*two_ranks)

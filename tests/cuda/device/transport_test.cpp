@@ -18,7 +18,7 @@ namespace {
 
 // A ring with traffic both ways; everybody, twice; and the even ranks and the odd ones.
 Topology topology_of(int ranks) {
-  Topology topology{ranks, {}, std::vector<std::vector<int>>(4)};
+  Topology topology{ranks, {}, std::vector<std::vector<int>>(4), {1, 16, 4, 4}};
   for (int rank = 0; rank < ranks; ++rank) {
     for (const int group : {0, 1, 2 + rank % 2}) topology.groups[group].push_back(rank);
     for (int peer = 0; peer < ranks; ++peer) {

@@ -1,7 +1,6 @@
 #include "kernels/cuda/open_library.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -50,9 +49,11 @@ class Installs {
 };
 
 fs::path found(const std::string& file) {
-  link_map* map = nullptr;
-  REQUIRE(dlinfo(open_library(file), RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0);
-  return fs::canonical(map->l_name);
+  return fs::canonical(path_of_library(open_library(file)));
+}
+
+bool is_loaded(const fs::path& path) {
+  return dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
 }
 
 TEST_CASE("a library comes from the chosen path, the toolkit or a wheel, in that order") {
@@ -73,7 +74,7 @@ TEST_CASE("a missing library is named, with the places where it was looked for")
   Installs installs;
   installs.point("PPL_CUDA_LIBRARY_PATH", "chosen");
   CHECK_THROWS_AS(open_library("libabsent.so.1"), MissingLibrary);
-  CHECK_THROWS_WITH(open_library("libabsent.so.1"), contains("can't find libabsent.so.1") &&
+  CHECK_THROWS_WITH(open_library("libabsent.so.1"), contains("can't find a libabsent.so.1") &&
                                                         contains("/chosen)") && contains("wheels"));
 }
 
@@ -88,7 +89,37 @@ TEST_CASE("a chosen library that is damaged or too old is not passed over") {
 
   const std::string nccl_file = "libnccl.so." + std::to_string(NCCL_MAJOR);
   installs.add("chosen", nccl_file);
-  CHECK_THROWS_WITH(Nccl(), contains(nccl_file + " is too old: it has no nccl"));
+  CHECK_THROWS_WITH(Nccl(), contains("chosen/" + nccl_file + " is not NCCL"));
+}
+
+TEST_CASE(
+    "an old copy hides no good one, leaves nothing loaded, and is named if it is the only one") {
+  Installs installs;
+  installs.point("PATH", "venv/bin");
+  installs.point("CUDA_HOME", "toolkit");
+  const auto objection = [](void* handle) {
+    return path_of_library(handle).find("toolkit") == std::string::npos ? "" : "is old";
+  };
+  const WantedLibrary wanted{{"libaged.so.2", "libaged.so.1"}, objection, {"libaged_*.so"}};
+  const fs::path old = installs.add("toolkit/lib", "libaged.so.2");
+  const fs::path old_part = installs.add("toolkit/lib", "libaged_part.so");
+  CHECK_THROWS_WITH(open_library(wanted), contains("toolkit/lib/libaged.so.2 is old"));
+
+  const std::string wheel = "venv/lib/python3.12/site-packages/nvidia/aged/lib";
+  const fs::path good = installs.add(wheel, "libaged.so.1");
+  const fs::path good_part = installs.add(wheel, "libaged_part.so");
+  CHECK(fs::canonical(path_of_library(open_library(wanted))) == good);
+  CHECK(is_loaded(good_part));
+  CHECK_FALSE((is_loaded(old) || is_loaded(old_part)));
+}
+
+TEST_CASE("cuBLASLt may be for CUDA 12 or 13") {
+  for (const std::string major : {"12", "13"}) {
+    Installs installs;
+    installs.point("PPL_CUDA_LIBRARY_PATH", "chosen");
+    installs.add("chosen", "libcublasLt.so." + major);
+    CHECK_THROWS_WITH(CublasLt(), contains("chosen/libcublasLt.so." + major + " is too old"));
+  }
 }
 
 TEST_CASE("the real libraries have every function that ppl calls") {

@@ -36,8 +36,8 @@ size_t Collective::Call::bytes() const { return count * size_of(type); }
 
 std::string Collective::Call::describe() const {
   constexpr std::array names{"a transfer", "an all-gather", "a reduce-scatter", "an all-reduce"};
-  return fmt::format("{} of {} elements of type {}", names[static_cast<size_t>(kind)], count,
-                     static_cast<int>(type));
+  return fmt::format("{} of {} elements of type {} in order {}", names[static_cast<size_t>(kind)],
+                     count, static_cast<int>(type), order);
 }
 
 std::vector<Access> Collective::add(size_t member, const void* from, void* to) {
@@ -64,7 +64,10 @@ std::vector<std::byte> Collective::sum(size_t count) const {
   const size_t size = size_of(call_.type);
   std::vector<std::byte> sums(count * size);
   for (size_t i = 0; i < count; ++i) {
-    const auto term = [&](size_t hop) { return parts_[(i + hop) % parts_.size()].from + i * size; };
+    const size_t start = (i + 1) * (2 * call_.order + 1) * 0x9e3779b97f4a7c15 >> 40;
+    const auto term = [&](size_t hop) {
+      return parts_[(start + hop) % parts_.size()].from + i * size;
+    };
     std::memcpy(&sums[i * size], term(0), size);
     for (size_t hop = 1; hop < parts_.size(); ++hop) add_to(&sums[i * size], term(hop));
   }

@@ -19,6 +19,7 @@ class Collective {
     Kind kind;
     size_t count;
     ncclDataType_t type;
+    uint64_t order = 0;  // Of its sums.
 
     size_t bytes() const;
     std::string describe() const;
@@ -33,7 +34,7 @@ class Collective {
   // member 1.
   std::vector<Access> add(size_t member, const void* from, void* to);
 
-  // Sums are rounded at each hop, and start from a different rank for each element, as on a ring.
+  // Sums are rounded at each hop, and start from a rank that the element and the order decide.
   void run() const;
 
  private:

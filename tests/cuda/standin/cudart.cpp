@@ -73,6 +73,7 @@ const char* cudaGetErrorString(cudaError_t status) {
     case cudaErrorInvalidDevice: return "invalid device ordinal";
     case cudaErrorMemoryAllocation: return "out of memory";
     case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorStreamCaptureInvalidated: return "the capture is invalid";
     default: return "a status that the stand-in never returns as an error";
   }
 }
@@ -80,12 +81,15 @@ const char* cudaGetErrorString(cudaError_t status) {
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = settings().fault == Fault::driver ? 0 : CUDART_VERSION;
+  const Fault fault = settings().fault;
+  *version = fault == Fault::driver ? 0 : fault == Fault::old_driver ? 11080 : CUDART_VERSION;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  if (settings().fault == Fault::driver) return answer(cudaErrorInsufficientDriver);
+  if (settings().fault == Fault::driver || settings().fault == Fault::old_driver) {
+    return answer(cudaErrorInsufficientDriver);
+  }
   if (settings().gpus == 0) return answer(cudaErrorNoDevice);
   *count = settings().gpus;
   return cudaSuccess;
@@ -196,6 +200,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   const bool upload = machine->memory.place_of(accesses[0], name) == Memory::pinned;
   const bool download = machine->memory.place_of(accesses[1], name) == Memory::pinned;
   if (upload && download) violation(name + " from the host to the host blocks the host");
+  if ((upload || download) && stream.capture) violation(name + " to or from the host is captured");
   const cudaMemcpyKind actual = upload     ? cudaMemcpyHostToDevice
                                 : download ? cudaMemcpyDeviceToHost
                                            : cudaMemcpyDeviceToDevice;
@@ -235,23 +240,28 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const Machine::Lock machine;
-  machine->destroy_stream(machine->stream(stream, "cudaStreamDestroy"));
+  machine->destroy_stream(machine->live_stream(stream, "cudaStreamDestroy"));
   return answer(machine);
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const Machine::Lock machine;
-  const Stream& stream = machine->stream(handle, "cudaStreamSynchronize");
+  const Stream& stream = machine->live_stream(handle, "cudaStreamSynchronize");
   machine->wait(stream.end(), Clock(stream.clock));
   return answer(machine);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
   const Machine::Lock machine;
-  Stream& stream = machine->stream(handle, "cudaStreamWaitEvent");
+  Stream& stream = machine->live_stream(handle, "cudaStreamWaitEvent");
   stream.clock.join(event->clock);
   machine->enqueue(stream, {.name = "cudaStreamWaitEvent", .after = event->point}, {});
   return answer(machine);
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
+  enqueue(stream, "cudaLaunchHostFunc", {}, [=] { function(data); });
+  return answer(Machine::Lock());
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -267,7 +277,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   const Machine::Lock machine;
-  Stream& stream = machine->stream(handle, "cudaEventRecord");
+  Stream& stream = machine->live_stream(handle, "cudaEventRecord");
   if (event->gpu != stream.gpu) {
     violation(fmt::format("an event of GPU {} is recorded on GPU {}", event->gpu, stream.gpu));
   }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "tests/cuda/standin/settings.h"
 #include "tests/cuda/standin/standin.h"
 
 namespace ppl::standin {
@@ -22,13 +23,20 @@ void Host::enqueued() { drives_ = enqueued_since_wait_ = true; }
 
 void Host::waited() { step_.waits += std::exchange(enqueued_since_wait_, false); }
 
-void Host::allocated(const char* call) { step_.allocation = call; }
+void Host::allocated(const char* call) {
+  if (capturing) violation(fmt::format("{} during a capture", call));
+  step_.allocation = call;
+}
 
 void Host::launched(int64_t step) {
+  ++step_.launches;
   if (step == step_.number) return;
   const Step ended = std::exchange(step_, {step});
   if (ended.number < 2 || step != ended.number + 1) return;
   if (ended.allocation) violation(fmt::format("{} in step {}", ended.allocation, ended.number));
+  if (ended.launches > settings().most_launches) {
+    violation(fmt::format("the host makes {} launches in step {}", ended.launches, ended.number));
+  }
   if (ended.waits > 1 && !std::getenv("PPL_CUDA_DEBUG")) {
     violation(fmt::format("the host waits {} times in step {}", ended.waits, ended.number));
   }

@@ -15,6 +15,7 @@ class Host {
 
   std::optional<int> gpu;
   std::vector<std::string> ranges;  // NVTX's, outermost first.
+  bool capturing = false;
 
   // "Matmul" becomes "Matmul of 5F3".
   std::string in_range(const std::string& name) const;
@@ -34,6 +35,7 @@ class Host {
   struct Step {
     int64_t number = 0;
     int waits = 0;
+    uint64_t launches = 0;
     const char* allocation = nullptr;
   };
 

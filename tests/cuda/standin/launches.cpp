@@ -1,5 +1,6 @@
 // Kernel launches. A grid says nothing of the bytes that it touches, so the linker sends every
 // call of Context::prepare and cuda::sum_parts through here, where the operands are known.
+// A graph's launch says nothing of its step, so cuda::capture comes through here too.
 
 #include <fmt/core.h>
 
@@ -45,6 +46,23 @@ size_t count_outputs(const Kernel& kernel) {
   return is<kernel::Attention, kernel::CrossEntropy>(kernel) ? 2 : 1;
 }
 
+void strike(cudaStream_t handle, Fault fault) {
+  const Machine::Lock lock;
+  const auto fail = [&machine = *lock, fault] {
+    machine.gpus[faulty_gpu].fault = fault;
+    machine.wake();
+  };
+  lock->enqueue(lock->stream(handle, "the fault"), {"the fault", fail}, {});
+}
+
+// Of a kernel or a graph.
+void begin_launch(const cuda::Launch& launch) {
+  Host::current().launched(launch.context.step);
+  const Fault fault = current_gpu() == faulty_gpu ? settings().fault : Fault::none;
+  if (fault == Fault::warm_up) strike(launch.stream, Fault::stall);
+  if (fault >= Fault::kernel && launch.context.step == faulty_step) strike(launch.stream, fault);
+}
+
 // A routine, with what the stand-in checks at each launch.
 class Watched {
  public:
@@ -57,13 +75,8 @@ class Watched {
 
   void operator()(const cuda::Launch& launch) {
     if (current_gpu() != gpu_) violation(name_ + " was prepared on another GPU");
-    Host::current().launched(launch.context.step);
+    begin_launch(launch);
     if (!std::exchange(loaded_, true)) load();
-    const Fault fault = settings().fault;
-    if (gpu_ == faulty_gpu && fault == Fault::warm_up) strike(launch.stream, Fault::stall);
-    if (gpu_ == faulty_gpu && fault >= Fault::kernel && launch.context.step == faulty_step) {
-      strike(launch.stream, fault);
-    }
     within({name_, accesses(launch)}, [&] { routine_(launch); });
   }
 
@@ -75,15 +88,6 @@ class Watched {
         !machine->gpus[gpu_].kernels_loaded) {
       machine->may_wait_for_gpu("a first launch, which loads code,");
     }
-  }
-
-  static void strike(cudaStream_t handle, Fault fault) {
-    const Machine::Lock lock;
-    const auto fail = [&machine = *lock, fault] {
-      machine.gpus[faulty_gpu].fault = fault;
-      machine.wake();
-    };
-    lock->enqueue(lock->stream(handle, "the fault"), {"the fault", fail}, {});
   }
 
   std::vector<Access> accesses(const cuda::Launch& launch) const {
@@ -115,11 +119,15 @@ class Watched {
 
 }  // namespace
 
-// CMakeLists.txt defines the two mangled names.
+// CMakeLists.txt defines the mangled names.
 cuda::Routine real_prepare(cuda::Context*, const Kernel&,
                            std::span<const int>) asm("__real_" PREPARE_SYMBOL);
 cuda::Routine wrap_prepare(cuda::Context*, const Kernel&,
                            std::span<const int>) asm("__wrap_" PREPARE_SYMBOL);
+cuda::Routine real_capture(cudaStream_t,
+                           const std::function<void()>&) asm("__real_" CAPTURE_SYMBOL);
+cuda::Routine wrap_capture(cudaStream_t,
+                           const std::function<void()>&) asm("__wrap_" CAPTURE_SYMBOL);
 void real_sum(cudaStream_t, std::byte*, const std::byte*, int, int64_t,
               DType) asm("__real_" SUM_SYMBOL);
 void wrap_sum(cudaStream_t, std::byte*, const std::byte*, int, int64_t,
@@ -129,6 +137,13 @@ cuda::Routine wrap_prepare(cuda::Context* context, const Kernel& kernel,
                            std::span<const int> alignments) {
   may_wait_for_gpu("Context::prepare");
   return Watched(real_prepare(context, kernel, alignments), kernel, alignments);
+}
+
+cuda::Routine wrap_capture(cudaStream_t stream, const std::function<void()>& launches) {
+  return [graph = real_capture(stream, launches)](const cuda::Launch& launch) {
+    begin_launch(launch);
+    graph(launch);
+  };
 }
 
 void wrap_sum(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,

@@ -56,8 +56,13 @@ Stream& Machine::stream(cudaStream_t handle, const std::string& user) {
     violation(fmt::format("{} uses a stream of GPU {}, but the current GPU is {}", user, found->gpu,
                           current_gpu()));
   }
-  if (found->lent) violation(user + " uses a stream while an NCCL call on it is in progress");
   return *found;
+}
+
+Stream& Machine::live_stream(cudaStream_t handle, const std::string& user) {
+  Stream& found = stream(handle, user);
+  if (found.capture) violation(user + " uses a stream that is being captured");
+  return found;
 }
 
 void Machine::enqueue(Stream& stream, Work work, std::span<const Access> accesses) {
@@ -69,8 +74,12 @@ void Machine::enqueue(Stream& stream, Work work, std::span<const Access> accesse
 }
 
 void Machine::enqueue_copy(Stream& stream, Work work, std::span<const Access> accesses) {
-  // NCCL enqueues on whichever thread polls it, which may be one that only watches.
-  if (!work.meeting) Host::current().enqueued();
+  if (stream.capture) {
+    stream.capture->push_back({std::move(work), {accesses.begin(), accesses.end()}});
+    return;
+  }
+  Host::current().enqueued();
+  if (!work.meeting && !accesses.empty()) gpus[stream.gpu].computed_since = true;
   work.name = Host::current().in_range(work.name);
   stream.clock.join(hosts_);
   const Point point = stream.clock.tick(stream.index);
@@ -88,6 +97,22 @@ void Machine::enqueue_copy(Stream& stream, Work work, std::span<const Access> ac
     return policy_ == Policy::eager || (policy_ == Policy::random && draw(3) == 0);
   };
   while (goes_on() && run_one(std::nullopt)) continue;
+}
+
+void Machine::note_call(const void* communicator, const Stream& stream, const std::string& name) {
+  Gpu& gpu = gpus[stream.gpu];
+  const auto is_queued = [&](Point point) { return !stream.clock.follows(point); };
+  if (std::exchange(gpu.communicator, communicator) != communicator) {
+    for (const std::vector<Point>& burst : std::exchange(gpu.bursts, {})) {
+      const auto queued = static_cast<uint64_t>(std::ranges::count_if(burst, is_queued));
+      if (queued <= settings().most_queued) continue;
+      violation(fmt::format("{} on GPU {} waits behind {} queued calls of another communicator",
+                            Host::current().in_range(name), stream.gpu, queued));
+    }
+  }
+  if (!gpu.bursts.empty() && known_to_hosts(gpu.bursts.back().back())) gpu.bursts.clear();
+  if (std::exchange(gpu.computed_since, false) || gpu.bursts.empty()) gpu.bursts.emplace_back();
+  gpu.bursts.back().push_back(stream.end());
 }
 
 bool Machine::ready(const Stream& stream) const {

@@ -22,6 +22,9 @@ struct Stream;
 
 // Communication. Nothing is buffered: it runs once it heads a stream on each of its GPUs, and is
 // the oldest communication on each. It orders no memory from one GPU to another.
+//
+// Under NCCL_LAUNCH_ORDER_IMPLICIT a kernel waits for the GPU's previous one, of any communicator,
+// to start. CUDA may make it wait until that one ends, so the stand-in always does.
 struct Meeting {
   struct Member {
     int gpu = 0;
@@ -43,12 +46,18 @@ struct Work {
   size_t member = 0;
 };
 
+// Work that was captured, with the arguments that it had then.
+struct Node {
+  Work work;
+  std::vector<Access> accesses;
+};
+
 struct Stream {
   size_t index = 0;  // A destroyed stream's is used again, and its counts go on.
   int gpu = 0;
   int priority = 0;  // Only a hint, which the scheduler ignores.
   bool exists = false;
-  bool lent = false;  // NCCL has returned ncclInProgress, and has yet to enqueue on it.
+  std::optional<std::vector<Node>> capture;  // While there is one, work goes there and doesn't run.
   uint64_t favour = 0;
   Clock clock;  // After all that is enqueued.
   std::deque<Work> queue;
@@ -64,6 +73,11 @@ struct Gpu {
   Fault fault = Fault::none;
   std::deque<Stream*> communication;  // The stream of each unfinished meeting, oldest first.
   std::optional<Point> awaited;       // What its host is blocked on.
+
+  // The latest NCCL calls, which are all of one communicator, in runs with no kernel between them.
+  const void* communicator = nullptr;
+  std::vector<std::vector<Point>> bursts;
+  bool computed_since = false;
 };
 
 class Machine {
@@ -93,11 +107,17 @@ class Machine {
 
   // It is a violation unless the caller may use this stream now.
   Stream& stream(cudaStream_t handle, const std::string& user);
+  // The same, for a call that can't be captured, or that ppl must not capture.
+  Stream& live_stream(cudaStream_t handle, const std::string& user);
 
   // The accesses must be in the stream's own GPU's memory.
   void enqueue(Stream& stream, Work work, std::span<const Access> accesses);
   // Unlike other work, a copy reaches pinned memory and other GPUs.
   void enqueue_copy(Stream& stream, Work work, std::span<const Access> accesses);
+
+  // After an NCCL call is enqueued. The launch order holds it until all but the last of another
+  // communicator's queued calls have ended, so it is a violation if those are too many.
+  void note_call(const void* communicator, const Stream& stream, const std::string& name);
 
   bool reached(Point point) const {
     return point.count == 0 || streams_[point.stream].finished >= point.count;

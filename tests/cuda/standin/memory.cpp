@@ -6,6 +6,8 @@
 
 #include <cstring>
 
+#include "tests/cuda/standin/settings.h"
+
 namespace ppl::standin {
 namespace {
 
@@ -47,6 +49,16 @@ void* Memory::allocate(int place, int64_t bytes) {
   taken_bytes_[place] += bytes;
   allocations_[base] = {place, base, bytes};
   return base;
+}
+
+int64_t Memory::free_bytes(int place) {
+  return (place == pinned ? bytes_per_place : settings().free_bytes) - taken_bytes_[place];
+}
+
+bool Memory::take(int place, int64_t bytes) {
+  if (bytes > free_bytes(place)) return false;
+  taken_bytes_[place] += bytes;
+  return true;
 }
 
 void Memory::release(void* address, const Clock& host) {

@@ -21,7 +21,11 @@ class Memory {
   // Null if the place is full. It holds NaNs, unless it is huge, and lies between guard pages.
   void* allocate(int place, int64_t bytes);
 
-  int64_t free_bytes(int place) { return bytes_per_place - taken_bytes_[place]; }
+  int64_t free_bytes(int place);
+
+  // For a library's own buffers, which nothing touches. False if they don't fit. A negative number
+  // gives them back.
+  bool take(int place, int64_t bytes);
 
   // `host` must follow every use of it.
   void release(void* address, const Clock& host);

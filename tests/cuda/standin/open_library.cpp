@@ -8,11 +8,16 @@
 
 namespace ppl::cuda {
 
-void* open_library(const std::string& file) {
+void* open_library(const WantedLibrary& wanted) {
   if (standin::settings().fault == standin::Fault::library) {
-    throw MissingLibrary(file + " is not in the stand-in");
+    throw MissingLibrary(wanted.files.at(0) + " is not in the stand-in");
   }
-  return dlopen(nullptr, RTLD_NOW);
+  void* handle = dlopen(nullptr, RTLD_NOW);
+  const std::string objection = wanted.objection ? wanted.objection(handle) : "";
+  if (!objection.empty()) throw MissingLibrary(wanted.files.at(0) + " " + objection);
+  return handle;
 }
+
+std::string path_of_library(void* /*handle*/) { return "the stand-in"; }
 
 }  // namespace ppl::cuda

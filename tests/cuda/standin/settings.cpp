@@ -8,21 +8,11 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "tests/cuda/standin/memory.h"
 #include "tests/cuda/standin/standin.h"
 
 namespace ppl::standin {
 namespace {
-
-uint64_t number(const char* variable, uint64_t value) {
-  const char* found = std::getenv(variable);
-  if (!found) return value;
-  const std::string_view text = found;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end()) {
-    violation(fmt::format("{} is `{}`, which is not a number", variable, text));
-  }
-  return value;
-}
 
 // The first is the default.
 template <typename Choice>
@@ -35,20 +25,35 @@ Choice choice(const char* variable, std::initializer_list<std::string_view> name
 
 }  // namespace
 
+uint64_t number(const char* variable, uint64_t otherwise) {
+  const std::string text = text_of(variable);
+  if (text.empty()) return otherwise;
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || *end != 0) {
+    violation(fmt::format("{} is `{}`, which is not a number", variable, text));
+  }
+  return value;
+}
+
 std::string text_of(const char* variable) {
   const char* found = std::getenv(variable);
   return found ? found : "";
 }
 
-const Settings& settings() {
-  static const Settings settings{
+Settings& settings() {
+  static Settings settings{
       static_cast<int>(number("PPL_STANDIN_GPUS", 4)),
       number("PPL_STANDIN_SEED", 0),
       choice<Policy>("PPL_STANDIN_POLICY", {"mixed", "eager", "random", "late", "starve"}),
-      choice<Fault>("PPL_STANDIN_FAULT", {"none", "driver", "library", "old_gpu", "start", "memory",
-                                          "warm_up", "kernel", "stall", "network"}),
+      choice<Fault>("PPL_STANDIN_FAULT", {"none", "driver", "old_driver", "library", "old_gpu",
+                                          "old_nccl", "serial_nccl", "capture", "multicast",
+                                          "start", "warm_up", "kernel", "stall", "network"}),
       choice<bool>("PPL_STANDIN_ABORT", {"returns", "blocks"}),
       text_of("PPL_STANDIN_FOLDER"),
+      static_cast<int64_t>(number("PPL_STANDIN_FREE_MIB", Memory::bytes_per_place >> 20) << 20),
+      number("PPL_STANDIN_MOST_QUEUED", UINT64_MAX),
+      number("PPL_STANDIN_MOST_LAUNCHES", UINT64_MAX),
   };
   return settings;
 }
