@@ -79,8 +79,18 @@ set_source_files_properties(tools/cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O0)
 
+# An executable that links this asks less of libstdc++ than the build's has.
+add_library(ppl_older_libstdcxx INTERFACE)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(wait _ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
+  add_library(ppl_older_wait OBJECT ${PROJECT_SOURCE_DIR}/cmake/older_libstdcxx.cpp)
+  target_compile_definitions(ppl_older_wait PRIVATE "WAIT_SYMBOL=\"${wait}\"")
+  target_sources(ppl_older_libstdcxx INTERFACE $<TARGET_OBJECTS:ppl_older_wait>)
+  target_link_options(ppl_older_libstdcxx INTERFACE LINKER:--wrap=${wait})
+endif()
+
 add_executable(ppl)
-target_link_libraries(ppl PRIVATE ppl_command ppl_gpu)
+target_link_libraries(ppl PRIVATE ppl_command ppl_gpu ppl_older_libstdcxx)
 add_dependencies(ppl ppl_layers)
 # Planning is mostly small allocations, and takes half the time with it. Sanitizers have their own.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")

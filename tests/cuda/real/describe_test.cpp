@@ -36,14 +36,22 @@ std::string device_json() {
   return json.substr(0, json.find('\0'));
 }
 
-TEST_CASE("the libraries load, and cuDNN describes the GPU", "[.][describe]") {
+TEST_CASE("the libraries load", "[.][versions]") {
   const Gpus gpus = find_gpus();
   INFO(gpus.missing);
   REQUIRE(gpus.count > 0);
   int nccl_version = 0;
   REQUIRE(nccl().ncclGetVersion(&nccl_version) == ncclSuccess);
-  fmt::print("{} x {}, {} bytes for arenas; cuDNN {}, NCCL {}\n", gpus.count, gpus.name,
-             gpus.memory_bytes, cudnn().cudnnGetVersion(), nccl_version);
+  fmt::print("{} x {}, {} bytes for arenas and NCCL\n", gpus.count, gpus.name, gpus.memory_bytes);
+  fmt::print("cuBLASLt in {}\ncuDNN {} in {}\nNCCL {} in {}\n", cublaslt().path(),
+             cudnn().cudnnGetVersion(), cudnn().path(), nccl_version, nccl().path());
+  if (const std::string reason = nccl().why_serial(); !reason.empty()) {
+    fmt::print("NCCL's kernels can't overlap: {}\n", reason);
+  }
+}
+
+TEST_CASE("cuDNN describes the GPU", "[.][describe]") {
+  REQUIRE(find_gpus().count > 0);
   fmt::print("{}\n", device_json());
 }
 

@@ -41,6 +41,16 @@ class Pack(unittest.TestCase):
         files = list((self.folder / "pack").iterdir())
         self.assertLess(sum(path.stat().st_size for path in files), 55 << 20)
 
+    def test_its_ppl_is_the_one_that_ships(self):
+        archive = self.folder / "pack/files.tar.gz"
+        packed = subprocess.check_output(["tar", "-xOf", archive, "--occurrence", "bin/ppl"])
+        self.assertTrue(packed == Path(os.environ["PPL_BUILD"], "bin/ppl").read_bytes())
+
+    def test_packed_documents_and_replicas_are_timed_in_a_rehearsal(self):
+        (self.folder / "tests").symlink_to(Path(os.environ["PPL_BUILD"], "tests"))
+        report = self.gpu("--rehearse", "gpt2_packed", "gpt2_dp", status=0)
+        self.assertRegex(report, r"gpt2_packed +ok, [\d,]+ tokens.*\n.*gpt2_dp +ok, [\d,]+ tokens")
+
     def test_it_needs_only_the_c_and_cpp_libraries_of_the_machine(self):
         files = self.folder / "files"
         files.mkdir()
@@ -73,20 +83,38 @@ class Pack(unittest.TestCase):
         report = self.gpu("cpu", "reference", "--seconds", "0.01", status=1)
         self.assertEqual(report.count("NO TIME was left"), 2)
 
-    def test_hangs_leave_a_later_step_its_reserve(self):
+    def run_steps(self, seconds, *steps, at_once=1):
+        """The report. Each step is a name, a shell's command, and its other fields."""
         script = runpy.run_path(str(self.folder / "pack/gpu"))
-        hang = script["Step"]("hang", 60, ["sleep", "600"])
-        timing = script["Step"]("timing", 60, ["true"], reserved_seconds=3)
-        with open(self.folder / "report", "w") as report:
-            steps = [hang, hang, timing]
-            script["run_all"](steps, self.folder, report, time.monotonic() + 4, False)
-        said = (self.folder / "report").read_text()
-        self.assertRegex(said, r"hang +TIMED OUT\n.*hang +NO TIME.*\n.*timing +ok")
+        script["run_all"].__globals__["CHECKS_AT_ONCE"] = at_once
+        made = [script["Step"](name, 60, ["sh", "-c", line], **more) for name, line, more in steps]
+        script["run_all"](
+            made, self.folder, self.folder / "report", time.monotonic() + seconds, False
+        )
+        return (self.folder / "report").read_text()
 
-    def test_a_step_that_hangs_is_ended_and_keeps_its_output(self):
-        script = runpy.run_path(str(self.folder / "pack/gpu"))
-        step = script["Step"]("hang", 1, ["sh", "-c", "echo begun; sleep 600"])
-        self.assertEqual(script["execute"](step, self.folder, 1), ("TIMED OUT", "begun\n"))
+    def test_a_hang_is_ended_keeps_its_output_and_leaves_a_later_step_its_reserve(self):
+        hang = "echo begun; sleep 600"
+        timing = ("timing", "true", {"reserved_seconds": 3})
+        said = self.run_steps(2, ("hang", hang, {}), ("next", hang, {}), timing)
+        self.assertRegex(said, r"hang +TIMED OUT\n.*next +NO TIME.*\n.*timing +ok")
+        self.assertIn("sleep 600\nbegun\n", said)
+
+    def test_checks_run_side_by_side_and_a_timing_alone(self):
+        said = self.run_steps(
+            20,
+            ("first", "until [ -e begun ]; do sleep 0.02; done; sleep 0.2; touch ended", {}),
+            ("second", "touch begun", {}),
+            ("timing", "[ -e ended ]", {"alone": True}),
+            at_once=3,
+        )
+        self.assertRegex(said, r"first +ok\n.*second +ok\n.*timing +ok")
+
+    def test_the_report_tells_of_a_step_while_it_runs(self):
+        watch = "echo begun; until grep -qx begun report; do sleep 0.05; done; cp report seen"
+        self.run_steps(20, ("done", "true", {}), ("busy", watch, {}), ("later", "true", {}))
+        seen = (self.folder / "seen").read_text()
+        self.assertRegex(seen, r"done +ok\n.*busy +running\n.*later +not started")
 
 
 if __name__ == "__main__":
