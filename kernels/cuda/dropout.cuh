@@ -34,18 +34,23 @@ class DropoutFactors {
 
   // What the pack of elements that begins at such an offset is multiplied by.
   __device__ Pack<> operator()(int64_t offset) const {
-    uint32_t kept = ~0U;
-    if (threshold_ > 0) {
-      const uint64_t first = start_ + offset;
-      kept = draw(first / 4) | draw(first / 4 + 1) << 4;
-      if (first % 4 != 0) kept = (kept | draw(first / 4 + 2) << 8) >> first % 4;
-    }
-    return factors(kept);
+    return factors(drops() ? kept(offset) : ~0U);
   }
+
+  __device__ bool drops() const { return threshold_ > 0; }
+
+  // Bit k is set if element k of that pack stays.
+  __device__ uint32_t kept(int64_t offset) const {
+    const uint64_t first = start_ + offset;
+    const uint32_t bits = draw(first / 4) | draw(first / 4 + 1) << 4;
+    return first % 4 == 0 ? bits : (bits | draw(first / 4 + 2) << 8) >> first % 4;
+  }
+
+  __device__ float factor(uint32_t kept, int k) const { return kept >> k & 1 ? factor_ : 0.F; }
 
  private:
   __device__ Pack<> factors(uint32_t kept) const {
-    return pack_of([&](int k) { return kept >> k & 1 ? factor_ : 0.F; });
+    return pack_of([&](int k) { return factor(kept, k); });
   }
 
   // A bit for each of four elements, set if it stays.

@@ -1,4 +1,5 @@
-target_sources(ppl_cuda_workspace PRIVATE attention_sizes.cpp matmul_sizes.cpp workspace.cpp)
+target_sources(ppl_cuda_workspace PRIVATE
+  attention_cost.cpp attention_sizes.cpp matmul_sizes.cpp workspace.cpp)
 
 if(NOT PPL_WITH_CUDA)
   return()
@@ -7,9 +8,8 @@ endif()
 target_sources(ppl_cuda_host PRIVATE
   attention_graph.cpp
   blas.cpp
-  blocked_attention.cpp
+  cudnn_attention.cpp
   cudnn_plan.cpp
-  fused_attention.cpp
   matmul.cpp
   products.cpp)
-target_sources(ppl_cuda_kernels PRIVATE attention_blocks.cu copy_tile.cu)
+target_sources(ppl_cuda_kernels PRIVATE copy_tile.cu own_attention.cu)

@@ -29,7 +29,7 @@ Value transposed(Value value) {
 
 class Builder {
  public:
-  Builder(const AttentionProblem& problem, const FusedSizes& sizes)
+  Builder(const AttentionProblem& problem, const CudnnSizes& sizes)
       : problem_(problem), sizes_(sizes) {}
 
   AttentionGraph forward() && {
@@ -170,14 +170,14 @@ class Builder {
   }
 
   const AttentionProblem& problem_;
-  const FusedSizes& sizes_;
+  const CudnnSizes& sizes_;
   AttentionGraph result_;
   int scale_ = -1;
 };
 
 }  // namespace
 
-AttentionGraph attention_graph(const AttentionProblem& problem, const FusedSizes& sizes) {
+AttentionGraph attention_graph(const AttentionProblem& problem, const CudnnSizes& sizes) {
   return problem.backward ? Builder(problem, sizes).backward() : Builder(problem, sizes).forward();
 }
 

@@ -16,6 +16,6 @@ struct AttentionGraph {
   std::vector<Source> sources;  // Of each value that has storage, in order.
 };
 
-AttentionGraph attention_graph(const AttentionProblem& problem, const FusedSizes& sizes);
+AttentionGraph attention_graph(const AttentionProblem& problem, const CudnnSizes& sizes);
 
 }  // namespace ppl::cuda::products

@@ -1,5 +1,7 @@
 #include "kernels/cuda/products/attention_sizes.h"
 
+#include "kernels/cuda/partition.h"
+
 namespace ppl::cuda::products {
 namespace {
 
@@ -15,14 +17,6 @@ int64_t largest_divisor(int64_t n, int64_t limit) {
 // What the deterministic backward pass keeps for one key-value head of one sample.
 int64_t score_gradient_bytes(const AttentionProblem& problem) {
   return problem.deterministic ? problem.group() * problem.seq * problem.seq * bf16_bytes : 0;
-}
-
-bool has_vector_strides(const Tensor& tensor) {
-  for (size_t axis = 0; axis + 1 < tensor.shape.size(); ++axis) {
-    const int64_t stride = tensor.strides[axis];
-    if (tensor.shape[axis] > 1 && (stride == 0 || stride % vector_elements != 0)) return false;
-  }
-  return true;
 }
 
 }  // namespace
@@ -57,32 +51,33 @@ int AttentionProblem::operand(Role role) const {
   return static_cast<int>(std::ranges::find(all, role) - all.begin());
 }
 
-std::string obstacle_to_fusing(const AttentionProblem& problem, const Budget& budget) {
-  if (problem.by.mask.rate > 0) return "cuDNN can't draw ppl's dropout mask";
-  if (problem.by.isolated) return "ppl has no cuDNN graph that keeps documents apart";
-  // On Hopper, a last block of 64 keys can turn dq to NaN when the scores are very negative.
-  if (problem.seq % 128 != 0) return "the sequence length is not a multiple of 128";
-  if (problem.d % vector_elements != 0 || problem.d > 256) {
-    return "the head size is not a multiple of 8, up to 256";
+bool has_whole_vectors(const Tensor& tensor) {
+  const int64_t elements = vector_bytes / size_of(tensor.dtype);
+  for (size_t axis = 0; axis + 1 < tensor.shape.size(); ++axis) {
+    const int64_t stride = tensor.strides[axis];
+    if (tensor.shape[axis] > 1 && (stride == 0 || stride % elements != 0)) return false;
   }
-  // A fused kernel is free to find a row's maximum before it scales.
-  if (!(problem.by.scale > 0)) return "the scale is not positive";
-  for (const Role role : problem.roles()) {
-    if (role == Role::logsumexp) continue;
-    const Tensor& tensor = problem.tensor(role);
-    if (tensor.dtype != DType::bf16) return "an operand is not in bf16";
-    if (!has_vector_strides(tensor)) return "an operand's strides are not positive multiples of 8";
-  }
-  // No slice is smaller than one key-value head, so that one may pass the budget somewhat.
-  if (score_gradient_bytes(problem) > 2 * budget.score_gradient_bytes) {
-    return "cuDNN's deterministic backward pass needs " +
-           std::to_string(score_gradient_bytes(problem) >> 20) +
-           " MiB for one key-value head; `deterministic = false` needs none of it";
-  }
-  return "";
+  return tensor.shape.back() % elements == 0;
 }
 
-FusedSizes::FusedSizes(const AttentionProblem& problem, const Budget& budget)
+bool suits_cudnn(const AttentionProblem& problem, int capability, const Budget& budget) {
+  // cuDNN's dropout has another mask than ppl's. Its packed documents need a bound on their number,
+  // and a deterministic gradient's workspace is that many times the longest one's square.
+  if (problem.by.mask.rate > 0 || problem.by.isolated) return false;
+  // On Hopper, a last block of 64 keys can turn dq to NaN when the scores are very negative.
+  if (problem.seq % 128 != 0) return false;
+  if (problem.d > (problem.backward && capability != hopper ? 128 : 256)) return false;
+  // It is free to find a row's maximum before it scales.
+  if (!(problem.by.scale > 0)) return false;
+  // No slice is smaller than one key-value head, so that one may pass the budget somewhat.
+  if (score_gradient_bytes(problem) > 2 * budget.score_gradient_bytes) return false;
+  return std::ranges::all_of(problem.roles(), [&](Role role) {
+    const Tensor& tensor = problem.tensor(role);
+    return role == Role::logsumexp || (tensor.dtype == DType::bf16 && has_whole_vectors(tensor));
+  });
+}
+
+CudnnSizes::CudnnSizes(const AttentionProblem& problem, const Budget& budget)
     : batch(problem.batch), kv_heads(problem.kv_heads) {
   if (problem.deterministic) {
     const int64_t fitting = budget.score_gradient_bytes / score_gradient_bytes(problem);
@@ -107,34 +102,29 @@ FusedSizes::FusedSizes(const AttentionProblem& problem, const Budget& budget)
   bytes = partition.bytes();
 }
 
-BlockedSizes::BlockedSizes(const AttentionProblem& problem, const Budget& budget)
-    : seq(round_up(problem.seq, vector_elements)), d(round_up(problem.d, vector_elements)) {
-  const int64_t group = problem.group();
-  const int64_t most_queries = std::min(budget.queries, problem.seq);
-  queries = std::clamp<int64_t>(budget.scores / (group * seq), 1, most_queries);
-  // With short sequences, it is the packed operands that fill the budget.
-  const int64_t most_units = std::min<int64_t>(problem.batch * problem.kv_heads, max_batch);
-  units = std::clamp<int64_t>(budget.scores / (group * seq * std::max(queries, d)), 1, most_units);
-
+OwnSizes::OwnSizes(const AttentionProblem& problem, const Budget& budget)
+    : width(problem.dtype == DType::f32 ? 128
+            : problem.d <= 64           ? 64
+            : problem.d <= 128          ? 128
+                                        : 256),
+      padded_seq(round_up(problem.seq, Tiling::most_block_rows)) {
   Partition partition;
-  const auto take = [&](DType dtype, int64_t rows, int64_t columns) {
-    const Place place = partition.take(units * rows * columns * size_of(dtype));
-    return Matrix{place, dtype, false, columns, rows * columns};
-  };
-  q = take(problem.dtype, seq * group, d);
-  k = take(problem.dtype, seq, d);
-  v = take(problem.dtype, seq, d);
-  scores = take(DType::f32, queries * group, seq);
-  weights = take(problem.dtype, queries * group, seq);
-  result = take(DType::f32, seq * group, d);
-  if (problem.backward) {
-    dy = take(problem.dtype, seq * group, d);
-    dk = take(DType::f32, seq, d);
-    dv = take(DType::f32, seq, d);
-    dweights = take(DType::f32, queries * group, seq);
-    dscores = take(problem.dtype, queries * group, seq);
+  if (problem.by.isolated) {
+    documents = partition.take(2 * problem.tensor(Role::documents).bytes());
   }
-  scratch = BlasScratch::take(partition, units * queries * group * seq, d);
+  if (problem.backward) {
+    statistics = partition.take(problem.batch * problem.heads * padded_seq * 2 * fp32_bytes);
+    const Tiling keys(problem.dtype, width, Pass::keys);
+    const int64_t blocks = problem.batch * problem.kv_heads *
+                           divide_up(problem.seq, keys.block_rows) *
+                           divide_up(problem.d, keys.columns);
+    parts = problem.group() /
+            largest_divisor(problem.group(), problem.group() * blocks / budget.blocks);
+    if (parts > 1) {
+      dk_parts = partition.take(parts * problem.tensor(Role::dk).elements() * fp32_bytes);
+      dv_parts = partition.take(parts * problem.tensor(Role::dv).elements() * fp32_bytes);
+    }
+  }
   bytes = partition.bytes();
 }
 

@@ -2,8 +2,6 @@
 
 // How attention is computed, as far as its shapes and strides decide.
 
-#include <string>
-
 #include "kernels/cuda/products/places.h"
 #include "kernels/cuda/products/workspace.h"
 
@@ -31,13 +29,19 @@ struct AttentionProblem {
   int64_t batch, seq, heads, kv_heads, d;
 };
 
-// Why no cuDNN on any GPU should be asked to compute it, or nothing.
-std::string obstacle_to_fusing(const AttentionProblem& problem, const Budget& budget);
+// Whether each row of an operand is whole vectors of 16 bytes, and as far from the first.
+bool has_whole_vectors(const Tensor& tensor);
+
+// Compute capabilities are written as in sm_90. This one's cuDNN takes the most.
+inline constexpr int hopper = 90;
+
+// Whether it is for cuDNN, on a GPU of this compute capability, or else for ppl's own kernels.
+bool suits_cudnn(const AttentionProblem& problem, int capability, const Budget& budget);
 
 // cuDNN's deterministic backward pass keeps the gradient of every score. To bound that, it is
 // called on slices: several samples, or some key-value heads of one sample.
-struct FusedSizes {
-  FusedSizes(const AttentionProblem& problem, const Budget& budget);
+struct CudnnSizes {
+  CudnnSizes(const AttentionProblem& problem, const Budget& budget);
 
   int64_t batch, kv_heads;  // Of a slice. They divide the problem's.
   Place row_dots;           // dy . y for each query, in fp32.
@@ -47,21 +51,36 @@ struct FusedSizes {
   int64_t bytes = 0;
 };
 
-// Without cuDNN, attention is batches of matrix products. A unit is a sample's key-value head with
-// its group of query heads. A pass packs some units into the workspace, and then works through
-// their queries a block at a time.
-struct BlockedSizes {
-  BlockedSizes(const AttentionProblem& problem, const Budget& budget);
+// The passes of ppl's own kernels. They make y; dq; and dk and dv.
+enum class Pass : uint8_t { forward, queries, keys };
 
-  int64_t seq, d;   // Padded with zeros, for the tensor cores' sake.
-  int64_t queries;  // The positions in a block.
-  int64_t units;    // In a pass.
+// How a pass divides its work. It keeps to 96 KiB of shared memory, which every GPU has, and to 128
+// sums in a thread's registers.
+struct Tiling {
+  static constexpr int most_block_rows = 128;
 
-  Matrix q, dy, result;  // [units, seq * group, d]. The result is y or dq, in fp32.
-  Matrix k, v, dk, dv;   // [units, seq, d]. The gradients are in fp32.
-  // [units, queries * group, seq]. The products are in fp32, and their functions in q's dtype.
-  Matrix scores, dweights, weights, dscores;
-  BlasScratch scratch;
+  constexpr Tiling(DType dtype, int width, Pass pass)
+      : block_rows(std::min<int>(+most_block_rows, (32 << 10) / (width * size_of(dtype)))),
+        tile_rows(std::min<int>(
+            64, (pass == Pass::forward ? 16 << 10 : 8 << 10) / (width * size_of(dtype)))),
+        columns(pass == Pass::keys ? std::min(width, 128) : width) {}
+
+  int block_rows;  // The positions that a block owns.
+  int tile_rows;   // Those that it meets at a time.
+  int columns;     // Of the results that it owns.
+};
+
+struct OwnSizes {
+  OwnSizes(const AttentionProblem& problem, const Budget& budget);
+
+  int width;           // Of the tiles: the least that holds a head, or else the greatest.
+  int64_t padded_seq;  // Whole blocks.
+  // A block of keys sums over all their query heads, unless that leaves the GPU too few blocks.
+  // Then each of so many parts of a group has its own dk and dv, which are added up afterwards.
+  int64_t parts = 1;
+  Place documents;           // Where that of each position starts and ends, if they are isolated.
+  Place statistics;          // Two floats for each query, in the gradient.
+  Place dk_parts, dv_parts;  // In fp32.
   int64_t bytes = 0;
 };
 

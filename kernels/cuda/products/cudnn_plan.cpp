@@ -46,6 +46,9 @@ constexpr cudnnBackendAttributeType_t type_of(cudnnDataType_t) { return CUDNN_TY
 constexpr cudnnBackendAttributeType_t type_of(cudnnBackendHeurMode_t) {
   return CUDNN_TYPE_HEUR_MODE;
 }
+constexpr cudnnBackendAttributeType_t type_of(cudnnBackendKnobType_t) {
+  return CUDNN_TYPE_KNOB_TYPE;
+}
 constexpr cudnnBackendAttributeType_t type_of(cudnnPointwiseMode_t) {
   return CUDNN_TYPE_POINTWISE_MODE;
 }
@@ -212,22 +215,40 @@ std::vector<Descriptor> suggest_engines(Descriptors& all, Descriptor graph) {
   return engines;
 }
 
+Descriptor configure(Descriptors& all, Descriptor graph, const CudnnEngine& chosen) {
+  Descriptor engine = all.make(
+      CUDNN_BACKEND_ENGINE_DESCRIPTOR,
+      {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph}, {CUDNN_ATTR_ENGINE_GLOBAL_INDEX, chosen.index}});
+  std::vector<Descriptor> knobs;
+  for (const auto& [type, value] : chosen.knobs) {
+    knobs.push_back(all.make(
+        CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
+        {{CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, type}, {CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, value}}));
+  }
+  return all.make(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                  {{CUDNN_ATTR_ENGINECFG_ENGINE, engine},
+                   {CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, std::span<const Descriptor>(knobs)}});
+}
+
 }  // namespace
 
 CudnnHandle::CudnnHandle(const Cudnn& library)
     : library_(library), handle_(create_handle(library), library.cudnnDestroy) {}
 
-CudnnPlan::CudnnPlan(const CudnnHandle& handle, const CudnnGraph& graph, int64_t scratch_bytes)
+CudnnPlan::CudnnPlan(const CudnnHandle& handle, const CudnnGraph& graph,
+                     const std::optional<CudnnEngine>& engine, int64_t scratch_bytes)
     : handle_(handle) {
   for (size_t i = 0; i < graph.values.size(); ++i) {
     if (graph.values[i].storage != Storage::none) stored_ids_.push_back(id_of(i));
   }
   Descriptors all(handle.library());
   std::string refusal = "cuDNN has no engine for it on this GPU";
-  for (Descriptor engine : suggest_engines(all, make_graph(all, graph, handle.get()))) {
+  Descriptor ops = make_graph(all, graph, handle.get());
+  for (Descriptor candidate :
+       engine ? std::vector{configure(all, ops, *engine)} : suggest_engines(all, ops)) {
     Descriptor plan = all.create(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                                  {{CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle.get()},
-                                  {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine}});
+                                  {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate}});
     // A suggested engine may still fail to compile, with a status of any kind.
     const cudnnStatus_t status = handle.library().cudnnBackendFinalize(plan);
     if (status != CUDNN_STATUS_SUCCESS) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "kernels/cuda/libraries.h"
@@ -28,11 +30,19 @@ class CudnnHandle {
   std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle_;
 };
 
-// A graph, compiled by the first engine that cuDNN suggests and that works. None is timed.
+// One of the engines that cuDNN has for a graph, and its settings.
+struct CudnnEngine {
+  int64_t index;
+  std::vector<std::pair<cudnnBackendKnobType_t, int64_t>> knobs;
+};
+
+// A graph, compiled by the engine that is asked for, or else by the first that cuDNN suggests and
+// that works. None is timed.
 class CudnnPlan {
  public:
   // Takes about a second. Throws Unsupported if no engine will do with so much scratch.
-  CudnnPlan(const CudnnHandle& handle, const CudnnGraph& graph, int64_t scratch_bytes);
+  CudnnPlan(const CudnnHandle& handle, const CudnnGraph& graph,
+            const std::optional<CudnnEngine>& engine, int64_t scratch_bytes);
 
   // `addresses` are those of the values that have storage, in order, and aligned to 16 bytes.
   void execute(std::span<const void* const> addresses, void* scratch, cudaStream_t stream) const;

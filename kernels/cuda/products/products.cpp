@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "kernels/cuda/check.h"
-#include "kernels/cuda/products/blocked_attention.h"
 #include "kernels/cuda/products/matmul.h"
+#include "kernels/cuda/products/own_attention.h"
 
 namespace ppl::cuda::products {
 namespace {
@@ -23,6 +23,10 @@ int attribute_of_gpu(cudaDeviceAttr attribute) {
 }
 
 int generation_of_gpu() { return attribute_of_gpu(cudaDevAttrComputeCapabilityMajor); }
+
+int capability_of_gpu() {
+  return 10 * generation_of_gpu() + attribute_of_gpu(cudaDevAttrComputeCapabilityMinor);
+}
 
 // From Hopper on, a product may have one block for each SM, and so take twice as long if a waiting
 // transfer holds any. The count can change the algorithm, so it is the same on every mesh.
@@ -52,26 +56,21 @@ Routine Products::prepare(const Kernel& kernel, std::span<const int> alignments)
   const AttentionProblem problem(kernel);
   const auto explain = [&](const std::exception& reason) {
     report_(fmt::format(
-        "attention over {} positions, with heads of {}, takes the slower, unfused path: {}",
+        "attention over {} positions, with heads of {}, was planned for cuDNN, and takes ppl's "
+        "slower kernels: {}",
         problem.seq, problem.d, reason.what()));
   };
-  if (problem.dtype == DType::bf16) {
+  if (const int capability = capability_of_gpu(); suits_cudnn(problem, capability, budget_)) {
     try {
-      return prepare_fused(problem, alignments);
+      if (!cudnn_) cudnn_.emplace(cudnn(), capability);
+      return cudnn_->prepare(problem, alignments, budget_);
     } catch (const Unsupported& reason) {
       explain(reason);
     } catch (const MissingLibrary& reason) {
       explain(reason);
     }
   }
-  return prepare_blocked_attention(blas_, problem, budget_);
-}
-
-Routine Products::prepare_fused(const AttentionProblem& problem, std::span<const int> alignments) {
-  const std::string obstacle = obstacle_to_fusing(problem, budget_);
-  if (!obstacle.empty()) throw Unsupported(obstacle);
-  if (!fused_) fused_.emplace(cudnn(), generation_of_gpu());
-  return fused_->prepare(problem, alignments, budget_);
+  return prepare_own_attention(problem, alignments, budget_);
 }
 
 }  // namespace ppl::cuda::products

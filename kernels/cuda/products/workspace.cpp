@@ -12,9 +12,10 @@ int64_t workspace_bytes(const Kernel& kernel, const Budget& budget) {
     return MatmulSizes(kernel, budget).bytes;
   }
   const AttentionProblem problem(kernel);
-  const int64_t blocked = BlockedSizes(problem, budget).bytes;
-  if (!obstacle_to_fusing(problem, budget).empty()) return blocked;
-  return std::max(blocked, FusedSizes(problem, budget).bytes);
+  // ppl's own kernels also take what cuDNN turns out to refuse.
+  const int64_t own = OwnSizes(problem, budget).bytes;
+  if (!suits_cudnn(problem, hopper, budget)) return own;
+  return std::max(own, CudnnSizes(problem, budget).bytes);
 }
 
 }  // namespace ppl::cuda::products

@@ -1,6 +1,6 @@
 #pragma once
 
-// The workspace of the three kernels that NVIDIA's libraries compute. It needs no toolkit.
+// The workspace of the three kernels that are products. It needs no toolkit.
 
 #include <cstdint>
 
@@ -10,9 +10,8 @@ namespace ppl::cuda::products {
 
 // How much of a large product is worked on at once, which bounds its workspace.
 struct Budget {
-  int64_t tile = 8192;                // The side of a staged matrix tile: a multiple of 8.
-  int64_t queries = 256;              // The positions in a block of unfused attention.
-  int64_t scores = int64_t{1} << 24;  // The scores in such a block.
+  int64_t tile = 8192;   // The side of a staged matrix tile: a multiple of 8.
+  int64_t blocks = 512;  // So many keep a GPU busy with the gradients of keys.
   int64_t score_gradient_bytes = int64_t{1} << 30;  // In cuDNN's deterministic backward pass.
 };
 

@@ -11,6 +11,7 @@
 
 #include "kernels/cuda/partition.h"
 #include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/emulator/instructions.h"
 
 #undef __global__
 #undef __device__
@@ -29,10 +30,9 @@ inline void __syncthreads(int line = __builtin_LINE()) { ppl::emulator::meet_blo
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  bits = ppl::emulator::read_lane(bits, lane, mask, line);
-  std::memcpy(&value, &bits, sizeof value);
+  ppl::emulator::Offer offer{};
+  std::memcpy(offer.data(), &value, sizeof value);
+  std::memcpy(&value, ppl::emulator::meet_warp(offer, mask, line)[lane & 31].data(), sizeof value);
   return value;
 }
 
@@ -53,6 +53,13 @@ inline void sincospi(double x, double* sine, double* cosine) {
   *cosine = std::cos(x * std::numbers::pi);
 }
 
+template <class... Parameters>
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute attribute,
+                                 int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaErrorNotSupported;
+  return ppl::emulator::allow_shared_bytes(reinterpret_cast<const void*>(kernel), value);
+}
+
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
@@ -63,8 +70,14 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   if (blocks == 0 || threads == 0 || threads > ppl::cuda::block_size || threads % 32 != 0) {
     return cudaErrorInvalidConfiguration;
   }
+  const size_t shared_bytes = config->dynamicSmemBytes;
+  if (shared_bytes > 0 &&
+      shared_bytes > ppl::emulator::allowed_shared_bytes(reinterpret_cast<const void*>(kernel))) {
+    return cudaErrorInvalidValue;
+  }
   ppl::emulator::submit(config->stream, [=] {
-    ppl::emulator::run_grid(blocks, threads, [&] { kernel(arguments...); });
+    ppl::emulator::run_grid(
+        blocks, threads, [&] { kernel(arguments...); }, shared_bytes);
   });
   return cudaSuccess;
 }

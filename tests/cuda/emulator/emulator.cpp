@@ -1,9 +1,12 @@
 #include "tests/cuda/emulator/emulator.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <random>
 #include <stdexcept>
 #include <string>
@@ -64,8 +67,10 @@ unsigned blocks_at_each_end() {
 class Runner {
  public:
   // Returns what the kernel did wrong, if anything.
-  std::string run(unsigned blocks, unsigned threads, const std::function<void()>& thread) {
+  std::string run(unsigned blocks, unsigned threads, const std::function<void()>& thread,
+                  size_t shared_bytes) {
     thread_ = &thread;
+    shared_.resize(shared_bytes);
     gridDim = {blocks, 1, 1};
     blockDim = {threads, 1, 1};
     skipped_ = blocks - std::min(blocks, 2 * each_end_);
@@ -85,14 +90,21 @@ class Runner {
     switch_to(next ? *next : idle_fiber());
   }
 
-  uint64_t read_lane(uint64_t offered, unsigned lane, unsigned mask, int line) {
+  const Offers& meet_warp(const Offer& offer, unsigned mask, int line) {
     const Stop stop{Stop::shuffle, line};
     if (mask != 0xffffffff) fail("a thread " + stop.describe() + " with only part of its warp");
     // Lanes that go first may offer their next values before the last has read this one.
-    auto& values = offered_[shuffles_ % 2];
-    values[lane_.at()] = offered;
+    Offers& offers = offered_[shuffles_ % 2];
+    offers[lane_.at()] = offer;
     wait(stop);
-    return values[lane % lanes];
+    return offers;
+  }
+
+  std::span<std::byte> shared_memory() { return shared_; }
+
+  void fail(const std::string& error) {
+    if (error_.empty()) error_ = "in block " + std::to_string(blockIdx.x) + ", " + error;
+    finished_ = true;
   }
 
  private:
@@ -100,6 +112,7 @@ class Runner {
 
   void start_block() {
     blockIdx = {block_.at() < each_end_ ? block_.at() : block_.at() + skipped_, 0, 0};
+    std::ranges::fill(shared_, std::byte{0xff});
     warp_.start(blockDim.x / lanes, random_());
     lane_.start(lanes, random_());
   }
@@ -137,11 +150,6 @@ class Runner {
     }
   }
 
-  void fail(const std::string& error) {
-    if (error_.empty()) error_ = "in block " + std::to_string(blockIdx.x) + ", " + error;
-    finished_ = true;
-  }
-
   // The fiber to go on with, or null if the selected thread has yet to start.
   Fiber* take_next() { return finished_ ? &home_ : std::exchange(waiting_[threadIdx.x], nullptr); }
 
@@ -166,7 +174,8 @@ class Runner {
   std::string error_;
 
   unsigned shuffles_ = 0;
-  std::array<std::array<uint64_t, lanes>, 2> offered_{};
+  std::array<Offers, 2> offered_{};
+  std::vector<std::byte> shared_;
 
   Fiber home_;
   Fiber* running_ = nullptr;
@@ -189,20 +198,47 @@ void Runner::work() {
   }
 }
 
+std::mutex allowances_mutex;
+
+// By GPU and kernel.
+size_t& allowance_of(const void* kernel) {
+  static std::map<std::pair<int, const void*>, size_t> allowances;
+  int gpu = 0;
+  cudaGetDevice(&gpu);
+  return allowances.try_emplace({gpu, kernel}, 48 << 10).first->second;
+}
+
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread) {
+size_t allowed_shared_bytes(const void* kernel) {
+  const std::scoped_lock lock(allowances_mutex);
+  return allowance_of(kernel);
+}
+
+cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
+  if (bytes > 99 << 10) return cudaErrorInvalidValue;  // The limit of sm_86, sm_89 and sm_120.
+  const std::scoped_lock lock(allowances_mutex);
+  allowance_of(kernel) = bytes;
+  return cudaSuccess;
+}
+
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread,
+              size_t shared_bytes) {
   if (!runner) runner = std::make_unique<Runner>();
-  const std::string error = runner->run(blocks, threads, thread);
+  const std::string error = runner->run(blocks, threads, thread, shared_bytes);
   if (error.empty()) return;
   runner.reset();  // Its fibers are stuck inside the kernel.
-  throw std::logic_error("a kernel diverges: " + error);
+  throw std::logic_error("a kernel goes wrong: " + error);
 }
 
 void meet_block(int line) { runner->wait({Stop::barrier, line}); }
 
-uint64_t read_lane(uint64_t offered, unsigned lane, unsigned mask, int line) {
-  return runner->read_lane(offered, lane, mask, line);
+const Offers& meet_warp(const Offer& offer, unsigned mask, int line) {
+  return runner->meet_warp(offer, mask, line);
 }
+
+std::span<std::byte> shared_memory() { return runner->shared_memory(); }
+
+void fail(const std::string& error) { runner->fail(error); }
 
 }  // namespace ppl::emulator

@@ -4,8 +4,12 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
+#include <string>
 
 namespace ppl::emulator {
 
@@ -18,11 +22,22 @@ void submit(cudaStream_t stream, std::function<void()> run_grid);
 // the next barrier before another starts, and each lane to the next shuffle. All three orders are
 // seeded, and change from one launch and barrier to the next.
 // With PPL_EMULATED_BLOCKS=n, only a grid's first n and last n blocks run.
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread);
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread,
+              size_t shared_bytes = 0);
+
+// The most shared memory that a launch of the kernel may ask for on the current GPU.
+size_t allowed_shared_bytes(const void* kernel);
+cudaError_t allow_shared_bytes(const void* kernel, int bytes);
+
+// What each lane shows the others at an instruction of the whole warp.
+using Offer = std::array<uint32_t, 6>;
+using Offers = std::array<Offer, 32>;
 
 // What a thread may call. All of the block, or of the warp, must arrive from the same `line`.
 void meet_block(int line);
-uint64_t read_lane(uint64_t offered, unsigned lane, unsigned mask, int line);
+const Offers& meet_warp(const Offer& offer, unsigned mask, int line);  // Until the next one.
+std::span<std::byte> shared_memory();  // That the launch asked for. It starts as NaNs.
+void fail(const std::string& error);   // The launch ends at the thread's next stop.
 
 }  // namespace ppl::emulator
 

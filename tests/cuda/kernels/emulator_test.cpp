@@ -60,6 +60,28 @@ TEST_CASE("the emulator refuses threads that diverge", "[emulator]") {
   CHECK(stale_reads(true) == 0);
 }
 
+TEST_CASE("the emulator shows a copy that is read too early, or that goes astray", "[emulator]") {
+  using namespace cuda::ptx;
+  alignas(16) static constexpr std::array<float, 8> source{1};
+  const auto first = [] { return *reinterpret_cast<float*>(shared_memory()); };
+  bool early = false;
+  bool late = false;
+  const auto copy = [&] {
+    copy_async(shared_memory(), source.data(), true);
+    early |= first() == 1;
+    wait_for_copies();
+    late |= first() != 1;
+  };
+  run_grid(1, 32, copy, 16);
+  CHECK_FALSE(early);
+  CHECK_FALSE(late);
+  const auto refused = [](void (*thread)()) {
+    CHECK_THROWS_WITH(run_grid(1, 32, thread, 16), contains("16 aligned bytes"));
+  };
+  refused([] { copy_async(shared_memory() + 16, source.data(), true); });
+  refused([] { copy_async(shared_memory(), &source[1], true); });
+}
+
 TEST_CASE("a misaligned vector ends the process", "[emulator]") {
   const auto survives_load_at = [](int element) {
     const pid_t child = fork();

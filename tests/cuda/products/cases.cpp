@@ -7,6 +7,20 @@ namespace ppl::testing {
 using enum DType;
 using kernel::Matmul;
 
+namespace {
+
+Operand documents_of(const Layer& layer) {
+  Values numbers;
+  for (size_t i = 0; std::ssize(numbers) < layer.batch * layer.seq; ++i) {
+    numbers.insert(numbers.end(), layer.document_lengths[i % layer.document_lengths.size()],
+                   static_cast<double>(i));
+  }
+  numbers.resize(layer.batch * layer.seq);
+  return holding(dense(i32, {layer.batch, layer.seq}), numbers);
+}
+
+}  // namespace
+
 std::vector<Case> odd_matmul_cases() {
   CaseBuilder cases;
   const auto by_rows = [&](int64_t rows, int64_t columns) {
@@ -52,16 +66,21 @@ std::vector<Case> batched_matmul_cases() {
 
 std::vector<Kernel> kernels_of(const Layer& layer) {
   const Tensor y = dense(layer.dtype, {layer.batch, layer.seq, layer.heads, layer.d});
-  const Tensor dk = dense(layer.dtype, {layer.batch, layer.seq, layer.kv_heads, layer.d});
   const Tensor logs = dense(f32, {layer.batch, layer.heads, layer.seq});
   Tensor q = y;
-  Tensor k = dk;
+  Tensor k = dense(layer.dtype, {layer.batch, layer.seq, layer.kv_heads, layer.d});
   if (layer.fused_qkv) {
     q.strides = dense_strides({layer.batch, layer.seq, layer.heads + 2 * layer.kv_heads, layer.d});
     k.strides = q.strides;
   }
-  const std::vector backward{y, q, k, k, y, logs, y, dk, dk};
-  return {{kernel::Attention{layer.by}, {q, k, k, y, logs}},
+  std::vector forward{q, k, k, y, logs};
+  std::vector backward{y, q, k, k, y, logs, q, k, k};
+  if (layer.by.isolated) {
+    const Tensor documents = dense(i32, {layer.batch, layer.seq});
+    forward.insert(forward.end() - 2, documents);
+    backward.insert(backward.end() - 3, documents);
+  }
+  return {{kernel::Attention{layer.by}, forward},
           {kernel::AttentionGrad{layer.by, true}, backward},
           {kernel::AttentionGrad{layer.by, false}, backward}};
 }
@@ -74,14 +93,22 @@ std::vector<Case> cases_of(const Layer& layer) {
   const Operand q = cases.random(tensors[0]);
   const Operand k = cases.random(tensors[1]);
   const Operand v = cases.random(tensors[2]);
-  const Operand y = output(layer.dtype, tensors[3].shape);
-  const Operand dk = output(layer.dtype, tensors[1].shape);
+  const auto unwritten = [](const Tensor& tensor) {
+    return Operand{tensor, Values(tensor.elements(), nan)};
+  };
+  const auto operands = [&](std::vector<Operand> inputs, const std::vector<Operand>& outputs) {
+    if (layer.by.isolated) inputs.push_back(documents_of(layer));
+    inputs.insert(inputs.end(), outputs.begin(), outputs.end());
+    return inputs;
+  };
+  const Tensor& y = tensors.end()[-2];
+  const Tensor& logs = tensors.back();
   const Case& forward = cases.add("attention", kernels[0].operation, tolerance,
-                                  {q, k, v, y, output(f32, tensors[4].shape)}, late);
+                                  operands({q, k, v}, {unwritten(y), unwritten(logs)}), late);
   const std::vector<Values> results = reference(forward.kernel, late, forward.values);
-  const std::vector backward{
-      cases.random(y.tensor),          q, k,  v, holding(y.tensor, results[3]),
-      holding(tensors[4], results[4]), y, dk, dk};
+  const std::vector backward = operands(
+      {cases.random(y), q, k, v, holding(y, results.end()[-2]), holding(logs, results.back())},
+      {unwritten(q.tensor), unwritten(k.tensor), unwritten(v.tensor)});
   cases.add("deterministic gradient", kernels[1].operation, tolerance, backward, late);
   cases.add("fast gradient", kernels[2].operation, tolerance, backward, late);
   return cases.take();

@@ -17,9 +17,10 @@ std::vector<Case> batched_matmul_cases();
 // One attention's operands, as a model has them.
 struct Layer {
   int64_t batch, seq, heads, kv_heads, d;
-  bool fused_qkv = false;  // Whether q, k and v are views of one tensor.
+  bool fused_qkv = false;  // Whether q, k and v are views of one tensor, and so their gradients.
   kernel::AttentionOptions by{.scale = 0.125F};
   DType dtype = DType::bf16;
+  std::vector<int64_t> document_lengths;  // If isolated. They repeat, on from sample to sample.
 };
 
 // Forward, deterministic backward and fast backward.

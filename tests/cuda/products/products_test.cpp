@@ -13,29 +13,17 @@ namespace ppl::testing {
 namespace {
 
 using cuda::products::AttentionProblem;
-using cuda::products::BlockedSizes;
 using cuda::products::Budget;
-using cuda::products::FusedSizes;
+using cuda::products::CudnnSizes;
 using cuda::products::MatmulSizes;
+using cuda::products::OwnSizes;
 
 constexpr kernel::AttentionOptions with_dropout{0.3F, true, {0.25F, 77}};
 
-void check_adds_as_if_separately(Rig& rig, const Case& test, const Bytes& fused) {
-  const auto launch = [&](const Kernel& kernel, std::vector<Bytes> operands) {
-    if (!std::holds_alternative<kernel::Matmul>(kernel.operation)) {
-      return rig.gpu.launch(kernel, std::move(operands));
-    }
-    Case plain = test;
-    plain.kernel = kernel;
-    return rig.launch(plain);
-  };
-  CHECK(adds_as_if_separately(test, fused, launch));
-}
-
-// Launches the case with its first operand's slices `stride` elements apart.
-std::vector<Bytes> launch_spread(Rig& rig, Case test, int64_t stride) {
-  const Tensor close = test.kernel.operands[0];
-  const Bytes bytes = lay_out(close, test.values[0]);
+// Launches the case with an input's slices `stride` elements apart.
+std::vector<Bytes> launch_spread(Rig& rig, Case test, int64_t stride, size_t input) {
+  const Tensor close = test.kernel.operands[input];
+  const Bytes bytes = lay_out(close, test.values[input]);
   const int64_t width = size_of(close.dtype);
   const int64_t slice_bytes = close.strides[0] * width;
   const GpuMemory memory((close.shape[0] - 1) * stride * width + slice_bytes, rig.gpu.stream());
@@ -44,11 +32,11 @@ std::vector<Bytes> launch_spread(Rig& rig, Case test, int64_t stride) {
     memory.write(i * stride * width, {slice, slice + slice_bytes});
   }
   Kernel spread = test.kernel;
-  spread.operands[0].strides[0] = stride;
+  spread.operands[input].strides[0] = stride;
   const auto prepare = [&](const Kernel& /*kernel*/, std::span<const int> alignments) {
     return [&, routine = rig.products.prepare(spread, alignments)](cuda::Launch launch) {
       std::vector operands(launch.operands.begin(), launch.operands.end());
-      operands[0] = memory.data();
+      operands[input] = memory.data();
       launch.operands = operands;
       routine(launch);
     };
@@ -57,14 +45,16 @@ std::vector<Bytes> launch_spread(Rig& rig, Case test, int64_t stride) {
                         operands_of(test), test.context);
 }
 
+// cuBLASLt doesn't promise that a product which accumulates has the bits of a separate add, so no
+// test asks for them.
 TEST_CASE("products match the reference at any alignment", "[cuda][products]") {
   Rig rig;
   for (const Case& test : product_cases()) {
     INFO(test.name);
-    const std::vector<Bytes> results = rig.launch(test);
-    CHECK_THAT(find_mismatch(test, results), nothing());
-    check_adds_as_if_separately(rig, test, results.back());
-    CHECK_THAT(rig.mismatch({test}, Placement::odd), nothing());
+    CHECK_THAT(rig.mismatch({test}), nothing());
+    // Long attentions are slow to emulate, and their alignment changes only how a tile is loaded.
+    const bool is_long = test.kernel.operands.size() > 4 && test.kernel.operands[0].shape[1] > 256;
+    if (!is_long) CHECK_THAT(rig.mismatch({test}, Placement::odd), nothing());
   }
 }
 
@@ -77,9 +67,7 @@ TEST_CASE("matrices with odd lines pass through aligned tiles", "[cuda][products
   for (const Case& test : odd_matmul_cases()) {
     INFO(test.name << ", in tiles of " << rig.budget.tile);
     REQUIRE(MatmulSizes(test.kernel, rig.budget).is_staged());
-    const std::vector<Bytes> results = rig.launch(test);
-    CHECK_THAT(find_mismatch(test, results), nothing());
-    check_adds_as_if_separately(rig, test, results.back());
+    CHECK_THAT(rig.mismatch({test}), nothing());
   }
 }
 
@@ -96,41 +84,82 @@ TEST_CASE("cuDNN's deterministic gradient goes slice by slice", "[cuda][products
   const int64_t heads = GENERATE(1, 4);
   Rig rig({.score_gradient_bytes = heads * head_bytes});
   const Case test = cases_of({4, 128, 4, 2, 8, true})[1];
-  const FusedSizes sizes(AttentionProblem(test.kernel), rig.budget);
+  const CudnnSizes sizes(AttentionProblem(test.kernel), rig.budget);
   REQUIRE(sizes.batch * sizes.kv_heads == heads);
   CHECK_THAT(rig.mismatch({test}), nothing());
   CHECK_THAT(rig.notes, nothing());
 }
 
-TEST_CASE("unfused attention goes block by block, with the same dropout", "[cuda][products]") {
-  Rig rig({.queries = 10, .scores = 2000});
-  const Slice last_heads{{4, 1}, 2 * 21 * 21, 8 * 21 * 21};
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    for (const Layer& layer :
-         {Layer{3, 21, 6, 3, 10, true, with_dropout, dtype},
-          Layer{1, 37, 3, 3, 16, false, {0.3F, false, {0.5F, 5}}, dtype},
-          Layer{3, 21, 2, 1, 8, false, {0.3F, true, {0.5F, 5, last_heads}}, dtype}}) {
-      const std::vector<Case> tests = cases_of(layer);
-      const BlockedSizes sizes(AttentionProblem(tests[0].kernel), rig.budget);
-      REQUIRE(sizes.queries < layer.seq);
-      CHECK_THAT(rig.mismatch(tests, Placement::end), nothing());
-    }
-  }
-  const Kernel passes = kernels_of({3, 21, 6, 3, 10})[0];
-  CHECK(BlockedSizes(AttentionProblem(passes), rig.budget).units == 2);
+// Forward and backward. Its gradient is the same whether or not it must be deterministic.
+void check_own(Rig& rig, const Layer& layer, Placement placement = Placement::end) {
+  CAPTURE(name_of(layer.dtype), layer.seq, layer.heads, layer.d, layer.by.causal);
+  std::vector<Case> tests = cases_of(layer);
+  tests.pop_back();
+  REQUIRE_FALSE(suits_cudnn(AttentionProblem(tests[0].kernel), 90, rig.budget));
+  CHECK_THAT(rig.mismatch(tests, placement), nothing());
+  CHECK_THAT(rig.notes, nothing());
 }
 
-TEST_CASE("an attention in bf16 that is not fused says why", "[cuda][products]") {
-  const auto note_on = [](const Layer& layer, Placement placement = Placement::start) {
-    Rig rig;
-    CHECK_THAT(rig.mismatch({cases_of(layer)[1]}, placement), nothing());
-    return rig.notes;
-  };
-  CHECK_THAT(note_on({1, 64, 1, 1, 8}), contains("not a multiple of 128"));
-  CHECK_THAT(note_on({1, 128, 1, 1, 12}), contains("head size"));
-  CHECK_THAT(note_on({1, 128, 1, 1, 8, false, with_dropout}), contains("dropout"));
-  CHECK_THAT(note_on({1, 128, 1, 1, 8}, Placement::odd), contains("not aligned"));
-  CHECK_THAT(note_on({1, 128, 1, 1, 8, false, {}, DType::f32}), nothing());
+TEST_CASE("ppl's own attention draws the reference's dropout", "[cuda][products]") {
+  Rig rig;
+  const Slice last_heads{{4, 1}, 2 * 21 * 21, 8 * 21 * 21};
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    check_own(rig, {3, 21, 6, 3, 10, true, with_dropout, dtype});
+    check_own(rig, {1, 37, 3, 3, 16, false, {0.3F, false, {0.5F, 5}}, dtype});
+    check_own(rig, {3, 21, 2, 1, 8, false, {0.3F, true, {0.5F, 5, last_heads}}, dtype});
+  }
+}
+
+TEST_CASE("ppl's own attention takes heads of any size", "[cuda][products]") {
+  Rig rig;
+  const kernel::AttentionOptions by{0.06F, true, {0.1F, 9}};
+  for (const int64_t d : {64, 128, 192, 256}) check_own(rig, {1, 133, 1, 1, d, true, by});
+  for (const int64_t d : {264, 515}) check_own(rig, {1, 67, 1, 1, d, false, by});
+  for (const int64_t d : {128, 132, 259}) check_own(rig, {1, 67, 1, 1, d, true, by, DType::f32});
+}
+
+TEST_CASE("ppl's own attention keeps documents of any length apart", "[cuda][products]") {
+  Rig rig;
+  for (const bool causal : {true, false}) {
+    const kernel::AttentionOptions by{.scale = 0.2F, .causal = causal, .isolated = true};
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      check_own(rig, {2, 270, 1, 1, 8, true, by, dtype, {1, 15, 48, 64, 3, 150, 1, 1, 17}});
+    }
+  }
+}
+
+TEST_CASE("ppl's own attention reads no tile of another document", "[cuda][products]") {
+  // A weight of 0 would not stop a NaN.
+  Rig rig;
+  Case test =
+      cases_of({1, 256, 1, 1, 8, false, {.causal = false, .isolated = true}, DType::bf16, {64}})[0];
+  std::fill_n(test.values[2].begin() + 64 * 8, 64 * 8, nan);
+  const Values y = read_back(test.kernel.operands[4], rig.launch(test)[4]);
+  CHECK(std::ranges::count_if(y, [](double x) { return std::isnan(x); }) == 64 * 8);
+}
+
+TEST_CASE("a group's query heads share out the gradients of its keys", "[cuda][products]") {
+  const int64_t parts = GENERATE(1, 2, 6);
+  Rig rig({.blocks = 6 * parts});
+  const Layer layer{3, 19, 12, 2, 8, true, with_dropout};
+  REQUIRE(OwnSizes(AttentionProblem(kernels_of(layer)[1]), rig.budget).parts == parts);
+  check_own(rig, layer);
+}
+
+TEST_CASE("the bits of ppl's own attention don't depend on alignment", "[cuda][products]") {
+  Rig rig;
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    for (const Case& test : cases_of({1, 70, 2, 1, 24, true, with_dropout, dtype})) {
+      const bool same = rig.launch(test) == rig.launch(test, Placement::odd);
+      CHECK(same);
+    }
+  }
+}
+
+TEST_CASE("an attention that was planned for cuDNN says why it goes without", "[cuda][products]") {
+  Rig rig;
+  CHECK_THAT(rig.mismatch({cases_of({1, 128, 1, 1, 8})[1]}, Placement::odd), nothing());
+  CHECK_THAT(rig.notes, contains("not aligned"));
 }
 
 TEST_CASE("attention stays finite when every score is very negative", "[cuda][products]") {
@@ -176,16 +205,21 @@ TEST_CASE("bits repeat, wherever in the arena a plan puts the operands", "[cuda]
 
 TEST_CASE("the offsets of products may pass 32 bits", "[cuda][products]") {
   Rig rig({.score_gradient_bytes = 128 * 128 * size_of(DType::bf16)});
-  const auto check = [&](const Case& test, int64_t stride) {
+  const auto check = [&](const Case& test, int64_t stride, size_t input = 0) {
     INFO(test.name);
-    CHECK_THAT(find_mismatch(test, launch_spread(rig, test, stride)), nothing());
+    CHECK_THAT(find_mismatch(test, launch_spread(rig, test, stride, input)), nothing());
   };
   check(odd_matmul_cases()[1], (1 << 23) + 1);
   check(odd_matmul_cases()[0], 1 << 23);
   check(batched_matmul_cases()[3], int64_t{1} << 31);
+  CaseBuilder cases;
+  const Operand square = cases.random(dense(DType::f32, {8, 8}));
+  check(
+      cases.add("fp32", kernel::Matmul{}, sum_of(8), {square, square, output(DType::f32, {8, 8})}),
+      1 << 28, 1);
   check(cases_of({2, 128, 1, 1, 8})[1], int64_t{1} << 31);
   CHECK_THAT(rig.notes, nothing());
-  check(cases_of({2, 20, 1, 1, 8})[0], int64_t{1} << 31);
+  for (const Case& test : cases_of({2, 20, 1, 1, 8})) check(test, int64_t{1} << 31);
 }
 
 TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda][products]") {
@@ -197,8 +231,9 @@ TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda
                     cuda::products::workspace_bytes(kernels[1]));
   };
   CHECK(most_bytes({64, 8192, 32, 8, 128}) < 1100 << 20);
-  CHECK(most_bytes({1, 131'072, 32, 8, 128}) < 1100 << 20);
-  CHECK(most_bytes({512, 1024, 12, 12, 64, true, with_dropout}) < 320 << 20);
+  // ppl's own kernels keep two floats for each query.
+  CHECK(most_bytes({1, 131'072, 32, 8, 128}) == 32 << 20);
+  CHECK(most_bytes({512, 1024, 12, 12, 64, true, with_dropout}) == 48 << 20);
 }
 
 TEST_CASE("attention matches the reference at a model's sizes", "[.][gpu]") {
@@ -206,8 +241,10 @@ TEST_CASE("attention matches the reference at a model's sizes", "[.][gpu]") {
   CHECK_THAT(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true})), nothing());
   CHECK_THAT(rig.mismatch(cases_of({1, 512, 4, 1, 128, false, {1 / std::sqrt(128.F)}})), nothing());
   CHECK_THAT(rig.notes, nothing());
-  CHECK_THAT(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true, {0.125F, true, {0.1F, 3}}})),
-             nothing());
+  check_own(rig, {1, 1024, 2, 2, 64, true, {0.125F, true, {0.1F, 3}}});
+  check_own(
+      rig,
+      {1, 1000, 4, 1, 128, true, {.scale = 0.09F, .isolated = true}, DType::bf16, {300, 20, 500}});
 }
 
 }  // namespace

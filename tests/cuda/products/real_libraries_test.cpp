@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include "kernels/cuda/products/fused_attention.h"
+#include "kernels/cuda/products/cudnn_attention.h"
 #include "kernels/cuda/products/matmul.h"
 #include "tests/catch.h"
 #include "tests/cuda/products/cases.h"
@@ -17,28 +17,30 @@ using testing::Layer;
 
 struct Gpu {
   const char* name;
-  int generation;
+  int capability;
   int multiprocessors;
   int shared_bytes;
   int l2_bytes;
 };
 
-constexpr Gpu h100{"H100", 9, 132, 232448, 50 << 20};
-constexpr Gpu a100{"A100", 8, 108, 166912, 40 << 20};
-constexpr Gpu b200{"B200", 10, 148, 232448, 126 << 20};
+constexpr Gpu a100{"A100", 80, 108, 166912, 40 << 20};
+constexpr Gpu h100{"H100", 90, 132, 232448, 50 << 20};
+constexpr Gpu b200{"B200", 100, 148, 232448, 126 << 20};
+constexpr Gpu rtx5090{"RTX 5090", 120, 170, 101376, 96 << 20};
 
-// cuDNN wants every one of these keys.
+// cuDNN wants every one of these keys. The last three came after 9.19, which ignores them.
 std::string describe(const Gpu& gpu) {
   return fmt::format(
-      R"({{"deviceName": "{}", "deviceVer": {}, "multiProcessorCount": {},
-           "maxSharedMemoryPerBlockOptin": {}, "l2CacheSize": {},
+      R"({{"deviceName": "{0}", "deviceVer": {1}, "multiProcessorCount": {2},
+           "maxSharedMemoryPerBlockOptin": {3}, "l2CacheSize": {4},
            "cudaDeviceId": 0, "driverVer": 13000, "isTccDriver": 0, "pciDeviceId": 0,
            "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535],
            "maxCtasPerSM": 32, "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "warpSize": 32,
            "maxRegistersPerSM": 65536, "regsPerBlock": 65536, "maxSharedMemoryPerBlock": 49152,
            "reservedSharedMemoryPerBlock": 1024, "totalGlobalMem": 85000000000,
-           "memClockRateKHz": 2619000, "smClockRateKHz": 1980000, "supportCoopLaunch": 1}})",
-      gpu.name, 100 * gpu.generation, gpu.multiprocessors, gpu.shared_bytes, gpu.l2_bytes);
+           "memClockRateKHz": 2619000, "smClockRateKHz": 1980000, "supportCoopLaunch": 1,
+           "smCountOrigin": 0, "oversizedSharedMemoryPerBlock": 0, "memoryBusWidth": 5120}})",
+      gpu.name, 10 * gpu.capability, gpu.multiprocessors, gpu.shared_bytes, gpu.l2_bytes);
 }
 
 // A real handle takes a device. This one is a descriptor of the GPU's properties.
@@ -70,6 +72,9 @@ cudnnStatus_t set_attribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAtt
   }
   if (name == CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH) {
     REQUIRE(give_properties(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP) == CUDNN_STATUS_SUCCESS);
+  }
+  if (name == CUDNN_ATTR_ENGINE_OPERATION_GRAPH) {
+    REQUIRE(give_properties(CUDNN_ATTR_ENGINE_DEVICEPROP) == CUDNN_STATUS_SUCCESS);
   }
   return set(descriptor, name, type, count, values);
 }
@@ -115,34 +120,35 @@ void pretend_to_launch(const Routine& routine) {
 template <const Gpu& gpu>
 void check_accepted(const Layer& layer) {
   const Cudnn library = without_device<gpu>();
-  FusedAttention attention(library, gpu.generation);
+  CudnnAttention attention(library, gpu.capability);
   for (const Kernel& kernel : testing::kernels_of(layer)) {
     const AttentionProblem problem(kernel);
-    if (problem.deterministic && gpu.generation > h100.generation) continue;
+    if (!suits_cudnn(problem, gpu.capability, {})) continue;
     CAPTURE(gpu.name, layer.batch, layer.seq, layer.heads, layer.kv_heads, layer.d, layer.by.causal,
             problem.backward, problem.deterministic);
-    REQUIRE(obstacle_to_fusing(problem, {}).empty());
     wanted_bytes.clear();
     CHECK_NOTHROW(pretend_to_launch(attention.prepare(problem, alignments, {})));
     // The best engine fits, and not merely some slower one.
     REQUIRE(!wanted_bytes.empty());
-    CHECK(wanted_bytes.front() <= FusedSizes(problem, {}).scratch_bytes);
+    CHECK(wanted_bytes.front() <= CudnnSizes(problem, {}).scratch_bytes);
   }
 }
 
-TEST_CASE("cuDNN compiles the attention of GPT-2 124M for an H100") {
-  check_accepted<h100>(
-      {.batch = 16, .seq = 1024, .heads = 12, .kv_heads = 12, .d = 64, .fused_qkv = true});
-}
-
-TEST_CASE("cuDNN compiles the attention of a 1B Llama for an H100 and an A100") {
-  const Layer layer{.batch = 2, .seq = 4096, .heads = 32, .kv_heads = 8, .d = 64};
-  check_accepted<h100>(layer);
+void check_accepted_by_all(const Layer& layer) {
+  REQUIRE(suits_cudnn(AttentionProblem(testing::kernels_of(layer)[0]), hopper, {}));
   check_accepted<a100>(layer);
+  check_accepted<h100>(layer);
+  check_accepted<b200>(layer);
+  check_accepted<rtx5090>(layer);
 }
 
-// It takes a minute, and so runs only when its tag is given.
-TEST_CASE("cuDNN compiles other attentions, for three generations of GPU", "[.sweep]") {
+TEST_CASE("cuDNN compiles the attention of a 1B Llama, from Ampere to Blackwell") {
+  check_accepted_by_all(
+      {.batch = 2, .seq = 4096, .heads = 32, .kv_heads = 8, .d = 64, .fused_qkv = true});
+}
+
+// It takes minutes, and so runs only when its tag is given.
+TEST_CASE("cuDNN compiles other attentions", "[.sweep]") {
   for (const Layer& layer : std::initializer_list<Layer>{{1, 128, 1, 1, 8},
                                                          {2, 128, 4, 2, 16, true},
                                                          {3, 256, 4, 1, 40, true, {1, false}},
@@ -151,13 +157,12 @@ TEST_CASE("cuDNN compiles other attentions, for three generations of GPU", "[.sw
                                                          {4, 2048, 28, 4, 96},
                                                          {1, 8192, 32, 8, 128},
                                                          {1, 8192, 16, 1, 128},
-                                                         {1, 32768, 4, 4, 128}}) {
-    check_accepted<h100>(layer);
-    check_accepted<a100>(layer);
-    check_accepted<b200>(layer);
+                                                         {1, 32768, 4, 4, 128},
+                                                         {1, 131'072, 32, 8, 128, true},
+                                                         {2, 1024, 8, 4, 192},
+                                                         {2, 1024, 8, 4, 256}}) {
+    check_accepted_by_all(layer);
   }
-  check_accepted<h100>({2, 1024, 8, 4, 192});
-  check_accepted<h100>({2, 1024, 8, 4, 256});
 }
 
 TEST_CASE("cuBLASLt takes ppl's descriptors") {

@@ -20,7 +20,7 @@ std::string note_with(const standin::CudnnRelease& release) {
   return rig.notes;
 }
 
-TEST_CASE("attention that cuDNN refuses goes to cuBLASLt, in the same workspace") {
+TEST_CASE("attention that cuDNN refuses goes to ppl's own kernels, in the same workspace") {
   CHECK_THAT(note_with({}), nothing());
   CHECK_THAT(note_with({.version = 91001}), contains("cuDNN is 9.10.1, and ppl needs 9.10.2"));
   CHECK_THAT(note_with({.engines = 0}), contains("no engine"));
@@ -28,19 +28,43 @@ TEST_CASE("attention that cuDNN refuses goes to cuBLASLt, in the same workspace"
   CHECK_THAT(note_with({.extra_workspace_bytes = 1 << 20}), contains("bytes of workspace"));
 }
 
-TEST_CASE("cuDNN is not asked for what it can't do on this generation of GPU") {
-  const TestGpu gpu;
-  const auto prepare = [](int generation, const Kernel& kernel) {
-    FusedAttention(cuda::cudnn(), generation)
-        .prepare(AttentionProblem(kernel), std::vector(kernel.operands.size(), 16), {});
+// Computes the cases through cuDNN, as on a GPU of the release's compute capability.
+std::string mismatch_with(const standin::CudnnRelease& release, const std::vector<Case>& tests) {
+  const Rig rig;
+  CudnnAttention attention(cuda::cudnn(), release.capability);
+  const auto prepare = [&](const Kernel& kernel, std::span<const int> alignments) {
+    return attention.prepare(AttentionProblem(kernel), alignments, {});
   };
+  standin::cudnn_release() = release;
+  std::string found;
+  try {
+    for (const Case& test : tests) found += find_mismatch(test, rig.launch(test, prepare));
+  } catch (const Unsupported& refusal) {
+    found = refusal.what();
+  }
+  standin::cudnn_release() = {};
+  return found;
+}
+
+TEST_CASE("cuDNN's deterministic gradient takes the right engine from Ampere to Blackwell") {
+  const std::vector<Case> tests = cases_of({1, 128, 2, 1, 8});
+  for (const int capability : {80, 90, 100, 103, 107, 120}) {
+    for (const size_t version : {91800, 92300}) {
+      CAPTURE(capability, version);
+      CHECK(suits_cudnn(AttentionProblem(tests[1].kernel), capability, {}));
+      CHECK_THAT(mismatch_with({version, capability}, tests), nothing());
+    }
+  }
+  CHECK_THAT(mismatch_with({91700, 100}, tests), contains("needs cuDNN 9.18"));
+  CHECK_THAT(mismatch_with({91700, 120}, tests), nothing());
+}
+
+TEST_CASE("only on Hopper is a gradient with wide heads for cuDNN") {
   const std::vector<Kernel> wide = kernels_of({1, 128, 1, 1, 256});
-  CHECK_NOTHROW(prepare(8, wide[0]));
-  CHECK_NOTHROW(prepare(9, wide[1]));
-  CHECK_THROWS_WITH(prepare(8, wide[1]), contains("only on Hopper"));
-  const std::vector<Kernel> usual = kernels_of({1, 128, 1, 1, 64});
-  CHECK_NOTHROW(prepare(10, usual[2]));
-  CHECK_THROWS_WITH(prepare(10, usual[1]), contains("deterministic = false"));
+  for (const int capability : {80, 90, 100, 120}) {
+    CHECK(suits_cudnn(AttentionProblem(wide[0]), capability, {}));
+    CHECK(suits_cudnn(AttentionProblem(wide[1]), capability, {}) == (capability == 90));
+  }
 }
 
 TEST_CASE("`deterministic = false` lets cuDNN reorder its sums") {

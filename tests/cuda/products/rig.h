@@ -42,7 +42,7 @@ struct Rig {
 
   TestGpu gpu;
   cuda::products::Budget budget;
-  std::string notes;  // Why attentions were not fused.
+  std::string notes;  // Why cuDNN didn't take attentions that were planned for it.
   cuda::products::Products products;
 };
 

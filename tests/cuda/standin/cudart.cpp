@@ -110,11 +110,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu) {
   const bool counts = attribute == cudaDevAttrMultiProcessorCount;
-  if (!counts && attribute != cudaDevAttrComputeCapabilityMajor)
+  const bool minor = attribute == cudaDevAttrComputeCapabilityMinor;
+  if (!counts && !minor && attribute != cudaDevAttrComputeCapabilityMajor)
     violation("the stand-in lacks an attribute");
   cudaDeviceProp properties{};
   const cudaError_t status = cudaGetDeviceProperties(&properties, gpu);
-  *value = counts ? properties.multiProcessorCount : properties.major;
+  *value = counts ? properties.multiProcessorCount : minor ? properties.minor : properties.major;
   return status;
 }
 

@@ -81,6 +81,7 @@ size_t width_of(cudnnBackendAttributeType_t type) {
     case CUDNN_TYPE_VOID_PTR: return 8;
     case CUDNN_TYPE_DATA_TYPE:
     case CUDNN_TYPE_HEUR_MODE:
+    case CUDNN_TYPE_KNOB_TYPE:
     case CUDNN_TYPE_POINTWISE_MODE:
     case CUDNN_TYPE_REDUCTION_OPERATOR_TYPE: return 4;
     default: violation("cuDNN: the stand-in lacks a type of attribute");
@@ -168,6 +169,29 @@ std::shared_ptr<Plan> plan_of(const Descriptor& graph) {
   return plan;
 }
 
+bool needs_own_engine(const Plan& plan) {
+  return cudnn_release().capability / 10 == 10 && plan.fusion.keeps_score_gradients;
+}
+
+// The one engine that must be asked for by number, as cudnn-frontend does.
+bool has_engine(const Descriptor& configuration, const Plan& plan) {
+  using Knobs = std::map<cudnnBackendKnobType_t, int64_t>;
+  Knobs knobs;
+  for (const Shared& knob : configuration.parts.at(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES)) {
+    knobs[knob->get<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE)] =
+        knob->get<int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE);
+  }
+  const CudnnRelease& release = cudnn_release();
+  const Knobs older{{CUDNN_KNOB_TYPE_KERNEL_CFG, 31}, {CUDNN_KNOB_TYPE_STAGES, 2}};
+  const Knobs newer{{CUDNN_KNOB_TYPE_KERNEL_CFG, 2}, {CUDNN_KNOB_TYPE_STAGES, 2},
+                    {CUDNN_KNOB_TYPE_TILE_M, 3},     {CUDNN_KNOB_TYPE_TILE_N, 2},
+                    {CUDNN_KNOB_TYPE_STREAM_K, 0},   {CUDNN_KNOB_TYPE_TILE_CGA_M, 0}};
+  const Descriptor& engine = configuration.part(CUDNN_ATTR_ENGINECFG_ENGINE);
+  require(release.version >= 91800, "before 9.18, no gradient on Blackwell is deterministic");
+  return needs_own_engine(plan) && knobs == (release.version < 92300 ? older : newer) &&
+         engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == (release.capability > 103 ? 17 : 5);
+}
+
 // The address of each of the plan's values.
 std::vector<void*> addresses_of(const Plan& plan, const Descriptor& pack) {
   const auto ids = pack.list<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
@@ -203,6 +227,7 @@ extern "C" int nvrtcVersion(int* major, int* minor) {
 }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_NOT_SUPPORTED) return "CUDNN_STATUS_NOT_SUPPORTED";
   return status == CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED
              ? "CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED"
              : "a status that the stand-in never returns as an error";
@@ -262,6 +287,13 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
     descriptor.plan = plan_of(descriptor);
   } else if (descriptor.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
     descriptor.plan = descriptor.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH).plan;
+    require(!needs_own_engine(*descriptor.plan),
+            "on Blackwell, the engine suggested for a deterministic gradient is five times slower");
+  } else if (descriptor.type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR) {
+    descriptor.plan =
+        descriptor.part(CUDNN_ATTR_ENGINECFG_ENGINE).part(CUDNN_ATTR_ENGINE_OPERATION_GRAPH).plan;
+    if (!has_engine(descriptor, *descriptor.plan)) return CUDNN_STATUS_NOT_SUPPORTED;
+    descriptor.engine = 1;
   } else if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
     may_wait_for_gpu("compiling a plan of cuDNN's");
     require_current(descriptor.get<cudnnHandle_t>(CUDNN_ATTR_EXECUTION_PLAN_HANDLE));

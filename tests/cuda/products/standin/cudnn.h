@@ -10,7 +10,8 @@ namespace ppl::standin {
 // How the stand-in of cuDNN answers the calling thread. A test may change it.
 struct CudnnRelease {
   size_t version = CUDNN_VERSION;
-  int engines = 2;  // For each graph. The first never compiles.
+  int capability = 90;  // Of the GPU that it plans for.
+  int engines = 2;      // For each graph. The first never compiles.
   int64_t extra_workspace_bytes = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "tests/cuda/products/standin/cudnn.h"
 #include "tests/cuda/products/standin/graphs.h"
 #include "tests/cuda/standin/standin.h"
 
@@ -96,12 +97,14 @@ Fusion fuse(const Graph& graph) {
     require(graph.values[last.inputs[0]].type == CUDNN_DATA_BFLOAT16, "the weights are not bf16");
     return {};
   }
+  require(sizes.d <= 128 || cudnn_release().capability == 90,
+          "only on Hopper does a gradient take a head size over 128");
   // Unless dq is summed in an fp32 tensor, the gradient of every score is kept.
   const bool has_atomics = graph.values[last.output].type == CUDNN_DATA_FLOAT;
   const int64_t queries = sizes.batch * sizes.heads * sizes.seq;
   const int64_t for_scores = has_atomics ? 0 : queries * sizes.seq;
   const int64_t for_groups = sizes.heads > sizes.kv_heads ? 2 * queries * sizes.d : 0;
-  return {(for_scores + for_groups) * size_of(DType::bf16), has_atomics};
+  return {(for_scores + for_groups) * size_of(DType::bf16), has_atomics, !has_atomics};
 }
 
 }  // namespace ppl::standin

@@ -21,6 +21,7 @@ bool is_output(const Graph& graph, int value);
 struct Fusion {
   int64_t workspace_bytes = 0;
   bool has_atomics = false;
+  bool keeps_score_gradients = false;
 };
 
 // It is a violation if the graph is no attention, or is one that cuDNN accepts and gets wrong.

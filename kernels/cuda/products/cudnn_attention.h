@@ -11,22 +11,22 @@
 namespace ppl::cuda::products {
 
 // Attention through cuDNN, on the current GPU. It outlives its routines.
-class FusedAttention {
+class CudnnAttention {
  public:
-  // `generation` is the major part of the GPU's compute capability. Throws Unsupported if this
-  // release of cuDNN is unfit.
-  FusedAttention(const Cudnn& library, int generation);
+  // `capability` is the GPU's. Throws Unsupported if this release of cuDNN is unfit.
+  CudnnAttention(const Cudnn& library, int capability);
 
-  // For a problem with no obstacle_to_fusing. It may still throw Unsupported.
+  // For a problem that suits_cudnn(). It may still throw Unsupported.
   Routine prepare(const AttentionProblem& problem, std::span<const int> alignments,
                   const Budget& budget);
 
  private:
   // Every layer has the same graph, and a refusal may take as long as a plan.
-  const CudnnPlan& plan_for(const CudnnGraph& graph, int64_t scratch_bytes);
+  const CudnnPlan& plan_for(const CudnnGraph& graph, const std::optional<CudnnEngine>& engine,
+                            int64_t scratch_bytes);
 
   CudnnHandle handle_;
-  int generation_;
+  int capability_;
   std::map<CudnnGraph, CudnnPlan> plans_;
   std::map<CudnnGraph, std::string> refusals_;
 };

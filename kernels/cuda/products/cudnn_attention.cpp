@@ -1,4 +1,4 @@
-#include "kernels/cuda/products/fused_attention.h"
+#include "kernels/cuda/products/cudnn_attention.h"
 
 #include <fmt/core.h>
 
@@ -10,8 +10,6 @@
 namespace ppl::cuda::products {
 namespace {
 
-constexpr int hopper = 9;
-
 // Earlier releases want another mask and a zeroed dq, and 9.10.0 and 9.10.1 have known bugs.
 CudnnHandle open_if_recent(const Cudnn& library) {
   const size_t version = library.cudnnGetVersion();
@@ -20,19 +18,23 @@ CudnnHandle open_if_recent(const Cudnn& library) {
                                 version / 100 % 100, version % 100));
 }
 
-// The limits that cuDNN leaves its callers to keep.
-void check_limits(const AttentionProblem& problem, std::span<const int> alignments,
-                  int generation) {
-  if (std::ranges::min(alignments) < vector_bytes) {
-    throw Unsupported("an operand is not aligned to 16 bytes");
+// For a deterministic gradient on a B200 and its kin, the heuristics suggest only Ampere's engine,
+// which is five times slower or more. These numbers are those that cudnn-frontend asks for.
+std::optional<CudnnEngine> engine_for(const AttentionProblem& problem, int capability,
+                                      size_t version) {
+  if (!problem.deterministic || capability / 10 != 10) return std::nullopt;
+  if (version < 91800) throw Unsupported("a deterministic gradient on Blackwell needs cuDNN 9.18");
+  const int64_t index = capability > 103 ? 17 : 5;
+  if (version < 92300) {
+    return {{index, {{CUDNN_KNOB_TYPE_KERNEL_CFG, 31}, {CUDNN_KNOB_TYPE_STAGES, 2}}}};
   }
-  if (problem.backward && problem.d > 128 && generation != hopper) {
-    throw Unsupported("only on Hopper does cuDNN's backward pass take a head size over 128");
-  }
-  if (problem.deterministic && generation > hopper) {
-    throw Unsupported(
-        "on GPUs after Hopper, ppl takes cuDNN's backward pass only with `deterministic = false`");
-  }
+  return {{index,
+           {{CUDNN_KNOB_TYPE_TILE_M, 3},
+            {CUDNN_KNOB_TYPE_TILE_N, 2},
+            {CUDNN_KNOB_TYPE_KERNEL_CFG, 2},
+            {CUDNN_KNOB_TYPE_STREAM_K, 0},
+            {CUDNN_KNOB_TYPE_TILE_CGA_M, 0},
+            {CUDNN_KNOB_TYPE_STAGES, 2}}}};
 }
 
 // Where the slice that starts at this sample and key-value head lies in an operand.
@@ -59,15 +61,18 @@ Routine run(const CudnnPlan& plan, std::vector<AttentionGraph::Source> sources, 
 
 }  // namespace
 
-FusedAttention::FusedAttention(const Cudnn& library, int generation)
-    : handle_(open_if_recent(library)), generation_(generation) {}
+CudnnAttention::CudnnAttention(const Cudnn& library, int capability)
+    : handle_(open_if_recent(library)), capability_(capability) {}
 
-Routine FusedAttention::prepare(const AttentionProblem& problem, std::span<const int> alignments,
+Routine CudnnAttention::prepare(const AttentionProblem& problem, std::span<const int> alignments,
                                 const Budget& budget) {
-  check_limits(problem, alignments, generation_);
-  const FusedSizes sizes(problem, budget);
+  if (std::ranges::min(alignments) < vector_bytes) {
+    throw Unsupported("an operand is not aligned to 16 bytes");
+  }
+  const auto engine = engine_for(problem, capability_, handle_.library().cudnnGetVersion());
+  const CudnnSizes sizes(problem, budget);
   const auto [graph, sources] = attention_graph(problem, sizes);
-  const CudnnPlan& plan = plan_for(graph, sizes.scratch_bytes);
+  const CudnnPlan& plan = plan_for(graph, engine, sizes.scratch_bytes);
 
   Steps steps;
   for (int64_t sample = 0; sample < problem.batch; sample += sizes.batch) {
@@ -84,10 +89,12 @@ Routine FusedAttention::prepare(const AttentionProblem& problem, std::span<const
   return in_order(std::move(steps));
 }
 
-const CudnnPlan& FusedAttention::plan_for(const CudnnGraph& graph, int64_t scratch_bytes) {
+const CudnnPlan& CudnnAttention::plan_for(const CudnnGraph& graph,
+                                          const std::optional<CudnnEngine>& engine,
+                                          int64_t scratch_bytes) {
   if (refusals_.contains(graph)) throw Unsupported(refusals_.at(graph));
   try {
-    return plans_.try_emplace(graph, handle_, graph, scratch_bytes).first->second;
+    return plans_.try_emplace(graph, handle_, graph, engine, scratch_bytes).first->second;
   } catch (const Unsupported& refusal) {
     refusals_.emplace(graph, refusal.what());
     throw;

@@ -1,0 +1,83 @@
+#include "kernels/cuda/products/attention_cost.h"
+
+#include "kernels/cuda/partition.h"
+#include "kernels/cuda/products/attention_sizes.h"
+
+namespace ppl::cuda {
+namespace {
+
+using namespace products;
+
+// A draw is a quarter of Philox and a comparison: about 16 integer instructions, each of which
+// takes as long as two FMAs.
+constexpr double flops_of_a_draw = 64;
+
+// ppl's kernels use Ampere's instruction for the tensor cores, and the larger GPUs since have
+// faster ones. So does FlashAttention-2, which has 0.6 of cuDNN's rate on an H100 (Shah et al.,
+// "FlashAttention-3", 2024). The other two figures are guesses.
+double own_relative_rate(int capability) {
+  switch (capability / 10) {
+    case 9: return 0.6;
+    case 10:
+    case 11: return 0.3;
+    default: return 0.85;
+  }
+}
+
+// Over all heads. Under a causal mask a block of queries stops at its last one's key.
+double count_scores(const AttentionProblem& problem, int64_t block_rows) {
+  const auto seq =
+      static_cast<double>(block_rows > 0 ? round_up(problem.seq, block_rows) : problem.seq);
+  const double keys = problem.by.causal ? (seq + static_cast<double>(block_rows)) / 2 : seq;
+  return static_cast<double>(problem.batch * problem.heads) * seq * keys;
+}
+
+AttentionCost cudnn_cost(const AttentionProblem& problem) {
+  const CudnnSizes sizes(problem, {});
+  // The rate of cuDNN's attention is commonly given for the visible scores alone.
+  const double scores = count_scores(problem, 0);
+  return {.by_cudnn = true,
+          .launches = problem.batch / sizes.batch * (problem.kv_heads / sizes.kv_heads),
+          .flops = 2 * scores * static_cast<double>((problem.backward ? 5 : 2) * problem.d),
+          .scratch_bytes = problem.deterministic ? 2 * scores * size_of(DType::bf16) : 0};
+}
+
+AttentionCost own_cost(const AttentionProblem& problem, int capability) {
+  const OwnSizes sizes(problem, {});
+  const bool in_bf16 = problem.dtype == DType::bf16;
+  AttentionCost cost{.launches = problem.by.isolated ? 1 : 0,
+                     .relative_rate = in_bf16 ? own_relative_rate(capability) : 1};
+  // `dots` are the products that sum over a head's columns, and `sums` those over positions.
+  const auto add_pass = [&](Pass pass, int dots, int sums) {
+    const Tiling tiling(problem.dtype, sizes.width, pass);
+    const double scores = count_scores(problem, tiling.block_rows);
+    const int64_t slices = divide_up(problem.d, tiling.columns);
+    const int64_t depth = round_up(problem.d, in_bf16 ? sizes.width : vector_elements);
+    const int64_t columns = in_bf16 ? slices * tiling.columns : depth;
+    cost.launches += 1;
+    cost.flops += 2 * scores * static_cast<double>(dots * slices * depth + sums * columns);
+    if (problem.by.mask.rate > 0) {
+      cost.scalar_flops += scores * static_cast<double>(slices) * flops_of_a_draw;
+    }
+  };
+  if (!problem.backward) {
+    add_pass(Pass::forward, 1, 1);
+    return cost;
+  }
+  add_pass(Pass::queries, 2, 1);
+  add_pass(Pass::keys, 2, 2);
+  cost.launches += sizes.parts > 1 ? 3 : 1;
+  // dy is read twice more, and q, k and v once. The workspace is written, and then read.
+  cost.scratch_bytes = static_cast<double>(3 * problem.tensor(Role::q).bytes() +
+                                           2 * problem.tensor(Role::k).bytes() + 2 * sizes.bytes);
+  return cost;
+}
+
+}  // namespace
+
+AttentionCost attention_cost(const Kernel& kernel, int capability) {
+  const AttentionProblem problem(kernel);
+  return suits_cudnn(problem, capability, {}) ? cudnn_cost(problem) : own_cost(problem, capability);
+}
+
+}  // namespace ppl::cuda
