@@ -95,6 +95,12 @@ Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const CublasLt& lt, const 
         std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, gemm.c}}) {
     set<uint32_t>(setter, preference, attribute, alignment_of(matrix, alignments));
   }
+  // cuBLAS 13.6 suggests an algorithm that fails if an A in fp32 spans 2^31 elements, unless A is
+  // not aligned to 16 bytes (NVIDIA/raft, pull request 3098).
+  const int64_t span = gemm.b.line_stride * (gemm.b.by_columns ? gemm.n : gemm.k);
+  if (gemm.b.dtype == DType::f32 && span > INT32_MAX) {
+    set<uint32_t>(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, sizeof(float));
+  }
   return preference;
 }
 

@@ -129,13 +129,14 @@ struct Algorithm {
   Problem problem;
   Preference preference;
 
-  // Other preferences may bring another kernel, and so other bits.
-  Order order() const {
+  // Other preferences may bring another kernel, and so other bits. Nor does anything promise that
+  // with a beta, a product has the bits of one without and of an add.
+  Order order(float beta) const {
     uint64_t hash = preference.workspace_bytes;
     for (const uint32_t alignment : preference.alignments) {
       hash = (hash + alignment) * 0x9e3779b97f4a7c15;
     }
-    return hash >> 63 ? Order::descending : Order::ascending;
+    return (hash >> 63 != 0) != (beta != 0) ? Order::descending : Order::ascending;
   }
 };
 
@@ -171,7 +172,7 @@ void compute(const Algorithm& algorithm, float alpha, const void* a, const void*
   for (int32_t index = 0; index < p.c.batch; ++index) {
     const std::vector<float> product =
         multiply(p.c.rows, p.c.columns, p.depth(), p.a.view(a, index, p.transposes_a()),
-                 p.b.view(b, index, p.transposes_b()), algorithm.order());
+                 p.b.view(b, index, p.transposes_b()), algorithm.order(beta));
     for (int64_t j = 0; j < p.c.columns; ++j) {
       for (int64_t i = 0; i < p.c.rows; ++i) {
         const int64_t at = index * p.c.batch_stride + i + j * p.c.ld;
@@ -312,6 +313,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   const float factor = *static_cast<const float*>(alpha);
   const float kept = *static_cast<const float*>(beta);
   require(problem == algorithm.problem, "an algorithm was chosen for another product");
+  require(problem.a.dtype != DType::f32 || alignments[0] < 16 ||
+              problem.a.ld * problem.a.columns <= INT32_MAX,
+          "in 13.6, an algorithm for an aligned A in fp32 fails if that spans 2^31 elements");
   require(c == d, "C and D are different matrices");
   require(kept == 0 || problem.c.dtype == DType::f32, "a sum accumulates in bf16");
   require(problem.a.is_aligned(a, alignments[0]) && problem.b.is_aligned(b, alignments[1]) &&
