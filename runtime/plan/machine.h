@@ -31,6 +31,7 @@ struct Speeds {
   double launch_seconds = 0;
   Link within_node;
   Link between_nodes;
+  int capability = 90;  // A GPU's compute capability, as in sm_90. It decides how attention runs.
 
   int sms = 1;         // Of a GPU. A collective takes some of them.
   double error = 0.1;  // The share by which a step's estimate is likely to be off.

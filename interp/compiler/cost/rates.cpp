@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cuda/products/attention_cost.h"
 #include "runtime/plan/nccl_budget.h"
 
 namespace ppl {
@@ -37,6 +38,17 @@ double moved_bytes(const Node& node) {
   return static_cast<double>(bytes);
 }
 
+double gpu_attention_seconds(const Node& node, const Speeds& speeds) {
+  Kernel kernel{std::get<kernel::Operation>(node.attributes)};
+  for (const Value& input : node.inputs) kernel.operands.push_back(input.tensor);
+  kernel.operands.insert(kernel.operands.end(), node.outputs.begin(), node.outputs.end());
+  const cuda::AttentionCost cost = cuda::attention_cost(kernel, speeds.capability);
+  return static_cast<double>(cost.launches) * speeds.launch_seconds +
+         (moved_bytes(node) + cost.scratch_bytes) / speeds.bytes_per_s +
+         cost.flops / (cost.relative_rate * flops_in(speeds, node.inputs[0].dtype()).attention) +
+         cost.scalar_flops / speeds.fp32.peak;
+}
+
 }  // namespace
 
 Rates::Rates(const Machine& machine, const Mesh& mesh, int threads, DType precision)
@@ -68,6 +80,7 @@ double Rates::seconds_of(const Node& node) const {
 }
 
 double Rates::kernel_seconds(const Node& node) const {
+  if (node.op->attention && overlaps_) return gpu_attention_seconds(node, speeds_);
   const double flops = flops_of(node);
   const Speeds::Flops rates = flops_in(speeds_, flops > 0 ? node.inputs[0].dtype() : precision_);
   return speeds_.launch_seconds + moved_bytes(node) / speeds_.bytes_per_s +

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/plan/nccl_budget.h"
 
@@ -72,6 +73,7 @@ DeviceSheet read_device_sheet(const Argument& record) {
   };
   const double links = fields.share("link_efficiency", 0.75);
   Speeds speeds{.fp32 = flops("fp32_flops"), .bf16 = flops("bf16_flops")};
+  speeds.capability = std::lround(10 * fields.number("compute_capability", 8, 100, 9));
   speeds.bytes_per_s = fields.rate("memory_bandwidth");
   speeds.state_bytes_per_s = speeds.bytes_per_s *= fields.share("memory_efficiency", 0.8);
   speeds.launch_seconds = fields.seconds("launch_seconds", 3e-6);
