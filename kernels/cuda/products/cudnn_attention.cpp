@@ -1,7 +1,5 @@
 #include "kernels/cuda/products/cudnn_attention.h"
 
-#include <fmt/core.h>
-
 #include <array>
 
 #include "kernels/cuda/products/attention_graph.h"
@@ -9,14 +7,6 @@
 
 namespace ppl::cuda::products {
 namespace {
-
-// Earlier releases want another mask and a zeroed dq, and 9.10.0 and 9.10.1 have known bugs.
-CudnnHandle open_if_recent(const Cudnn& library) {
-  const size_t version = library.cudnnGetVersion();
-  if (version >= 91002) return CudnnHandle(library);
-  throw Unsupported(fmt::format("cuDNN is {}.{}.{}, and ppl needs 9.10.2", version / 10000,
-                                version / 100 % 100, version % 100));
-}
 
 // For a deterministic gradient on a B200 and its kin, the heuristics suggest only Ampere's engine,
 // which is five times slower or more. These numbers are those that cudnn-frontend asks for.
@@ -62,7 +52,7 @@ Routine run(const CudnnPlan& plan, std::vector<AttentionGraph::Source> sources, 
 }  // namespace
 
 CudnnAttention::CudnnAttention(const Cudnn& library, int capability)
-    : handle_(open_if_recent(library)), capability_(capability) {}
+    : handle_(library), capability_(capability) {}
 
 Routine CudnnAttention::prepare(const AttentionProblem& problem, std::span<const int> alignments,
                                 const Budget& budget) {

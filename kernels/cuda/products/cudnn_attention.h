@@ -13,7 +13,7 @@ namespace ppl::cuda::products {
 // Attention through cuDNN, on the current GPU. It outlives its routines.
 class CudnnAttention {
  public:
-  // `capability` is the GPU's. Throws Unsupported if this release of cuDNN is unfit.
+  // `capability` is the GPU's compute capability.
   CudnnAttention(const Cudnn& library, int capability);
 
   // For a problem that suits_cudnn(). It may still throw Unsupported.

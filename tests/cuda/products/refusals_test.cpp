@@ -22,10 +22,15 @@ std::string note_with(const standin::CudnnRelease& release) {
 
 TEST_CASE("attention that cuDNN refuses goes to ppl's own kernels, in the same workspace") {
   CHECK_THAT(note_with({}), nothing());
-  CHECK_THAT(note_with({.version = 91001}), contains("cuDNN is 9.10.1, and ppl needs 9.10.2"));
   CHECK_THAT(note_with({.engines = 0}), contains("no engine"));
   CHECK_THAT(note_with({.engines = 1}), contains("COMPILATION_FAILED"));
   CHECK_THAT(note_with({.extra_workspace_bytes = 1 << 20}), contains("bytes of workspace"));
+}
+
+TEST_CASE("a release of cuDNN with known bugs is not opened") {
+  standin::cudnn_release().version = 91001;
+  CHECK_THROWS_WITH(cuda::Cudnn(), contains("is release 9.10.1, and ppl needs 9.10.2"));
+  standin::cudnn_release() = {};
 }
 
 // Computes the cases through cuDNN, as on a GPU of the release's compute capability.
