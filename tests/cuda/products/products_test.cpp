@@ -236,6 +236,34 @@ TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda
   CHECK(most_bytes({512, 1024, 12, 12, 64, true, with_dropout}) == 48 << 20);
 }
 
+// The reference would take hours, but a sample of equal documents repeats the results of one.
+TEST_CASE("ppl's own attention takes 128K tokens", "[.][gpu]") {
+  constexpr int64_t copies = 1024;
+  Rig rig;
+  Layer layer{1, 128, 1, 1, 8, false, {.scale = 0.3F, .isolated = true}, DType::bf16, {90, 38}};
+  const std::vector<Case> shorts = cases_of(layer);
+  layer.seq *= copies;
+  const auto repeat = [](const auto& items) {
+    std::decay_t<decltype(items)> all;
+    for (int64_t i = 0; i < copies; ++i) all.insert(all.end(), items.begin(), items.end());
+    return all;
+  };
+  for (size_t pass = 0; pass < 2; ++pass) {
+    Case test{.kernel = kernels_of(layer)[pass]};
+    std::ranges::transform(shorts[pass].values, std::back_inserter(test.values), repeat);
+    Values& documents =
+        test.values[AttentionProblem(test.kernel).operand(cuda::products::Role::documents)];
+    for (int64_t i = 0; i < layer.seq; ++i) documents[i] += static_cast<double>(i - i % 128);
+    const std::vector<Bytes> once = rig.launch(shorts[pass]);
+    const std::vector<Bytes> results = rig.launch(test);
+    CHECK_THAT(find_mismatch(shorts[pass], once), nothing());
+    for (size_t output = once.size() - 2 - pass; output < once.size(); ++output) {
+      const bool same = results[output] == repeat(once[output]);
+      CHECK(same);
+    }
+  }
+}
+
 TEST_CASE("attention matches the reference at a model's sizes", "[.][gpu]") {
   Rig rig;
   CHECK_THAT(rig.mismatch(cases_of({1, 1024, 2, 2, 64, true})), nothing());
