@@ -110,6 +110,11 @@ class Pack(unittest.TestCase):
         )
         self.assertRegex(said, r"first +ok\n.*second +ok\n.*timing +ok")
 
+    def test_a_step_fails_unless_it_says_what_it_must(self):
+        must = {"must_say": "passed"}
+        said = self.run_steps(20, ("silent", "true", must), ("sound", "echo passed", must))
+        self.assertRegex(said, r"silent +FAILED to say `passed`\n.*sound +ok")
+
     def test_the_report_tells_of_a_step_while_it_runs(self):
         watch = "echo begun; until grep -qx begun report; do sleep 0.05; done; cp report seen"
         self.run_steps(20, ("done", "true", {}), ("busy", watch, {}), ("later", "true", {}))
