@@ -180,8 +180,9 @@ class Bench {
     const Normalization rms{false, 1e-5F};
     stream("add", {binary(Arithmetic::add), {x, x, x}});
     stream("norm", {Norm{rms}, {x, weight, x}});
-    stream("norm input grad", {NormInputGrad{rms}, {x, x, weight, x, x}});
-    stream("norm weight grad", {NormWeightGrad{rms, true}, {x, x, weight}});
+    stream("add and norm", {Norm{rms, true}, {x, weight, x, x, x}});
+    const NormGrad grads{rms, true, true, false, true, true};
+    stream("norm grads", {grads, {x, x, weight, x, x, weight}});
     stream("rope", {Rope{}, {heads, ids, dense(f32, {model.seq, d}), heads}});
     stream("swiglu", {swiglu(), {hidden, hidden, hidden}});
     stream("swiglu grad", {swiglu_grad(), {hidden, hidden, hidden, hidden, hidden}});

@@ -29,11 +29,27 @@ struct LaunchContext {
 
 namespace kernel {
 
-// a [..., m, k], b [..., k, n] -> c [..., m, n]
+// What becomes of a product's sums before they are rounded. Each but `none` takes one more input.
+enum class Epilogue : uint8_t {
+  none,
+  bias,       // Adds a vector [n] to each row.
+  gelu_grad,  // Multiplies by the slope of tanh's GELU at x [m, n].
+};
+
+// a [..., m, k], b [..., k, n], and the epilogue's input -> c [..., m, n]
 // a and b share a dtype, and c has that or fp32. In a and b one of the last two axes has stride 1
 // and the other at least that axis's extent; leading axes are equal and have any strides.
+// With an epilogue there are no leading axes, all operands share a dtype, and nothing accumulates.
+// A device that lacks the epilogue for some shape rounds the sums first.
 struct Matmul {
+  static constexpr int64_t range_columns = 64;
+
   bool accumulate = false;
+  Epilogue epilogue = Epilogue::none;
+  // If set, b is a range of the columns of a matrix that has this many, and c gets the bits that
+  // those have in the whole product. Ranges start and end at multiples of `range_columns`, k is a
+  // multiple of 8, b lies by columns, and there are no leading axes.
+  int64_t whole_columns = 0;
 };
 
 // x... -> y. Inputs have y's dtype (int32 too) and any strides.
@@ -72,7 +88,8 @@ struct Mask {
 struct MapProgram;  // In map.h.
 
 // x... -> y..., all of one shape. Runs a short program for each element.
-// Inputs have any strides. Any output may be the very memory of a dense input of its dtype.
+// Inputs have any strides, and so do outputs but for their last axis. A dense output may be the
+// very memory of a dense input of its dtype.
 struct Map {
   std::shared_ptr<const MapProgram> program;
   Mask mask;  // Of its `dropout` instruction, if it has one.
@@ -116,23 +133,31 @@ struct TakeGrad {
 struct Normalization {
   bool centered = false;
   float eps = 0;
+
+  bool operator==(const Normalization&) const = default;
 };
 
-// x [..., d], weight [d], and bias [d] if centered -> y
+// x [..., d], weight [d], bias [d] if centered, an addend like x if it `adds`
+//   -> y, and x + addend if it `adds`
+// That sum is rounded as it is stored, and then normalized in place of x.
 struct Norm {
   Normalization by;
+  bool adds = false;
 };
 
-// dy, x, weight, and optionally an addend like dx -> dx
-// The gradient is rounded to dx's dtype before the addend joins it, as in a separate add.
-struct NormInputGrad {
+// dy, x, weight, an addend like dx if it `adds` -> those asked for of dx, dweight [d] and dbias [d]
+// Each has the same bits whichever others are asked for. dx is rounded before the addend joins it,
+// as in a separate add. Accumulating adds the finished sums to dweight and dbias, and leaves dx
+// alone.
+struct NormGrad {
   Normalization by;
-};
-
-// dy, x -> dweight [d]. Accumulating adds the finished sum.
-struct NormWeightGrad {
-  Normalization by;
+  bool of_input = false;
+  bool of_weight = false;
+  bool of_bias = false;
+  bool adds = false;
   bool accumulate = false;
+
+  constexpr int sums() const { return (of_weight ? 1 : 0) + (of_bias ? 1 : 0); }
 };
 
 // Of a vocabulary that is split over an axis of the mesh, the kernels hold a part: n rows of a
@@ -171,6 +196,7 @@ struct RopeTable {
 // x's last axis has stride 1, and the others any.
 struct Rope {
   bool inverse = false;
+  int64_t copied_heads = 0;  // So many of the last heads pass through unchanged.
 };
 
 // softmax(scale * q k^T), masked if `causal`, then dropout, times v. Query head h uses key-value
@@ -194,7 +220,7 @@ struct Attention {
   AttentionOptions by;
 };
 
-// dy, q, k, v, y, logsumexp -> dq, dk, dv. dy is strided as q may be.
+// dy, q, k, v, y, logsumexp -> dq, dk, dv. dy and those are strided as q may be.
 // Unless `deterministic`, a device may add dq's terms in an order that differs between launches.
 struct AttentionGrad {
   AttentionOptions by;
@@ -250,11 +276,10 @@ struct AdamW {
   double eps = 0;
 };
 
-using Operation =
-    std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take,
-                 TakeGrad, Norm, NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad, RopeTable,
-                 Rope, Attention, AttentionGrad, CrossEntropy, CrossEntropyGrad, RandomNormal,
-                 SumSquares, GradientNorm, AdamW>;
+using Operation = std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp,
+                               TopK, Take, TakeGrad, Norm, NormGrad, Embedding, EmbeddingGrad,
+                               RopeTable, Rope, Attention, AttentionGrad, CrossEntropy,
+                               CrossEntropyGrad, RandomNormal, SumSquares, GradientNorm, AdamW>;
 
 }  // namespace kernel
 

@@ -17,11 +17,13 @@
 #include "interp/compiler/jobs/split_backward.h"
 #include "interp/compiler/lower/add_evaluation.h"
 #include "interp/compiler/lower/verify.h"
+#include "interp/compiler/meaning/add_epilogues.h"
 #include "interp/compiler/meaning/build_state_graphs.h"
 #include "interp/compiler/meaning/declare_state.h"
 #include "interp/compiler/meaning/differentiate.h"
 #include "interp/compiler/meaning/fold_views.h"
 #include "interp/compiler/meaning/mark_sublayers.h"
+#include "interp/compiler/meaning/merge_products.h"
 #include "interp/compiler/meaning/propagate_layouts.h"
 #include "interp/compiler/meaning/stream_logits.h"
 
@@ -65,6 +67,8 @@ void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnosti
   run("stream_logits", [&](Graph graph) {
     return strategy.whole_logits ? std::move(graph) : stream_logits(std::move(graph));
   });
+  run("add_epilogues", add_epilogues);
+  run("merge_products", merge_products);
   // This changes no rounding, but the rules and their searches must see what it drops.
   run("drop_elementwise", drop_elementwise);
   run("add_state", add_state, strategy.clip_norm);

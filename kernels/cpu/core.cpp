@@ -49,7 +49,9 @@ DType product_dtype(DType operands) {
 
 const Multiplier& multiplier() {
 #ifdef __x86_64__
-  if (instructions() == Instructions::avx512_bf16) return avx512_multiplier();
+  // These have run only on AMD's processors, and Intel's have other costs for bf16.
+  if (instructions() == Instructions::avx512_bf16 && __builtin_cpu_is("amd"))
+    return avx512_multiplier();
   if (instructions() == Instructions::avx2) return avx2_multiplier();
 #endif
   return onednn_multiplier();

@@ -11,6 +11,7 @@
 #include "kernels/cpu/core.h"
 #include "kernels/cpu/products/multiplier.h"
 #include "kernels/cpu/routines.h"
+#include "kernels/cpu/simd/loops.h"
 
 namespace ppl::cpu {
 namespace {
@@ -46,14 +47,20 @@ Runs runs_of(Matrix x, int64_t rows, int64_t columns) {
           (x.column_stride == 1 ? x.row_stride : x.column_stride) * bytes};
 }
 
+// A range of a product's columns is cut into the very tiles that it has in the whole.
+Cut cut_columns(const kernel::Matmul& op, int64_t columns, const Blocking& blocking) {
+  const int64_t longest = op.whole_columns > 0 ? kernel::Matmul::range_columns : blocking.columns;
+  return {columns, std::min(columns, longest)};
+}
+
 // The tiles and buffers of a product: arithmetic on its shapes.
 struct Tiling {
-  explicit Tiling(const Operands& operands)
+  Tiling(const kernel::Matmul& op, const Operands& operands)
       : blocking(by.blocking(operands[0])),
-        rows(Cut::evenly(from_end(operands[2].shape, 2), blocking.rows)),
-        columns{operands[2].shape.back(), std::min(operands[2].shape.back(), blocking.columns)},
+        rows(Cut::evenly(from_end(operands.back().shape, 2), blocking.rows)),
+        columns(cut_columns(op, operands[1].shape.back(), blocking)),
         depth(Cut::evenly(operands[0].shape.back(), blocking.depth)),
-        batches(operands[2].elements() / (rows.extent * columns.extent)),
+        batches(operands.back().elements() / (rows.extent * columns.extent)),
         strip_panels(depth.pieces() == 1
                          ? columns.pieces()
                          : std::min(columns.pieces(), strip_columns / columns.length)),
@@ -80,7 +87,7 @@ struct Tiling {
 class TiledMatmul : Tiling {
  public:
   TiledMatmul(const kernel::Matmul& op, const Operands& operands)
-      : Tiling(operands), operands_(operands), accumulate_(op.accumulate) {
+      : Tiling(op, operands), operands_(operands), op_(op) {
     for (const int64_t block : {int64_t{0}, rows.pieces() - 1}) {
       for (const int64_t panel : {int64_t{0}, columns.pieces() - 1}) {
         for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
@@ -94,7 +101,7 @@ class TiledMatmul : Tiling {
   void operator()(const Launch& launch) const {
     const int64_t blocks = batches * rows.pieces();
     const bool shared =
-        static_cast<double>(operands_[2].elements()) * static_cast<double>(depth.extent) >=
+        static_cast<double>(operands_.back().elements()) * static_cast<double>(depth.extent) >=
         shared_multiplications;
     const int64_t strips = count_strips(blocks, shared ? launch.workers.threads() : 1);
     const auto task = [&](int64_t index, int worker) {
@@ -138,7 +145,7 @@ class TiledMatmul : Tiling {
                       int64_t first_panel, int64_t end_panel) const {
     const Matrix left = matrix(launch, 0, batch).from(rows.start(block), 0);
     const Matrix right = matrix(launch, 1, batch);
-    const Matrix result = matrix(launch, 2, batch).from(rows.start(block), 0);
+    const Matrix result = matrix(launch, operands_.size() - 1, batch).from(rows.start(block), 0);
     for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
       const int64_t k = depth.size(slice);
       const auto panel_of_b = [&](int64_t panel) {
@@ -151,20 +158,41 @@ class TiledMatmul : Tiling {
         tile.b = by.pack_right(panel_of_b(panel), k, columns.size(panel), b.in(share));
         tile.sums =
             sums.in(share) + (depth.pieces() > 1 ? (panel - first_panel) * tile_floats() : 0);
-        if (slice == depth.pieces() - 1) {
+        const bool is_last = slice == depth.pieces() - 1;
+        const bool has_epilogue = op_.epilogue != kernel::Epilogue::none;
+        if (is_last && !has_epilogue) {
           tile.result = result.from(0, columns.start(panel));
-          tile.adds_to_result = accumulate_;
+          tile.adds_to_result = op_.accumulate;
         }
         tile.upcoming = panel + 1 < columns.pieces()
                             ? runs_of(panel_of_b(panel + 1), k, columns.size(panel + 1))
                             : Runs{};
         products_[form_of(block, panel, slice)](tile);
+        if (is_last && has_epilogue) finish(launch, tile.sums, block, panel);
+      }
+    }
+  }
+
+  // Takes a tile's sums through the epilogue, while they are in the cache.
+  void finish(const Launch& launch, Pointer sums, int64_t block, int64_t panel) const {
+    const Pointer input{launch.operands[2], operands_[2].dtype};
+    const Pointer result{launch.operands[3], operands_[3].dtype};
+    const int64_t n = columns.size(panel);
+    for (int64_t row = 0; row < rows.size(block); ++row, sums = sums + n) {
+      const int64_t at = (rows.start(block) + row) * columns.extent + columns.start(panel);
+      if (op_.epilogue == kernel::Epilogue::bias) {
+        loops_->binary(kernel::Arithmetic::add, sums, input + columns.start(panel), result + at, n);
+      } else {
+        gelu_grad_(std::array{sums, input + at, result + at}.data(), n);
       }
     }
   }
 
   Operands operands_;
-  bool accumulate_;
+  kernel::Matmul op_;
+  const ElementLoops* loops_ = &element_loops();
+  ElementLoops::ProgramLoop gelu_grad_ =
+      loops_->find_loop(*kernel::unary_grad(kernel::Function::gelu_tanh).program);
   std::array<Product, 16> products_;
 };
 
@@ -174,8 +202,8 @@ Routine routine(const kernel::Matmul& op, const Operands& operands) {
   return TiledMatmul(op, operands);
 }
 
-int64_t workspace(const kernel::Matmul& /*op*/, const Operands& operands, int threads) {
-  return Tiling(operands).scratch.bytes(threads);
+int64_t workspace(const kernel::Matmul& op, const Operands& operands, int threads) {
+  return Tiling(op, operands).scratch.bytes(threads);
 }
 
 }  // namespace ppl::cpu

@@ -43,16 +43,15 @@ Routine routine(const kernel::LogSumExp& op, const Operands& operands);
 Routine routine(const kernel::CrossEntropy& op, const Operands& operands);
 Routine routine(const kernel::CrossEntropyGrad& op, const Operands& operands);
 Routine routine(const kernel::Norm& op, const Operands& operands);
-Routine routine(const kernel::NormInputGrad& op, const Operands& operands);
 Routine routine(const kernel::Embedding& op, const Operands& operands);
 Routine routine(const kernel::Rope& op, const Operands& operands);
 int64_t workspace(const kernel::Softmax& op, const Operands& operands, int threads);
 
 // sums.cpp
 Routine routine(const kernel::Sum& op, const Operands& operands);
-Routine routine(const kernel::NormWeightGrad& op, const Operands& operands);
+Routine routine(const kernel::NormGrad& op, const Operands& operands);
 Routine routine(const kernel::EmbeddingGrad& op, const Operands& operands);
-int64_t workspace(const kernel::NormWeightGrad& op, const Operands& operands, int threads);
+int64_t workspace(const kernel::NormGrad& op, const Operands& operands, int threads);
 
 // generators.cpp
 Routine routine(const kernel::RopeTable& op, const Operands& operands);

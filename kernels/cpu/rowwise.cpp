@@ -104,19 +104,15 @@ Routine routine(const kernel::CrossEntropyGrad& op, const Operands& operands) {
 }
 
 Routine routine(const kernel::Norm& op, const Operands& operands) {
-  const size_t y = operands.size() - 1;
-  return for_rows(operands, operands[0], [op, y](const RowLoops& loops, const Row& row) {
-    const Pointer bias = y == 3 ? row.whole(2) : Pointer();
-    loops.norm(op.by, row.of(0), row.whole(1), bias, row.of(y), row.n);
-  });
-}
-
-Routine routine(const kernel::NormInputGrad& op, const Operands& operands) {
-  const size_t dx = operands.size() - 1;
-  return for_rows(operands, operands[0], [op, dx](const RowLoops& loops, const Row& row) {
-    const Pointer addend = dx == 4 ? row.of(3) : Pointer();
-    loops.norm_input_grad(op.by, row.of(0), row.of(1), row.whole(2), addend, row.of(dx), row.n);
-  });
+  const size_t y = operands.size() - (op.adds ? 2 : 1);
+  return for_rows(operands, operands[0],
+                  [op, y, &elements = element_loops()](const RowLoops& loops, const Row& row) {
+                    const Pointer x = row.of(op.adds ? y + 1 : 0);
+                    if (op.adds)
+                      elements.binary(kernel::Arithmetic::add, row.of(0), row.of(y - 1), x, row.n);
+                    const Pointer bias = op.by.centered ? row.whole(2) : Pointer();
+                    loops.norm(op.by, x, row.whole(1), bias, row.of(y), row.n);
+                  });
 }
 
 Routine routine(const kernel::Embedding& op, const Operands& operands) {
@@ -135,17 +131,20 @@ Routine routine(const kernel::Embedding& op, const Operands& operands) {
 Routine routine(const kernel::Rope& op, const Operands& operands) {
   const Tensor& x = operands[0];
   const Tensor tokens = Tensor::dense(x.dtype, {x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]});
-  return for_rows(operands, tokens, [op, x](const RowLoops& loops, const Row& row) {
-    const int64_t seq = x.shape[1];
-    const int64_t d = x.shape[3];
-    const Pointer from =
-        row.whole(0) + (row.index / seq * x.strides[0] + row.index % seq * x.strides[1]);
-    const Pointer angles = row.whole(2) + row.element<int32_t>(1) * d;
-    const Pointer to = row.of(3);
-    for (int64_t head = 0; head < x.shape[2]; ++head) {
-      loops.rotate(op, from + head * x.strides[2], angles, to + head * d, d);
-    }
-  });
+  return for_rows(operands, tokens,
+                  [op, x, &elements = element_loops()](const RowLoops& loops, const Row& row) {
+                    const int64_t seq = x.shape[1];
+                    const int64_t d = x.shape[3];
+                    const Pointer from = row.whole(0) + (row.index / seq * x.strides[0] +
+                                                         row.index % seq * x.strides[1]);
+                    const Pointer angles = row.whole(2) + row.element<int32_t>(1) * d;
+                    const Pointer to = row.of(3);
+                    int64_t head = 0;
+                    for (; head < x.shape[2] - op.copied_heads; ++head)
+                      loops.rotate(op, from + head * x.strides[2], angles, to + head * d, d);
+                    for (; head < x.shape[2]; ++head)
+                      elements.copy(from + head * x.strides[2], to + head * d, d);
+                  });
 }
 
 }  // namespace ppl::cpu

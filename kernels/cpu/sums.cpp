@@ -71,9 +71,9 @@ Routine row_sums(const kernel::Sum& op, const Operands& operands) {
   };
 }
 
-// The groups of rows whose partial sums a NormWeightGrad keeps apart.
+// The groups of rows that a NormGrad's tasks take. Each keeps its own partial sums.
 int64_t count_groups(const Tensor& x) {
-  constexpr int64_t most = 32;
+  constexpr int64_t most = 64;
   return std::min({most, x.elements() / x.shape.back(), divide_up(x.elements(), task_elements)});
 }
 
@@ -88,27 +88,37 @@ Routine routine(const kernel::Sum& op, const Operands& operands) {
   };
 }
 
-Routine routine(const kernel::NormWeightGrad& op, const Operands& operands) {
+// The workspace holds the partial sums, as [sums, groups, d].
+Routine routine(const kernel::NormGrad& op, const Operands& operands) {
   const int64_t d = operands[0].shape.back();
   const int64_t rows = operands[0].elements() / d;
   const int64_t groups = count_groups(operands[0]);
+  const size_t first_sum = operands.size() - op.sums();
   return [=, sums = ColumnSums{1, groups, d, op.accumulate}, operand = Dtypes(operands),
           &loops = row_loops()](const Launch& launch) {
-    auto* partials = reinterpret_cast<float*>(launch.workspace);
+    const auto partial = [&](int64_t sum, int64_t group) {
+      return reinterpret_cast<float*>(launch.workspace) + (sum * groups + group) * d;
+    };
     launch.workers.run(groups, [&](int64_t group, int /*worker*/) {
-      float* partial = partials + group * d;
-      std::fill_n(partial, d, 0.F);
+      for (int sum = 0; sum < op.sums(); ++sum) std::fill_n(partial(sum, group), d, 0.F);
+      NormGradRow at{.weight = operand(launch, 2),
+                     .weight_sums = op.of_weight ? partial(0, group) : nullptr,
+                     .bias_sums = op.of_bias ? partial(op.sums() - 1, group) : nullptr};
       for (int64_t row = group * rows / groups; row < (group + 1) * rows / groups; ++row) {
-        loops.add_norm_weight_grad(op.by, operand(launch, 0) + row * d,
-                                   operand(launch, 1) + row * d, partial, d);
+        at.dy = operand(launch, 0) + row * d;
+        at.x = operand(launch, 1) + row * d;
+        if (op.adds) at.addend = operand(launch, 3) + row * d;
+        if (op.of_input) at.dx = operand(launch, first_sum - 1) + row * d;
+        loops.norm_grad(op.by, at, d);
       }
     });
-    sums(launch.workers, partials, operand(launch, 2));
+    for (int sum = 0; sum < op.sums(); ++sum)
+      sums(launch.workers, partial(sum, 0), operand(launch, first_sum + sum));
   };
 }
 
-int64_t workspace(const kernel::NormWeightGrad& /*op*/, const Operands& operands, int /*threads*/) {
-  return count_groups(operands[0]) * operands[0].shape.back() * size_of(DType::f32);
+int64_t workspace(const kernel::NormGrad& op, const Operands& operands, int /*threads*/) {
+  return op.sums() * count_groups(operands[0]) * operands[0].shape.back() * size_of(DType::f32);
 }
 
 // Each task owns a range of the table's rows, and picks its own out of all the ids.

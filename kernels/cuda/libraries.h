@@ -38,6 +38,7 @@ struct CublasLt : Library {
   PPL_FUNCTION(cublasLtDestroy);
   PPL_FUNCTION(cublasLtGetStatusName);
   PPL_FUNCTION(cublasLtMatmul);
+  PPL_FUNCTION(cublasLtMatmulAlgoCheck);
   PPL_FUNCTION(cublasLtMatmulAlgoGetHeuristic);
   PPL_FUNCTION(cublasLtMatmulDescCreate);
   PPL_FUNCTION(cublasLtMatmulDescDestroy);

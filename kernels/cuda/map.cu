@@ -203,7 +203,7 @@ __global__ void __launch_bounds__(block_size)
 
 #pragma unroll 1
   for (int i = code.inputs; i < code.operands; ++i)
-    P(code.tensors[i]).store(first, values.get(code.values[i]), count);
+    P(code.tensors[i]).store(offset_in(i), values.get(code.values[i]), count, space.strides[0][i]);
 }
 
 Routine interpreted(const kernel::Map& op, const Operands& operands, Alignments alignments) {

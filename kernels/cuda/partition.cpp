@@ -79,6 +79,14 @@ Rows Rows::segmented(int64_t count, int64_t length) {
   return {count, length, divide_up(length, segment), segment, team_size_for(length)};
 }
 
+// Four blocks on each SM of an H100 keep its memory busy, and more would only write more sums.
+RowBlocks::RowBlocks(const Rows& rows, int sums)
+    : teams(rows.team_size > warp_size ? 1 : 4 * warp_size / rows.team_size),
+      block_rows(teams * std::min<int64_t>(divide_up(rows.count, teams * enough_blocks / 2),
+                                           sums > 0 ? 64 : 1)),
+      blocks(divide_up(rows.count, block_rows)),
+      width(sums * rows.length) {}
+
 Columns Columns::grouped(int64_t outer, int64_t n, int64_t inner) {
   return columns_in(enough_blocks, outer, n, inner);
 }
@@ -86,7 +94,7 @@ Columns Columns::grouped(int64_t outer, int64_t n, int64_t inner) {
 Columns Columns::of_groups() const { return columns_in(1, outer, groups, inner); }
 
 int64_t Columns::group_sums_bytes() const {
-  return groups == 1 ? 0 : divide_up(outer * groups * inner * size_of(DType::f32), 16) * 16;
+  return groups == 1 ? 0 : outer * groups * inner * size_of(DType::f32);
 }
 
 }  // namespace ppl::cuda

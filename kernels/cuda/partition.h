@@ -57,7 +57,6 @@ struct Columns {
   // The sums over the groups' sums, which are fp32 [outer, groups, inner].
   Columns of_groups() const;
 
-  // A multiple of 16, so that more may follow.
   int64_t group_sums_bytes() const;
 
   int64_t outer, n, inner;
@@ -68,10 +67,17 @@ struct Columns {
   int layers;  // A power of two.
 };
 
-// What a norm subtracts from a row, and then multiplies it by.
-struct alignas(8) RowStatistics {
-  float mean;
-  float scale;
+// Whole rows, of which each block takes a run and adds up `width` sums over it: a row's worth for
+// each of `sums`. Without sums, a team takes just one row.
+struct RowBlocks {
+  RowBlocks(const Rows& rows, int sums);
+
+  int64_t block_sums_bytes() const { return blocks * width * size_of(DType::f32); }
+
+  int teams;  // Of each block.
+  int64_t block_rows;
+  int64_t blocks;
+  int64_t width;
 };
 
 // What the embedding's gradient sorts: an id in the high half, and its token's index in the low.

@@ -36,6 +36,7 @@ __global__ void fill_table(const __grid_constant__ Frequencies frequencies, int6
 struct Heads {
   int64_t batch, seq, heads, half;
   int64_t batch_stride, seq_stride, head_stride;  // Of x.
+  int64_t turned_heads;                           // The others are copied.
 
   __host__ __device__ int64_t half_packs() const { return divide_up(half, pack_size); }
 };
@@ -53,14 +54,19 @@ __global__ void __launch_bounds__(block_size)
 
   const int64_t from = sample * shape.batch_stride + token % shape.seq * shape.seq_stride +
                        row % shape.heads * shape.head_stride + column;
-  const int64_t angles = positions[token] * (2 * shape.half) + column;
+  const int64_t to = row * 2 * shape.half + column;
   const auto a = x.load(from, count);
   const auto b = x.load(from + shape.half, count);
+  if (row % shape.heads >= shape.turned_heads) {
+    y.store(to, pack_of([&](int k) { return a[k]; }), count);
+    y.store(to + shape.half, pack_of([&](int k) { return b[k]; }), count);
+    return;
+  }
+
+  const int64_t angles = positions[token] * (2 * shape.half) + column;
   const Pack<> cosines = table.load(angles, count);
   const Pack<> sines =
       each([&](float sine) { return sine * direction; }, table.load(angles + shape.half, count));
-
-  const int64_t to = row * 2 * shape.half + column;
   y.store(to, pack_of([&](int k) { return fmaf(a[k], cosines[k], -b[k] * sines[k]); }), count);
   y.store(to + shape.half, pack_of([&](int k) { return fmaf(b[k], cosines[k], a[k] * sines[k]); }),
           count);
@@ -82,8 +88,8 @@ Routine routine(const kernel::RopeTable& op, const Operands& operands, Alignment
 
 Routine routine(const kernel::Rope& op, const Operands& operands, Alignments alignments) {
   const Tensor& x = operands[0];
-  const Heads shape{x.shape[0],   x.shape[1],   x.shape[2],  x.shape[3] / 2,
-                    x.strides[0], x.strides[1], x.strides[2]};
+  const Heads shape{x.shape[0],   x.shape[1],   x.shape[2],   x.shape[3] / 2,
+                    x.strides[0], x.strides[1], x.strides[2], x.shape[2] - op.copied_heads};
   const Pointers at(operands, alignments);
   const bool packed = at.packed(0) && at.packed(3) && shape.half % pack_size == 0 &&
                       Space({&x, 1}).has_regular_packs();

@@ -20,9 +20,10 @@ inline Grid grid_for(const Rows& rows) {
 // one, since all must take part in each reduction.
 class Team {
  public:
-  __device__ explicit Team(const Rows& rows)
-      : size_(rows.team_size), rank_(static_cast<int>(threadIdx.x) & (size_ - 1)) {
-    index_ = thread_index() >> (__ffs(size_) - 1);
+  __device__ explicit Team(const Rows& rows) : Team(rows, index_in_grid(rows)) {}
+
+  __device__ Team(const Rows& rows, int64_t index)
+      : size_(rows.team_size), rank_(static_cast<int>(threadIdx.x) & (size_ - 1)), index_(index) {
     const int64_t row = rows.segments == 1 ? index_ : index_ / rows.segments;
     if (row >= rows.count) return;
     const int64_t start = (index_ - row * rows.segments) * rows.segment_length;
@@ -77,6 +78,10 @@ class Team {
   }
 
  private:
+  __device__ static int64_t index_in_grid(const Rows& rows) {
+    return thread_index() >> (__ffs(rows.team_size) - 1);
+  }
+
   template <class P>
   __device__ static auto load_ahead(P x, int64_t i, int stride, int64_t end) {
     Vector<decltype(x.load(i)), P::loads_in_flight> loaded{};

@@ -1,27 +1,69 @@
 // Sums along an axis and over ranks, and the gradient's norm.
 
+#include <algorithm>
 #include <cmath>
 
-#include "kernels/cuda/columns.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/optimizer.h"
 
 namespace ppl::cuda {
 namespace {
 
+// Into y [outer, groups, inner].
 template <class P>
-struct Elements {
-  P x;
+__global__ void __launch_bounds__(block_size)
+    sum_columns(Columns columns, P x, Floats y, bool accumulate) {
+  const int width = block_size / columns.layers;
+  const int layer = static_cast<int>(threadIdx.x) / width;
+  const int64_t group = blockIdx.x / columns.bands;
+  const int64_t pack = blockIdx.x % columns.bands * width + threadIdx.x % width;
+  const int64_t slab = pack / columns.row_packs;
+  const int64_t column = pack % columns.row_packs * pack_size;
+  const int count = pack_count(column, columns.inner);
+  const bool spare = slab >= columns.outer;
 
-  __device__ auto load(int64_t /*row*/, int64_t offset, int count) const {
-    return x.load(offset, count);
+  const int64_t begin = slab * columns.n + group * columns.group_rows;
+  const int64_t end = spare ? 0 : std::min(begin + columns.group_rows, (slab + 1) * columns.n);
+  Pack<> sums{};
+#pragma unroll 1
+  for (int64_t first = begin + layer; first < end; first += columns.layers * P::loads_in_flight) {
+    decltype(x.load(0)) loaded[P::loads_in_flight]{};
+#pragma unroll
+    for (int j = 0; j < P::loads_in_flight; ++j) {
+      const int64_t row = first + j * columns.layers;
+      if (row < end) loaded[j] = x.load(row * columns.inner + column, count);
+    }
+#pragma unroll
+    for (int j = 0; j < P::loads_in_flight; ++j) {
+      if (first + j * columns.layers < end) sums = plus(sums, loaded[j]);
+    }
   }
 
-  template <class X>
-  __device__ Pack<> add(const Pack<>& sums, const X& xs) const {
-    return plus(sums, xs);
+  __shared__ Pack<> of_thread[block_size];
+  if (columns.layers > 1) {
+    of_thread[threadIdx.x] = sums;
+    __syncthreads();
   }
-};
+  if (spare || layer > 0) return;
+#pragma unroll 4
+  for (int other = 1; other < columns.layers; ++other) {
+    sums = plus(sums, of_thread[other * width + threadIdx.x]);
+  }
+  const int64_t offset = (slab * columns.groups + group) * columns.inner + column;
+  if (accumulate) sums = plus(y.load(offset, count), sums);
+  y.store(offset, sums, count);
+}
+
+// Into y [outer, inner]. `scratch` has the columns' group_sums_bytes().
+void launch_column_sums(const Columns& columns, bool packed, Floats x, Floats y, bool accumulate,
+                        std::byte* scratch, cudaStream_t stream) {
+  const bool direct = columns.groups == 1;
+  launch_either<sum_columns<PackedBf16>, sum_columns<Floats>>(
+      packed && columns.inner % pack_size == 0, {columns.bands * columns.groups, block_size},
+      stream, columns, x, direct ? y : Floats{scratch}, direct && accumulate);
+  if (!direct)
+    launch_column_sums(columns.of_groups(), false, {scratch}, y, accumulate, nullptr, stream);
+}
 
 // Where the sums of rows go.
 struct Totals {
@@ -101,12 +143,6 @@ Routine row_sums(const Rows& rows, const Pointers& at, bool squares, bool accumu
 
 }  // namespace
 
-void sum_groups(const Columns& columns, Floats group_sums, Floats y, bool accumulate,
-                cudaStream_t stream) {
-  launch_column_sums<Elements>(columns.of_groups(), false, y, accumulate, nullptr, stream,
-                               group_sums);
-}
-
 void sum_parts(cudaStream_t stream, std::byte* to, const std::byte* terms, int parts, int64_t count,
                DType dtype) {
   if (count == 0) return;
@@ -119,8 +155,8 @@ Routine routine(const kernel::Sum& op, const Operands& operands, Alignments alig
   const Pointers at(operands, alignments);
   if (shape[2] == 1) return row_sums(Rows::segmented(shape[0], shape[1]), at, false, op.accumulate);
   return [op, at, columns = Columns::grouped(shape[0], shape[1], shape[2])](const Launch& call) {
-    launch_column_sums<Elements>(columns, at.packed(0), at(call, 1), op.accumulate, call.workspace,
-                                 call.stream, at(call, 0));
+    launch_column_sums(columns, at.packed(0), at(call, 0), at(call, 1), op.accumulate,
+                       call.workspace, call.stream);
   };
 }
 

@@ -26,11 +26,8 @@ int64_t workspace_bytes(const Kernel& kernel) {
                : Columns::grouped(x.shape[0], x.shape[1], x.shape[2]).group_sums_bytes();
   }
   if (is<kernel::SumSquares>(kernel)) return Rows::segmented(1, x.elements()).segment_sums_bytes();
-  if (is<kernel::NormWeightGrad>(kernel)) {
-    const Rows rows = Rows::whole(x);
-    return Columns::grouped(1, rows.count, rows.length).group_sums_bytes() +
-           rows.count * int64_t{sizeof(RowStatistics)};
-  }
+  if (const auto* norm = std::get_if<kernel::NormGrad>(&kernel.operation))
+    return RowBlocks(Rows::whole(x), norm->sums()).block_sums_bytes();
   if (is<kernel::EmbeddingGrad>(kernel)) {
     return 2 * kernel.operands[1].elements() * int64_t{sizeof(TokenKey)};
   }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "tests/kernels/builder.h"
@@ -51,6 +52,30 @@ class Cases : public CaseBuilder {
          random(dense(dtype, {17, 20})), output(dtype, {5, 20})});
   }
 
+  // The last shape is too odd for cuBLASLt's GELU, so there the sums may be rounded first.
+  void epilogues(DType dtype) {
+    for (const auto [m, k, n] :
+         std::initializer_list<std::array<int64_t, 3>>{{531, 24, 136}, {7, 2312, 72}, {5, 3, 67}}) {
+      Tolerance tolerance = sum_of(k);
+      if (dtype == bf16 && n % 8 != 0) tolerance.relative = 0x1p-8;
+      const Operand a = random(dense(dtype, {m, k}));
+      const Operand c = output(dtype, {m, n});
+      add("bias", Matmul{.epilogue = Epilogue::bias}, sum_of(k),
+          {a, random(swapped(dense, dtype, {k, n}, 0)), random(dense(dtype, {n})), c});
+      add("gelu grad", Matmul{.epilogue = Epilogue::gelu_grad}, tolerance,
+          {a, random(dense(dtype, {k, n})), random(c.tensor), c});
+    }
+  }
+
+  void ranges(DType dtype) {
+    for (const auto [m, k, n] : std::initializer_list<std::array<int64_t, 3>>{
+             {24, 4096, 128}, {37, 40, 320}, {1, 64, 192}}) {
+      add("ranges", Matmul{.whole_columns = n}, sum_of(k),
+          {random(dense(dtype, {m, k})), random(swapped(dense, dtype, {k, n}, 0)),
+           output(dtype, {m, n})});
+    }
+  }
+
   void attentions(DType dtype) {
     const Mask mask{0.25F, 77};
     attention(dtype, {1, 1, 1, 1}, 1, {1, true});
@@ -88,6 +113,8 @@ class Cases : public CaseBuilder {
       add("divide", binary(Arithmetic::divide), formula, {slice, x, y});
       add("swiglu", swiglu(), formula, {slice, x, y});
       add("swiglu", swiglu_grad(), formula, {x, slice, turned, y, y});
+      const Operand apart{sliced(dtype, shape), y.values};
+      add("swiglu in place", swiglu_grad(), formula, {x, slice, x, apart, apart});
       add("dropout", dropout({0.3F, 0xfedcba9876543210}), formula, {x, y}, late);
     }
     const Tensor six = dense(dtype, {6});
@@ -267,11 +294,20 @@ class Cases : public CaseBuilder {
       std::vector<Operand> operands{with(x, 0, nan), weight, y};
       if (centered) operands.insert(operands.begin() + 2, random(weight.tensor));
       add("norm", Norm{by}, normalized, operands);
-      add("norm", NormInputGrad{by}, normalized, {dy, x, weight, y});
-      add("norm", NormInputGrad{by}, normalized_and_added(dtype),
+      operands.insert(operands.end() - 1, random(dense(other, shape)));
+      operands.push_back(y);
+      add("add and norm", Norm{by, true}, normalized, operands);
+
+      const Operand sums = random(dense(f32, {shape[2]}));
+      add("norm", NormGrad{.by = by, .of_input = true}, normalized, {dy, x, weight, y});
+      add("norm", NormGrad{.by = by, .of_input = true, .adds = true}, normalized_and_added(dtype),
           {dy, x, weight, random(x.tensor), y});
-      add("norm", NormWeightGrad{by, false}, summed, {dy, x, output(other, {shape[2]})});
-      add("norm", NormWeightGrad{by, true}, summed, {dy, x, random(dense(f32, {shape[2]}))});
+      add("norm", NormGrad{.by = by, .of_weight = true}, summed,
+          {dy, x, weight, output(other, {shape[2]})});
+      add("norm", NormGrad{.by = by, .of_input = true, .of_bias = true}, summed,
+          {dy, x, weight, y, output(f32, {shape[2]})});
+      add("norm", NormGrad{by, true, true, true, false, true}, summed,
+          {dy, x, weight, y, sums, sums});
     }
   }
 
@@ -287,7 +323,7 @@ class Cases : public CaseBuilder {
           {random(dense(other, {57, d})), ids, output(dtype, rows)});
       add("embedding", EmbeddingGrad{false}, sum_of(20), {dy, ids, output(f32, {57, d})});
       add("embedding", EmbeddingGrad{true}, sum_of(20), {dy, ids, table});
-      add("rope", Rope{.inverse = d == 12}, formula,
+      add("rope", Rope{.inverse = d == 12, .copied_heads = d == 2 ? 0 : 1}, formula,
           {random(swapped(sliced, dtype, heads, 1)), ids, table, output(dtype, heads)});
     }
   }
@@ -342,6 +378,9 @@ class Cases : public CaseBuilder {
     const Operand v = random(sliced(dtype, kv));
     const Operand y = output(dtype, shape);
     const Operand logs = output(f32, {shape[0], shape[2], shape[1]});
+    const auto strided = [&](const Shape& own) {
+      return Operand{sliced(dtype, own), output(dtype, own).values};
+    };
     std::vector<Operand> apart;
     if (by.isolated) apart.push_back(documents(shape[0], shape[1]));
     const auto operands = [&](std::vector<Operand> inputs, const std::vector<Operand>& outputs) {
@@ -355,7 +394,7 @@ class Cases : public CaseBuilder {
     add("attention", AttentionGrad{by}, tolerance,
         operands({random(swapped(sliced, dtype, shape, 1)), q, k, v,
                   holding(y.tensor, results.end()[-2]), holding(logs.tensor, results.back())},
-                 {y, output(dtype, kv), output(dtype, kv)}),
+                 {strided(shape), output(dtype, kv), strided(kv)}),
         late);
   }
 
@@ -385,6 +424,22 @@ std::vector<Case> product_cases() {
     cases.matmuls(dtype);
     cases.attentions(dtype);
   }
+  for (const DType dtype : {f32, bf16}) {
+    cases.epilogues(dtype);
+    cases.ranges(dtype);
+  }
+  return cases.take();
+}
+
+std::vector<Case> epilogue_cases() {
+  Cases cases;
+  cases.epilogues(bf16);
+  return cases.take();
+}
+
+std::vector<Case> range_cases() {
+  Cases cases;
+  for (const DType dtype : {f32, bf16}) cases.ranges(dtype);
   return cases.take();
 }
 

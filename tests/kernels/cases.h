@@ -25,9 +25,11 @@ struct Case {
   LaunchContext context;
 };
 
-std::vector<Case> product_cases();  // Matmul and attention.
-std::vector<Case> map_cases();      // Each instruction, and long programs.
-std::vector<Case> other_cases();    // With those of the Map.
+std::vector<Case> product_cases();   // Matmul and attention.
+std::vector<Case> epilogue_cases();  // Those of them that have an epilogue, in bf16.
+std::vector<Case> range_cases();     // Those with `whole_columns`.
+std::vector<Case> map_cases();       // Each instruction, and long programs.
+std::vector<Case> other_cases();     // With those of the Map.
 
 // A tensor's memory, from its first element to its last. The gaps hold NaNs.
 using Bytes = std::vector<std::byte>;
@@ -42,9 +44,10 @@ std::string find_mismatch(const Case& test, const std::vector<Bytes>& results);
 // Runs a kernel on some device, and returns its operands as it leaves them.
 using Launcher = std::function<std::vector<Bytes>(const Kernel&, std::vector<Bytes>)>;
 
-// If the case's kernel ends with an add: whether `fused`, its last operand after the launch, has
-// the bits that a separate add gives.
-bool adds_as_if_separately(const Case& test, const Bytes& fused, const Launcher& launch);
+// If the case's kernel does the work of several: whether `results`, its operands after the launch,
+// have the bits that those give one by one.
+bool has_bits_of_its_parts(const Case& test, const std::vector<Bytes>& results,
+                           const Launcher& launch);
 
 // If the case is a Map: whether it gives the bits of `results` when it is interpreted, and when its
 // outputs take the memory of its inputs. The launcher gives each operand that of its `owner`.

@@ -78,7 +78,7 @@ void check(const Case& test) {
         launch(test.kernel, operands, test.context, threads, 2 * threads - 3) == results;
     CHECK(same);
   }
-  CHECK(adds_as_if_separately(test, results.back(), [](const Kernel& kernel, auto before) {
+  CHECK(has_bits_of_its_parts(test, results, [](const Kernel& kernel, auto before) {
     return launch(kernel, std::move(before));
   }));
   CHECK(maps_alike_in_any_form(

@@ -46,6 +46,100 @@ bool is_close(double found, double expected, Tolerance tolerance, DType dtype) {
   return std::abs(found - expected) <= error + rounding;
 }
 
+// Launches kernels on a case's operands, which they name by their indices. Each leaves its last
+// operand as the next finds it.
+struct Parts {
+  const Launcher& launch;
+  std::vector<Tensor> tensors;
+  std::vector<Bytes> operands;
+
+  // An operand like another.
+  size_t temporary(size_t like) {
+    tensors.push_back(tensors[like]);
+    operands.push_back(operands[like]);
+    return operands.size() - 1;
+  }
+
+  void run(const kernel::Operation& operation, const std::vector<size_t>& indices) {
+    Kernel kernel{operation};
+    std::vector<Bytes> own;
+    for (const size_t i : indices) {
+      kernel.operands.push_back(tensors[i]);
+      own.push_back(operands[i]);
+    }
+    operands[indices.back()] = launch(kernel, std::move(own)).back();
+  }
+
+  void add(size_t a, size_t b, size_t sum) {
+    run(kernel::binary(kernel::Arithmetic::add), {a, b, sum});
+  }
+
+  // Runs a kernel that doesn't accumulate, and adds its result to the last operand if `adds`.
+  void run_into(const kernel::Operation& operation, std::vector<size_t> indices, bool adds) {
+    if (!adds) return run(operation, indices);
+    const size_t sum = std::exchange(indices.back(), temporary(indices.back()));
+    run(operation, indices);
+    add(sum, indices.back(), sum);
+  }
+
+  // Each of these returns whether the kernel has parts.
+  bool operator()(const auto& /*op*/) { return false; }
+
+  bool operator()(const kernel::Sum& op) {
+    if (op.accumulate) run_into(kernel::Sum{}, {0, 1}, true);
+    return op.accumulate;
+  }
+
+  bool operator()(const kernel::Matmul& op) {
+    if (op.accumulate) run_into(kernel::Matmul{}, {0, 1, 2}, true);
+    if (op.whole_columns == 0) return op.accumulate;
+
+    // A range of one step, and then the rest.
+    const Values b = read_back(tensors[1], operands[1]);
+    const int64_t m = tensors[0].shape[0];
+    const int64_t k = tensors[0].shape[1];
+    const int64_t n = op.whole_columns;
+    const int64_t step = kernel::Matmul::range_columns;
+    Values c(m * n);
+    for (const auto& [first, count] : {std::pair{int64_t{0}, step}, {step, n - step}}) {
+      const Tensor right{tensors[1].dtype, {k, count}, tensors[1].strides};
+      const Tensor result = dense(tensors[2].dtype, {m, count});
+      Values columns(k * count);
+      for (int64_t i = 0; i < k * count; ++i) columns[i] = b[i / count * n + first + i % count];
+      const Values part = read_back(
+          result, launch({op, {tensors[0], right, result}},
+                         {operands[0], lay_out(right, columns), Bytes(result.bytes())})[2]);
+      for (int64_t i = 0; i < m * count; ++i) c[i / count * n + first + i % count] = part[i];
+    }
+    operands[2] = lay_out(tensors[2], c);
+    return true;
+  }
+
+  bool operator()(const kernel::Norm& op) {
+    if (!op.adds) return false;
+    const size_t y = operands.size() - 2;
+    add(0, y - 1, y + 1);
+    run(kernel::Norm{op.by},
+        op.by.centered ? std::vector<size_t>{y + 1, 1, 2, y} : std::vector<size_t>{y + 1, 1, y});
+    return true;
+  }
+
+  bool operator()(const kernel::NormGrad& op) {
+    using kernel::NormGrad;
+    size_t output = op.adds ? 4 : 3;
+    if (op.of_input) {
+      run(NormGrad{.by = op.by, .of_input = true}, {0, 1, 2, output});
+      if (op.adds) add(3, output, output);
+      ++output;
+    }
+    if (op.of_weight)
+      run_into(NormGrad{.by = op.by, .of_weight = true}, {0, 1, 2, output++}, op.accumulate);
+    if (op.of_bias)
+      run_into(NormGrad{.by = op.by, .of_bias = true}, {0, 1, 2, output}, op.accumulate);
+    return true;
+  }
+};
+
 }  // namespace
 
 Bytes lay_out(const Tensor& tensor, const Values& values) {
@@ -97,29 +191,11 @@ std::string find_mismatch(const Case& test, const std::vector<Bytes>& results) {
   return "";
 }
 
-bool adds_as_if_separately(const Case& test, const Bytes& fused, const Launcher& launch) {
-  std::vector<Bytes> operands = operands_of(test);
-  Kernel plain = test.kernel;
-  Bytes addend = operands.back();
-  bool fuses = false;
-  if (auto* sum = std::get_if<kernel::Sum>(&plain.operation)) {
-    fuses = std::exchange(sum->accumulate, false);
-  } else if (auto* grad = std::get_if<kernel::NormWeightGrad>(&plain.operation)) {
-    fuses = std::exchange(grad->accumulate, false);
-  } else if (auto* matmul = std::get_if<kernel::Matmul>(&plain.operation)) {
-    fuses = std::exchange(matmul->accumulate, false);
-  } else if (std::holds_alternative<kernel::NormInputGrad>(plain.operation) &&
-             operands.size() == 5) {
-    fuses = true;
-    addend = operands[3];
-    operands.erase(operands.begin() + 3);
-    plain.operands.pop_back();
-  }
-  if (!fuses) return true;
-  const Tensor& result = plain.operands.back();
-  const Bytes alone = launch(plain, operands).back();
-  const Kernel add{kernel::binary(kernel::Arithmetic::add), {result, result, result}};
-  return launch(add, {addend, alone, alone}).back() == fused;
+bool has_bits_of_its_parts(const Case& test, const std::vector<Bytes>& results,
+                           const Launcher& launch) {
+  Parts parts{launch, test.kernel.operands, operands_of(test)};
+  return !std::visit(parts, test.kernel.operation) ||
+         std::equal(results.begin(), results.end(), parts.operands.begin());
 }
 
 bool maps_alike_in_any_form(const Case& test, const std::vector<Bytes>& results,
@@ -134,7 +210,8 @@ bool maps_alike_in_any_form(const Case& test, const std::vector<Bytes>& results,
 
   for (size_t output = inputs; output < tensors.size(); ++output) {
     for (size_t input = 0; input < inputs; ++input) {
-      if (tensors[input] == tensors[output] && std::ranges::count(owners, input) == 1)
+      if (tensors[input] == tensors[output] && tensors[input].is_dense() &&
+          std::ranges::count(owners, input) == 1)
         owners[output] = input;
     }
   }

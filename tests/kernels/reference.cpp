@@ -146,10 +146,15 @@ struct Reference {
   void operator()(const Matmul& op) const {
     const int64_t m = shape(0).end()[-2];
     const int64_t k = shape(0).back();
-    if (!op.accumulate) clear(2);
-    for (int64_t i = 0; i < rows(2); ++i) {
-      for (int64_t j = 0; j < k; ++j) add_scaled(row(2, i), v[0][i * k + j], row(1, i / m * k + j));
+    const size_t c = v.size() - 1;
+    if (!op.accumulate) clear(c);
+    for (int64_t i = 0; i < rows(c); ++i) {
+      for (int64_t j = 0; j < k; ++j) add_scaled(row(c, i), v[0][i * k + j], row(1, i / m * k + j));
     }
+    if (op.epilogue == Epilogue::bias)
+      generate([&](int64_t i) { return v[c][i] + v[2][i % v[2].size()]; });
+    if (op.epilogue == Epilogue::gelu_grad)
+      generate([&](int64_t i) { return v[c][i] * evaluate(Function::gelu_tanh, v[2][i]).slope; });
   }
 
   // Of element i, given the earlier values. Only a narrow dtype rounds.
@@ -278,15 +283,24 @@ struct Reference {
   }
 
   void operator()(const Norm& op) const {
-    const int64_t d = shape(0).back();
-    v.back() = v[0];
-    for (int64_t r = 0; r < rows(0); ++r) normalize(op.by, row(v.size() - 1, r));
-    generate(
-        [&](int64_t i) { return v.back()[i] * v[1][i % d] + (op.by.centered ? v[2][i % d] : 0); });
+    const size_t d = v[1].size();
+    const size_t y = v.size() - (op.adds ? 2 : 1);
+    if (op.adds) {
+      generate([&](int64_t i) {
+        const auto sum = static_cast<float>(v[0][i] + v[y - 1][i]);
+        return tensors.back().dtype == DType::bf16 ? widen(narrow(sum)) : sum;
+      });
+    }
+    v[y] = op.adds ? v.back() : v[0];
+    for (int64_t r = 0; r < rows(0); ++r) normalize(op.by, row(y, r));
+    for (size_t i = 0; i < v[y].size(); ++i)
+      v[y][i] = v[y][i] * v[1][i % d] + (op.by.centered ? v[2][i % d] : 0);
   }
 
-  void operator()(const NormInputGrad& op) const {
+  void operator()(const NormGrad& op) const {
     const auto d = static_cast<double>(shape(0).back());
+    const size_t first_sum = v.size() - op.sums();
+    for (size_t sum = first_sum; sum < v.size() && !op.accumulate; ++sum) clear(sum);
     for (int64_t r = 0; r < rows(0); ++r) {
       Values unit = copy_of_row(1, r);
       const double deviation = normalize(op.by, unit);
@@ -295,18 +309,12 @@ struct Reference {
       const double offset = op.by.centered ? sum(g) / d : 0;
       const double along = dot(g, unit) / d;
       for (size_t i = 0; i < g.size(); ++i) {
-        const double addend = v.size() == 5 ? row(3, r)[i] : 0;
-        row(v.size() - 1, r)[i] = (g[i] - offset - unit[i] * along) / deviation + addend;
+        const double addend = op.adds ? row(3, r)[i] : 0;
+        if (op.of_input)
+          row(first_sum - 1, r)[i] = (g[i] - offset - unit[i] * along) / deviation + addend;
+        if (op.of_weight) v[first_sum][i] += row(0, r)[i] * unit[i];
+        if (op.of_bias) v.back()[i] += row(0, r)[i];
       }
-    }
-  }
-
-  void operator()(const NormWeightGrad& op) const {
-    if (!op.accumulate) clear(2);
-    for (int64_t r = 0; r < rows(0); ++r) {
-      Values unit = copy_of_row(1, r);
-      normalize(op.by, unit);
-      for (size_t i = 0; i < unit.size(); ++i) v[2][i] += row(0, r)[i] * unit[i];
     }
   }
 
@@ -344,6 +352,10 @@ struct Reference {
     const int64_t half = shape(0)[3] / 2;
     for (int64_t r = 0; r < rows(0); ++r) {
       const Row x = row(0, r);
+      if (r % shape(0)[2] >= shape(0)[2] - op.copied_heads) {
+        std::ranges::copy(x, row(3, r).begin());
+        continue;
+      }
       const Row angles = row(2, integer(1, r / shape(0)[2]));
       for (int64_t i = 0; i < half; ++i) {
         const double sin = op.inverse ? -angles[half + i] : angles[half + i];

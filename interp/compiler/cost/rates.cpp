@@ -41,7 +41,9 @@ double moved_bytes(const Node& node) {
 double gpu_attention_seconds(const Node& node, const Speeds& speeds) {
   Kernel kernel{std::get<kernel::Operation>(node.attributes)};
   for (const Value& input : node.inputs) kernel.operands.push_back(input.tensor);
-  kernel.operands.insert(kernel.operands.end(), node.outputs.begin(), node.outputs.end());
+  for (const Value& result : node.results) kernel.operands.push_back(result.tensor);
+  if (node.results.empty())
+    kernel.operands.insert(kernel.operands.end(), node.outputs.begin(), node.outputs.end());
   const cuda::AttentionCost cost = cuda::attention_cost(kernel, speeds.capability);
   return static_cast<double>(cost.launches) * speeds.launch_seconds +
          (moved_bytes(node) + cost.scratch_bytes) / speeds.bytes_per_s +

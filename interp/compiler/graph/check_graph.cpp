@@ -111,7 +111,8 @@ class GraphChecker {
     require(value.dtype() == memory.dtype, "reads a tensor as another dtype");
     require(value.offset >= 0 && last_element(value) < memory.elements(), "reads outside a tensor");
     const Node& source = graph_.nodes[value.node];
-    require(source.accumulator == no_id, "reads what went to an accumulator");
+    require(source.accumulator == no_id || source.variable_of(value.output) == no_id,
+            "reads what went to an accumulator");
     require(source.variant == node.variant, "reads a node of another variant");
   }
 
@@ -137,7 +138,8 @@ class GraphChecker {
 
   void check_weight_leaf(const Node& node) const {
     const WeightUse* use = node.weight_use();
-    require(node.inputs.empty() && use && is_index(use->weight, graph_.weights), "names no weight");
+    require(use && is_index(use->weight, graph_.weights), "names no weight");
+    if (!node.inputs.empty()) return check_joined_weights(node);
     const Weight& weight = graph_.weights[use->weight];
     const Tensor& tensor = node.outputs[0];
     // A traced graph has whole weights, and already their splits.
@@ -147,28 +149,49 @@ class GraphChecker {
     require(tensor.dtype == graph_.precision, "is a weight in another precision");
   }
 
+  void check_joined_weights(const Node& node) const {
+    VariableId expected = node.variable_of(0);
+    int64_t elements = 0;
+    for (const Value& part : node.inputs) {
+      const VariableId id = graph_.nodes[part.node].variable_of(0);
+      const Variable& weight = graph_.variable(id);
+      require(weight.is_sharded() || (id == expected && weight.elements == part.elements()),
+              "joins weights that lie apart");
+      expected = weight.next;
+      elements += part.elements();
+    }
+    require(elements == node.outputs[0].elements(), "lacks its weights' size");
+  }
+
   // What kernel.h asks of the commonest kernels' operands.
   void check_kernel(const Node& node) const {
     using namespace kernel;
     std::span<const Value> operands(node.inputs);
-    const Tensor& result = node.outputs[0];
+    std::vector<Tensor> results;
+    for (const Value& y : graph_.results_of(id_)) {
+      require(is_index(y.output, node.outputs) && y.offset >= 0 &&
+                  last_element(y) < node.outputs[y.output].elements(),
+              "writes outside a tensor");
+      results.push_back(y.tensor);
+    }
+    const Tensor& result = results[0];
     if (node.adds_to_input) {
       require(operands.back().tensor == result && operands.back().offset == 0,
               "adds to an input that is unlike its output");
       operands = operands.first(operands.size() - 1);
     }
-    require(operands.size() + node.outputs.size() <= max_operands, "has too many operands");
-    if (launches_one_of<Matmul>(node)) check_product(operands, result);
-    if (const auto* map = node.operation_if<Map>())
-      check_map(*map->program, operands, node.outputs);
+    require(operands.size() + results.size() <= max_operands, "has too many operands");
+    if (const auto* product = node.operation_if<Matmul>())
+      check_product(*product, operands, result);
+    if (const auto* map = node.operation_if<Map>()) check_map(*map->program, operands, results);
     for (const Value& x : operands) {
       if (launches_one_of<Map, Softmax, SoftmaxGrad>(node))
         require(x.shape() == result.shape, "has operands of different shapes");
       if (launches_one_of<Concat, Reslice>(node))
         require(x.dtype() == result.dtype, "has operands of different dtypes");
       if (launches_one_of<Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take, TakeGrad, Norm,
-                          NormInputGrad, NormWeightGrad, Embedding, EmbeddingGrad, CrossEntropy,
-                          CrossEntropyGrad>(node)) {
+                          NormGrad, Embedding, EmbeddingGrad, CrossEntropy, CrossEntropyGrad>(
+              node)) {
         require(x.tensor.is_dense(), "has an operand that isn't dense");
       }
     }
@@ -194,8 +217,11 @@ class GraphChecker {
     }
   }
 
-  void check_product(std::span<const Value> operands, const Tensor& result) const {
-    require(operands.size() == 2 && result.shape.size() >= 2, "is no product of two matrices");
+  void check_product(const kernel::Matmul& op, std::span<const Value> operands,
+                     const Tensor& result) const {
+    require(operands.size() == (op.epilogue == kernel::Epilogue::none ? 2 : 3) &&
+                result.shape.size() >= 2,
+            "is no product of two matrices");
     const Value& a = operands[0];
     const Value& b = operands[1];
     require(a.axes() >= 2, "is no product of two matrices");
@@ -211,12 +237,13 @@ class GraphChecker {
     const auto [kind, over] = *node.collective();
     require(is_within_peers(over) || (!is_microbatch() && over == graph_.mesh.pipeline_axis()),
             "communicates over no axis of the mesh");
-    require(node.inputs.size() == node.outputs.size(), "lacks a result for each input");
+    const std::vector<Value> results = graph_.results_of(id_);
+    require(node.inputs.size() == results.size(), "lacks a result for each input");
     const int64_t gathers = kind == Collective::Kind::all_gather ? over.size : 1;
     const int64_t scatters = kind == Collective::Kind::reduce_scatter ? over.size : 1;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value& from = node.inputs[i];
-      const Tensor& to = node.outputs[i];
+      const Tensor& to = results[i].tensor;
       require(
           from.tensor.is_dense() && from.dtype() == to.dtype && to.dtype == node.outputs[0].dtype,
           "needs dense inputs of its own dtype");
@@ -256,22 +283,30 @@ class GraphChecker {
             "adds to no accumulator");
     require(node.op->role == Role::compute && node.job != JobKind::forward,
             "accumulates outside the backward pass");
-    require(node.outputs.size() == 1 && node.outputs[0].dtype == DType::f32,
-            "accumulates other than one fp32 tensor");
     const auto accumulates = [](const auto& operation) {
       if constexpr (requires { operation.accumulate; }) return operation.accumulate;
       return false;
     };
     const auto* operation = std::get_if<kernel::Operation>(&node.attributes);
     require(operation && std::visit(accumulates, *operation), "overwrites its accumulator");
-    require(node.outputs[0].elements() == elements_of(graph_.variable(node.accumulator)),
-            "lacks its accumulator's size");
+    int64_t elements = 0;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.variable_of(i) == no_id) continue;
+      require(node.outputs[i].dtype == DType::f32, "accumulates other than fp32");
+      elements += node.outputs[i].elements();
+    }
+    const std::vector<VariableId> sums = graph_.accumulators_of(node);
+    for (const VariableId sum : sums) elements -= elements_of(graph_.variable(sum));
+    require(elements == 0, "lacks its accumulator's size");
 
     // Otherwise the order of the sum would depend on the schedule. The last pass settles the jobs.
-    const Node& first = *first_writers_.try_emplace(node.accumulator, &node).first->second;
-    require(first.stage == node.stage && (first.job == node.job || pass_ != "split_variants_alike"),
-            "adds to an accumulator that another kind of job adds to");
-    written_.emplace(node.accumulator, node.variant);
+    for (const VariableId sum : sums) {
+      const Node& first = *first_writers_.try_emplace(sum, &node).first->second;
+      require(
+          first.stage == node.stage && (first.job == node.job || pass_ != "split_variants_alike"),
+          "adds to an accumulator that another kind of job adds to");
+      written_.emplace(sum, node.variant);
+    }
   }
 
   int64_t elements_of(const Variable& sum) const {
@@ -284,6 +319,7 @@ class GraphChecker {
 
   // A microbatch assigns no variable, or the schedule would change the result.
   void check_variables(const Node& node) const {
+    if (node.accumulator != no_id) return;
     require(node.stored_in.empty() || !is_microbatch() || node.op->role == Role::constant,
             "assigns a variable in a microbatch");
     for (size_t i = 0; i < node.stored_in.size(); ++i) {

@@ -42,6 +42,26 @@ Variable Graph::variable_like(WeightId weight, Variable::Kind kind, DType dtype)
           .shard = {like.slice(), shards, slice_elements}};
 }
 
+std::vector<Value> Graph::results_of(NodeId node) const {
+  std::vector<Value> results = nodes[node].results;
+  for (Value& result : results) result.node = node;
+  if (!results.empty()) return results;
+  for (int32_t i = 0; i < std::ssize(nodes[node].outputs); ++i) results.push_back(output(node, i));
+  return results;
+}
+
+std::vector<VariableId> Graph::accumulators_of(const Node& node) const {
+  if (node.accumulator == no_id) return {};
+  std::vector<VariableId> all = node.stored_in;
+  std::erase(all, no_id);
+  int64_t left = node.outputs.back().elements();
+  for (VariableId id = node.accumulator; id != no_id && left > 0; id = variable(id).next) {
+    all.push_back(id);
+    left -= variable(id).elements;
+  }
+  return all;
+}
+
 const Value& Graph::base(const Value& value) const {
   const Value* behind = &value;
   while (nodes[behind->node].op->role == Role::view) behind = &nodes[behind->node].inputs.front();

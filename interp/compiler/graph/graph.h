@@ -48,6 +48,8 @@ struct Value {
   int64_t elements() const { return tensor.elements(); }
 };
 
+// A node that has one and also inputs is those weights as one matrix, from the first one's memory
+// on.
 struct WeightUse {
   WeightId weight = no_id;
   MeshAxis partial;  // The ranks over which this use's gradient must be summed, replicas aside.
@@ -98,9 +100,12 @@ struct Node {
   int32_t variant = 0;             // Which microbatches run it (see Graph::variants).
   bool replay = false;
   bool transient = false;          // The backward pass makes it again, unless a rule keeps it.
-  VariableId accumulator = no_id;  // If set, the output is added to this, and nothing reads it.
-  // For each of its first outputs, the variable in whose memory that lies, if any.
+  VariableId accumulator = no_id;  // If set, the last output is added to this, and is never read.
+  // For each of its first outputs, the variable in whose memory that lies, if any. A node with an
+  // accumulator adds to these too.
   std::vector<VariableId> stored_in;
+  // If some of its results lie side by side in one output: each result, as a view of its output.
+  std::vector<Value> results;
   bool adds_to_input = false;  // Its last input is no operand: the output is added to it, in place.
   bool urgent = false;         // It stays in the I job, since what it reads must not wait for W.
   std::vector<Layout> layouts;           // Of its first outputs, where they are known. For reports.
@@ -187,6 +192,8 @@ struct Variable {
   // it is sharded, where the rank's shard is.
   VariableId within = no_id;
   int64_t offset = 0;
+  // If set, that variable starts where this one ends, so that a product can take both as a matrix.
+  VariableId next = no_id;
 
   bool is_sharded() const { return shard.shards.size > 1; }
   int64_t bytes() const { return elements * size_of(dtype); }
@@ -239,6 +246,12 @@ struct Graph {
   Value output(NodeId node, int32_t index = 0) const {
     return {node, index, nodes[node].outputs[index]};
   }
+
+  // What a node's kernel or collective writes: its outputs, unless it has `results`.
+  std::vector<Value> results_of(NodeId node) const;
+
+  // All that a node adds to. An output may go on into its accumulator's `next`.
+  std::vector<VariableId> accumulators_of(const Node& node) const;
 
   // Of the module that a node belongs to.
   std::string_view path_of(const Origin& origin) const {

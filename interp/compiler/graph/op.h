@@ -69,10 +69,11 @@ inline bool has_effect(const Node& node) {
 
 // Of a collective's whole tensors: what it gathers, scatters or sums.
 inline int64_t collective_bytes(const Node& node) {
-  int64_t bytes = 0;
-  for (size_t i = 0; i < node.outputs.size(); ++i)
-    bytes += std::max(node.inputs[i].tensor.bytes(), node.outputs[i].bytes());
-  return bytes;
+  int64_t read = 0;
+  int64_t written = 0;
+  for (const Value& input : node.inputs) read += input.tensor.bytes();
+  for (const Tensor& output : node.outputs) written += output.bytes();
+  return std::max(read, written);
 }
 
 inline double flops_of(const Node& node) { return node.op->flops ? node.op->flops(node) : 0; }

@@ -16,9 +16,10 @@ VariableUsers find_users(const Graph& microbatch, int32_t (*user_of)(const Node&
   for (const Node& node : microbatch.nodes) {
     const int32_t user = user_of(node);
     for (const Value& x : node.inputs) add(microbatch.nodes[x.node].variable_of(x.output), user);
-    if (node.accumulator == no_id) continue;
-    add(node.accumulator, user);
-    add(microbatch.variable(node.accumulator).owner, user);
+    for (const VariableId sum : microbatch.accumulators_of(node)) {
+      add(sum, user);
+      add(microbatch.variable(sum).owner, user);
+    }
   }
   for (size_t weight = 0; weight < microbatch.weights.size(); ++weight) {
     if (users[weight].empty()) users[weight] = {0};

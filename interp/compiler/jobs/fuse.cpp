@@ -1,94 +1,175 @@
 #include "interp/compiler/jobs/fuse.h"
 
-#include "interp/compiler/graph/op.h"
+#include <algorithm>
+#include <utility>
+
+#include "interp/compiler/graph/rewriter.h"
+#include "interp/compiler/jobs/fuse_columns.h"
 #include "interp/compiler/jobs/fuse_elementwise.h"
 #include "kernels/map.h"
 
 namespace ppl {
 namespace {
 
-// Whether the reader sees all of a node's only output, element for element.
-bool reads_whole(const Value& input, const Node& source) {
-  return source.outputs.size() == 1 && input.tensor.is_dense() &&
-         input.elements() == source.outputs[0].elements();
+using kernel::NormGrad;
+
+bool is_dense_add(const Node& node) {
+  static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
+  return is_plain(node, add) && node.inputs[0].tensor.is_dense() &&
+         node.inputs[1].tensor.is_dense();
+}
+
+// What `add_epilogues` has left of a bias's add only names the product's result.
+void drop_copy(Rewriter& nodes, NodeId id) {
+  static const kernel::Map copy = kernel::copy();
+  const Node& node = nodes[id];
+  if (!is_plain(node, copy)) return;
+  const Value& x = node.inputs[0];
+  const NodeId from = x.node;
+  const auto* product = nodes[from].operation_if<kernel::Matmul>();
+  if (!product || product->epilogue != kernel::Epilogue::bias || x.tensor != node.outputs[0] ||
+      nodes[from].stage != node.stage) {
+    return;
+  }
+  nodes.move_readers(id, 0, x);
+  if (node.replay && (!nodes[from].replay || nodes[from].fusion)) return nodes.remove(id);
+  nodes.merge(from, {from, id}, {id}, nodes[from]);
 }
 
 // accumulate(gradient) becomes the gradient's own kernel, adding in place. The two are always in
-// one stage and one part, so this happens in every plan.
-std::optional<Node> add_in_place(const Node& node, const Node& source) {
+// one stage and one part, so this happens in every plan. A merged product adds to all the
+// accumulators that follow the first.
+void add_in_place(Rewriter& nodes, NodeId id) {
+  const Node& node = nodes[id];
+  if (node.accumulator == no_id || !node.operation_if<kernel::Sum>()) return;
+  const Value& x = node.inputs[0];
+  const NodeId from = x.node;
+  const Node& source = nodes[from];
+  const bool is_merged = nodes.graph.variable(node.accumulator).next != no_id && x.offset == 0;
   const auto* operation = std::get_if<kernel::Operation>(&source.attributes);
-  if (node.accumulator == no_id || !operation || source.job == JobKind::forward ||
-      source.outputs[0].dtype != DType::f32 ||
-      node.inputs[0].elements() != node.outputs[0].elements()) {
-    return std::nullopt;
+  if (!operation || source.job == JobKind::forward || source.stage != node.stage ||
+      source.job != node.job || source.outputs.size() != 1 ||
+      source.outputs[0].dtype != DType::f32 || x.elements() != node.outputs[0].elements() ||
+      (!is_merged && nodes.sole_reader(from) != id)) {
+    return;
   }
-  return std::visit(
-      [&](const auto& plain) -> std::optional<Node> {
-        if constexpr (requires { plain.accumulate; }) {
-          auto kernel = plain;
+  const auto* product = source.operation_if<kernel::Matmul>();
+  const auto* norm = source.operation_if<NormGrad>();
+  if ((product && product->epilogue != kernel::Epilogue::none) || (norm && norm->of_input)) return;
+
+  Node fused = source;
+  std::visit(
+      [&](auto& kernel) {
+        if constexpr (requires { kernel.accumulate; }) {
           kernel.accumulate = true;
-          Node fused = source;
-          fused.attributes = kernel;
           fused.accumulator = node.accumulator;
-          return fused;
         }
-        return std::nullopt;
       },
-      *operation);
+      std::get<kernel::Operation>(fused.attributes));
+  if (fused.accumulator == no_id) return;
+  for (const NodeId reader : nodes.readers(from)) nodes.remove(reader);
+  nodes.remove(from);
+  nodes.replace(id, std::move(fused));
 }
 
 // The residual branch's gradient is added as the norm's input gradient is stored.
-std::optional<Node> add_after_norm(const Node& node, const Node& source, size_t input) {
-  static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
-  const auto* map = node.operation_if<kernel::Map>();
-  if (!map || !source.operation_if<kernel::NormInputGrad>() || source.inputs.size() != 3 ||
-      *map->program != *add.program) {
-    return std::nullopt;
+void add_after_norm(Rewriter& nodes, NodeId id) {
+  const Node& node = nodes[id];
+  if (!is_dense_add(node)) return;
+  for (const size_t i : {0, 1}) {
+    const NodeId from = node.inputs[i].node;
+    const Node& source = nodes[from];
+    const auto* grad = source.operation_if<NormGrad>();
+    const Value& addend = node.inputs[1 - i];
+    if (!grad || !grad->of_input || grad->adds || !in_one_job(source, node) ||
+        nodes.sole_reader(from) != id || addend.tensor != source.outputs[0] ||
+        node.outputs != source.outputs) {
+      continue;
+    }
+    Node fused = source;
+    std::get<NormGrad>(std::get<kernel::Operation>(fused.attributes)).adds = true;
+    fused.inputs.push_back(addend);
+    nodes.remove(from);
+    return nodes.replace(id, std::move(fused));
   }
-  const Value& addend = node.inputs[1 - input];
-  if (addend.node == node.inputs[input].node || addend.tensor != source.outputs[0] ||
-      node.outputs != source.outputs) {
-    return std::nullopt;
-  }
-  Node fused = source;
-  fused.inputs.push_back(addend);
-  return fused;
 }
 
-Graph fuse_epilogues(Graph graph) {
-  std::vector<int32_t> reads(graph.size());
-  for (const Node& node : graph.nodes) {
-    for (const Value& input : node.inputs) ++reads[input.node];
+// The gradients of a norm's weight and bias are summed as its input's gradient reads the rows.
+void join_norm_grads(Rewriter& nodes, NodeId id) {
+  const auto* own = nodes[id].operation_if<NormGrad>();
+  if (!own || !own->of_input) return;
+  Node fused = nodes[id];
+  NormGrad op = *own;
+  std::vector members{id};
+  const std::vector<NodeId> siblings = nodes.readers(fused.inputs[0].node, fused.inputs[0].output);
+  for (bool NormGrad::*const wanted : {&NormGrad::of_weight, &NormGrad::of_bias}) {
+    const auto found = std::ranges::find_if(siblings, [&](NodeId sibling) {
+      const Node& other = nodes[sibling];
+      const auto* grad = other.operation_if<NormGrad>();
+      return grad && grad->*wanted && !grad->of_input && grad->by == op.by &&
+             (op.sums() == 0 || grad->accumulate == op.accumulate) && !other.adds_to_input &&
+             in_one_job(other, fused) &&
+             std::equal(other.inputs.begin(), other.inputs.end(), fused.inputs.begin(), are_same);
+    });
+    if (found == siblings.end()) continue;
+    const Node& other = nodes[*found];
+    op.*wanted = true;
+    op.accumulate = other.operation<NormGrad>().accumulate;
+    if (op.accumulate)
+      fused.stored_in.push_back(std::exchange(fused.accumulator, other.accumulator));
+    nodes.move_readers(*found, 0, {id, static_cast<int32_t>(fused.outputs.size())});
+    fused.outputs.push_back(other.outputs[0]);
+    members.push_back(*found);
   }
-  std::vector<bool> merged(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node& node = graph.nodes[id];
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const NodeId from = node.inputs[i].node;
-      const Node& source = graph.nodes[from];
-      if (reads[from] != 1 || source.stage != node.stage || source.job != node.job ||
-          !reads_whole(node.inputs[i], source)) {
-        continue;
-      }
-      std::optional<Node> fused = add_in_place(node, source);
-      if (!fused) fused = add_after_norm(node, source, i);
-      if (!fused) continue;
-      node = std::move(*fused);
-      merged[from] = true;
-      break;
-    }
-  }
+  if (members.size() == 1) return;
+  fused.attributes = op;
+  nodes.merge(id, members, members, std::move(fused));
+}
 
-  std::vector<NodeId> order;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!merged[id]) order.push_back(id);
+// A norm adds the residual as it first reads a row.
+void add_before_norm(Rewriter& nodes, NodeId id) {
+  const Node& node = nodes[id];
+  const auto* norm = node.operation_if<kernel::Norm>();
+  if (!norm) return;
+  const Value& x = node.inputs[0];
+  const NodeId from = x.node;
+  const Node& sum = nodes[from];
+  const auto is_at_hand = [&](const Value& vector) {
+    return vector.node < from || nodes[vector.node].op->role != Role::compute;
+  };
+  if (!is_dense_add(sum) || !in_one_job(sum, node) || x.tensor != sum.outputs[0] ||
+      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_at_hand)) {
+    return;
   }
-  graph.rearrange(order);
+  Node fused = node;
+  fused.attributes = kernel::Norm{norm->by, true};
+  fused.inputs[0] = sum.inputs[0];
+  fused.inputs.push_back(sum.inputs[1]);
+  fused.outputs.push_back(sum.outputs[0]);
+  if (!fused.layouts.empty()) fused.layouts.push_back(fused.layouts[0]);
+  nodes.merge(id, {from, id}, {id, from}, std::move(fused));
+  nodes.move_readers(from, 0, {id, 1});
+}
+
+// Tries each rule in turn on all the nodes.
+template <typename... Rules>
+Graph rewrite(Graph graph, Rules... rules) {
+  Rewriter nodes(graph);
+  const auto apply = [&](auto rule) {
+    for (NodeId id = 0; id < graph.size(); ++id) rule(nodes, id);
+  };
+  (apply(rules), ...);
+  nodes.finish();
   return graph;
 }
 
 }  // namespace
 
-Graph fuse(Graph graph) { return fuse_elementwise(fuse_epilogues(std::move(graph))); }
+Graph fuse(Graph graph) {
+  graph = rewrite(std::move(graph), drop_copy, add_in_place, add_after_norm, join_norm_grads);
+  graph = fuse_elementwise(std::move(graph));
+  // These come last, since they would keep element-wise nodes from joining each other.
+  return rewrite(std::move(graph), add_before_norm, concat_in_place, join_ranges);
+}
 
 }  // namespace ppl

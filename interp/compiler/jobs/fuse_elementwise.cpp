@@ -10,7 +10,7 @@
 #include <tuple>
 #include <utility>
 
-#include "interp/compiler/graph/op.h"
+#include "interp/compiler/graph/rewriter.h"
 #include "kernels/map.h"
 
 namespace ppl {
@@ -26,10 +26,6 @@ const kernel::Map& map_of(const Node& node) { return node.operation<kernel::Map>
 bool is_fusable(const Node& node) {
   return node.op->role == Role::compute && node.operation_if<kernel::Map>() && !has_effect(node) &&
          !node.adds_to_input;
-}
-
-bool are_same(const Value& a, const Value& b) {
-  return a.node == b.node && a.output == b.output && a.offset == b.offset && a.tensor == b.tensor;
 }
 
 // The instruction that can take the place of a constant node, if it is one number.

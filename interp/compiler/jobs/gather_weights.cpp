@@ -2,10 +2,33 @@
 
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "interp/compiler/graph/ops.h"
 
 namespace ppl {
+namespace {
+
+// Weights that are read as one matrix arrive one after another.
+void gather(Builder& b, NodeId leaf) {
+  const Node& weights = b.graph.nodes[leaf];
+  const MeshAxis over = b.graph.variable(weights.variable_of(0)).shard.shards;
+  std::vector shards = weights.inputs.empty() ? std::vector{b.graph.output(leaf)} : weights.inputs;
+  for (Value& shard : shards) {
+    const Variable& weight = b.graph.variable(b.graph.nodes[shard.node].variable_of(0));
+    shard.tensor = Tensor::dense(weight.dtype, {weight.elements});
+  }
+  ops::coalesced(b, {Collective::Kind::all_gather, over}, shards);
+  if (shards.size() == 1) return;
+  Node& call = b.graph.nodes.back();
+  int64_t offset = 0;
+  for (const Tensor& part : std::exchange(call.outputs, b.graph.nodes[leaf].outputs)) {
+    call.results.push_back({no_id, 0, part, offset});
+    offset += part.elements();
+  }
+}
+
+}  // namespace
 
 Graph gather_weights(Graph graph) {
   if (!graph.variable(0).is_sharded()) return graph;
@@ -17,20 +40,18 @@ Graph gather_weights(Graph graph) {
       const Node& reader = graph.nodes[id];
       const NodeId leaf = reader.inputs[i].node;
       const WeightUse* use = graph.nodes[leaf].weight_use();
-      if (!use) continue;
-      const auto [gather, fresh] =
+      if (!use || reader.weight_use()) continue;
+      const auto [call, fresh] =
           gathers.try_emplace({use->weight, reader.origin.sublayer, reader.job}, graph.size());
       if (fresh) {
         const int32_t stage = reader.stage;
-        const Variable& weight = graph.variable(use->weight);
         b.origin = reader.origin;
         b.job = reader.job;
-        ops::all_gather(b, {leaf, 0, Tensor::dense(weight.dtype, {weight.elements})},
-                        weight.shard.shards);
+        gather(b, leaf);
         graph.nodes.back().stage = stage;
-        order.push_back(gather->second);
+        order.push_back(call->second);
       }
-      graph.nodes[id].inputs[i].node = gather->second;
+      graph.nodes[id].inputs[i].node = call->second;
     }
     order.push_back(id);
   }

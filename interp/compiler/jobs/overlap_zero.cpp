@@ -63,7 +63,10 @@ class ZeroOverlapper {
     if (fresh) return (gathers ? own.gathers : own.scatters).push_back(id);
     Node& call = graph_.nodes[entry->second];
     moved_[id] = {entry->second, static_cast<int32_t>(call.outputs.size())};
-    call.inputs.push_back(node.inputs[0]);
+    call.inputs.insert(call.inputs.end(), node.inputs.begin(), node.inputs.end());
+    call.results = graph_.results_of(entry->second);
+    for (const Value& result : graph_.results_of(id))
+      call.results.push_back({no_id, moved_[id]->second, result.tensor, result.offset});
     call.outputs.push_back(node.outputs[0]);
   }
 

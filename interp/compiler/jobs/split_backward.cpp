@@ -38,7 +38,8 @@ Graph split_backward(Graph graph) {
 Graph split_variants_alike(Graph graph) {
   std::vector<bool> late(graph.variables->size());
   for (const Node& node : graph.nodes) {
-    if (node.accumulator != no_id && node.job == JobKind::weight) late[node.accumulator] = true;
+    if (node.job != JobKind::weight) continue;
+    for (const VariableId sum : graph.accumulators_of(node)) late[sum] = true;
   }
   for (Node& node : graph.nodes) {
     if (node.accumulator != no_id && late[node.accumulator]) node.job = JobKind::weight;

@@ -119,17 +119,18 @@ class Lowering {
     }
     for (const Value& input : inputs)
       add_operand(input.tensor, locate(input, launch.operands.size()));
-    for (int32_t i = 0; i < std::ssize(node.outputs); ++i)
-      add_operand(node.outputs[i], locate(graph_.output(id, i), launch.operands.size()));
+    for (const Value& result : graph_.results_of(id))
+      add_operand(result.tensor, locate(result, launch.operands.size()));
     add(std::move(launch), id);
   }
 
   void start(NodeId id) {
     const Node& node = graph_.nodes[id];
     Start call{*node.collective(), {}, take_event(), node.outputs[0].dtype};
+    const std::vector<Value> results = graph_.results_of(id);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value& from = node.inputs[i];
-      const Value to = graph_.output(id, static_cast<int32_t>(i));
+      const Value& to = results[i];
       call.tensors.push_back({locate(from, 2 * i), locate(to, 2 * i + 1),
                               std::min(from.tensor.bytes(), to.tensor.bytes())});
     }
@@ -165,11 +166,8 @@ class Lowering {
       if (const auto home = homes_.find({node, output}); home != homes_.end())
         lifetime_of(home->second).last = next_action();
     };
-    const std::vector<Value>& inputs = graph_.nodes[id].inputs;
-    for (int32_t i = 0; i < std::ssize(inputs); ++i) {
-      hold(inputs[i].node, inputs[i].output);
-      hold(id, i);
-    }
+    for (const Value& input : graph_.nodes[id].inputs) hold(input.node, input.output);
+    for (int32_t i = 0; i < std::ssize(graph_.nodes[id].outputs); ++i) hold(id, i);
     idle_events_.push_back(in_flight_.extract(id).mapped());
     add(Await{idle_events_.back()});
   }

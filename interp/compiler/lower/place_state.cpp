@@ -22,6 +22,7 @@ void give_address(const Graph& graph, VariableId id, RankState& rank) {
   rank.bytes += aligned(variable.bytes());
   bytes_of(rank.memory, variable.kind) += variable.bytes();
   rank.memory.workspace += aligned(variable.bytes()) - variable.bytes();
+  if (variable.next != no_id) give_address(graph, variable.next, rank);
 }
 
 }  // namespace
@@ -38,9 +39,13 @@ std::optional<Ref> RankState::find(const Graph& graph, VariableId id) const {
 PlacedState place_state(const Graph& graph, const std::vector<int>& rank_of_stage, int ranks) {
   const RankState empty{std::vector(graph.variables->size(), RankState::absent)};
   PlacedState state{std::vector(ranks, empty), rank_of_stage, find_variable_stages(graph)};
+  std::vector<bool> follows(graph.variables->size());
+  for (const Variable& variable : *graph.variables) {
+    if (variable.next != no_id) follows[variable.next] = true;
+  }
   for (VariableId id = 0; id < std::ssize(*graph.variables); ++id) {
     const Variable& variable = graph.variable(id);
-    if (variable.within != no_id) continue;
+    if (variable.within != no_id || follows[id]) continue;
     if (variable.owner == no_id) {
       for (RankState& rank : state.ranks) give_address(graph, id, rank);
       continue;

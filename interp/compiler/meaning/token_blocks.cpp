@@ -52,10 +52,11 @@ bool renumber_axis(Node& node, int token_axes) {
 // Of a kernel that treats each row along the last axis, or each element, on its own.
 std::optional<BlockForm> by_rows(const Node& node, int64_t tokens) {
   using namespace kernel;
-  BlockForm form{node, std::vector(node.inputs.size(), 0), launches<NormWeightGrad>(node)};
+  const auto* norm_grad = node.operation_if<NormGrad>();
+  BlockForm form{node, std::vector(node.inputs.size(), 0), norm_grad && !norm_grad->of_input};
   if (launches<Norm>(node))
     std::fill(form.token_axes.begin() + 1, form.token_axes.end(), no_tokens);
-  if (launches<NormInputGrad>(node)) form.token_axes[2] = no_tokens;
+  if (norm_grad) form.token_axes[2] = no_tokens;
 
   const Shape& widest = std::ranges::max_element(node.inputs, {}, &Value::axes)->shape();
   const std::optional<int> axes = count_token_axes(widest, tokens);
@@ -118,7 +119,7 @@ std::vector<BlockForm> list_forms(const Node& node, int64_t tokens) {
   } else if (launches<Sum>(node)) {
     form = sum_by_tokens(node, tokens);
   } else if (launches<Map, Concat, Softmax, SoftmaxGrad, LogSumExp, TopK, Take, TakeGrad, Norm,
-                      NormInputGrad, NormWeightGrad, CrossEntropy, CrossEntropyGrad>(node)) {
+                      NormGrad, CrossEntropy, CrossEntropyGrad>(node)) {
     form = by_rows(node, tokens);
   }
   if (form) forms.push_back(std::move(*form));

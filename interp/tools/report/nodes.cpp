@@ -54,7 +54,11 @@ std::string ops_in(const Node& node) {
 }
 
 std::string name_of(const Graph& graph, const Node& node) {
-  if (const WeightUse* use = node.weight_use()) return graph.weights[use->weight].path();
+  if (const WeightUse* use = node.weight_use()) {
+    const size_t others = std::max<size_t>(node.inputs.size(), 1) - 1;
+    return graph.weights[use->weight].path() +
+           (others > 0 ? fmt::format(" and {} more", others) : "");
+  }
   if (const auto* field = std::get_if<BatchField>(&node.attributes)) {
     return fmt::format("batch.{}", batch_field_names.at(static_cast<size_t>(*field)));
   }

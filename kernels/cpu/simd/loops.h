@@ -51,6 +51,14 @@ class ElementLoops {
   ~ElementLoops() = default;
 };
 
+// One row of a NormGrad's operands. All but the first three may be null.
+struct NormGradRow {
+  Pointer dy, x, weight;
+  Pointer addend, dx;
+  float* weight_sums = nullptr;  // The row's terms are added to these two.
+  float* bias_sums = nullptr;
+};
+
 // Loops over a whole row of n elements.
 class RowLoops {
  public:
@@ -63,13 +71,10 @@ class RowLoops {
   // y = factor * exp(x - shift)
   virtual void scaled_exp(Pointer x, float shift, float factor, Pointer y, int64_t n) const = 0;
 
-  // `bias` and `addend` may be null.
+  // `bias` may be null.
   virtual void norm(kernel::Normalization by, Pointer x, Pointer weight, Pointer bias, Pointer y,
                     int64_t n) const = 0;
-  virtual void norm_input_grad(kernel::Normalization by, Pointer dy, Pointer x, Pointer weight,
-                               Pointer addend, Pointer dx, int64_t n) const = 0;
-  virtual void add_norm_weight_grad(kernel::Normalization by, Pointer dy, Pointer x, float* sums,
-                                    int64_t n) const = 0;
+  virtual void norm_grad(kernel::Normalization by, NormGradRow row, int64_t n) const = 0;
 
   // `angles` is one row of a RopeTable.
   virtual void rotate(kernel::Rope op, Pointer x, Pointer angles, Pointer y, int64_t n) const = 0;

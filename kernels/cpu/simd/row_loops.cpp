@@ -113,24 +113,25 @@ class Loops final : public RowLoops {
 
   // With g = dy * weight: dx = scale * (g - mean(g) - unit * mean(g * unit)), where mean(g) is
   // there only if the row was centered.
-  void norm_input_grad(kernel::Normalization by, Pointer dy, Pointer x, Pointer weight,
-                       Pointer addend, Pointer dx, int64_t n) const override {
-    const Normalized unit(by, x, n);
-    const auto g = [=](auto at) { return at.load(dy) * at.load(weight); };
+  void norm_grad(kernel::Normalization by, NormGradRow row, int64_t n) const override {
+    const Normalized unit(by, row.x, n);
+    if (float* sums = row.weight_sums) {
+      for_vectors(n, [=](auto at) {
+        at.store(sums, hn::MulAdd(at.load(row.dy), unit(at), at.load(sums)));
+      });
+    }
+    if (float* sums = row.bias_sums)
+      for_vectors(n, [=](auto at) { at.store(sums, at.load(sums) + at.load(row.dy)); });
+    if (!row.dx) return;
+
+    const auto g = [=](auto at) { return at.load(row.dy) * at.load(row.weight); };
     const float offset = by.centered ? mean_of(n, g) : 0;
     const float along = mean_of(n, [=](auto at) { return g(at) * unit(at); });
     for_vectors(n, [=](auto at) {
       const Vector grad =
           hn::NegMulAdd(unit(at), all(along), g(at) - all(offset)) * all(unit.scale);
-      at.store(dx, addend ? rounded(grad, dx.dtype) + at.load(addend) : grad);
+      at.store(row.dx, row.addend ? rounded(grad, row.dx.dtype) + at.load(row.addend) : grad);
     });
-  }
-
-  void add_norm_weight_grad(kernel::Normalization by, Pointer dy, Pointer x, float* sums,
-                            int64_t n) const override {
-    const Normalized unit(by, x, n);
-    for_vectors(n,
-                [=](auto at) { at.store(sums, hn::MulAdd(at.load(dy), unit(at), at.load(sums))); });
   }
 
   void rotate(kernel::Rope op, Pointer x, Pointer angles, Pointer y, int64_t n) const override {

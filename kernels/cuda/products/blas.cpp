@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <mutex>
 #include <numeric>
-#include <stdexcept>
 
 namespace ppl::cuda::products {
 namespace {
@@ -67,7 +67,29 @@ Owned<cublasLtMatmulDescOpaque_t> operation_of(const CublasLt& lt, const Gemm& g
   }
   set<int32_t>(lt.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
                sm_count);
+  if (gemm.epilogue == kernel::Epilogue::none) return operation;
+  const bool is_bias = gemm.epilogue == kernel::Epilogue::bias;
+  set<uint32_t>(lt.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                is_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DGELU);
+  if (!is_bias) {
+    set<int64_t>(lt.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD,
+                 gemm.n);
+  }
   return operation;
+}
+
+void set_epilogue_input(const CublasLt& lt, const Owned<cublasLtMatmulDescOpaque_t>& operation,
+                        kernel::Epilogue epilogue, uintptr_t address) {
+  set<uintptr_t>(lt.cublasLtMatmulDescSetAttribute, operation,
+                 epilogue == kernel::Epilogue::bias ? CUBLASLT_MATMUL_DESC_BIAS_POINTER
+                                                    : CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
+                 address);
+}
+
+// The product whose columns `gemm` computes some or all of.
+Gemm whole_of(Gemm gemm) {
+  if (gemm.whole_columns > 0) gemm.n = gemm.c.line_stride = gemm.whole_columns;
+  return gemm;
 }
 
 // Of every line of every matrix in the batch. It stops at vector_bytes, so that neither the
@@ -79,15 +101,22 @@ int64_t alignment_of(const Matrix& matrix, std::span<const int> alignments) {
   return std::gcd(std::gcd(place.offset, strides), std::min(base, vector_bytes));
 }
 
+int64_t epilogue_alignment(const Gemm& gemm, std::span<const int> alignments) {
+  if (gemm.epilogue == kernel::Epilogue::none) return 0;
+  return alignment_of({gemm.epilogue_input}, alignments);
+}
+
 Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const CublasLt& lt, const Gemm& gemm,
                                                       int64_t scratch_bytes,
                                                       std::span<const int> alignments) {
   auto preference = create(lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy);
   const auto setter = lt.cublasLtMatmulPreferenceSetAttribute;
   set<uint64_t>(setter, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, scratch_bytes);
-  // The other schemes add the parts of a split sum in c's dtype.
+  // The other schemes add the parts of a split sum in c's dtype. Where a sum is split at all, how
+  // may follow from the number of columns.
   set<uint32_t>(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+                gemm.whole_columns > 0 ? CUBLASLT_REDUCTION_SCHEME_NONE
+                                       : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   for (const auto& [attribute, matrix] :
        {std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm.b},
         std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm.a},
@@ -107,7 +136,14 @@ Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const CublasLt& lt, const 
 // All that an algorithm is chosen by.
 std::vector<int64_t> key_of(const Gemm& gemm, int64_t scratch_bytes,
                             std::span<const int> alignments) {
-  std::vector<int64_t> key{gemm.m, gemm.n, gemm.k, gemm.batch, scratch_bytes};
+  std::vector<int64_t> key{gemm.m,
+                           gemm.n,
+                           gemm.k,
+                           gemm.batch,
+                           scratch_bytes,
+                           gemm.whole_columns,
+                           static_cast<int64_t>(gemm.epilogue),
+                           epilogue_alignment(gemm, alignments)};
   for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c}) {
     key.insert(key.end(),
                {static_cast<int64_t>(matrix.dtype), matrix.by_columns, matrix.line_stride,
@@ -118,6 +154,7 @@ std::vector<int64_t> key_of(const Gemm& gemm, int64_t scratch_bytes,
 
 }  // namespace
 
+// A range of a product's columns takes the algorithm of the whole, and so has its order of sums.
 struct Blas::Algorithm {
   Algorithm(const CublasLt& lt, cublasLtHandle_t handle, int sm_count, const Gemm& gemm,
             int64_t scratch_bytes, std::span<const int> alignments)
@@ -125,16 +162,26 @@ struct Blas::Algorithm {
         a(layout_of(lt, gemm.a, gemm.m, gemm.k, gemm.batch)),
         b(layout_of(lt, gemm.b, gemm.k, gemm.n, gemm.batch)),
         c(layout_of(lt, gemm.c, gemm.m, gemm.n, gemm.batch)) {
-    const auto preference = preference_of(lt, gemm, scratch_bytes, alignments);
+    // The heuristics read only the alignment from this address.
+    if (const int64_t alignment = epilogue_alignment(gemm, alignments); alignment > 0)
+      set_epilogue_input(lt, operation, gemm.epilogue, alignment);
+    const Gemm whole = whole_of(gemm);
+    const auto whole_b = layout_of(lt, whole.b, whole.k, whole.n, whole.batch);
+    const auto whole_c = layout_of(lt, whole.c, whole.m, whole.n, whole.batch);
+    const auto preference = preference_of(lt, whole, scratch_bytes, alignments);
     int found = 0;
-    cublasStatus_t status =
-        lt.cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), b.get(), a.get(), c.get(),
-                                          c.get(), preference.get(), 1, &choice, &found);
+    cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
+        handle, operation.get(), whole_b.get(), a.get(), whole_c.get(), whole_c.get(),
+        preference.get(), 1, &choice, &found);
     if (status == CUBLAS_STATUS_SUCCESS) {
       status = found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : choice.state;
     }
+    if (status == CUBLAS_STATUS_SUCCESS && whole.n != gemm.n) {
+      status = lt.cublasLtMatmulAlgoCheck(handle, operation.get(), b.get(), a.get(), c.get(),
+                                          c.get(), &choice.algo, &choice);
+    }
     if (status == CUBLAS_STATUS_SUCCESS) return;
-    throw std::runtime_error(fmt::format(
+    throw NoAlgorithm(fmt::format(
         "cuBLASLt has no algorithm for {} [{}, {}] times [{}, {}] into {}, in a batch of {}, with "
         "lines {}, {} and {} elements apart: {}",
         name_of(gemm.a.dtype), gemm.m, gemm.k, gemm.k, gemm.n, name_of(gemm.c.dtype), gemm.batch,
@@ -145,6 +192,7 @@ struct Blas::Algorithm {
   Owned<cublasLtMatmulDescOpaque_t> operation;
   Owned<cublasLtMatrixLayoutOpaque_t> a, b, c;
   cublasLtMatmulHeuristicResult_t choice{};
+  std::mutex mutex;  // The descriptor holds the address of the epilogue's input.
 };
 
 Blas::Blas(const CublasLt& library, int sm_count)
@@ -167,6 +215,11 @@ Routine Blas::prepare(const Gemm& gemm, const BlasScratch& scratch,
     const float alpha = 1;
     const float beta = gemm.accumulate ? 1 : 0;
     std::byte* c = address(gemm.c.place, launch);
+    const std::scoped_lock lock(algorithm.mutex);
+    if (gemm.epilogue != kernel::Epilogue::none) {
+      set_epilogue_input(lt, algorithm.operation, gemm.epilogue,
+                         reinterpret_cast<uintptr_t>(address(gemm.epilogue_input, launch)));
+    }
     check(
         lt.cublasLtMatmul(handle, algorithm.operation.get(), &alpha, address(gemm.b.place, launch),
                           algorithm.b.get(), address(gemm.a.place, launch), algorithm.a.get(),

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "kernels/cuda/libraries.h"
@@ -16,6 +17,14 @@ struct Gemm {
   Matrix a, b, c;
   int32_t batch = 1;
   bool accumulate = false;
+  // These are as in kernel::Matmul. The epilogue's input is dense.
+  kernel::Epilogue epilogue = kernel::Epilogue::none;
+  Place epilogue_input;
+  int64_t whole_columns = 0;
+};
+
+struct NoAlgorithm : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 // cuBLASLt on the current GPU. It outlives its routines.
@@ -26,7 +35,7 @@ class Blas {
   ~Blas();
 
   // `alignments` are the operands'. The algorithm is cuBLASLt's first suggestion and is never
-  // timed, so every run and every rank takes the same one.
+  // timed, so every run and every rank takes the same one. Throws NoAlgorithm if it has none.
   Routine prepare(const Gemm& gemm, const BlasScratch& scratch, std::span<const int> alignments);
 
  private:

@@ -4,6 +4,8 @@
 
 #include "kernels/cuda/products/copy_tile.h"
 #include "kernels/cuda/products/matmul_sizes.h"
+#include "kernels/cuda/routines.h"
+#include "kernels/map.h"
 
 namespace ppl::cuda::products {
 namespace {
@@ -19,7 +21,7 @@ std::vector<Axis> leading_axes(const std::vector<Tensor>& operands) {
   std::vector<Axis> axes;
   for (size_t i = 0; i + 2 < operands[0].shape.size(); ++i) {
     const Axis axis{operands[0].shape[i],
-                    {operands[0].strides[i], operands[1].strides[i], operands[2].strides[i]}};
+                    {operands[0].strides[i], operands[1].strides[i], operands.back().strides[i]}};
     if (axis.extent == 1) continue;
     const auto follows_on = [&](int64_t outer, int64_t inner) {
       return outer == inner * axis.extent;
@@ -62,22 +64,34 @@ void list_batches(Gemm gemm, std::span<const Axis> axes, std::vector<Gemm>& batc
 
 class Matmul {
  public:
-  Matmul(Blas& blas, const Kernel& kernel, std::span<const int> alignments, const Budget& budget)
+  Matmul(Blas& blas, const Kernel& kernel, std::span<const int> alignments, const Budget& budget,
+         const Report& report)
       : blas_(blas),
         alignments_(alignments),
         sizes_(kernel, budget),
-        accumulate_(std::get<kernel::Matmul>(kernel.operation).accumulate) {
+        op_(std::get<kernel::Matmul>(kernel.operation)) {
+    const Gemm gemm{.m = sizes_.m,
+                    .n = sizes_.n,
+                    .k = sizes_.k,
+                    .a = sizes_.a,
+                    .b = sizes_.b,
+                    .c = sizes_.c,
+                    .accumulate = op_.accumulate,
+                    .whole_columns = op_.whole_columns};
+    const bool has_epilogue = op_.epilogue != kernel::Epilogue::none;
     if (sizes_.is_staged()) {
       const std::vector<Range> depths = cut_into_tiles(sizes_.k, budget);
       for (const Range& rows : cut_into_tiles(sizes_.m, budget)) {
         for (const Range& columns : cut_into_tiles(sizes_.n, budget)) tile(rows, columns, depths);
       }
+    } else if (has_epilogue && try_with_epilogue(gemm, report)) {
+      return;
     } else {
       std::vector<Gemm> batches;
-      list_batches({sizes_.m, sizes_.n, sizes_.k, sizes_.a, sizes_.b, sizes_.c, 1, accumulate_},
-                   leading_axes(kernel.operands), batches);
-      for (const Gemm& gemm : batches) multiply(gemm);
+      list_batches(gemm, leading_axes(kernel.operands), batches);
+      for (const Gemm& batch : batches) multiply(batch);
     }
+    if (has_epilogue) finish_apart(kernel.operands);
   }
 
   Steps take() { return std::move(steps_); }
@@ -85,6 +99,32 @@ class Matmul {
  private:
   void multiply(const Gemm& gemm) {
     steps_.push_back(blas_.prepare(gemm, sizes_.scratch, alignments_));
+  }
+
+  bool try_with_epilogue(Gemm gemm, const Report& report) {
+    gemm.epilogue = op_.epilogue;
+    gemm.epilogue_input = {2};
+    try {
+      multiply(gemm);
+      return true;
+    } catch (const NoAlgorithm& reason) {
+      report(std::string("a product's epilogue takes a kernel of its own: ") + reason.what());
+      return false;
+    }
+  }
+
+  // Runs the epilogue over the stored product, in place.
+  void finish_apart(const std::vector<Tensor>& operands) {
+    const Tensor& c = operands.back();
+    const bool is_bias = op_.epilogue == kernel::Epilogue::bias;
+    const kernel::Map map = is_bias ? kernel::binary(kernel::Arithmetic::add)
+                                    : kernel::unary_grad(kernel::Function::gelu_tanh);
+    const Tensor input{c.dtype, c.shape, {is_bias ? 0 : sizes_.n, 1}};
+    const std::array aligned{alignments_[3], alignments_[2], alignments_[3]};
+    steps_.emplace_back([finish = routine(map, {c, input, c}, aligned)](const Launch& launch) {
+      const std::array addresses{launch.operands[3], launch.operands[2], launch.operands[3]};
+      finish({addresses, nullptr, launch.stream});
+    });
   }
 
   // Returns where cuBLASLt is to read this part of an input.
@@ -101,24 +141,24 @@ class Matmul {
     for (const Range& depth : depths) {
       const Matrix a = stage(sizes_.a, sizes_.tile_of_a, rows, depth);
       const Matrix b = stage(sizes_.b, sizes_.tile_of_b, depth, columns);
-      const bool adds = sum ? depth.start > 0 : accumulate_;
+      const bool adds = sum ? depth.start > 0 : op_.accumulate;
       multiply({rows.size, columns.size, depth.size, a, b, sum.value_or(c), 1, adds});
     }
-    if (sum) steps_.push_back(copy_tile(c, *sum, rows.size, columns.size, accumulate_));
+    if (sum) steps_.push_back(copy_tile(c, *sum, rows.size, columns.size, op_.accumulate));
   }
 
   Blas& blas_;
   std::span<const int> alignments_;
   MatmulSizes sizes_;
-  bool accumulate_;
+  kernel::Matmul op_;
   Steps steps_;
 };
 
 }  // namespace
 
 Routine prepare_matmul(Blas& blas, const Kernel& kernel, std::span<const int> alignments,
-                       const Budget& budget) {
-  return in_order(Matmul(blas, kernel, alignments, budget).take());
+                       const Budget& budget, const Report& report) {
+  return in_order(Matmul(blas, kernel, alignments, budget, report).take());
 }
 
 }  // namespace ppl::cuda::products

@@ -31,10 +31,11 @@ MatmulSizes::MatmulSizes(const Kernel& kernel, const Budget& budget)
       k(kernel.operands[0].shape.back()),
       a(matrix_of(kernel, 0)),
       b(matrix_of(kernel, 1)),
-      c(matrix_of(kernel, 2)) {
+      c(matrix_of(kernel, static_cast<int>(kernel.operands.size()) - 1)) {
   Partition partition;
-  const int64_t outputs = kernel.operands[2].elements();
-  scratch = BlasScratch::take(partition, outputs, k);
+  const int64_t outputs = kernel.operands.back().elements();
+  const int64_t whole_columns = std::get<kernel::Matmul>(kernel.operation).whole_columns;
+  scratch = BlasScratch::take(partition, std::max(outputs, m * whole_columns), k);
 
   const auto tile = [&](DType dtype, bool by_columns, int64_t rows, int64_t columns) {
     const int64_t lines = std::min(by_columns ? columns : rows, budget.tile);
@@ -43,7 +44,7 @@ MatmulSizes::MatmulSizes(const Kernel& kernel, const Budget& budget)
     return Matrix{partition.take(lines * stride * size_of(dtype)), dtype, by_columns, stride};
   };
   const bool batched = outputs > m * n;
-  if (a.dtype == DType::bf16 && !batched && repays_staging(m, n, k)) {
+  if (a.dtype == DType::bf16 && !batched && whole_columns == 0 && repays_staging(m, n, k)) {
     if (is_odd(a)) tile_of_a = tile(a.dtype, a.by_columns, m, k);
     if (is_odd(b)) tile_of_b = tile(b.dtype, b.by_columns, k, n);
     // Partial sums stay in fp32 and apart from c, so that c is rounded, or added to, only once.

@@ -51,7 +51,7 @@ Products::Products(std::function<void(const std::string&)> report, const Budget&
 
 Routine Products::prepare(const Kernel& kernel, std::span<const int> alignments) {
   if (std::holds_alternative<kernel::Matmul>(kernel.operation)) {
-    return prepare_matmul(blas_, kernel, alignments, budget_);
+    return prepare_matmul(blas_, kernel, alignments, budget_, report_);
   }
   const AttentionProblem problem(kernel);
   const auto explain = [&](const std::exception& reason) {

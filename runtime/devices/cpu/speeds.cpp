@@ -62,7 +62,7 @@ Kernels streams() {
   return {{kernel::binary(kernel::Arithmetic::add), {x, x, x}},
           {kernel::swiglu_grad(), {x, x, x, x, x}},
           {kernel::Norm{{.eps = 1}}, {x, weight, x}},
-          {kernel::NormInputGrad{{.eps = 1}}, {x, x, weight, x}}};
+          {kernel::NormGrad{.by = {.eps = 1}, .of_input = true}, {x, x, weight, x}}};
 }
 
 Kernels update() {

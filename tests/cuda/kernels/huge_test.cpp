@@ -45,8 +45,7 @@ std::vector<Case> last_rows(DType dtype) {
   make.add("cross entropy", CrossEntropyGrad{}, exponential,
            {make.random(logs.tensor), x, targets, make.random(logs.tensor, 5, 6), y});
   make.add("norm", Norm{by}, normalized, {x, weight, weight, y});
-  make.add("norm", NormInputGrad{by}, normalized, {dy, x, weight, y});
-  make.add("norm", NormWeightGrad{by}, normalized, {dy, x, output(f32, {d})});
+  make.add("norm", NormGrad{by, true, true}, normalized, {dy, x, weight, y, output(f32, {d})});
   make.add("sum of each row", Sum{}, sum_of(d),
            {make.random(dense(dtype, {rows, d, 1})), output(f32, {rows, 1})});
   make.add("sum of the rows", Sum{}, sum_of(rows),

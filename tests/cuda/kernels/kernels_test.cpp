@@ -32,7 +32,7 @@ std::vector<Bytes> check(TestGpu& gpu, const Case& test) {
     const bool same = gpu.launch(test.kernel, operands, test.context, {placement}) == results;
     CHECK(same);
   }
-  CHECK(adds_as_if_separately(test, results.back(), [&](const Kernel& kernel, auto before) {
+  CHECK(has_bits_of_its_parts(test, results, [&](const Kernel& kernel, auto before) {
     return gpu.launch(kernel, std::move(before));
   }));
   CHECK(maps_alike_in_any_form(test, results, [&](const Kernel& kernel, auto before, auto owners) {

@@ -64,10 +64,11 @@ class Cases : public CaseBuilder {
     const Normalization layer{true, 1e-2F};
     add("norm", Norm{rms}, normalized, {x, weight, y});
     add("norm", Norm{layer}, normalized, {x, weight, random(weight.tensor), y});
-    add("norm", NormInputGrad{rms}, normalized, {dy, x, weight, y});
-    add("norm", NormInputGrad{layer}, normalized_and_added(dtype),
-        {dy, x, weight, random(x.tensor), y});
-    add("norm", NormWeightGrad{layer, false}, normalized, {dy, x, output(f32, {d})});
+    add("add and norm", Norm{rms, true}, normalized, {x, weight, dy, y, y});
+    const Operand sums = output(f32, {d});
+    add("norm", NormGrad{rms, true, true}, normalized, {dy, x, weight, y, sums});
+    add("norm", NormGrad{layer, true, true, true, true}, normalized_and_added(dtype),
+        {dy, x, weight, random(x.tensor), y, sums, sums});
 
     // A row's largest element comes last, so every running total is rescaled.
     const Operand logits = with(x, d - 1, 9);
@@ -89,9 +90,11 @@ class Cases : public CaseBuilder {
       add("sum", Sum{}, sum_of(shape[1]), {x, output(dtype, y)});
       add("sum", Sum{.accumulate = true}, sum_of(shape[1]), {x, random(dense(f32, y))});
     }
-    const Operand x = random(dense(dtype, {301, 72}), -1, 3);
-    add("norm", NormWeightGrad{{true, 1e-2F}, true}, sum_of(301),
-        {random(x.tensor), x, random(dense(f32, {72}))});
+    // Each team takes two rows, the last of which leave some to spare.
+    const Operand x = random(dense(dtype, {4101, 67}), -1, 3);
+    const Operand sums = random(dense(f32, {67}));
+    add("norm", NormGrad{{true, 1e-2F}, false, true, true, false, true}, sum_of(4101),
+        {random(x.tensor), x, random(dense(dtype, {67})), sums, sums});
   }
 
   // The sort merges four runs at a time, and the sums load up to eight rows at a time.

@@ -58,6 +58,30 @@ TEST_CASE("products match the reference at any alignment", "[cuda][products]") {
   }
 }
 
+TEST_CASE("a range of columns has the bits of the whole product", "[cuda][products]") {
+  Rig rig;
+  const auto launch = [&](const Kernel& kernel, const std::vector<Bytes>& operands) {
+    Case range{.kernel = kernel};
+    std::ranges::transform(kernel.operands, operands, std::back_inserter(range.values), read_back);
+    return rig.launch(range);
+  };
+  for (const Case& test : range_cases()) {
+    INFO(test.name);
+    CHECK(has_bits_of_its_parts(test, rig.launch(test), launch));
+  }
+}
+
+TEST_CASE("cuBLASLt has the epilogues that the passes ask for", "[cuda][products]") {
+  for (const Case& test : epilogue_cases()) {
+    INFO(test.name);
+    const Shape& b = test.kernel.operands[1].shape;
+    if (b[0] % 8 != 0 || b[1] % 8 != 0) continue;
+    Rig rig;
+    CHECK_THAT(rig.mismatch({test}), nothing());
+    CHECK_THAT(rig.notes, nothing());
+  }
+}
+
 TEST_CASE("batches of products take any leading axes", "[cuda][products]") {
   CHECK_THAT(Rig().mismatch(batched_matmul_cases()), nothing());
 }

@@ -176,9 +176,11 @@ TEST_CASE("cuBLASLt takes ppl's descriptors") {
     return CUBLAS_STATUS_SUCCESS;
   };
   Blas blas(library);
-  for (const testing::Case& test : testing::batched_matmul_cases()) {
-    INFO(test.name);
-    CHECK_NOTHROW(pretend_to_launch(prepare_matmul(blas, test.kernel, alignments, {})));
+  for (const auto cases : {testing::batched_matmul_cases, testing::epilogue_cases}) {
+    for (const testing::Case& test : cases()) {
+      INFO(test.name);
+      CHECK_NOTHROW(pretend_to_launch(prepare_matmul(blas, test.kernel, alignments, {}, {})));
+    }
   }
 }
 

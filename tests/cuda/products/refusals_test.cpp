@@ -20,6 +20,12 @@ std::string note_with(const standin::CudnnRelease& release) {
   return rig.notes;
 }
 
+TEST_CASE("an epilogue that cuBLASLt refuses takes a kernel of its own") {
+  Rig rig;
+  CHECK_THAT(rig.mismatch({epilogue_cases().back()}), nothing());
+  CHECK_THAT(rig.notes, contains("epilogue takes a kernel of its own"));
+}
+
 TEST_CASE("attention that cuDNN refuses goes to ppl's own kernels, in the same workspace") {
   CHECK_THAT(note_with({}), nothing());
   CHECK_THAT(note_with({.engines = 0}), contains("no engine"));

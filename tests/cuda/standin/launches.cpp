@@ -42,6 +42,9 @@ size_t count_outputs(const Kernel& kernel) {
   if (is<kernel::AdamW>(kernel)) return kernel.operands.size() - 1;
   if (const auto* map = std::get_if<kernel::Map>(&kernel.operation))
     return map->program->outputs.size();
+  if (const auto* norm = std::get_if<kernel::Norm>(&kernel.operation)) return norm->adds ? 2 : 1;
+  if (const auto* grad = std::get_if<kernel::NormGrad>(&kernel.operation))
+    return (grad->of_input ? 1 : 0) + grad->sums();
   if (is<kernel::AttentionGrad>(kernel)) return 3;
   return is<kernel::Attention, kernel::CrossEntropy>(kernel) ? 2 : 1;
 }

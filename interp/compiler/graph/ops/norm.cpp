@@ -10,18 +10,23 @@ namespace {
 
 const Op input_grad_op{.name = "norm_input_grad"};
 const Op weight_grad_op{.name = "norm_weight_grad", .reduction = true};
+const Op norm_bias_grad_op{.name = "norm_bias_grad", .reduction = true};
 
-// The statistics are computed again from x, which is in cache anyway.
+// The statistics are computed again from x, which is in cache anyway. Each gradient is a node, so
+// that it can go to its own job, and `fuse` makes one kernel of those that stay together.
 Gradients norm_gradient(Builder& b, const Backward& call) {
+  using kernel::NormGrad;
   const kernel::Normalization by = call.node.operation<kernel::Norm>().by;
   const Value& x = call.input(0);
   const Value& weight = call.input(1);
-  const Value dy = dense(b, call.dy());
+  const std::vector inputs{dense(b, call.dy()), x, weight};
   Gradients gradients{
-      b.add(input_grad_op, kernel::NormInputGrad{by}, {dy, x, weight}, x.dtype(), x.shape()),
-      b.add(weight_grad_op, kernel::NormWeightGrad{by}, {dy, x}, DType::f32, weight.shape())};
+      b.add(input_grad_op, NormGrad{.by = by, .of_input = true}, inputs, x.dtype(), x.shape()),
+      b.add(weight_grad_op, NormGrad{.by = by, .of_weight = true}, inputs, DType::f32,
+            weight.shape())};
   if (by.centered) {
-    gradients.emplace_back(reshape(b, sum(b, dy, 0, x.axes() - 2, DType::f32), weight.shape()));
+    gradients.emplace_back(b.add(norm_bias_grad_op, NormGrad{.by = by, .of_bias = true}, inputs,
+                                 DType::f32, weight.shape()));
   }
   return gradients;
 }

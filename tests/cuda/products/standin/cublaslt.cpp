@@ -1,13 +1,16 @@
 // cuBLASLt's calls that ppl may use: D = alpha op(A) op(B) + beta C, where element (i, j) of each
-// matrix lies at i + j * ld. Its one algorithm takes all that the preferences allow, and needs it.
+// matrix lies at i + j * ld, and two epilogues. Its one algorithm takes all that the preferences
+// allow, and needs it.
 
 #include <cublasLt.h>
 #include <fmt/core.h>
 
 #include <array>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <numbers>
 #include <numeric>
 
 #include "tests/cuda/products/standin/arithmetic.h"
@@ -57,8 +60,21 @@ struct Operation {
   int32_t transa = CUBLAS_OP_N;
   int32_t transb = CUBLAS_OP_N;
   int32_t sm_count = 0;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  int64_t aux_ld = 0;
 
   bool operator==(const Operation&) const = default;
+};
+
+// The addresses may change after the algorithm has been chosen.
+struct Descriptor {
+  Operation operation;
+  const void* bias = nullptr;
+  const void* aux = nullptr;
+
+  const void* epilogue_input() const {
+    return operation.epilogue == CUBLASLT_EPILOGUE_BIAS ? bias : aux;
+  }
 };
 
 // With the library's defaults.
@@ -95,7 +111,7 @@ cublasStatus_t assign(T& attribute, const void* value, size_t bytes) {
 struct Problem {
   Problem(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor,
           const std::array<cublasLtMatrixLayout_t, 4>& layouts)
-      : operation(open<Operation>(descriptor)),
+      : operation(open<Descriptor>(descriptor).operation),
         a(open<Layout>(layouts[0])),
         b(open<Layout>(layouts[1])),
         c(open<Layout>(layouts[2])) {
@@ -121,6 +137,14 @@ struct Problem {
   bool transposes_b() const { return operation.transb == CUBLAS_OP_T; }
   int64_t depth() const { return transposes_a() ? a.rows : a.columns; }
 
+  bool has_epilogue() const { return operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT; }
+
+  // Of the epilogue's input, which has D's type.
+  Layout epilogue_layout() const {
+    const bool is_bias = operation.epilogue == CUBLASLT_EPILOGUE_BIAS;
+    return {c.dtype, c.rows, has_epilogue() ? c.columns : 1, is_bias ? 0 : operation.aux_ld};
+  }
+
   Operation operation;
   Layout a, b, c;
 };
@@ -128,15 +152,27 @@ struct Problem {
 struct Algorithm {
   Problem problem;
   Preference preference;
+  uintptr_t epilogue_alignment;
 
-  // Other preferences may bring another kernel, and so other bits. Nor does anything promise that
-  // with a beta, a product has the bits of one without and of an add.
+  // Other preferences or shapes may bring another kernel, and so other bits. Nor does anything
+  // promise that with a beta, a product has the bits of one without and of an add.
   Order order(float beta) const {
     uint64_t hash = preference.workspace_bytes;
     for (const uint32_t alignment : preference.alignments) {
       hash = (hash + alignment) * 0x9e3779b97f4a7c15;
     }
+    hash = (hash + problem.c.rows) * 0x9e3779b97f4a7c15;
     return (hash >> 63 != 0) != (beta != 0) ? Order::descending : Order::ascending;
+  }
+
+  // One that splits no sum also takes fewer rows of a transposed A.
+  bool suits(Problem other) const {
+    if (preference.reduction_schemes == CUBLASLT_REDUCTION_SCHEME_NONE && other.transposes_a() &&
+        other.c.rows < problem.c.rows) {
+      other.a.columns = other.c.rows = problem.c.rows;
+      other.c.ld = problem.c.ld;
+    }
+    return other == problem;
   }
 };
 
@@ -166,18 +202,29 @@ class Algorithms {
   std::vector<Algorithm> algorithms_;
 };
 
-void compute(const Algorithm& algorithm, float alpha, const void* a, const void* b, float beta,
-             void* d) {
-  const Problem& p = algorithm.problem;
+float gelu_slope(double x) {
+  const double factor = std::sqrt(2 / std::numbers::pi);
+  const double t = std::tanh(factor * (x + 0.044715 * x * x * x));
+  return static_cast<float>((1 + t + x * (1 - t * t) * factor * (1 + 3 * 0.044715 * x * x)) / 2);
+}
+
+void compute(const Problem& p, Order order, float alpha, const void* a, const void* b, float beta,
+             const void* epilogue_input, void* d) {
+  const auto finish = [&, layout = p.epilogue_layout()](float sum, int64_t i, int64_t j) {
+    if (!p.has_epilogue()) return sum;
+    const float input = load(epilogue_input, layout.dtype, i + j * layout.ld);
+    return p.operation.epilogue == CUBLASLT_EPILOGUE_BIAS ? sum + input : sum * gelu_slope(input);
+  };
   for (int32_t index = 0; index < p.c.batch; ++index) {
     const std::vector<float> product =
         multiply(p.c.rows, p.c.columns, p.depth(), p.a.view(a, index, p.transposes_a()),
-                 p.b.view(b, index, p.transposes_b()), algorithm.order(beta));
+                 p.b.view(b, index, p.transposes_b()), order);
     for (int64_t j = 0; j < p.c.columns; ++j) {
       for (int64_t i = 0; i < p.c.rows; ++i) {
         const int64_t at = index * p.c.batch_stride + i + j * p.c.ld;
         const float term = alpha * product[i + j * p.c.rows];
-        store(d, p.c.dtype, at, beta == 0 ? term : term + beta * load(d, p.c.dtype, at));
+        store(d, p.c.dtype, at,
+              finish(beta == 0 ? term : term + beta * load(d, p.c.dtype, at), i, j));
       }
     }
   }
@@ -232,22 +279,28 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation,
                                         cublasComputeType_t compute, cudaDataType_t scale) {
   require(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "a product is not in full fp32");
-  return create(operation, Operation{});
+  return create(operation, Descriptor{});
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t descriptor,
                                               cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
-  auto& operation = open<Operation>(descriptor);
-  if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) return assign(operation.transa, value, bytes);
-  if (attribute == CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET)
-    return assign(operation.sm_count, value, bytes);
-  require(attribute == CUBLASLT_MATMUL_DESC_TRANSB, "the stand-in lacks an attribute of products");
-  return assign(operation.transb, value, bytes);
+  auto& [operation, bias, aux] = open<Descriptor>(descriptor);
+  const auto set = [&](auto& field) { return assign(field, value, bytes); };
+  switch (attribute) {
+    case CUBLASLT_MATMUL_DESC_TRANSA: return set(operation.transa);
+    case CUBLASLT_MATMUL_DESC_TRANSB: return set(operation.transb);
+    case CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET: return set(operation.sm_count);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE: return set(operation.epilogue);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD: return set(operation.aux_ld);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER: return set(aux);
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return set(bias);
+    default: violation("cuBLASLt: the stand-in lacks an attribute of products");
+  }
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
-  return destroy<Operation>(operation);
+  return destroy<Descriptor>(operation);
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
@@ -292,13 +345,32 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   for (const uint32_t alignment : preference.alignments) {
     require(std::has_single_bit(alignment), "an alignment is not a power of two");
   }
-  *found = problem.c.batch <= most_batches ? 1 : 0;
+  const uint32_t epilogue = problem.operation.epilogue;
+  const auto input = reinterpret_cast<uintptr_t>(open<Descriptor>(operation).epilogue_input());
+  if (problem.has_epilogue()) {
+    require(epilogue == CUBLASLT_EPILOGUE_BIAS || epilogue == CUBLASLT_EPILOGUE_DGELU,
+            "the stand-in lacks an epilogue");
+    require(input != 0, "the heuristics can't tell how the epilogue's input is aligned");
+    require(epilogue == CUBLASLT_EPILOGUE_BIAS || problem.operation.aux_ld >= problem.c.rows,
+            "the leading dimension of GELU's input is less than the rows");
+  }
+  *found = problem.c.batch <= most_batches && problem.operation.aux_ld % 8 == 0 ? 1 : 0;
   if (*found == 1) {
-    results[0] = {.algo = Algorithms::all().add({problem, preference}),
+    results[0] = {.algo = Algorithms::all().add({problem, preference, input & -input}),
                   .workspaceSize = preference.workspace_bytes,
                   .state = CUBLAS_STATUS_SUCCESS};
   }
   return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                       cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t* algo,
+                                       cublasLtMatmulHeuristicResult_t* /*result*/) {
+  return Algorithms::all().find(algo).suits({handle, operation, {a, b, c, d}})
+             ? CUBLAS_STATUS_SUCCESS
+             : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
@@ -312,7 +384,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   const auto& [needed_bytes, schemes, alignments] = algorithm.preference;
   const float factor = *static_cast<const float*>(alpha);
   const float kept = *static_cast<const float*>(beta);
-  require(problem == algorithm.problem, "an algorithm was chosen for another product");
+  require(algorithm.suits(problem), "an algorithm was chosen for another product");
   require(problem.a.dtype != DType::f32 || alignments[0] < 16 ||
               problem.a.ld * problem.a.columns <= INT32_MAX,
           "in 13.6, an algorithm for an aligned A in fp32 fails if that spans 2^31 elements");
@@ -325,16 +397,22 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   require(reinterpret_cast<uintptr_t>(workspace) % 256 == 0, "the workspace is not aligned");
 
   const auto scratch_bytes = static_cast<int64_t>(workspace_bytes);
-  const std::vector accesses{reads(a, problem.a.bytes()), reads(b, problem.b.bytes()),
-                             writes(d, problem.c.bytes()), writes(workspace, scratch_bytes)};
-  for (size_t written = 2; written < accesses.size(); ++written) {
+  std::vector accesses{reads(a, problem.a.bytes()), reads(b, problem.b.bytes())};
+  const void* input = open<Descriptor>(operation).epilogue_input();
+  if (problem.has_epilogue()) {
+    require(reinterpret_cast<uintptr_t>(input) % algorithm.epilogue_alignment == 0,
+            "the epilogue's input is less aligned than the heuristics were told");
+    accesses.push_back(reads(input, problem.epilogue_layout().bytes()));
+  }
+  accesses.insert(accesses.end(), {writes(d, problem.c.bytes()), writes(workspace, scratch_bytes)});
+  for (size_t written = accesses.size() - 2; written < accesses.size(); ++written) {
     for (size_t other = 0; other < written; ++other) {
       require(!overlap(accesses[written], accesses[other]), "D or the workspace overlaps a matrix");
     }
   }
   enqueue(stream, "cublasLtMatmul", accesses, [=] {
     spoil(workspace, scratch_bytes);
-    compute(algorithm, factor, a, b, kept, d);
+    compute(problem, algorithm.order(kept), factor, a, b, kept, input, d);
   });
   return CUBLAS_STATUS_SUCCESS;
 }
