@@ -8,6 +8,20 @@
 #include "interp/compiler/jobs/replay.h"
 
 namespace ppl {
+namespace {
+
+// Turns a replayed copy of `graph` back into it, which takes far less time than another copy.
+void undo_replays(Graph& copy, const Graph& graph) {
+  std::erase_if(copy.nodes, [](const Node& node) { return node.replay; });
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    copy.nodes[id].origin.forward = node.origin.forward;
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      copy.nodes[id].inputs[i].node = node.inputs[i].node;
+  }
+}
+
+}  // namespace
 
 std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants,
                                     const std::vector<EachRule>& rules, int stages,
@@ -31,8 +45,12 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
   if (!rates) return effects;
   const std::vector<int32_t> kinds =
       variants.of_microbatch.empty() ? std::vector{0} : variants.of_microbatch;
-  Graph copy{.variables = graph.variables,
-             .mesh = graph.mesh};  // No rule changes the state's cost.
+  Graph copy = graph;
+  copy.state.reset();  // No rule changes what that costs.
+  // Fusing takes long, and changes a price only where several ops are replayed together.
+  const bool fuses = std::ranges::any_of(variants.marks, [](const std::vector<Mark>& marks) {
+    return std::ranges::any_of(marks, [](const Mark& mark) { return mark.inner && !mark.alone; });
+  });
   const auto totals_under = [&](int32_t count) {
     RuleEffect totals;
     for (int32_t kind = 0; kind < std::ssize(variants.marks); ++kind) {
@@ -43,9 +61,10 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
       }
       const double share =
           static_cast<double>(std::ranges::count(kinds, kind)) / static_cast<double>(kinds.size());
-      copy.nodes = graph.nodes;
-      copy = fuse(replay(std::move(copy), so_far));
-      const Costs costs = estimate_costs(copy, *rates, stages);
+      copy = replay(std::move(copy), so_far);
+      const Costs costs =
+          fuses ? estimate_costs(fuse(copy), *rates, stages) : estimate_costs(copy, *rates, stages);
+      undo_replays(copy, graph);
       for (const StageCost& stage : costs.stages) {
         totals.held_bytes += std::llround(share * static_cast<double>(stage.forward_bytes));
         totals.seconds += share * stage.seconds(JobKind::backward);

@@ -21,8 +21,9 @@ std::span<const Node> Node::members() const {
   return fusion ? std::span(fusion->members) : std::span(this, 1);
 }
 
+// Merged products have no maker but themselves.
 const Node& Node::maker(size_t output) const {
-  return fusion ? fusion->members[fusion->makers[output]] : *this;
+  return fusion && !fusion->makers.empty() ? fusion->members[fusion->makers[output]] : *this;
 }
 
 // This is all that ZeRO is. Its collectives are what it takes to go from one layout to another.

@@ -1,6 +1,7 @@
 #include "interp/compiler/graph/rewriter.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "kernels/map.h"
@@ -66,7 +67,13 @@ void Rewriter::set_input(NodeId id, size_t index, Value input) {
   has_changed_ = true;
 }
 
-void Rewriter::remove(NodeId id) { replace(id, {}); }
+void Rewriter::remove(NodeId id) {
+  Node& node = graph.nodes[id];
+  node.op = nullptr;
+  node.attributes = {};
+  node.inputs.clear();
+  has_changed_ = true;
+}
 
 void Rewriter::move_readers(NodeId id, int32_t output, const Value& to) {
   redirect(id, output, [node = to.node, index = to.output, first = to.offset](const Value& x) {
@@ -85,6 +92,7 @@ void Rewriter::name_gradient(Node& node) const {
 void Rewriter::merge(NodeId at, const std::vector<NodeId>& members,
                      const std::vector<NodeId>& makers, Node merged) {
   Fusion fusion;
+  fusion.members.reserve(members.size());
   fusion.makers.resize(makers.size());
   for (const NodeId id : members) {
     Node member = std::exchange(graph.nodes[id], {});
@@ -95,8 +103,13 @@ void Rewriter::merge(NodeId at, const std::vector<NodeId>& members,
     for (size_t i = 0; i < makers.size(); ++i) {
       if (makers[i] == id) fusion.makers[i] = fusion.members.size() + member.members().size() - 1;
     }
-    for (const Node& part : member.members()) name_gradient(fusion.members.emplace_back(part));
+    if (member.fusion) {
+      std::ranges::copy(member.members(), std::back_inserter(fusion.members));
+    } else {
+      fusion.members.push_back(std::move(member));
+    }
   }
+  for (Node& member : fusion.members) name_gradient(member);
   merged.fusion = std::make_shared<const Fusion>(std::move(fusion));
   replace(at, std::move(merged));
 }

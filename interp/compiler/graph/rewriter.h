@@ -46,7 +46,7 @@ class Rewriter {
   void move_readers(NodeId id, int32_t output, const Value& to);
 
   // Replaces the members by one node, at the place of `at`. Each of its outputs is known by the
-  // name of its maker, which is a member.
+  // name of its maker, which is a member, or with no makers by all their names.
   void merge(NodeId at, const std::vector<NodeId>& members, const std::vector<NodeId>& makers,
              Node merged);
 
@@ -71,7 +71,7 @@ class Rewriter {
 
 bool are_same(const Value& a, const Value& b);
 
-// Whether the node launches that kernel, and does no more with it.
+// Whether the node runs that program, and does no more.
 bool is_plain(const Node& node, const kernel::Map& map);
 
 // Whether they run together, so that one kernel can do the work of both.

@@ -203,7 +203,7 @@ void join_ranges(Rewriter& nodes, NodeId id) {
   Node product = nodes[id];
   product.inputs[1].tensor.shape[1] = columns[0].whole;
   product.outputs[0] = Tensor::dense(product.outputs[0].dtype, {rows, columns[0].whole});
-  nodes.merge(id, ranges, {id}, std::move(product));
+  nodes.merge(id, ranges, {}, std::move(product));
 }
 
 }  // namespace ppl

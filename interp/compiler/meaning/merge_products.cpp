@@ -74,9 +74,9 @@ class Merger {
     const WeightUse* use = nodes_[leaf].weight_use();
     if (!use || leaves_[use->weight] > 1) return false;
     const int64_t elements = nodes_[leaf].outputs[0].elements();
-    const Variable state =
-        nodes_.graph.variable_like(use->weight, Variable::Kind::optimizer, DType::f32);
-    return elements % aligned_elements == 0 && elements % state.shard.shards.size == 0;
+    const Mesh& mesh = nodes_.graph.mesh;
+    return elements % aligned_elements == 0 &&
+           (mesh.zero == 0 || elements % mesh.replicas().size == 0);
   }
 
   std::optional<Linear> find_linear(NodeId id) const {
@@ -253,7 +253,7 @@ class Merger {
       rows.offset += nodes_[members[i]].outputs[0].elements();
       if (i > 0) put_after(group[i - 1].accumulator, group[i].accumulator);
     }
-    nodes_.merge(at, members, {at}, std::move(merged));
+    nodes_.merge(at, members, {}, std::move(merged));
   }
 
   // The merged product takes the place of the first one's in the sum, and the others drop out.
@@ -270,7 +270,7 @@ class Merger {
     }
     Node merged = nodes_[at];
     merged.inputs = {dy, weights};
-    nodes_.merge(at, members, {at}, std::move(merged));
+    nodes_.merge(at, members, {}, std::move(merged));
   }
 
   Rewriter nodes_;

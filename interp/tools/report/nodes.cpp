@@ -40,6 +40,23 @@ std::vector<bool> find_terms(const Graph& graph) {
   return terms;
 }
 
+// "mlp.gate_proj+up_proj:matmul"
+std::string join_names(const std::vector<std::string>& names) {
+  std::vector<std::string_view> own(names.begin(), names.end());
+  std::string_view start = own[0].substr(0, own[0].find(':'));
+  const auto has_start = [&](std::string_view name) { return name.starts_with(start); };
+  start = start.substr(0, start.rfind('.') + 1);
+  while (!std::ranges::all_of(own, has_start))
+    start = start.substr(0, start.substr(0, start.size() - 1).rfind('.') + 1);
+  for (std::string_view& name : own) name.remove_prefix(start.size());
+
+  std::string_view end = own[0].substr(std::min(own[0].find_first_of(".:"), own[0].size()));
+  if (!std::ranges::all_of(own, [&](std::string_view name) { return name.ends_with(end); }))
+    end = {};
+  for (std::string_view& name : own) name.remove_suffix(end.size());
+  return fmt::format("{}{}{}", start, fmt::join(own, "+"), end);
+}
+
 }  // namespace
 
 std::string_view phase_of(const Node& node) {
@@ -54,11 +71,14 @@ std::string ops_in(const Node& node) {
 }
 
 std::string name_of(const Graph& graph, const Node& node) {
+  std::vector<std::string> parts;
   if (const WeightUse* use = node.weight_use()) {
-    const size_t others = std::max<size_t>(node.inputs.size(), 1) - 1;
-    return graph.weights[use->weight].path() +
-           (others > 0 ? fmt::format(" and {} more", others) : "");
+    for (const Value& part : node.inputs) parts.push_back(name_of(graph, graph.nodes[part.node]));
+    if (parts.empty()) return graph.weights[use->weight].path();
+  } else if (node.fusion && node.fusion->makers.empty()) {
+    for (const Node& member : node.members()) parts.push_back(name_of(graph, member));
   }
+  if (!parts.empty()) return join_names(parts);
   if (const auto* field = std::get_if<BatchField>(&node.attributes)) {
     return fmt::format("batch.{}", batch_field_names.at(static_cast<size_t>(*field)));
   }
