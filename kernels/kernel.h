@@ -252,8 +252,11 @@ struct RandomNormal {
   int64_t zeros_end = 0;
 };
 
-// x in fp32 -> the sum of its squares times `factor`, a scalar in fp32. Partial sums are added in
-// fp64, and their total is rounded before the product.
+// The kernels that end a step take up to this many weights at once, which is most sublayers' all.
+inline constexpr int most_weights = 8;
+
+// x... in fp32 -> for each, the sum of its squares times `factor`, a scalar in fp32. Partial sums
+// are added in fp64, and their total is rounded before the product.
 struct SumSquares {
   float factor = 1;
 };
@@ -265,15 +268,17 @@ struct GradientNorm {
   double clip_norm = 0;  // Infinite for no clipping.
 };
 
-// scale, factors [3] -> gradient, weight, mean, variance, all updated in place and in fp32, and
-// optionally the weight's copy in bf16. The factors are 1 - lr * weight_decay,
-// lr / (1 - beta1^step) and 1 / sqrt(1 - beta2^step).
-// Takes PyTorch's AdamW step with the gradient times `scale`, and zeroes the gradient. If the scale
-// is NaN, it only zeroes the gradient.
+// scale, each weight's factors [3] -> each one's gradient, weight, mean and variance, all updated
+// in place and in fp32, and optionally its copy in bf16. The factors are 1 - lr * weight_decay, lr
+// / (1 - beta1^step) and 1 / sqrt(1 - beta2^step). Takes PyTorch's AdamW step with the gradient
+// times `scale`, and zeroes the gradient. If the scale is NaN, it only zeroes the gradient.
 struct AdamW {
   double beta1 = 0;
   double beta2 = 0;
   double eps = 0;
+  int weights = 1;
+
+  bool operator==(const AdamW&) const = default;
 };
 
 using Operation = std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp,
@@ -283,9 +288,10 @@ using Operation = std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, Softm
 
 }  // namespace kernel
 
-// Enough for an optimizer's update as one Map. A fixed bound lets a launch be queued without
-// allocating.
+// Enough for an optimizer's update as one Map. Only a kernel for several weights has more, up to
+// the second bound, which lets a launch be queued without allocating.
 inline constexpr size_t max_operands = 16;
+inline constexpr size_t max_launch_operands = 1 + 6 * kernel::most_weights;
 
 struct Kernel {
   kernel::Operation operation;

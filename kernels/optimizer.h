@@ -19,6 +19,18 @@ constexpr float clipping_scale(double clip_norm, float norm, const float* losses
                 : std::numeric_limits<float>::quiet_NaN();
 }
 
+// Where one weight's tensors are among the operands of a kernel::AdamW.
+struct AdamWOperands {
+  AdamWOperands(const kernel::AdamW& op, size_t operands, size_t weight)
+      : copies(operands == 1 + 6 * static_cast<size_t>(op.weights)),
+        factors(1 + weight),
+        gradient(1 + op.weights + weight * (copies ? 5 : 4)) {}
+
+  bool copies;
+  size_t factors;
+  size_t gradient;  // The others follow it.
+};
+
 // What every element of a kernel::AdamW takes.
 struct AdamWFactors {
   constexpr AdamWFactors(const kernel::AdamW& op, const float* factors)

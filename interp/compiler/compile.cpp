@@ -18,6 +18,7 @@
 #include "interp/compiler/lower/add_evaluation.h"
 #include "interp/compiler/lower/verify.h"
 #include "interp/compiler/meaning/add_epilogues.h"
+#include "interp/compiler/meaning/block_products.h"
 #include "interp/compiler/meaning/build_state_graphs.h"
 #include "interp/compiler/meaning/declare_state.h"
 #include "interp/compiler/meaning/differentiate.h"
@@ -69,6 +70,7 @@ void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnosti
   });
   run("add_epilogues", add_epilogues);
   run("merge_products", merge_products);
+  run("block_products", block_products);
   // This changes no rounding, but the rules and their searches must see what it drops.
   run("drop_elementwise", drop_elementwise);
   run("add_state", add_state, strategy.clip_norm);

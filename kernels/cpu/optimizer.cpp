@@ -21,24 +21,44 @@ float* floats(const Launch& launch, size_t operand) {
   return reinterpret_cast<float*>(launch.operands[operand]);
 }
 
+double sum_squares(const Launch& launch, float* x, int64_t n) {
+  const int64_t length = round_up(divide_up(n, most_parts), task_elements);
+  const auto& loops = row_loops();
+  std::array<double, most_parts> sums{};
+  launch.workers.run(divide_up(n, length), [&](int64_t part, int /*worker*/) {
+    const int64_t end = std::min(n, (part + 1) * length);
+    double sum = 0;
+    for (int64_t i = part * length; i < end; i += run_squares)
+      sum += loops.dot(x + i, x + i, std::min(run_squares, end - i));
+    sums[part] = sum;
+  });
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+void update(const Launch& launch, const kernel::AdamW& op, const AdamWOperands& at, int64_t n) {
+  const float scale = *floats(launch, 0);
+  const AdamWFactors factors(op, floats(launch, at.factors));
+  const auto& loops = element_loops();
+  for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
+    const auto own = [&](size_t i) { return floats(launch, at.gradient + i) + begin; };
+    if (std::isnan(scale)) {
+      std::fill_n(own(0), end - begin, 0.F);
+      return;
+    }
+    const Pointer copy =
+        at.copies ? Pointer(launch.operands[at.gradient + 4], DType::bf16) + begin : Pointer();
+    loops.adamw(factors, scale, own(0), own(1), own(2), own(3), copy, end - begin);
+  });
+}
+
 }  // namespace
 
 Routine routine(const kernel::SumSquares& op, const Operands& operands) {
-  const int64_t n = operands[0].elements();
-  const int64_t length = round_up(divide_up(n, most_parts), task_elements);
-  return [op, n, length, &loops = row_loops()](const Launch& launch) {
-    std::array<double, most_parts> sums{};
-    launch.workers.run(divide_up(n, length), [&](int64_t part, int /*worker*/) {
-      const int64_t end = std::min(n, (part + 1) * length);
-      double sum = 0;
-      for (int64_t i = part * length; i < end; i += run_squares) {
-        float* run = floats(launch, 0) + i;
-        sum += loops.dot(run, run, std::min(run_squares, end - i));
-      }
-      sums[part] = sum;
-    });
-    *floats(launch, 1) =
-        op.factor * static_cast<float>(std::accumulate(sums.begin(), sums.end(), 0.0));
+  return [op, operands, count = operands.size() / 2](const Launch& launch) {
+    for (size_t i = 0; i < count; ++i) {
+      const double sum = sum_squares(launch, floats(launch, i), operands[i].elements());
+      *floats(launch, count + i) = op.factor * static_cast<float>(sum);
+    }
   };
 }
 
@@ -52,20 +72,11 @@ Routine routine(const kernel::GradientNorm& op, const Operands& operands) {
 }
 
 Routine routine(const kernel::AdamW& op, const Operands& operands) {
-  return [op, n = operands[2].elements(), copies = operands.size() == 7,
-          &loops = element_loops()](const Launch& launch) {
-    const float scale = *floats(launch, 0);
-    const AdamWFactors factors(op, floats(launch, 1));
-    for_ranges(launch.workers, n, 1, [&](int64_t begin, int64_t end, int /*worker*/) {
-      float* gradient = floats(launch, 2) + begin;
-      if (std::isnan(scale)) {
-        std::fill_n(gradient, end - begin, 0.F);
-        return;
-      }
-      const Pointer copy = copies ? Pointer(launch.operands[6], DType::bf16) + begin : Pointer();
-      loops.adamw(factors, scale, gradient, floats(launch, 3) + begin, floats(launch, 4) + begin,
-                  floats(launch, 5) + begin, copy, end - begin);
-    });
+  return [op, operands](const Launch& launch) {
+    for (int weight = 0; weight < op.weights; ++weight) {
+      const AdamWOperands at(op, operands.size(), weight);
+      update(launch, op, at, operands[at.gradient].elements());
+    }
   };
 }
 

@@ -69,20 +69,19 @@ void launch_column_sums(const Columns& columns, bool packed, Floats x, Floats y,
 struct Totals {
   Floats y;
   bool accumulate;
-  float factor;
 
   __device__ void put(int64_t row, double total) const {
-    const float rounded = factor * static_cast<float>(total);
+    const float rounded = static_cast<float>(total);
     y.set(row, accumulate ? y.get(row) + rounded : rounded);
   }
 };
 
 // A pack is added up in fp32, and all else in fp64.
 __global__ void __launch_bounds__(block_size)
-    sum_segments(Rows rows, Floats x, bool squares, double* segment_sums, Totals totals) {
+    sum_segments(Rows rows, Floats x, double* segment_sums, Totals totals) {
   const Team team(rows);
   double sum = 0;
-  team.walk([&](int64_t /*i*/, const auto& xs) { sum += squares ? dot(xs, xs) : sum_of(xs); }, x);
+  team.walk([&](int64_t /*i*/, const auto& xs) { sum += sum_of(xs); }, x);
   sum = team.sum(sum);
   if (!team.is_leader()) return;
   if (rows.segments == 1) {
@@ -128,14 +127,12 @@ __global__ void __launch_bounds__(block_size)
   to.store(i, sums, count);
 }
 
-Routine row_sums(const Rows& rows, const Pointers& at, bool squares, bool accumulate,
-                 float factor = 1) {
+Routine row_sums(const Rows& rows, const Pointers& at, bool accumulate) {
   const Rows joined = Rows::whole(Tensor::dense(DType::f32, {rows.count, rows.segments}));
   return [=](const Launch& call) {
     auto* segment_sums = reinterpret_cast<double*>(call.workspace);
-    const Totals totals{at(call, 1), accumulate, factor};
-    launch<sum_segments>(grid_for(rows), call.stream, rows, at(call, 0), squares, segment_sums,
-                         totals);
+    const Totals totals{at(call, 1), accumulate};
+    launch<sum_segments>(grid_for(rows), call.stream, rows, at(call, 0), segment_sums, totals);
     if (rows.segments == 1) return;
     launch<join_segments>(grid_for(joined), call.stream, joined, segment_sums, totals);
   };
@@ -153,16 +150,11 @@ void sum_parts(cudaStream_t stream, std::byte* to, const std::byte* terms, int p
 Routine routine(const kernel::Sum& op, const Operands& operands, Alignments alignments) {
   const Shape& shape = operands[0].shape;
   const Pointers at(operands, alignments);
-  if (shape[2] == 1) return row_sums(Rows::segmented(shape[0], shape[1]), at, false, op.accumulate);
+  if (shape[2] == 1) return row_sums(Rows::segmented(shape[0], shape[1]), at, op.accumulate);
   return [op, at, columns = Columns::grouped(shape[0], shape[1], shape[2])](const Launch& call) {
     launch_column_sums(columns, at.packed(0), at(call, 0), at(call, 1), op.accumulate,
                        call.workspace, call.stream);
   };
-}
-
-Routine routine(const kernel::SumSquares& op, const Operands& operands, Alignments alignments) {
-  return row_sums(Rows::segmented(1, operands[0].elements()), {operands, alignments}, true, false,
-                  op.factor);
 }
 
 Routine routine(const kernel::GradientNorm& op, const Operands& operands,

@@ -25,7 +25,12 @@ int64_t workspace_bytes(const Kernel& kernel) {
                ? Rows::segmented(x.shape[0], x.shape[1]).segment_sums_bytes()
                : Columns::grouped(x.shape[0], x.shape[1], x.shape[2]).group_sums_bytes();
   }
-  if (is<kernel::SumSquares>(kernel)) return Rows::segmented(1, x.elements()).segment_sums_bytes();
+  if (is<kernel::SumSquares>(kernel)) {
+    int64_t segments = 0;
+    for (size_t i = 0; i < kernel.operands.size() / 2; ++i)
+      segments += Rows::segmented(1, kernel.operands[i].elements()).segments;
+    return segments * int64_t{sizeof(double)};
+  }
   if (const auto* norm = std::get_if<kernel::NormGrad>(&kernel.operation))
     return RowBlocks(Rows::whole(x), norm->sums()).block_sums_bytes();
   if (is<kernel::EmbeddingGrad>(kernel)) {

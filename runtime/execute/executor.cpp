@@ -249,7 +249,7 @@ void Executor::run(const Body& body, const Run& part, const Routines& routines, 
 
 void Executor::launch(const Launch& launch, const Routine& routine, std::span<const int64_t> slots,
                       const LaunchContext& context) {
-  std::array<std::byte*, max_operands> operands{};
+  std::array<std::byte*, max_launch_operands> operands{};
   std::ranges::transform(launch.operands, operands.begin(),
                          [&](const Ref& ref) { return at(ref, slots); });
   compute_->launch(routine, {operands.data(), launch.operands.size()}, at(program_.workspace),

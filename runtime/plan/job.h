@@ -52,7 +52,7 @@ inline std::string name_of(const Job& job) {
   switch (job.kind) {
     case JobKind::gather_weights: return "gather " + bucket();
     case JobKind::reduce_gradients: return "reduce " + bucket();
-    case JobKind::finish_gradients: return "shared gradients";
+    case JobKind::finish_gradients: return "shared sums";
     case JobKind::measure_gradient: return "gradient norm";
     case JobKind::update: return "update";
     default: return stage + static_cast<char>(job.kind) + std::to_string(job.microbatch);

@@ -17,6 +17,9 @@ struct Mesh {
   int pp = 1;
   bool sequence_parallel = false;
   int zero = 0;  // Sharded over dp from 1 on: the optimizer's state; 2: gradients; 3: weights.
+  // The blocks of tokens in which tp's collectives run beside their products. With 0, the compiler
+  // chooses by their size.
+  int tp_blocks = 0;
 
   struct NamedAxis {
     std::string_view name;

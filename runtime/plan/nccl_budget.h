@@ -13,11 +13,6 @@
 
 namespace ppl::nccl_budget {
 
-// Of one hop, and of the start of a collective, as NCCL's own model has them for such a ring.
-inline constexpr double start_seconds = 8.4e-6;
-inline constexpr double hop_seconds_within_node = 3.4e-6;
-inline constexpr double hop_seconds_between_nodes = 14e-6;
-
 // A block holds an SM for as long as its kernel runs or waits for a peer. These are the most that a
 // communicator gets. NCCL takes fewer only on slow links, such as PCIe.
 inline constexpr int route_blocks = 2;  // Two routes fit in the SMs that products leave spare.

@@ -345,10 +345,14 @@ class Cases : public CaseBuilder {
       gradient_norm(squares, -wrong, 1);
       gradient_norm(with(squares, 8, wrong), 1, 1);
     }
-    adamw(33'001, 0.25, true);
-    adamw(37, 1, false);
-    adamw(1, 1, false);
-    adamw(37, nan, true);
+    add("squares", SumSquares{0.5F}, formula,
+        {random(dense(f32, {3})), random(dense(f32, {33'001})), random(dense(f32, {257})),
+         output(f32, {}), output(f32, {}), output(f32, {})});
+    adamw({33'001}, 0.25, true);
+    adamw({37, 2049}, 1, false);
+    adamw({1}, 1, false);
+    adamw({1, 1025, 3, 1024, 37, 5, 2, 300}, 0.5, true);
+    adamw({37, 5}, nan, true);
   }
 
  private:
@@ -403,16 +407,18 @@ class Cases : public CaseBuilder {
         {squares, holding(dense(f32, {2}), {0, loss}), output(f32, {}), output(f32, {})});
   }
 
-  void adamw(int64_t n, double scale, bool copies) {
-    const Tensor vector = dense(f32, {n});
-    std::vector operands{holding(dense(f32, {}), {scale}),
-                         holding(dense(f32, {3}), {0.875, 0.125, 2.5}),
-                         random(vector),
-                         random(vector),
-                         random(vector),
-                         random(vector, 0, 1)};
-    if (copies) operands.push_back(random(dense(bf16, {n})));
-    add("adamw", AdamW{0.9, 0.95, 1e-3}, formula, operands);
+  void adamw(const Shape& sizes, double scale, bool copies) {
+    std::vector operands{holding(dense(f32, {}), {scale})};
+    for (size_t i = 0; i < sizes.size(); ++i)
+      operands.push_back(
+          holding(dense(f32, {3}), {0.875, 0.125 / static_cast<double>(i + 1), 2.5}));
+    for (const int64_t n : sizes) {
+      const Tensor vector = dense(f32, {n});
+      operands.insert(operands.end(),
+                      {random(vector), random(vector), random(vector), random(vector, 0, 1)});
+      if (copies) operands.push_back(random(dense(bf16, {n})));
+    }
+    add("adamw", AdamW{0.9, 0.95, 1e-3, static_cast<int>(sizes.size())}, formula, operands);
   }
 };
 

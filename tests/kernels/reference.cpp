@@ -457,7 +457,10 @@ struct Reference {
     });
   }
 
-  void operator()(const SumSquares& op) const { v[1][0] = op.factor * dot(v[0], v[0]); }
+  void operator()(const SumSquares& op) const {
+    const size_t count = v.size() / 2;
+    for (size_t i = 0; i < count; ++i) v[count + i][0] = op.factor * dot(v[i], v[i]);
+  }
 
   void operator()(const GradientNorm& op) const {
     const double norm = v[2][0] = std::sqrt(sum(v[0]));
@@ -466,7 +469,16 @@ struct Reference {
   }
 
   void operator()(const AdamW& op) const {
-    enum : uint8_t { scale, factors, gradient, weight, mean, variance, copy };
+    const size_t first = 1 + op.weights;
+    const size_t each = (v.size() - first) / op.weights;
+    for (size_t i = 0; i + 1 < first; ++i) update(op, 1 + i, first + i * each, each == 5);
+  }
+
+  void update(const AdamW& op, size_t factors, size_t gradient, bool copies) const {
+    constexpr size_t scale = 0;
+    const size_t weight = gradient + 1;
+    const size_t mean = gradient + 2;
+    const size_t variance = gradient + 3;
     enum : uint8_t { decay, step_size, root_correction };
     const Values& by = v[factors];
     for (size_t i = 0; i < v[gradient].size() && !std::isnan(v[scale][0]); ++i) {
@@ -475,7 +487,7 @@ struct Reference {
       v[variance][i] = op.beta2 * v[variance][i] + (1 - op.beta2) * g * g;
       const double deviation = std::sqrt(v[variance][i]) * by[root_correction] + op.eps;
       v[weight][i] = by[decay] * v[weight][i] - by[step_size] * v[mean][i] / deviation;
-      if (v.size() > copy) v[copy][i] = v[weight][i];
+      if (copies) v[gradient + 4][i] = v[weight][i];
     }
     clear(gradient);
   }

@@ -2,53 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
+#include "interp/compiler/cost/job_clock.h"
 #include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/jobs/handoffs.h"
 
 namespace ppl {
 namespace {
-
-// Follows one job: its kernels run in turn, and so do the collectives of each axis, beside them.
-// A collective starts only once the one before it has, whatever its axis.
-class JobClock {
- public:
-  // Returns by how much the node holds up the next kernel.
-  double run(NodeId id, const Node& node, double seconds, const Rates& rates) {
-    const double before = now_;
-    for (const Value& input : node.inputs) {
-      if (const auto end = ends_.find(input.node); end != ends_.end())
-        now_ = std::max(now_, end->second);
-    }
-    if (!node.collective() || !rates.overlaps()) {
-      // Where several links are busy, the first slows the kernel, and the next that longer kernel.
-      for (const auto& [group, busy_until] : links_) {
-        if (busy_until > now_)
-          seconds = after_computing(now_, seconds, busy_until, rates.contention(group)) - now_;
-      }
-      now_ += seconds;
-    } else {
-      double& link = links_[node.collective()->over];
-      latest_start_ = std::max({link, now_, latest_start_});
-      ends_[id] = link = latest_start_ + seconds;
-      busy_until_ = std::max(busy_until_, link);
-    }
-    return now_ - before;
-  }
-
-  double now() const { return now_; }
-
-  double end() const { return std::max(now_, busy_until_); }
-
- private:
-  double now_ = 0;
-  double latest_start_ = 0;
-  double busy_until_ = 0;  // Of any link.
-  std::map<MeshAxis, double> links_;
-  std::unordered_map<NodeId, double> ends_;
-};
 
 template <typename Key>
 std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int count, Key key,
@@ -68,10 +29,10 @@ std::vector<StageCost> time_jobs(const Graph& graph, const Rates& rates, int cou
       replay_seconds = has_replayed ? backward.now() : 0;
     has_replayed |= node.replay && !node.transient;
     const double delay =
-        (node.job == JobKind::forward ? forward : backward).run(id, node, seconds, rates);
-    if (node_seconds) (*node_seconds)[id] = delay;
+        (node.job == JobKind::forward ? forward : backward).run(graph, id, seconds, rates);
+    if (node_seconds) (*node_seconds)[id] = delay / node.turns();
     if (node.job != JobKind::forward)
-      (node.job == JobKind::input ? input : weight).run(id, node, seconds, rates);
+      (node.job == JobKind::input ? input : weight).run(graph, id, seconds, rates);
   }
   std::vector<StageCost> costs;
   for (const auto& [forward, input, weight, backward, has_replayed, replay_seconds] : clocks) {

@@ -51,6 +51,15 @@ double gpu_attention_seconds(const Node& node, const Speeds& speeds) {
          cost.scalar_flops / speeds.fp32.peak;
 }
 
+// A GPU's SMs take a product's tiles in waves, and on average half of them idle during the last.
+// cuBLASLt shares out a deeper sum than this.
+double idle_flops(const Node& product, int sms) {
+  constexpr double tile_elements = 128 * 256;
+  constexpr int64_t most_depth = 4096;
+  const int64_t depth = std::min(product.inputs[0].shape().back(), most_depth);
+  return sms * tile_elements * static_cast<double>(depth);
+}
+
 }  // namespace
 
 Rates::Rates(const Machine& machine, const Mesh& mesh, int threads, DType precision)
@@ -77,15 +86,21 @@ Rates Rates::with_free_links() const {
 
 double Rates::seconds_of(const Node& node) const {
   const Collective* collective = node.collective();
-  return collective ? collective_seconds(*collective, static_cast<double>(collective_bytes(node)))
-                    : kernel_seconds(node);
+  if (!collective) return kernel_seconds(node);
+  const auto bytes = static_cast<double>(collective_bytes(node));
+  return node.turns() * collective_seconds(*collective, bytes / node.turns());
 }
 
 double Rates::kernel_seconds(const Node& node) const {
   if (node.op->attention && overlaps_) return gpu_attention_seconds(node, speeds_);
-  const double flops = flops_of(node);
+  double bytes = moved_bytes(node);
+  double flops = flops_of(node);
+  if (node.operation_if<kernel::Matmul>()) {
+    bytes += static_cast<double>((node.turns() - 1) * distinct_bytes(node.inputs[1].tensor));
+    if (overlaps_) flops += std::min(flops, node.turns() * idle_flops(node, speeds_.sms));
+  }
   const Speeds::Flops rates = flops_in(speeds_, flops > 0 ? node.inputs[0].dtype() : precision_);
-  return speeds_.launch_seconds + moved_bytes(node) / speeds_.bytes_per_s +
+  return node.turns() * speeds_.launch_seconds + bytes / speeds_.bytes_per_s +
          flops / (node.op->attention ? rates.attention : rates.products);
 }
 

@@ -180,7 +180,9 @@ class GraphChecker {
               "adds to an input that is unlike its output");
       operands = operands.first(operands.size() - 1);
     }
-    require(operands.size() + results.size() <= max_operands, "has too many operands");
+    require(
+        operands.size() + results.size() <= (is_microbatch() ? max_operands : max_launch_operands),
+        "has too many operands");
     if (const auto* product = node.operation_if<Matmul>())
       check_product(*product, operands, result);
     if (const auto* map = node.operation_if<Map>()) check_map(*map->program, operands, results);

@@ -106,10 +106,17 @@ struct Node {
   std::vector<VariableId> stored_in;
   // If some of its results lie side by side in one output: each result, as a view of its output.
   std::vector<Value> results;
+  // A product may have so many equal blocks of rows, and a collective so many of its tensor, each
+  // of which it gathers or scatters by itself. If they run in turn, and not in one launch or call,
+  // the one can start on the other's first block.
+  int32_t blocks = 1;
+  bool in_turn = false;
   bool adds_to_input = false;  // Its last input is no operand: the output is added to it, in place.
   bool urgent = false;         // It stays in the I job, since what it reads must not wait for W.
   std::vector<Layout> layouts;           // Of its first outputs, where they are known. For reports.
   std::shared_ptr<const Fusion> fusion;  // If it does the work of several nodes. For reports.
+
+  int32_t turns() const { return in_turn ? blocks : 1; }
 
   // The nodes whose work it does, and the one of those that makes an output: itself, unless fused.
   std::span<const Node> members() const;
@@ -138,6 +145,14 @@ struct Node {
 inline bool in_one_pass_of_a_layer(const Node& a, const Node& b) {
   return a.origin.layer() == b.origin.layer() && a.stage == b.stage &&
          (a.job == JobKind::forward) == (b.job == JobKind::forward);
+}
+
+// Whether each block of the reader needs only the same block of the node.
+inline bool reads_by_blocks(const Node& reader, NodeId id, const Node& node) {
+  const Value& x = reader.inputs[0];
+  return reader.in_turn && reader.turns() == node.turns() && x.node == id &&
+         !reader.collective() != !node.collective() && node.outputs.size() == 1 &&
+         x.tensor.is_dense() && x.elements() == node.outputs[0].elements();
 }
 
 struct Fusion {

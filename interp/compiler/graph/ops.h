@@ -119,7 +119,9 @@ Value store(Builder& b, VariableId variable, const Value& x);
 void clear(Builder& b, VariableId variable);
 // The variable's shard of a random tensor, with zeros for padding.
 Value draw(Builder& b, kernel::RandomNormal normal, const Variable& like);
-Value sum_squares(Builder& b, const Value& x, float factor);
+// For each tensor, the sum of its squares times the factor goes into one of the variables.
+void sum_squares(Builder& b, std::vector<Value> tensors, float factor,
+                 std::vector<VariableId> variables);
 Value gradient_norm(Builder& b, const Value& squares, const Value& losses, double clip_norm);
 // A kernel that also reads the variables that are its outputs.
 void update_in_place(Builder& b, const kernel::Operation& operation, std::vector<Value> inputs,

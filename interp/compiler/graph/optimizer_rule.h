@@ -28,6 +28,8 @@ struct OptimizerRule {
 
   // If set, this kernel stands for `update`. It takes the gradient's scale and the scalars, and in
   // place changes the gradient to zeros, the weight, the state, and any copy of the weight.
+  // One that has a field `weights` takes so many at once: all their scalars, and then each one's
+  // rest.
   std::optional<kernel::Operation> fused;
 };
 

@@ -212,21 +212,41 @@ Results Partitioner::map(const Node& node, const std::vector<Axes>& axes, bool k
   return {{keeps_zeros ? y : ops::fill_padding(b, y, node.outputs[0].shape, layout, 0), layout}};
 }
 
-// Each rank gets consecutive tokens if they divide, since the collectives then need no copies.
-// Otherwise it gets a stretch of each sample. Not varying, if the tensor has no row for each token.
-Layout Partitioner::token_layout(const Shape& shape) const {
+std::optional<Slice> Partitioner::blocks_of_tokens(const Shape& shape, int64_t blocks) const {
   Shape rows = whole.means[0].weights.shape();
   const int64_t tokens = count_elements(rows);
-  if (shape.empty() || count_elements(shape) != tokens * shape.back()) return {};
   rows.push_back(shape.back());
+  const Slice slice{group, tokens / blocks / group.size * rows[2], tokens / blocks * rows[2]};
+  const bool divides = tokens % (blocks * group.size) == 0 && unflatten(slice, rows, {});
+  return divides ? std::optional(slice) : std::nullopt;
+}
 
-  const Slice consecutive{group, tokens / group.size * rows[2], tokens * rows[2]};
-  const bool divides = tokens % group.size == 0 && unflatten(consecutive, rows, {});
-  const Slice slice = divides ? consecutive : Split{1, group}.slice(rows);
+// Each rank gets a stretch of each block of tokens if they divide, since the collectives then need
+// no copies. Otherwise it gets a stretch of each sample. Not varying, if the tensor has no row for
+// each token.
+Layout Partitioner::token_layout(const Shape& shape) const {
+  Shape rows = whole.means[0].weights.shape();
+  if (shape.empty() || count_elements(shape) != count_elements(rows) * shape.back()) return {};
+  rows.push_back(shape.back());
+  const Slice slice =
+      blocks_of_tokens(shape, b.graph.mesh.tp_blocks).value_or(Split{1, group}.slice(rows));
   return unflatten(slice, shape, {}).value_or(Layout{});
 }
 
+// Each block costs a collective's latency and a product's last wave, which a smaller one would not
+// repay.
+int Partitioner::choose_blocks(const Value& term) const {
+  constexpr int64_t least_block_bytes = int64_t{48} << 20;
+  constexpr int most_blocks = 4;
+  for (int blocks = most_blocks; blocks > 1; --blocks) {
+    if (term.tensor.bytes() >= blocks * least_block_bytes && blocks_of_tokens(term.shape(), blocks))
+      return blocks;
+  }
+  return 1;
+}
+
 Placed Partitioner::reduce(const Value& term, MeshAxis over) {
+  if (b.graph.mesh.tp_blocks == 0) b.graph.mesh.tp_blocks = choose_blocks(term);
   // Ranks that share a slice have equal terms.
   const double share = static_cast<double>(over.size) / group.size;
   const Value own = over == group ? term : ops::scale(b, term, share);

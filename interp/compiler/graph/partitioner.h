@@ -76,6 +76,10 @@ class Partitioner {
   // Sums the ranks' terms. With sequence parallelism, each gets only its own tokens.
   Placed reduce(const Value& term, MeshAxis over);
 
+  // The slice that has an equal stretch of each block of tokens, in a tensor with a row for each
+  // token. There is none unless the batch's axes can express it.
+  std::optional<Slice> blocks_of_tokens(const Shape& shape, int64_t blocks) const;
+
   // Asks for the weight that this split comes from to be split in fewer ways, so that no head is
   // divided. The whole pass then starts again.
   void narrow(const Split& split, int32_t ways);
@@ -89,6 +93,7 @@ class Partitioner {
   Value spread(const Value& x);
   Value spread_base(const Value& x);
   Layout token_layout(const Shape& shape) const;
+  int choose_blocks(const Value& term) const;
 
   NodeId current_ = no_id;
   std::vector<Results> results_;

@@ -50,10 +50,24 @@ Nodes delay_weight_gradients(const Graph& graph) {
   return order;
 }
 
+// A gather changes no bit, so one whose blocks nobody takes as they come needs only one call.
+void join_idle_turns(Graph& graph) {
+  std::vector<bool> is_taken(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    Node& node = graph.nodes[id];
+    if (!node.in_turn) continue;
+    is_taken[node.inputs[0].node] = true;
+    if (node.collective() && node.collective()->kind == Collective::Kind::all_gather)
+      node.in_turn = is_taken[id];
+  }
+}
+
 }  // namespace
 
 Graph overlap_collectives(Graph graph) {
-  if (graph.mesh.tp > 1) graph.rearrange(delay_weight_gradients(graph));
+  if (graph.mesh.tp == 1) return graph;
+  join_idle_turns(graph);
+  graph.rearrange(delay_weight_gradients(graph));
   return graph;
 }
 

@@ -1,6 +1,7 @@
 #include "interp/compiler/lower/lower_jobs.h"
 
 #include <algorithm>
+#include <deque>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -57,7 +58,19 @@ class Lowering {
       : graph_(graph), handoffs_(handoffs), state_(state), job_(job), events_(first_event) {}
 
   LoweredJob run(const std::vector<NodeId>& nodes) {
-    for (const NodeId id : nodes) lower(id);
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const NodeId id = nodes[i];
+      const Node& node = graph_.nodes[id];
+      // The blocks of a product and of its sum take turns.
+      const bool feeds_next = i + 1 < nodes.size() && !node.collective() &&
+                              reads_by_blocks(graph_.nodes[nodes[i + 1]], id, node);
+      prepare(node);
+      for (int32_t block = 0; block < node.turns(); ++block) {
+        node.collective() ? start(id, block) : launch(id, block);
+        if (feeds_next) start(nodes[i + 1], block);
+      }
+      if (feeds_next) ++i;
+    }
     while (!runs_beside(job_.kind) && !in_flight_.empty()) await(in_flight_.begin()->first);
     const int64_t end = place_temporaries(footprint_, state_.bytes);
     for (const Patch& patch : patches_) {
@@ -89,15 +102,20 @@ class Lowering {
     footprint_.nodes.push_back(node);
   }
 
-  void lower(NodeId id) {
-    const Node& node = graph_.nodes[id];
+  bool takes_blocks_as_they_come(const Node& node, const Value& input) const {
+    return &input == node.inputs.data() && !node.collective() &&
+           reads_by_blocks(node, input.node, graph_.nodes[input.node]);
+  }
+
+  // Sees to it that the node's inputs are there, and that its outputs are free.
+  void prepare(const Node& node) {
     if (!has_gradient_ && reads_later_stage(graph_, node)) {
       has_gradient_ = true;
       if (has_replayed_) footprint_.replay_actions = next_action();
     }
     has_replayed_ |= node.replay && !node.transient;
     for (const Value& input : node.inputs) {
-      if (in_flight_.contains(input.node)) await(input.node);
+      if (!takes_blocks_as_they_come(node, input)) await(input.node);
       const auto* field = std::get_if<BatchField>(&graph_.nodes[input.node].attributes);
       if (field && !homes_.contains({input.node, 0})) {
         add(Upload{*field, locate(graph_.output(input.node), 0)});
@@ -105,11 +123,19 @@ class Lowering {
     }
 
     for (const VariableId variable : node.stored_in) await_readers(variable);
+  }
 
-    if (node.collective()) return start(id);
+  void launch(NodeId id, int32_t block) {
+    const Node& node = graph_.nodes[id];
+    if (node.in_turn && in_flight_.contains(node.inputs[0].node)) await_block(node.inputs[0].node);
     Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
-    const auto add_operand = [&](const Tensor& tensor, Ref ref) {
-      launch.kernel.operands.push_back(tensor);
+    const auto add_operand = [&](const Value& value, bool has_blocks) {
+      Ref ref = locate(value, launch.operands.size());
+      Tensor& tensor = launch.kernel.operands.emplace_back(value.tensor);
+      if (has_blocks && node.in_turn) {
+        tensor.shape[0] /= node.blocks;
+        ref.offset += block * tensor.shape[0] * tensor.strides[0] * size_of(tensor.dtype);
+      }
       launch.operands.push_back(ref);
     };
     std::span inputs(node.inputs);
@@ -117,24 +143,31 @@ class Lowering {
       homes_[{id, 0}] = homes_.at({inputs.back().node, inputs.back().output});
       inputs = inputs.first(inputs.size() - 1);
     }
-    for (const Value& input : inputs)
-      add_operand(input.tensor, locate(input, launch.operands.size()));
-    for (const Value& result : graph_.results_of(id))
-      add_operand(result.tensor, locate(result, launch.operands.size()));
+    // All of a product's matrices have its rows, but for the second.
+    for (size_t i = 0; i < inputs.size(); ++i)
+      add_operand(inputs[i], i != 1 && inputs[i].axes() == 2);
+    for (const Value& result : graph_.results_of(id)) add_operand(result, true);
     add(std::move(launch), id);
   }
 
-  void start(NodeId id) {
+  void start(NodeId id, int32_t turn) {
     const Node& node = graph_.nodes[id];
     Start call{*node.collective(), {}, take_event(), node.outputs[0].dtype};
     const std::vector<Value> results = graph_.results_of(id);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value& from = node.inputs[i];
       const Value& to = results[i];
-      call.tensors.push_back({locate(from, 2 * i), locate(to, 2 * i + 1),
-                              std::min(from.tensor.bytes(), to.tensor.bytes())});
+      const int64_t from_bytes = from.tensor.bytes() / node.blocks;
+      const int64_t to_bytes = to.tensor.bytes() / node.blocks;
+      for (int32_t block = turn; block < turn + node.blocks / node.turns(); ++block) {
+        const size_t operand = 2 * call.tensors.size();
+        Buffers& buffers = call.tensors.emplace_back(Buffers{
+            locate(from, operand), locate(to, operand + 1), std::min(from_bytes, to_bytes)});
+        buffers.from.offset += block * from_bytes;
+        buffers.to.offset += block * to_bytes;
+      }
     }
-    in_flight_[id] = call.event;
+    in_flight_[id].push_back(call.event);
     footprint_.calls.push_back(next_action());
     add(std::move(call), id);
   }
@@ -160,15 +193,22 @@ class Lowering {
     }
   }
 
-  // All of a collective's tensors live until then.
   void await(NodeId id) {
+    while (in_flight_.contains(id)) await_block(id);
+  }
+
+  // All of a collective's tensors live until then.
+  void await_block(NodeId id) {
     const auto hold = [&](NodeId node, int32_t output) {
       if (const auto home = homes_.find({node, output}); home != homes_.end())
         lifetime_of(home->second).last = next_action();
     };
     for (const Value& input : graph_.nodes[id].inputs) hold(input.node, input.output);
     for (int32_t i = 0; i < std::ssize(graph_.nodes[id].outputs); ++i) hold(id, i);
-    idle_events_.push_back(in_flight_.extract(id).mapped());
+    std::deque<int32_t>& events = in_flight_.at(id);
+    idle_events_.push_back(events.front());
+    events.pop_front();
+    if (events.empty()) in_flight_.erase(id);
     add(Await{idle_events_.back()});
   }
 
@@ -234,7 +274,7 @@ class Lowering {
   Footprint footprint_;
   std::map<std::pair<NodeId, int32_t>, Home> homes_;
   std::vector<Patch> patches_;
-  std::map<NodeId, int32_t> in_flight_;  // Collectives, with their events.
+  std::map<NodeId, std::deque<int32_t>> in_flight_;  // Collectives, with their blocks' events.
   std::vector<int32_t> idle_events_;
   int32_t events_;
   bool has_replayed_ = false;

@@ -90,9 +90,8 @@ class Buckets {
   std::map<std::tuple<std::vector<int32_t>, Collective::Kind, MeshAxis>, Bucket> buckets_;
 };
 
-void add_collectives(Graph& graph, const ModelState& state, const Graph& microbatch) {
+void add_collectives(Graph& graph, const ModelState& state, const VariableUsers& sublayers) {
   using enum Collective::Kind;
-  const VariableUsers sublayers = find_variable_sublayers(microbatch);
   Buckets gathers(graph, sublayers);
   Buckets over_replicas(graph, sublayers);
   Buckets over_others(graph, sublayers);
@@ -116,19 +115,54 @@ void add_collectives(Graph& graph, const ModelState& state, const Graph& microba
   over_others.emit(JobKind::finish_gradients);
 }
 
-// Every rank that has the weight adds up its gradients, and one of them measures the sum.
-void measure(Graph& graph, WeightId id, const WeightVariables& own) {
-  Builder b = builder_for(graph, JobKind::measure_gradient, id);
-  const auto [accumulator, first] = own.gradients[0];
-  Value sum = ops::read(b, first);
-  for (size_t i = 1; i < own.gradients.size(); ++i) {
-    const Value term = ops::read(b, own.gradients[i].reduced);
-    sum = ops::store(b, first, ops::arithmetic(b, Arithmetic::add, sum, term));
+using Weights = std::vector<WeightId>;
+
+// Divides weights into groups for one kernel each. Those of a group are on the same ranks, since
+// the same sublayers use them.
+std::vector<Weights> group_weights(const Weights& weights, auto sublayers_of, auto go_together) {
+  std::vector<Weights> groups;
+  std::map<std::vector<int32_t>, std::vector<size_t>> by_sublayers;
+  for (const WeightId id : weights) {
+    std::vector<size_t>& candidates = by_sublayers[sublayers_of(id)];
+    auto found = std::ranges::find_if(candidates, [&](size_t i) {
+      return groups[i].size() < kernel::most_weights && go_together(groups[i][0], id);
+    });
+    if (found == candidates.end()) {
+      found = candidates.insert(found, groups.size());
+      groups.emplace_back();
+    }
+    groups[*found].push_back(id);
   }
-  b.origin.variable = accumulator;
-  const TensorShard& shard = graph.variable(first).shard;
-  const int copies = graph.mesh.peers().size / shard.slice.over.size / shard.shards.size;
-  ops::store(b, own.squared_norm, ops::sum_squares(b, sum, 1 / static_cast<float>(copies)));
+  return groups;
+}
+
+// Every rank that has a weight adds up its gradients, and one of them measures the sum.
+void measure(Graph& graph, const Weights& trained, const ModelState& state,
+             const VariableUsers& sublayers) {
+  const auto first_of = [&](WeightId id) { return state.weights[id].gradients[0]; };
+  const auto copies_of = [&](WeightId id) {
+    const TensorShard& shard = graph.variable(first_of(id).reduced).shard;
+    return graph.mesh.peers().size / shard.slice.over.size / shard.shards.size;
+  };
+  for (const Weights& group : group_weights(
+           trained, [&](WeightId id) { return sublayers[first_of(id).accumulator]; },
+           [&](WeightId a, WeightId b) { return copies_of(a) == copies_of(b); })) {
+    std::vector<Value> sums;
+    std::vector<VariableId> norms;
+    for (const WeightId id : group) {
+      Builder b = builder_for(graph, JobKind::measure_gradient, id);
+      const WeightVariables& own = state.weights[id];
+      Value& sum = sums.emplace_back(ops::read(b, first_of(id).reduced));
+      for (size_t i = 1; i < own.gradients.size(); ++i) {
+        const Value term = ops::read(b, own.gradients[i].reduced);
+        sum = ops::store(b, first_of(id).reduced, ops::arithmetic(b, Arithmetic::add, sum, term));
+      }
+      norms.push_back(own.squared_norm);
+    }
+    Builder b = builder_for(graph, JobKind::measure_gradient, first_of(group[0]).accumulator);
+    ops::sum_squares(b, std::move(sums), 1 / static_cast<float>(copies_of(group[0])),
+                     std::move(norms));
+  }
 }
 
 void agree(Graph& graph, const ModelState& state, double clip_norm) {
@@ -158,14 +192,40 @@ void agree(Graph& graph, const ModelState& state, double clip_norm) {
   ops::store(b, state.grad_scale, graph.output(norm.node, 1));
 }
 
-void run_fused(Builder& b, const Weight& weight, const WeightVariables& own, const Value& scale,
+// Whether one kernel can update both weights.
+bool share_kernel(const Weight& a, const Weight& b) {
+  const auto& first = a.optimizer->fused;
+  const auto& second = b.optimizer->fused;
+  const auto is_second = [&]<typename Operation>(const Operation& operation) {
+    if constexpr (requires { operation.weights; }) {
+      const auto* other = std::get_if<Operation>(&*second);
+      return other && *other == operation;
+    }
+    return false;
+  };
+  return first && second && std::visit(is_second, *first);
+}
+
+void run_fused(Builder& b, const Weights& group, const ModelState& state, const Value& scale,
                const Value& inputs) {
-  std::vector variables{own.gradients[0].reduced, own.values};
-  variables.insert(variables.end(), own.state.begin(), own.state.end());
-  if (own.copy != own.values) variables.push_back(own.copy);
-  const OptimizerRule& rule = *weight.optimizer;
-  const Value scalars = part_of(inputs, step_input::count + weight.first_scalar, {rule.scalars});
-  ops::update_in_place(b, rule.fused.value(), {scale, scalars}, std::move(variables));
+  std::vector operands{scale};
+  std::vector<VariableId> variables;
+  for (const WeightId id : group) {
+    const Weight& weight = b.graph.weights[id];
+    const WeightVariables& own = state.weights[id];
+    operands.push_back(
+        part_of(inputs, step_input::count + weight.first_scalar, {weight.optimizer->scalars}));
+    variables.insert(variables.end(), {own.gradients[0].reduced, own.values});
+    variables.insert(variables.end(), own.state.begin(), own.state.end());
+    if (own.copy != own.values) variables.push_back(own.copy);
+  }
+  kernel::Operation kernel = b.graph.weights[group[0]].optimizer->fused.value();
+  const auto count_weights = [&](auto& operation) {
+    if constexpr (requires { operation.weights; })
+      operation.weights = static_cast<int>(group.size());
+  };
+  std::visit(count_weights, kernel);
+  ops::update_in_place(b, kernel, std::move(operands), std::move(variables));
 }
 
 void run_traced(Builder& b, const Weight& weight, const WeightVariables& own, const Value& scale,
@@ -193,15 +253,21 @@ void run_traced(Builder& b, const Weight& weight, const WeightVariables& own, co
   for (size_t i = 0; i < variables.size(); ++i) ops::assign(b, variables[i], results[i]);
 }
 
-void optimize(Graph& graph, WeightId id, const ModelState& state) {
-  Builder b = builder_for(graph, JobKind::update, id);
-  const Weight& weight = graph.weights[id];
-  const WeightVariables& own = state.weights[id];
+void optimize(Graph& graph, const Weights& group, const ModelState& state) {
+  Builder b = builder_for(graph, JobKind::update, group[0]);
   const Value scale = ops::read(b, state.grad_scale, DType::f32, {});
-  const bool is_fused = weight.optimizer->fused.has_value();
-  (is_fused ? run_fused : run_traced)(b, weight, own, scale, ops::read(b, state.inputs));
-  for (const auto& [accumulator, reduced] : own.gradients) {
-    if (!is_fused || accumulator != own.gradients[0].reduced) ops::clear(b, accumulator);
+  const Value inputs = ops::read(b, state.inputs);
+  const bool is_fused = graph.weights[group[0]].optimizer->fused.has_value();
+  if (is_fused) {
+    run_fused(b, group, state, scale, inputs);
+  } else {
+    run_traced(b, graph.weights[group[0]], state.weights[group[0]], scale, inputs);
+  }
+  for (const WeightId id : group) {
+    const WeightVariables& own = state.weights[id];
+    for (const auto& [accumulator, reduced] : own.gradients) {
+      if (!is_fused || accumulator != own.gradients[0].reduced) ops::clear(b, accumulator);
+    }
   }
 }
 
@@ -245,15 +311,22 @@ Graph build_setup(Graph graph, const ModelState& state, const Graph& microbatch)
 
 Graph build_update(Graph graph, const ModelState& state, const Graph& microbatch,
                    double clip_norm) {
-  std::vector<WeightId> trained;
+  Weights trained;
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
     if (!state.weights[id].gradients.empty()) trained.push_back(id);
   }
   graph.nodes.reserve(12 * trained.size());
-  add_collectives(graph, state, microbatch);
-  for (const WeightId id : trained) measure(graph, id, state.weights[id]);
+  const VariableUsers sublayers = find_variable_sublayers(microbatch);
+  add_collectives(graph, state, sublayers);
+  measure(graph, trained, state, sublayers);
   agree(graph, state, clip_norm);
-  for (const WeightId id : trained) optimize(graph, id, state);
+  for (const Weights& group : group_weights(
+           trained, [&](WeightId id) { return sublayers[id]; },
+           [&](WeightId a, WeightId b) {
+             return share_kernel(graph.weights[a], graph.weights[b]);
+           })) {
+    optimize(graph, group, state);
+  }
   Builder b = builder_for(graph, JobKind::update);
   ops::clear(b, state.totals);
   return graph;

@@ -45,6 +45,20 @@ void make_whole(Partitioner& p, Mean& mean) {
   mean.weights = p.get(mean.weights);
 }
 
+void check_blocks(const Partitioner& p, const Span& span) {
+  const Mesh& mesh = p.whole.mesh;
+  if (mesh.tp_blocks <= 1) return;
+  const Shape& batch = p.whole.means[0].weights.shape();
+  if (mesh.sequence_parallel ? p.blocks_of_tokens({2}, mesh.tp_blocks).has_value()
+                             : count_elements(batch) % mesh.tp_blocks == 0) {
+    return;
+  }
+  throw Diagnostic(span,
+                   "`mesh.tp_blocks` is {}, but a microbatch of {} x {} tokens has no such blocks",
+                   mesh.tp_blocks, batch[0], batch[1])
+      .note("blocks are equal, and with `sequence_parallel` so are the ranks' stretches of each");
+}
+
 void warn(const Partitioner& p, const Span& span, std::vector<Diagnostic>& warnings) {
   const Graph& graph = p.whole;
   // Layers repeat one rule and one op, which is one mistake.
@@ -93,6 +107,7 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
     Graph local = graph.empty_copy();
     local.nodes.reserve(2 * graph.nodes.size());
     Partitioner p(graph, local, graph.mesh.tensor_axis());
+    check_blocks(p, span);
     std::multimap<NodeId, Mean*> means;
     for (Mean& mean : local.means) means.emplace(mean.weights.node, &mean);
     for (NodeId id = 0; id < graph.size(); ++id) {

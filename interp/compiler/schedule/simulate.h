@@ -38,7 +38,8 @@ struct Costs {
   std::vector<int32_t> variant_of;
   std::vector<std::vector<StageCost>> variants;
 
-  // For each node of the graph, by how much it lengthens its job. Likewise for the update's graph.
+  // For each node of the graph, by how much each of its blocks lengthens its job. Likewise for the
+  // update's graph.
   std::vector<double> node_seconds;
   std::vector<double> update_seconds;
   double contention = 1;  // The share of a rank's compute that the replicas' collectives take.

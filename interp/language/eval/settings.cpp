@@ -102,6 +102,7 @@ const std::array rows{
     Row{"mesh.dp", [](Settings& s, A a) { s.mesh.dp = count(a, Settings::max_mesh_ranks); }},
     Row{"mesh.tp", [](Settings& s, A a) { s.mesh.tp = count(a, Settings::max_ranks); }},
     Row{"mesh.sequence_parallel", [](Settings& s, A a) { s.mesh.sequence_parallel = a.flag(); }},
+    Row{"mesh.tp_blocks", [](Settings& s, A a) { s.mesh.tp_blocks = count(a, 16); }},
     Row{"mesh.zero", [](Settings& s, A a) { s.mesh.zero = static_cast<int>(a.integer(0, 3)); }},
 
     Row{"pipeline.schedule", set_schedule},

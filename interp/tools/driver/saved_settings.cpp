@@ -84,6 +84,7 @@ void add_typed(const Settings& settings, SavedSettings& saved) {
   add("mesh.pp", settings.mesh.pp);
   add("mesh.zero", settings.mesh.zero);
   add("mesh.sequence_parallel", settings.mesh.sequence_parallel);
+  if (settings.mesh.tp_blocks > 0) add("mesh.tp_blocks", settings.mesh.tp_blocks);
   if (settings.schedule.is_none()) add("pipeline.schedule", settings.searches ? "auto" : "vpp");
   add("pipeline.chunks", settings.chunks);
   add("pipeline.split_backward", settings.splits());

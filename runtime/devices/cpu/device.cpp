@@ -177,7 +177,7 @@ class CpuStream final : public Stream {
  private:
   struct Compute {
     const CpuRoutine* routine;
-    std::array<std::byte*, max_operands> operands;
+    std::array<std::byte*, max_launch_operands> operands;
     size_t count;
     std::byte* workspace;
     LaunchContext context;

@@ -39,7 +39,9 @@ bool is(const Kernel& kernel) {
 }
 
 size_t count_outputs(const Kernel& kernel) {
-  if (is<kernel::AdamW>(kernel)) return kernel.operands.size() - 1;
+  if (const auto* update = std::get_if<kernel::AdamW>(&kernel.operation))
+    return kernel.operands.size() - 1 - update->weights;
+  if (is<kernel::SumSquares>(kernel)) return kernel.operands.size() / 2;
   if (const auto* map = std::get_if<kernel::Map>(&kernel.operation))
     return map->program->outputs.size();
   if (const auto* norm = std::get_if<kernel::Norm>(&kernel.operation)) return norm->adds ? 2 : 1;

@@ -10,6 +10,11 @@ using Kind = Collective::Kind;
 
 MeshAxis axis_of(const Backward& call) { return call.node.collective()->over; }
 
+Value in_blocks(Builder& b, const Value& result, int64_t blocks) {
+  b.graph.nodes[result.node].blocks = static_cast<int32_t>(blocks);
+  return result;
+}
+
 Gradients all_reduce_gradient(Builder& /*b*/, const Backward& call) { return {call.dy()}; }
 
 Gradients vary_gradient(Builder& b, const Backward& call) {
@@ -21,11 +26,13 @@ Gradients settle_gradient(Builder& b, const Backward& call) {
 }
 
 Gradients all_gather_gradient(Builder& b, const Backward& call) {
-  return {reshape(b, reduce_scatter(b, call.dy(), axis_of(call)), call.input(0).shape())};
+  const Value dx = reduce_scatter(b, call.dy(), axis_of(call));
+  return {reshape(b, in_blocks(b, dx, call.node.blocks), call.input(0).shape())};
 }
 
 Gradients reduce_scatter_gradient(Builder& b, const Backward& call) {
-  return {reshape(b, all_gather(b, call.dy(), axis_of(call)), call.input(0).shape())};
+  const Value dx = all_gather(b, call.dy(), axis_of(call));
+  return {reshape(b, in_blocks(b, dx, call.node.blocks), call.input(0).shape())};
 }
 
 Value reslice(Builder& b, const Value& x, int64_t rows, const kernel::Reslice& operation,
@@ -63,8 +70,15 @@ Value resize_rows(Builder& b, const Value& x, int64_t rows, int64_t columns) {
   return reslice(b, x, rows, {.whole = std::min(columns, x.elements() / rows)}, columns);
 }
 
+// Whether a collective for each row of the slices will do, with no copy to put the rows together.
+bool goes_by_blocks(const Builder& b, const Slice& slice, int64_t rows) {
+  return rows == b.graph.mesh.tp_blocks && slice.over.size * slice.run == slice.whole;
+}
+
 Value join(Builder& b, const Value& x, const Slice& slice, const Shape& shape) {
   const int64_t rows = x.elements() / slice.run;
+  if (goes_by_blocks(b, slice, rows))
+    return reshape(b, in_blocks(b, all_gather(b, x, slice.over), rows), shape);
   const Value runs = reshape(b, all_gather(b, x, slice.over), {slice.over.size, rows, slice.run});
   const Value padded = dense(b, transpose(b, runs, 0, 1));
   return reshape(b, resize_rows(b, padded, rows, slice.whole), shape);
@@ -136,6 +150,9 @@ Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have) {
 Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted) {
   const auto [over, run, whole] = wanted.flatten(x.shape()).value();
   const int64_t rows = x.elements() / whole;
+  if (goes_by_blocks(b, {over, run, whole}, rows))
+    return reshape(b, in_blocks(b, reduce_scatter(b, x, over), rows),
+                   wanted.local_shape(x.shape()));
   const Value runs = reshape(b, resize_rows(b, x, rows, over.size * run), {rows, over.size, run});
   const Value own = reduce_scatter(b, transpose(b, runs, 0, 1), over);
   return reshape(b, own, wanted.local_shape(x.shape()));

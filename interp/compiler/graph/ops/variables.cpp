@@ -59,8 +59,11 @@ Value draw(Builder& b, kernel::RandomNormal normal, const Variable& like) {
   return b.add(draw_op, normal, {}, {flat_tensor(like)});
 }
 
-Value sum_squares(Builder& b, const Value& x, float factor) {
-  return b.add(sum_squares_op, kernel::SumSquares{factor}, {x}, DType::f32, {});
+void sum_squares(Builder& b, std::vector<Value> tensors, float factor,
+                 std::vector<VariableId> variables) {
+  b.add(sum_squares_op, kernel::SumSquares{factor}, std::move(tensors),
+        std::vector(variables.size(), Tensor::dense(DType::f32, {})));
+  b.graph.nodes.back().stored_in = std::move(variables);
 }
 
 Value gradient_norm(Builder& b, const Value& squares, const Value& losses, double clip_norm) {

@@ -1,0 +1,58 @@
+"""Predictions against published runs on H100s and B200s. docs/planning.md has the table.
+
+Each run is planned as it was run. None used deterministic attention, and only NeMo's overlapped
+`tp`'s collectives with their products. With -v, this prints the table's figures.
+"""
+
+import json
+import os
+import statistics
+import sys
+import unittest
+from pathlib import Path
+
+from harness import Scratch
+
+PUBLISHED = Path(os.environ["PPL_SHARED"]).resolve() / "published"
+ROWS = json.loads((PUBLISHED / "runs.json").read_text())["rows"]
+
+
+class Published(Scratch):
+    def planned(self, name, *settings):
+        options = [word for setting in settings for word in ("--set", setting)]
+        return self.plan(str(PUBLISHED / f"{name}.ppl"), *options)
+
+    def as_it_ran(self, row):
+        settings = ["train.deterministic=false"]
+        if not row["system"].startswith("NeMo"):
+            settings.append("mesh.tp_blocks=1")
+        if "500 W" in row["gpu"]:
+            settings.append("cluster.device=h100_500w")
+        return self.planned(row["id"], *settings)
+
+    def test_times_and_memory(self):
+        errors = []
+        for row in (row for row in ROWS if row["kind"] == "dense"):
+            plan = self.as_it_ran(row)
+            errors.append(plan["step_seconds"] / row["step_seconds"] - 1)
+            if "-v" in sys.argv:
+                print(f"{row['id']}: {plan['step_seconds']:.2f} ({errors[-1]:+.0%})")
+            with self.subTest(row["id"]):
+                self.assertLessEqual(abs(errors[-1]), 0.2)
+                if row.get("memory_measure") == "peak allocated":
+                    peak = max(rank["memory"]["peak"] for rank in plan["ranks"]) / 2**30
+                    self.assertAlmostEqual(peak / row["published"]["peak_memory_gib"], 1, delta=0.03)
+        self.assertEqual(len(errors), 14)
+        self.assertLessEqual(statistics.median(map(abs, errors)), 0.08)
+
+    def test_a_step_grows_little_from_4_replicas_to_512(self):
+        for chunks in (1, 8):
+            few, many = (
+                self.planned(f"nemo_nemotron_15b_{gpus}", f"pipeline.chunks={chunks}")
+                for gpus in (16, 2048)
+            )
+            self.assertLessEqual(many["step_seconds"] / few["step_seconds"], 1.12)
+
+
+if __name__ == "__main__":
+    unittest.main()
