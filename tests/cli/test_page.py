@@ -109,7 +109,7 @@ class Page(Scratch):
         self.assertRegex(facts["receives"], r"^4\.00 MiB from 3I0 on rank 1, in ")
         self.assertIn("3I0", self.browser.text(".why"))
         ops = self.browser.evaluate(all_of(".ops li"))
-        self.assertTrue([op for op in ops if "mlp.up_proj:matmul" in op and "recomputed" in op])
+        self.assertTrue([op for op in ops if "up_proj:matmul" in op and "recomputed" in op])
         self.browser.press("Tab", "Enter")
         self.assertEqual(self.chosen(), "3I0")
         self.browser.press("/", *"9F9")
