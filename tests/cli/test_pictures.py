@@ -77,6 +77,13 @@ class Pictures(Scratch):
     def test_a_plan_that_does_not_fit_is_marked(self):
         self.assertIn("DOES NOT FIT", texts(self.draw("--set", "cluster.memory=1MiB"))[1])
 
+    def test_it_names_the_model_the_batch_the_mesh_and_the_gpu(self):
+        gpus = ["--set", "cluster.device=h200"]
+        caption = r"llama: .* parameters.* microbatches of .* 2 ranks: dp 1 x tp 1 x pp 2; 2 x H200"
+        self.assertRegex(" ".join(texts(self.draw(*gpus))), caption)
+        page = self.succeeds("plan", "p.ppl", "--html", "-", *gpus)
+        self.assertRegex(page, f'<p id="caption">{caption}</p>')
+
     def test_two_plans_share_a_scale(self):
         fused = "pipeline { split_backward = false }"
         drawn = bars(self.draw("--compare", fused))

@@ -1,5 +1,6 @@
 """What the command says of a mesh, and where it gets this machine's speeds."""
 
+import json
 import os
 import unittest
 from unittest import mock
@@ -34,6 +35,30 @@ class Planning(Scratch):
             self.assertEqual([row[2] for row in rows[first : first + 4]], labels)
         self.assertEqual(text.count("ends inside"), 1)
         self.assertIn("ends inside layer 0, before model.layers.0.post_attention_layernorm:", text)
+
+    def test_fp32_by_default_on_gpus_gets_a_hint(self):
+        self.write("p.ppl", PROGRAM)
+        gpus = ["plan", "p.ppl", "--set", "cluster.device=h100"]
+        self.assertRegex(self.succeeds(*gpus), r"precision = bf16 }` multiplies \d+ times as fast")
+        self.assertNotIn("precision", self.succeeds(*gpus, "--set", "train.precision=fp32"))
+        self.assertNotIn("precision", self.succeeds("plan", "p.ppl"))
+
+    def test_the_summary_has_a_large_batch_on_the_host(self):
+        self.write("p.ppl", PROGRAM + "data { seq_len = 8192 }; train { global_batch = 256 }")
+        self.assertRegex(self.succeeds("plan", "p.ppl"), r"host +56.0 MiB in each .*; 112 MiB if")
+
+    def test_an_unknown_model_type_gets_advice_that_can_be_followed(self):
+        self.write("p.ppl", PROGRAM + 'model from_config("m")')
+        for keys, words, can_be_written in [
+            ({"num_experts": 0}, "programs/qwen3.ppl", True),
+            ({"sliding_window": 4096}, "no sliding window", True),
+            ({"num_local_experts": 8}, "routing of tokens to experts", False),
+            ({"text_config": {"mamba_head_dim": 64}, "vision_config": {}}, "layers; images", False),
+        ]:
+            self.write("m/config.json", json.dumps({"model_type": "other"} | keys))
+            headline = self.fails("plan", "p.ppl").splitlines()[0]
+            self.assertIn(words, headline)
+            self.assertEqual("architecture =" in headline, can_be_written)
 
     def test_a_forced_gather_is_reported_at_its_rule(self):
         self.write("p.ppl", PROGRAM + 'layout { split "*.up_proj.weight" along 1 over tp }\n')

@@ -51,6 +51,12 @@ class Piped(Session):
         self.assertEqual(lines[3], f"undid   {SPLIT}")
         self.assertEqual([float(lines[2]), float(lines[-1])], [after, before])
 
+    def test_a_change_of_the_ranks_or_the_batch_is_named(self):
+        text = self.repl("mesh { dp = 2 }\ncompare\ntrain { global_batch = 8 }", "p.ppl")
+        self.assertRegex(text, r"\n +with 2 -> 4 ranks, so tokens/s on each rank .* -> .*%\)\n")
+        self.assertRegex(text, r"\nranks +2 +4 ")
+        self.assertIn("with 32 -> 64 tokens in a step, so", text)
+
     def test_it_takes_the_whole_language_as_people_save_it(self):
         self.write("lib.ppl", "fn twice(x) = 2 * x\n")
         text = PROGRAM + (

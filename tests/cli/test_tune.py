@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import unittest
 
 from harness import Scratch, ppl
@@ -15,15 +16,34 @@ train { steps = 1; global_batch = 16; precision = bf16 }
 
 RULES = ["", "each decoder_layer", "each decoder_layer; keep flash_attn", "each mlp"]
 
+SMALL = PROGRAM.replace("layers = 12", "layers = 4").replace("24GiB", "40GiB")
+
+
+def peak(plan):
+    return max(rank["memory"]["peak"] for rank in plan["ranks"])
+
+
+def listed(errors):
+    """The seconds that each plan takes more than the first, in percent, its GiB and its mesh."""
+    rows = errors.split("runners-up:\n")[1]
+    pattern = r"^ *[\d.]+ m?s +(?:([-+][\d.]+)%)? +([\d.]+) GiB  (dp \d+, tp \d+, pp \d+)"
+    found = re.findall(pattern, rows, re.MULTILINE)
+    return [(float(change or 0), float(memory), mesh) for change, memory, mesh in found]
+
 
 class Tune(Scratch):
     def test_its_blocks_append_and_beat_a_grid(self):
         self.write("p.ppl", PROGRAM)
         result = ppl("tune", "p.ppl", "--ranks", 8, cwd=self.folder)
         self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertIn("runners-up", result.stderr)
+        plans = listed(result.stderr)
+        self.assertGreaterEqual(len({mesh for _, _, mesh in plans}), 3)
+        leaner = [change for change, memory, _ in plans if memory < plans[0][1] / 1.1]
+        fastest = min(change for change, _, _ in plans)
+        self.assertGreater(min(leaner) - fastest, 1.9, result.stderr)
         tuned = self.plan(self.write("tuned.ppl", PROGRAM + result.stdout))
         self.assertTrue(tuned["fits"])
+        self.assertAlmostEqual(peak(tuned) / 2**30, plans[0][1], delta=0.051)
         self.assertEqual(tuned["mesh"]["dp"] * tuned["mesh"]["tp"] * tuned["mesh"]["pp"], 8)
 
         grid = [
@@ -37,13 +57,33 @@ class Tune(Scratch):
         ]
         check = f"""
             let plans = [plan(program) for program in [{", ".join(grid)}]]
-            let seconds = [planned.step_seconds for planned in plans if planned.fits]
-            test "some fit" {{ expect len(seconds) > 10 }}
-            test "none is faster" {{
-              expect [s for s in seconds if s < {json.dumps(tuned["step_seconds"])}] == []
+            let fitting = [[p.step_seconds, max([rank.memory.peak for rank in p.ranks])]
+                           for p in plans if p.fits]
+            test "some fit" {{ expect len(fitting) > 10 }}
+            test "none is faster, but by under 2% and in more memory" {{
+              let seconds = {json.dumps(tuned["step_seconds"])}
+              let faster = [p for p in fitting if p[0] < seconds]
+              expect [p for p in faster if p[0] < 0.98 * seconds or p[1] <= {peak(tuned)}] == []
             }}
         """
         self.assertIn("2 passed", self.succeeds("test", self.write("grid.ppl", PROGRAM + check)))
+
+    def test_it_keeps_what_is_set(self):
+        self.write("p.ppl", SMALL + "let size = 1; train { micro_batch = size }\n")
+        for settings, expected in [
+            (["mesh.tp=1", "mesh.dp=1", "mesh.zero=2", "size=2"], ["pp = 2", "micro_batch = 2"]),
+            (["mesh.pp=2", "pipeline.schedule=zb_v", "size=1"], ["chunks = 2"]),
+            (["mesh.tp=2", "pipeline.schedule=auto", "pipeline.split_backward=true"], []),
+        ]:
+            flags = [f"--set={setting}" for setting in settings]
+            result = ppl("tune", "p.ppl", "--ranks", 2, *flags, cwd=self.folder)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            pins = [pin.split(".")[1].replace("=", " = ") for pin in settings if "." in pin]
+            for words in pins + expected:
+                self.assertRegex(result.stdout, words + "[; ]")
+            self.assertEqual(len({mesh for _, _, mesh in listed(result.stderr)}), 1)
+        error = self.fails("tune", "p.ppl", "--ranks", 8, "--set", "mesh.tp=3")
+        self.assertIn("no mesh of 8 ranks has `mesh.tp` = 3", error)
 
     def test_when_nothing_fits_it_says_what_would(self):
         self.write("p.ppl", PROGRAM)

@@ -13,7 +13,8 @@ namespace {
 constexpr const char* program = R"(
   model llama(layers = 4, dim = 8, heads = 2, ffn = 8, vocab = 9)
   mesh { pp = 2 }
-  pipeline { schedule = gpipe; split_backward = true; layers = even }
+  fn in_parts(rank, ranks, chunks, count) = [job(rank, m) for job in [F, I, W] for m in 0..count]
+  pipeline { schedule = in_parts; layers = even }
   data { seq_len = 4 }
   train { global_batch = 3 }
 )";

@@ -97,8 +97,8 @@ class Lowering {
 
   int32_t next_action() const { return static_cast<int32_t>(body_.actions.size()); }
 
-  void add(Action action, NodeId node = no_id) {
-    body_.actions.push_back(std::move(action));
+  void add(auto action, NodeId node = no_id) {
+    body_.actions.emplace_back(std::move(action));
     footprint_.nodes.push_back(node);
   }
 
@@ -129,6 +129,8 @@ class Lowering {
     const Node& node = graph_.nodes[id];
     if (node.in_turn && in_flight_.contains(node.inputs[0].node)) await_block(node.inputs[0].node);
     Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
+    launch.kernel.operands.reserve(node.inputs.size() + node.outputs.size());
+    launch.operands.reserve(node.inputs.size() + node.outputs.size());
     const auto add_operand = [&](const Value& value, bool has_blocks) {
       Ref ref = locate(value, launch.operands.size());
       Tensor& tensor = launch.kernel.operands.emplace_back(value.tensor);

@@ -143,6 +143,13 @@ void drop_weight_jobs(std::vector<Job>& jobs, JobKind backward) {
   }
 }
 
+int64_t count_split_jobs(const Pipeline& pipeline) {
+  int64_t count = 0;
+  for (const std::vector<Job>& jobs : pipeline.order)
+    count += std::ranges::count(jobs, JobKind::input, &Job::kind);
+  return count;
+}
+
 std::vector<int> ranks_of_stages(const Pipeline& pipeline) {
   std::vector<int> rank_of(pipeline.stages());
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {

@@ -35,6 +35,9 @@ inline std::optional<Job> dependency(const Job& job, int stages) {
 // Leaves a rank's F jobs, and for each backward pass one job of kind `backward`: I or B.
 void drop_weight_jobs(std::vector<Job>& jobs, JobKind backward);
 
+// Its backward jobs that are an I and a W.
+int64_t count_split_jobs(const Pipeline& pipeline);
+
 // The rank of each stage, for an order that check_pipeline() has passed.
 std::vector<int> ranks_of_stages(const Pipeline& pipeline);
 

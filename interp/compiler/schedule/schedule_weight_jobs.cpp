@@ -1,12 +1,16 @@
 // One pass of list scheduling orders all W jobs: a rank runs them in the gaps before its other
-// jobs, or when it must to stay within its allowance. A search then varies each rank's allowance
-// and threshold. It is bounded by effort, not by the clock, so that every run finds the same plan.
+// jobs, or when it must to stay within its allowance. A search then varies each rank's allowance,
+// its threshold, and how many of its backward jobs it splits. It is bounded by effort, not by the
+// clock, so that every run finds the same plan.
 
 #include "interp/compiler/schedule/schedule_weight_jobs.h"
 
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <set>
+
+#include "interp/compiler/schedule/score.h"
 
 namespace ppl {
 namespace {
@@ -15,8 +19,8 @@ namespace {
 // delays the next job, but a gap left empty leaves more for the end.
 constexpr std::array thresholds{1.0, 0.5, 1e-6};
 
-// Steps this close are equally fast: the estimates are no finer.
-constexpr double tolerance = 5e-3;
+// Trimming spends all the time that it is given, also on ranks that aren't the fullest.
+constexpr double tolerance = least_gain_for_memory / 4;
 
 // Jobs simulated by one search, which keeps it to a fraction of a second.
 constexpr int64_t effort = 6'000'000;
@@ -24,7 +28,15 @@ constexpr int64_t effort = 6'000'000;
 struct Policy {
   std::vector<Allowance> allowances;
   std::vector<double> thresholds;
+  // How many microbatches each rank splits, on the stages where a B beats an I and a W. They are
+  // the last: a B must follow its stage's earlier W jobs, so only those can wait for the step's
+  // end.
+  std::vector<int> tails;
 };
+
+bool is_faster_whole(const StageCost& cost) {
+  return cost.overlap_seconds > 1e-9 * cost.seconds(JobKind::backward);
+}
 
 // One rank's W jobs that wait, and what its stages hold.
 class Backlog {
@@ -86,15 +98,14 @@ class WeightJobSearch {
  public:
   WeightJobSearch(const Pipeline& pipeline, const Costs& costs, std::vector<Allowance> allowances)
       : without_w_(pipeline), costs_(costs), policy_{std::move(allowances)} {
-    for (int rank = 0; rank < pipeline.ranks(); ++rank) {
-      drop_weight_jobs(without_w_.order[rank],
-                       policy_.allowances[rank].split ? JobKind::input : JobKind::backward);
-    }
+    for (std::vector<Job>& jobs : without_w_.order) drop_weight_jobs(jobs, JobKind::input);
     policy_.thresholds.assign(pipeline.ranks(), thresholds[0]);
+    policy_.tails.assign(pipeline.ranks(), pipeline.microbatches);
   }
 
   double estimate() {
     best_ = play(policy_);
+    try_tails(0, without_w_.ranks() - 1, {0, 1, without_w_.ranks()});
     try_thresholds(0, without_w_.ranks() - 1);
     return best_.makespan;
   }
@@ -102,11 +113,18 @@ class WeightJobSearch {
   SplitOrder find() {
     Policy eager = policy_;
     for (Allowance& allowance : eager.allowances) allowance.bytes = 0;
-    SplitOrder least = play(eager);
+    const SplitOrder all_split = play(eager);
     estimate();
-    for (int rank = 0; rank < without_w_.ranks() && spent_ < effort / 3; ++rank) {
+    const int ranks = without_w_.ranks();
+    try_tails(0, ranks - 1, {2, ranks / 2, 2 * ranks});
+    for (int rank = 0; rank < ranks && spent_ < effort / 3; ++rank) {
+      const int tail = policy_.tails[rank];
+      try_tails(rank, rank, {0, tail / 2, tail - 1, tail + 1, rank + 1, without_w_.microbatches});
       try_thresholds(rank, rank);
     }
+    eager.tails = policy_.tails;
+    SplitOrder least = play(eager);
+    if (all_split.makespan < least.makespan) least = all_split;
     if (least.makespan <= best_.makespan * (1 + tolerance)) return least;
     trim_memory(least.peak_bytes);
     return best_;
@@ -117,6 +135,16 @@ class WeightJobSearch {
     const int ranks = without_w_.ranks();
     spent_ += int64_t{3} * without_w_.stages() * without_w_.microbatches;
     SplitOrder split{.order = Order(ranks), .peak_bytes = std::vector<int64_t>(ranks)};
+    for (int rank = 0; rank < ranks; ++rank) {
+      const int first_split = without_w_.microbatches - policy.tails[rank];
+      for (Job& job : without_w_.order[rank]) {
+        if (job.kind == JobKind::forward) continue;
+        const bool whole =
+            !policy.allowances[rank].split ||
+            (job.microbatch < first_split && is_faster_whole(costs_.stages[job.stage]));
+        job.kind = whole ? JobKind::backward : JobKind::input;
+      }
+    }
     Clock clock(without_w_, costs_);
     std::vector<Backlog> backlogs;
     backlogs.reserve(ranks);
@@ -144,6 +172,16 @@ class WeightJobSearch {
       Policy policy = policy_;
       std::fill(&policy.thresholds[first], &policy.thresholds[last] + 1, threshold);
       if (policy.thresholds != policy_.thresholds) adopt(policy, best_.makespan);
+    }
+  }
+
+  void try_tails(int first, int last, const std::set<int>& tails) {
+    if (std::ranges::none_of(costs_.stages, is_faster_whole)) return;
+    for (const int tail : tails) {
+      Policy policy = policy_;
+      std::fill(&policy.tails[first], &policy.tails[last] + 1,
+                std::clamp(tail, 0, without_w_.microbatches));
+      if (policy.tails != policy_.tails) adopt(policy, best_.makespan);
     }
   }
 
@@ -180,7 +218,7 @@ class WeightJobSearch {
     for (int rank = 0; rank < without_w_.ranks() && spent_ < effort; ++rank) bisect(rank, rank);
   }
 
-  Pipeline without_w_;
+  Pipeline without_w_;  // Each play decides anew which of its backward jobs are whole.
   const Costs& costs_;
   Policy policy_;  // That gave `best_`.
   SplitOrder best_;
@@ -194,8 +232,12 @@ SplitOrder schedule_weight_jobs(const Pipeline& pipeline, const Costs& costs,
   return WeightJobSearch(pipeline, costs, std::move(allowances)).find();
 }
 
-double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs) {
-  return WeightJobSearch(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
+double estimate_makespan(const Pipeline& pipeline, const Costs& costs, bool split) {
+  if (split)
+    return WeightJobSearch(pipeline, costs, std::vector<Allowance>(pipeline.ranks())).estimate();
+  Clock clock(pipeline, costs);
+  clock.run(pipeline.order, [](int, const Job&) {});
+  return clock.makespan();
 }
 
 }  // namespace ppl

@@ -15,20 +15,22 @@ struct Allowance {
   bool split = true;  // If not, the rank's backward jobs stay whole.
 };
 
-// An order whose backward jobs are split into I and W.
+// An order whose backward jobs may be split into I and W.
 struct SplitOrder {
   Order order;
   double makespan = 0;
   std::vector<int64_t> peak_bytes;  // That each rank's stages hold.
 };
 
-// Keeps the order of the forward and input jobs, and puts the W jobs where they shorten the step.
-// Of the orders that are as fast as the best that it finds, it takes the one that holds least.
-// The result is never slower than running each W right after its I.
+// Keeps the order of the forward and input jobs, and puts the W jobs where they shorten the step. A
+// B stays whole where that is faster. Of the orders that are nearly as fast as the best that it
+// finds, it takes the one that holds least. The result is never slower than running each W right
+// after its I.
 SplitOrder schedule_weight_jobs(const Pipeline& pipeline, const Costs& costs,
                                 std::vector<Allowance> allowances);
 
-// Close to that order's makespan when memory is plenty, and quick enough to ask in a search.
-double estimate_split_makespan(const Pipeline& pipeline, const Costs& costs);
+// Of the pipeline as it is listed, or if `split`, close to that order's when memory is plenty. It
+// is quick enough to ask in a search.
+double estimate_makespan(const Pipeline& pipeline, const Costs& costs, bool split);
 
 }  // namespace ppl

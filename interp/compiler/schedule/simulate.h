@@ -20,7 +20,6 @@ struct StageCost {
 
   // The start of I or B that only recomputes, and so may run before the gradient arrives.
   double replay_seconds = 0;
-  double gather_seconds = 0;
 
   double seconds(JobKind kind) const {
     return (covers(kind, JobKind::forward) ? forward_seconds : 0) +

@@ -80,7 +80,7 @@ StageSizes level_stages(const Times& times, int stages) {
 class BusiestRank {
  public:
   BusiestRank(const Pipeline& pipeline, bool splits)
-      : pipeline_(pipeline), rank_of_(ranks_of_stages(pipeline)), splits_(splits) {
+      : pipeline_(pipeline), rank_of_(ranks_of_stages(pipeline)) {
     for (const std::vector<Job>& jobs : pipeline.order)
       drains_ &= !splits && std::ranges::count(jobs, JobKind::input, &Job::kind) == 0;
   }
@@ -95,8 +95,7 @@ class BusiestRank {
       const double split = cost.input_seconds + cost.weight_seconds;
       const std::vector<Job>& jobs = pipeline_.order[rank_of_[stage]];
       double& end = ends[rank_of_[stage]];
-      end += pipeline_.microbatches *
-             (cost.forward_seconds + (splits_ ? split : std::min(whole, split)));
+      end += pipeline_.microbatches * (cost.forward_seconds + std::min(whole, split));
       if (jobs.front().stage == stage) end += fill;
       if (jobs.back().stage == stage && drains_) end += drain;
       fill += cost.forward_seconds;
@@ -108,7 +107,6 @@ class BusiestRank {
  private:
   const Pipeline& pipeline_;
   std::vector<int> rank_of_;
-  bool splits_;
   bool drains_ = true;
 };
 
@@ -168,9 +166,7 @@ std::vector<StageSizes> balance(const Times& times, const Request& request,
   const int64_t jobs = int64_t{2} * pipeline.stages() * pipeline.microbatches + std::ssize(times);
   starts.push_back(level_stages(times, pipeline.stages()));
   const auto simulate_listed = [&](const Costs& costs) {
-    Clock clock(pipeline, costs);
-    clock.run(pipeline.order, [](int, const Job&) {});
-    return clock.makespan();
+    return estimate_makespan(pipeline, costs, false);
   };
   const StageSizes unsplit = climb(times, {pipeline, false}, starts, jobs, how, simulate_listed);
   if (!request.split_backward) return {unsplit};
@@ -178,7 +174,7 @@ std::vector<StageSizes> balance(const Times& times, const Request& request,
   // The cut that suits whole backward jobs can leave W jobs few gaps to fill.
   constexpr int64_t splitting_effort = 8;  // As a multiple of simulating.
   const auto simulate_split = [&](const Costs& costs) {
-    return estimate_split_makespan(pipeline, costs);
+    return estimate_makespan(pipeline, costs, true);
   };
   starts.push_back(unsplit);
   return {climb(times, {pipeline, true}, starts, splitting_effort * jobs, how, simulate_split),
@@ -216,6 +212,11 @@ std::vector<StageSizes> Balancer::by_layers() const {
     for (int& size : sizes) size *= sublayers_per_layer;
   }
   return cuts;
+}
+
+double Balancer::seconds(const StageSizes& sizes) const {
+  return estimate_makespan(request_.strategy.pipeline, price(sublayers_, sizes),
+                           request_.split_backward);
 }
 
 std::vector<StageSizes> Balancer::by_sublayers(const StageSizes& known, bool fits) const {

@@ -26,6 +26,9 @@ class Balancer {
   // `fits`, the cut that shares the sublayers evenly follows.
   std::vector<StageSizes> by_sublayers(const StageSizes& known, bool fits) const;
 
+  // Of the step with this cut, as far as it can tell. The request must leave the cut open.
+  double seconds(const StageSizes& sizes) const;
+
  private:
   const Graph& graph_;
   const Request& request_;

@@ -10,12 +10,16 @@ namespace ppl {
 namespace {
 
 Score score_of(const Compiled& plan) {
-  Score score = Score::of(plan.step.seconds, plan.assembly.peak_bytes(), plan.memory_bytes);
-  if (ends_inside_a_layer(plan.stage_sizes)) score.amount /= 1 - least_gain_inside_a_layer;
+  Score score = outcome_of(plan).score(plan.memory_bytes);
+  // Nobody has to write the rules that `fit` chooses.
+  if (!plan.fitted && ends_inside_a_layer(plan.stage_sizes))
+    score.amount /= 1 - least_gain_inside_a_layer;
   return score;
 }
 
 }  // namespace
+
+Outcome outcome_of(const Compiled& plan) { return {plan.step.seconds, plan.assembly.peak_bytes()}; }
 
 Compiled Candidates::plan(const StageSizes& sizes, const std::vector<EachRule>& rules,
                           const Request& request) const {
@@ -40,7 +44,10 @@ Score Candidates::consider(const StageSizes& sizes, const std::vector<EachRule>&
     const Score hasty = score_hastily(sizes, rules, request_.strategy.memory_bytes);
     if (hasty >= score_of(*best_)) return hasty;
   }
-  Compiled compiled = plan(sizes, rules, request_);
+  return consider(plan(sizes, rules, request_));
+}
+
+Score Candidates::consider(Compiled compiled) {
   const Score score = score_of(compiled);
   if (!best_ || score < score_of(*best_)) best_ = std::move(compiled);
   return score;

@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "interp/compiler/compile.h"
+#include "interp/compiler/schedule/score.h"
 #include "interp/compiler/search/request.h"
-#include "interp/compiler/search/score.h"
 
 namespace ppl {
+
+Outcome outcome_of(const Compiled& plan);
 
 // Plans pairs of a cut and recompute rules, each in the best order that the request allows, and
 // keeps the best plan. Of equals, the earlier stays.
@@ -17,6 +19,7 @@ class Candidates {
       : graph_(graph), request_(request), options_(options) {}
 
   Score consider(const StageSizes& sizes, const std::vector<EachRule>& rules);
+  Score consider(Compiled compiled);
 
   // Spends less on searching for the order, and keeps no plan. `memory_bytes` is for each rank.
   Score score_hastily(const StageSizes& sizes, const std::vector<EachRule>& rules,

@@ -7,10 +7,9 @@
 namespace ppl {
 
 // Settles the order of the jobs, and assembles it. Without `split_backward` that is the schedule's
-// own order. With it, W jobs are put off only as far as the ranks' memory allows, and a rank that
-// has no room to split at all keeps its backward jobs whole.
-// Under `auto` it searches for the order and for each stage's rank, and does no worse than that.
-// If nothing fits, the result is the split plan that takes least memory.
+// own order. With it, backward jobs are split as far as that gains time, fits, and is worth its
+// memory. Under `auto` it goes on from there, and searches for the order and for each stage's rank.
+// The result is as good as the schedule's own order, in the sense of Outcome.
 Assembly choose_order(const Graph& graph, const Costs& costs, const Request& request,
                       const Rates& rates, const Machine& machine);
 

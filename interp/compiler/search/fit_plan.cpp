@@ -4,7 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "interp/compiler/cost/estimate_costs.h"
 #include "interp/compiler/jobs/cut_stages.h"
+#include "interp/compiler/schedule/schedule_weight_jobs.h"
 #include "interp/compiler/search/balance_layers.h"
 #include "interp/compiler/search/choose_cut.h"
 #include "interp/compiler/search/fit_recompute.h"
@@ -14,7 +16,7 @@ namespace {
 
 // The nodes and jobs of the plans that refining may assemble, which keeps it to a fraction of a
 // second.
-constexpr int64_t refining_effort = 250'000;
+constexpr int64_t refining_effort = 110'000;
 
 class Fitting {
  public:
@@ -24,6 +26,8 @@ class Fitting {
         strategy_(request.strategy),
         options_(options),
         unsplit_(strategy_.pipeline),
+        even_(size_stages(graph, strategy_)),
+        without_replays_(graph, {}, request, options),
         candidates_(graph, request, options) {
     // With splitting, W jobs wait only where there is room, so what must fit is the order with
     // whole backward jobs.
@@ -33,19 +37,20 @@ class Fitting {
 
   // Whole layers come first, and then the cuts that may end a stage inside a layer.
   Compiled choose() && {
-    const Balancer without_replays(graph_, {}, request_, options_);
-    const std::vector<StageSizes> cuts = without_replays.by_layers();
+    const std::vector<StageSizes> cuts = without_replays_.by_layers();
     if (try_cut(cuts.front())) {
-      try_finer_cuts(without_replays);
+      try_finer_cuts(without_replays_);
+      try_plain_rules();
       return std::move(candidates_.best());
     }
     for (const StageSizes& sizes : cuts) try_cut(sizes);
     const Balancer with_replays(graph_, *candidates_.best().fitted, request_, options_);
     try_cut(with_replays.by_layers().front());
-    refine(sublayers_per_layer, refining_effort);
-    try_finer_cuts(without_replays);
+    refine(sublayers_per_layer);
+    try_finer_cuts(without_replays_);
     try_finer_cuts(with_replays);
-    if (request_.balance) refine(1, refining_effort / 3);
+    try_plain_rules();
+    if (request_.balance) refine(1);
     if (!candidates_.best().fits()) try_leanest(StageSizes(candidates_.best().stage_sizes));
     return std::move(candidates_.best());
   }
@@ -54,9 +59,58 @@ class Fitting {
   using Rules = RuleFitter::Rules;
   using Assumption = RuleFitter::Assumption;
 
+  // Under `auto` it is the search with each of stdlib's schedules that is thorough.
+  bool is_thorough() const {
+    return options_.thoroughness == Thoroughness::report && !request_.searches_order();
+  }
+
   // Whether the cut is new, and more memory would make it no faster.
   bool try_cut(const StageSizes& sizes) {
-    return tried_.insert(sizes).second && fit(sizes, Assumption::at_peak, false);
+    if (!tried_.insert(sizes).second) return false;
+    if (tried_.size() > 1 && !request_.searches_order() && candidates_.best().fits()) {
+      // Replays only add to this, so most cuts are ruled out without a plan.
+      effort_left_ -= plan_effort() / 4;
+      const Costs costs = estimate_costs(form(sizes, {}), options_.rates, unsplit_.stages());
+      if (estimate_makespan(strategy_.pipeline, costs, request_.split_backward) >
+          candidates_.best().assembly.timeline.makespan * (1 + least_gain_inside_a_layer))
+        return false;
+    }
+    return fit(sizes, Assumption::at_peak, false);
+  }
+
+  // Plans them as if the program had them, unless the even cut shows them to be hopeless on any: by
+  // the ranks' mean work or their mean memory. Their cuts may suit fitted rules too.
+  void try_plain_rules() {
+    if (!is_thorough()) return;
+    std::vector<Rules> lists = list_plain_rules(graph_);
+    lists.emplace(lists.begin());
+    for (const Rules& rules : lists) {
+      try {
+        if (candidates_.best().fits() && is_hopeless(rules)) continue;
+        Request plain = request_;
+        plain.fit = false;
+        plain.strategy.recompute = rules;
+        Compiled plan = choose_cut(graph_, plain, options_);
+        plan.fitted = rules;
+        try_cut(plan.stage_sizes);
+        candidates_.consider(std::move(plan));
+      } catch (const Diagnostic&) {
+        // They match nothing in this model.
+      }
+    }
+  }
+
+  bool is_hopeless(const Rules& rules) {
+    const Graph jobs = form(even_, rules);
+    const Costs costs = estimate_costs(jobs, options_.rates, unsplit_.stages());
+    double work = 0;
+    for (const StageCost& cost : costs.stages)
+      work += cost.forward_seconds + cost.seconds(JobKind::backward);
+    if (work * unsplit_.microbatches / unsplit_.ranks() > candidates_.best().step.seconds)
+      return true;
+    double bytes = 0;
+    for (const int64_t peak : peaks(jobs, costs)) bytes += static_cast<double>(peak);
+    return bytes / unsplit_.ranks() > 1.1 * static_cast<double>(strategy_.memory_bytes);
   }
 
   // Fitting is slow, so it stops at the first unless nothing fits yet.
@@ -79,12 +133,10 @@ class Fitting {
             assumption, [this, sizes](const Rules& rules) { return probe(sizes, rules); }};
   }
 
-  // Fits the best cut more thoroughly, and then moves `sublayers` at a time, between near stages
-  // first.
-  void refine(int sublayers, int64_t effort) {
-    if (options_.thoroughness != Thoroughness::report || request_.searches_order()) return;
-    effort_left_ = effort;
-    const int stages = request_.balance ? strategy_.pipeline.stages() : 0;
+  // Fits the best cut more thoroughly, and then moves `sublayers` at a time.
+  void refine(int sublayers) {
+    if (!is_thorough()) return;
+    effort_left_ = refining_effort;
     for (StageSizes centre; centre != candidates_.best().stage_sizes;) {
       centre = candidates_.best().stage_sizes;
       for (const Assumption assumption :
@@ -92,19 +144,30 @@ class Fitting {
         if (can_afford_a_fit() && refined_.emplace(centre, assumption).second)
           fit(centre, assumption, true);
       }
-      for (int distance = 1; distance < stages && can_afford_a_fit(); ++distance) {
-        for (int near = 0; near + distance < stages; ++near) {
-          for (const auto& [from, to] :
-               {std::pair(near, near + distance), {near + distance, near}}) {
-            StageSizes sizes = centre;
-            sizes[to] += sublayers;
-            sizes[from] -= sublayers;
-            if (sizes[from] >= 0 && can_afford_a_fit())
-              try_cut(skip_missing_middles(graph_, sizes));
-          }
-        }
+      if (!request_.balance || !can_afford_a_fit()) return;
+      for (const auto& [seconds, sizes] : neighbours(centre, sublayers)) {
+        if (can_afford_a_fit()) try_cut(sizes);
       }
     }
+  }
+
+  // Those that seem fastest come first.
+  std::set<std::pair<double, StageSizes>> neighbours(const StageSizes& centre,
+                                                     int sublayers) const {
+    constexpr size_t farthest = 8;
+    std::set<std::pair<double, StageSizes>> cuts;
+    for (size_t from = 0; from < centre.size(); ++from) {
+      for (size_t to = from - std::min(from, farthest);
+           to < std::min(centre.size(), from + farthest + 1); ++to) {
+        if (to == from || centre[from] < sublayers) continue;
+        StageSizes sizes = centre;
+        sizes[from] -= sublayers;
+        sizes[to] += sublayers;
+        sizes = skip_missing_middles(graph_, std::move(sizes));
+        cuts.emplace(without_replays_.seconds(sizes), sizes);
+      }
+    }
+    return cuts;
   }
 
   int64_t plan_effort() const {
@@ -115,17 +178,24 @@ class Fitting {
     return plans_of_a_fit * plan_effort() <= effort_left_;
   }
 
-  // Each rank's peak bytes.
-  std::vector<int64_t> probe(const StageSizes& sizes, const Rules& rules) {
-    effort_left_ -= plan_effort();
+  Graph form(const StageSizes& sizes, const Rules& rules) const {
     Graph staged = cut_stages(graph_, sizes);
     const Variants variants = match_variants(staged, rules, strategy_.pipeline);
-    const Graph jobs = form_jobs(std::move(staged), variants);
-    const Costs costs = estimate_costs(jobs, options_.rates, unsplit_.stages());
-    std::vector<int64_t> peaks;
+    return form_jobs(std::move(staged), variants);
+  }
+
+  // Of each rank.
+  std::vector<int64_t> peaks(const Graph& jobs, const Costs& costs) const {
+    std::vector<int64_t> bytes;
     for (const RankUsage& rank : assemble(jobs, unsplit_, costs, strategy_, options_.machine).ranks)
-      peaks.push_back(rank.memory.peak());
-    return peaks;
+      bytes.push_back(rank.memory.peak());
+    return bytes;
+  }
+
+  std::vector<int64_t> probe(const StageSizes& sizes, const Rules& rules) {
+    effort_left_ -= plan_effort();
+    const Graph jobs = form(sizes, rules);
+    return peaks(jobs, estimate_costs(jobs, options_.rates, unsplit_.stages()));
   }
 
   // Considers a few sets of rules for one cut. Returns whether it needs none, even for speed.
@@ -187,6 +257,8 @@ class Fitting {
   const Strategy& strategy_;
   const CompileOptions& options_;
   Pipeline unsplit_;
+  StageSizes even_;  // Or the cut that the program lists.
+  Balancer without_replays_;
   Candidates candidates_;
   KnownOptions known_options_;
   std::set<StageSizes> tried_;

@@ -94,11 +94,6 @@ std::string describe_layers(const std::vector<int>& layers) {
   return fmt::format("{}", fmt::join(terms, " or "));
 }
 
-Span span_of(std::string text) {
-  const auto size = static_cast<uint32_t>(text.size());
-  return {std::make_shared<const Source>(Source{"fit", std::move(text)}), 0, size};
-}
-
 // For layers, or for sublayers, which their stages tell apart. With no sites, it has no condition.
 EachRule write_each(const std::string& target, const std::vector<const Site*>& sites) {
   std::vector<int> layers;
@@ -113,7 +108,7 @@ EachRule write_each(const std::string& target, const std::vector<const Site*>& s
     layers_and_stages.emplace(site->layer, site->stage);
   }
   if (!layers.empty()) terms.push_back(describe_layers(layers));
-  const Span span = span_of(
+  const Span span = span_of_rule(
       fmt::format("each {}{}{}", target, sites.empty() ? "" : " where ", fmt::join(terms, " or ")));
   EachRule rule{span, {span, target}};
   if (sites.empty()) return rule;
@@ -239,7 +234,7 @@ RuleFitter::Rules RuleFitter::write_rules(const std::vector<size_t>& choice) con
     }
     EachRule& rule = rules.emplace_back(write_each(option->target, covered));
     for (const KeepWords& words : option->keeps)
-      rule.keeps.push_back(words.rule(span_of(words.text())));
+      rule.keeps.push_back(words.rule(span_of_rule(words.text())));
   }
   return rules;
 }

@@ -283,6 +283,11 @@ std::vector<std::pair<int32_t, std::string>> find_outer_calls(const Graph& graph
 
 }  // namespace
 
+Span span_of_rule(std::string text) {
+  const auto size = static_cast<uint32_t>(text.size());
+  return {std::make_shared<const Source>(Source{"fit", std::move(text)}), 0, size};
+}
+
 std::string KeepWords::text() const {
   return fmt::format("keep {}{}{}{}", only_first ? "1 " : "", op,
                      after.empty() ? "" : " after " + after,
@@ -336,6 +341,40 @@ std::vector<Site> list_sites(const Graph& graph, const StageSizes& sizes, const 
     if (sites.back().options.size() == 1) sites.pop_back();
   }
   return sites;
+}
+
+std::vector<std::vector<EachRule>> list_plain_rules(const Graph& graph) {
+  const auto is_in_layers = [&](int32_t layer) { return layer >= 0 && layer < graph.layers; };
+  const std::vector<Extent> extents = find_extents(graph);
+  std::set<std::string> layer_types, inner_types;
+  for (const auto& [layer, type] : find_targets(graph, extents)) {
+    if (is_in_layers(layer)) layer_types.insert(type);
+  }
+  for (size_t s = 0; s < extents.size(); ++s) {
+    const auto [layer, ops, spans_layers] = extents[s];
+    const std::string& type = graph.scopes[s].type;
+    if (ops > 0 && !spans_layers && is_in_layers(layer) && !layer_types.contains(type))
+      inner_types.insert(type);
+  }
+
+  const auto each = [](const std::string& type, bool on_first_stage) {
+    const Span span = span_of_rule("each " + type + (on_first_stage ? " where stage == 0" : ""));
+    EachRule rule{span, {span, type}};
+    if (on_first_stage) rule.condition = [](const RuleContext& op) { return op.stage == 0; };
+    return rule;
+  };
+  std::vector<std::vector<EachRule>> lists;
+  for (const bool on_first_stage : {false, true}) {
+    for (const std::string op : {"", "flash_attn", "matmul"}) {
+      std::vector<EachRule>& rules = lists.emplace_back();
+      for (const std::string& type : layer_types) {
+        rules.push_back(each(type, on_first_stage));
+        if (!op.empty()) rules.back().keeps = {KeepWords{op}.rule(span_of_rule("keep " + op))};
+      }
+    }
+  }
+  for (const std::string& type : inner_types) lists.push_back({each(type, false)});
+  return lists;
 }
 
 }  // namespace ppl

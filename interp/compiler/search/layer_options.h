@@ -14,6 +14,9 @@
 
 namespace ppl {
 
+// Of a rule that `fit` writes, and that no file has.
+Span span_of_rule(std::string text);
+
 // `keep [1] OP [after OP] [before OP]`
 struct KeepWords {
   std::string op;
@@ -54,6 +57,11 @@ using KnownOptions = std::map<std::string, std::vector<LayerOption>>;
 // before and after the layers that a rule can single out.
 std::vector<Site> list_sites(const Graph& graph, const StageSizes& sizes, const Rates& rates,
                              KnownOptions& known);
+
+// Rules such as people write, for all the layers or for those of the first stage: whole layers,
+// with or without their products and attention, and each type of call inside them. Some may match
+// nothing.
+std::vector<std::vector<EachRule>> list_plain_rules(const Graph& graph);
 
 // Drops each item that another beats in both `held_bytes` and `seconds`, and sorts by the former.
 template <typename Item>

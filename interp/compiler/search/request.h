@@ -14,7 +14,7 @@ struct Request {
   bool balance = false;         // The cut of the layers.
   bool fit = false;             // The recompute rules.
   bool split_backward = false;  // When the W jobs run.
-  // Under `schedule = auto`, the orders from which the search starts. The strategy has the first.
+  // Under `schedule = auto`, those of stdlib's schedules. The strategy has the first.
   std::vector<Order> patterns;
   int64_t search_effort = 0;
 

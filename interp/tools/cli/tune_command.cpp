@@ -9,10 +9,11 @@
 namespace ppl {
 namespace {
 
-std::string describe(const Tuning& tuning) {
-  return fmt::format("{:>9}  {:>9}  {}{}\n", format_seconds(tuning.step_seconds),
-                     format_bytes(tuning.peak_bytes), tuning.summary,
-                     tuning.fits ? "" : ": doesn't fit");
+// `beside` is a column after the time.
+std::string describe(const Tuning& tuning, std::string_view beside = "") {
+  return fmt::format("{:>9}{}  {:>9}  {}{}\n", format_seconds(tuning.outcome.seconds), beside,
+                     format_bytes(tuning.outcome.peak_bytes), tuning.summary,
+                     tuning.fits() ? "" : ": doesn't fit");
 }
 
 struct TuneOptions : Options {
@@ -28,9 +29,9 @@ int64_t find_enough_memory(const SourcePtr& source, const TuneOptions& options,
     overrides.push_back(fmt::format("cluster.memory={}", bytes));
     Session session(target);
     session.script.load(source, overrides);
-    const Tuning best = tune(session, target, options.ranks, [](const Tuning&) {})[0];
-    if (best.fits) return bytes;
-    bytes = best.peak_bytes + best.peak_bytes / 100;
+    const Tuning best = find_any_fit(session, target, options.ranks);
+    if (best.fits()) return bytes;
+    bytes = best.outcome.peak_bytes + best.outcome.peak_bytes / 100;
   }
 }
 
@@ -38,24 +39,24 @@ Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& le
                         const TuneOptions& options) {
   const int ranks = options.ranks;
   const int64_t enough =
-      find_enough_memory(session.script.file.source, options, target, leanest.peak_bytes);
+      find_enough_memory(session.script.file.source, options, target, leanest.outcome.peak_bytes);
   std::string help = fmt::format("a `cluster.memory` of {} bytes would do", enough);
   constexpr int most_growth = 8;
   for (int growth = 2; growth <= most_growth; growth *= 2) {
     tell(fmt::format("trying {} ranks\n", growth * ranks));
     try {
-      if (!tune(session, target, growth * ranks, [](const Tuning&) {})[0].fits) continue;
+      if (!find_any_fit(session, target, growth * ranks).fits()) continue;
       help += fmt::format(", and so would {} ranks", growth * ranks);
     } catch (const Diagnostic&) {
-      help += fmt::format("; {} ranks can't be planned at this `global_batch`", growth * ranks);
+      help += fmt::format("; {} ranks can't be planned with these settings", growth * ranks);
     }
     break;
   }
   const Settings settings(session.script.program, session.script.file);
   return Diagnostic(settings.span_of("cluster.memory", "model"),
                     "no plan fits on {}: the leanest is over by {}", counted(ranks, "rank"),
-                    format_bytes(leanest.peak_bytes - leanest.memory_bytes))
-      .note(fmt::format("it needs {} of {}, with {}", format_bytes(leanest.peak_bytes),
+                    format_bytes(leanest.outcome.peak_bytes - leanest.memory_bytes))
+      .note(fmt::format("it needs {} of {}, with {}", format_bytes(leanest.outcome.peak_bytes),
                         format_bytes(leanest.memory_bytes), leanest.summary))
       .help(help);
 }
@@ -68,16 +69,22 @@ int print_best(const TuneOptions& options) {
       tune(session, target, options.ranks,
            [](const Tuning& tuning) { tell("tried " + describe(tuning)); });
   const Tuning& best = tunings[0];
-  if (!best.fits) throw nothing_fits(session, target, best, options);
+  if (!best.fits()) throw nothing_fits(session, target, best, options);
 
-  constexpr size_t shown = 5;
   tell("\nthe best, and the runners-up:\n");
-  for (size_t i = 0; i < std::min(shown, tunings.size()) && tunings[i].fits; ++i)
-    tell("      " + describe(tunings[i]));
+  for (const Tuning& tuning : tunings) {
+    const double change = 100 * (tuning.outcome.seconds / best.outcome.seconds - 1);
+    tell(describe(tuning, &tuning == &best ? "        " : fmt::format(" {:>+6.1f}%", change)));
+  }
+  if (tunings.size() > 1 && tunings[1].outcome.seconds < best.outcome.seconds) {
+    tell(fmt::format("the fastest gains under {:g}%, which is too unsure to be worth its memory\n",
+                     100 * least_gain_for_memory));
+  }
+  if (!best.advice.empty()) tell(best.advice + "\n");
   print_data(
       fmt::format("# For {}: a step of about {}, at an MFU of {:.1f}%, in up to {} on a rank.\n{}",
-                  counted(options.ranks, "rank"), format_seconds(best.step_seconds), 100 * best.mfu,
-                  format_bytes(best.peak_bytes), best.blocks));
+                  counted(options.ranks, "rank"), format_seconds(best.outcome.seconds),
+                  100 * best.mfu, format_bytes(best.outcome.peak_bytes), best.blocks));
   return 0;
 }
 
@@ -86,7 +93,7 @@ int print_best(const TuneOptions& options) {
 Command tune_command() {
   const auto options = std::make_shared<TuneOptions>();
   return {"tune",
-          "Prints the blocks of the fastest plan that fits",
+          "Prints the blocks of the best plan that fits",
           {options->file_flag(),
            options->set_flag(),
            options->threads_flag(),

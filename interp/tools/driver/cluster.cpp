@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "interp/tools/report/host_bytes.h"
 #include "runtime/plan/nccl_budget.h"
 
 namespace ppl {
@@ -35,12 +36,15 @@ void check_nodes(const Settings& settings, int per_node) {
 
 }  // namespace
 
-int64_t memory_of_each(const Settings& settings, const Machine& own, int ranks) {
+int64_t memory_of_each(const Settings& settings, const Machine& own, const Mesh& mesh) {
   if (settings.memory_bytes) return *settings.memory_bytes;
-  if (settings.device) return settings.device->usable_bytes(settings.mesh);
+  if (settings.device) return settings.device->usable_bytes(mesh);
+  const int64_t bytes = own.memory_of_each(mesh.ranks());
   // Ranks that share GPUs need no NCCL.
-  return own.memory_of_each(ranks) -
-         (ranks <= own.gpus ? nccl_budget::nccl_bytes(settings.mesh) : 0);
+  if (own.gpus > 0) return bytes - (mesh.ranks() <= own.gpus ? nccl_budget::nccl_bytes(mesh) : 0);
+  // Batches that alone pass the memory are refused by name, when the run starts.
+  const int64_t tokens = settings.global_batch.value_or(0) / mesh.dp * settings.seq_len.value_or(0);
+  return tokens < bytes / host_bytes({}) ? bytes - host_bytes({.seq_len = tokens}) : bytes;
 }
 
 Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own) {

@@ -9,7 +9,7 @@ namespace ppl {
 // Throws a Diagnostic if the mesh doesn't suit its nodes.
 Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own);
 
-// What each rank's plan may take.
-int64_t memory_of_each(const Settings& settings, const Machine& own, int ranks);
+// What each rank's plan may take. On a CPU, the batches need the same memory.
+int64_t memory_of_each(const Settings& settings, const Machine& own, const Mesh& mesh);
 
 }  // namespace ppl

@@ -68,7 +68,7 @@ Request read_request(const Program& program, const Settings& settings, const Tar
                     .recompute = program.recompute.value_or(std::vector<EachRule>{}),
                     .evaluates = settings.validation != nullptr,
                     .threads = choose_threads(target, settings.mesh.ranks()),
-                    .memory_bytes = memory_of_each(settings, target.machine, settings.mesh.ranks()),
+                    .memory_bytes = memory_of_each(settings, target.machine, settings.mesh),
                     .span = settings.span_of("model")};
   const auto* rule = std::get_if<LayerRule>(&settings.layers);
   if (!rule) strategy.stage_sizes = std::get<StageSizes>(settings.layers);
@@ -137,7 +137,7 @@ void prepare_search(Evaluator& evaluator, const Settings& settings, Request& req
   }
   // A small step needs far less than a large one can use.
   constexpr int64_t effort_of_a_job = 300'000;
-  request.search_effort = std::min(default_search_effort * 2 / 7,
+  request.search_effort = std::min(default_search_effort * 2 / 5,
                                    effort_of_a_job * strategy.pipeline.stages() * microbatches);
 }
 

@@ -31,6 +31,12 @@ std::string json_list(const Items& items) { return fmt::format("[{}]", fmt::join
 // Ten digits tell apart the jobs of the longest steps.
 std::string json_time(double seconds) { return fmt::format("{:.10g}", seconds); }
 
+std::string caption_of(const Pictured& plan) {
+  const Prepared& prepared = *plan.prepared;
+  return fmt::format(
+      "{}", fmt::join(plan_caption(prepared.compiled, prepared.settings, prepared.cluster), "; "));
+}
+
 class PlanData {
  public:
   explicit PlanData(const Pictured& plan)
@@ -43,12 +49,13 @@ class PlanData {
   std::string json() {
     const std::string all_jobs = jobs();  // It fills in the ops and the texts.
     return fmt::format(
-        R"({{"title":{},"summary":{},"seconds":{},"bubble":{},"tokensPerSecond":{},"mfu":{},)"
-        R"("memoryLimit":{},"kinds":{},"stages":{},"ranks":{},"jobs":{},"transfers":{},)"
+        R"({{"title":{},"caption":{},"summary":{},"seconds":{},"bubble":{},"tokensPerSecond":{},)"
+        R"("mfu":{},"memoryLimit":{},"kinds":{},"stages":{},"ranks":{},"jobs":{},"transfers":{},)"
         R"("criticalPath":{},"ops":{},"texts":{}}})",
-        json_text(plan_.title), summary(), json_time(timeline_.seconds), timeline_.bubble,
-        compiled_.tokens_per_s(), compiled_.mfu, timeline_.memory_limit, kinds(), stages(), ranks(),
-        all_jobs, transfers(), path(), json_list(ops_), json_list(texts_));
+        json_text(plan_.title), json_text(caption_of(plan_)), summary(),
+        json_time(timeline_.seconds), timeline_.bubble, compiled_.tokens_per_s(), compiled_.mfu,
+        timeline_.memory_limit, kinds(), stages(), ranks(), all_jobs, transfers(), path(),
+        json_list(ops_), json_list(texts_));
   }
 
  private:
@@ -188,6 +195,7 @@ std::string draw_page(std::span<const Pictured> plans) {
   };
   fill("{{title}}", xml_text(plans.front().title));
   fill("{{style}}", page_files::style);
+  fill("{{caption}}", xml_text(caption_of(plans.front())));
   fill("{{data}}", json_list(data));
   fill("{{script}}", page_files::script);
   return page.append(rest);

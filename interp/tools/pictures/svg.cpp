@@ -9,6 +9,7 @@
 #include "interp/tools/pictures/escape.h"
 #include "interp/tools/pictures/palette.h"
 #include "interp/tools/pictures/pictures.h"
+#include "interp/tools/report/plan_text.h"
 #include "interp/tools/report/timeline.h"
 #include "interp/tools/report/units.h"
 
@@ -69,6 +70,11 @@ class Drawing {
         fmt::format("step {}, bubble {}, memory up to {} of {}{}", format_seconds(timeline.seconds),
                     format_share(timeline.bubble), format_bytes(compiled.assembly.peak_bytes()),
                     format_bytes(compiled.memory_bytes), compiled.fits() ? "" : ": DOES NOT FIT"));
+    for (const std::string& line :
+         plan_caption(compiled, plan.prepared->settings, plan.prepared->cluster)) {
+      y_ += 16;
+      text(margin, y_, fmt::format(R"({} font-size="12")", faint), line);
+    }
     y_ += 10;
 
     size_t jobs = 0;

@@ -1,5 +1,6 @@
 #include "interp/tools/report/plan_record.h"
 
+#include "interp/tools/report/host_bytes.h"
 #include "interp/tools/report/layer_range.h"
 
 namespace ppl {
@@ -84,6 +85,7 @@ Record plan_record(const Compiled& compiled) {
       {"exposed_communication_seconds", compiled.step.exposed_seconds},
       {"fits", compiled.fits()},
       {"memory_limit", compiled.memory_bytes},
+      {"host_bytes", host_bytes(compiled.assembly.plan.batch)},
       {"kept", texts(compiled.kept)},
       {"recompute", list_of(compiled.recompute, rule_effect)},
       {"collectives", list_of(compiled.collectives,

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "interp/compiler/graph/op.h"
+#include "interp/tools/report/host_bytes.h"
 #include "interp/tools/report/layer_range.h"
 #include "interp/tools/report/pretrained_positions.h"
 #include "interp/tools/report/table.h"
@@ -21,6 +22,18 @@ std::vector<std::string> job_names(const std::vector<Job>& jobs) {
   return names;
 }
 
+std::string describe_model(const Compiled& compiled, const Settings& settings) {
+  return fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
+                     format_count(static_cast<double>(compiled.parameters)),
+                     counted(compiled.graph.layers, "layer"), name_of(settings.precision));
+}
+
+std::string describe_batch(const Plan& plan) {
+  return fmt::format("{} of {} x {} tokens{}", counted(plan.batch.microbatches, "microbatch"),
+                     plan.batch.micro_batch, plan.batch.seq_len,
+                     plan.mesh.dp > 1 ? " on each replica" : "");
+}
+
 std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings) {
   const std::string_view written = settings.span_of("pipeline.schedule").text();
   std::string text = fmt::format("{} of {}, {}", counted(pipeline.ranks(), "rank"),
@@ -29,15 +42,12 @@ std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings
                                  : written.size() > 40 ? "its own schedule"
                                                        : one_line(written));
   if (settings.searches || !settings.splits()) return text;
-  std::vector<int> whole;
-  for (int rank = 0; rank < pipeline.ranks(); ++rank) {
-    if (std::ranges::count(pipeline.order[rank], JobKind::backward, &Job::kind) > 0)
-      whole.push_back(rank);
-  }
-  text += ", split backward";
-  return whole.empty()
-             ? text
-             : fmt::format("{} (not on rank {}: no memory for it)", text, fmt::join(whole, ", "));
+  const int64_t split = count_split_jobs(pipeline);
+  const int64_t all = int64_t{pipeline.stages()} * pipeline.microbatches;
+  if (split == all) return text + ", split backward";
+  return fmt::format(
+      "{}, split backward (in {} of {} jobs: more would gain too little, or not fit)", text,
+      split == 0 ? "none" : std::to_string(split), all);
 }
 
 std::string describe_mesh(const Mesh& mesh) {
@@ -51,6 +61,13 @@ std::string describe_memory(const Compiled& compiled) {
   return fmt::format("up to {} on a rank, of {}{}", format_bytes(peak),
                      format_bytes(compiled.memory_bytes),
                      peak > compiled.memory_bytes ? ": DOES NOT FIT" : "");
+}
+
+std::string describe_host(const BatchShape& batch) {
+  const int64_t bytes = host_bytes(batch);
+  if (batch.replicas == 1) return format_bytes(bytes) + " in each process, for the batches";
+  return fmt::format("{} in each process, for the batches; {} if one process runs all ranks",
+                     format_bytes(bytes), format_bytes(bytes * batch.replicas));
 }
 
 // "ends inside layer 2, before model.layers.2.post_attention_layernorm:rms_norm"
@@ -158,16 +175,29 @@ std::string describe_machine(const Machine& machine, const Plan& plan) {
 
 }  // namespace
 
+std::string advice_on_precision(const Settings& settings, const Machine& machine) {
+  if (machine.device() == DeviceKind::cpu || !settings.span_of("train.precision").text().empty())
+    return "";
+  const Speeds& speeds = machine.speeds.value();
+  const double factor = speeds.bf16.products / speeds.fp32.products;
+  if (factor < 1.5) return "";
+  return fmt::format(
+      "this is fp32, the default: `train {{ precision = bf16 }}` multiplies {:.0f} times as fast",
+      factor);
+}
+
+std::vector<std::string> plan_caption(const Compiled& compiled, const Settings& settings,
+                                      const Machine& machine) {
+  const Plan& plan = compiled.assembly.plan;
+  return {fmt::format("{}; {}", describe_model(compiled, settings), describe_batch(plan)),
+          fmt::format("{}; {}", describe_mesh(plan.mesh), describe_machine(machine, plan))};
+}
+
 std::string plan_summary(const Compiled& compiled, const Settings& settings,
                          const Machine& machine) {
   const Plan& plan = compiled.assembly.plan;
-  std::vector<Row> rows{
-      {"model", fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
-                            format_count(static_cast<double>(compiled.parameters)),
-                            counted(compiled.graph.layers, "layer"), name_of(settings.precision))},
-      {"batch", fmt::format("{} of {} x {} tokens{}",
-                            counted(plan.batch.microbatches, "microbatch"), plan.batch.micro_batch,
-                            plan.batch.seq_len, plan.mesh.dp > 1 ? " on each replica" : "")}};
+  std::vector<Row> rows{{"model", describe_model(compiled, settings)},
+                        {"batch", describe_batch(plan)}};
   if (const auto positions = pretrained_positions(settings);
       positions && plan.batch.seq_len > *positions) {
     rows.push_back({"", fmt::format("`seq_len` is past the {} positions that the model was "
@@ -205,7 +235,11 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
       {"speed", fmt::format("{} tokens/s, at an MFU of {:.1f}%, with {} of communication exposed",
                             format_count(compiled.tokens_per_s()), 100 * compiled.mfu,
                             format_seconds(compiled.step.exposed_seconds))});
+  if (std::string advice = advice_on_precision(settings, machine); !advice.empty())
+    rows.push_back({"", std::move(advice)});
   rows.push_back({"memory", describe_memory(compiled)});
+  if (host_bytes(plan.batch) * plan.batch.replicas >= (16 << 20))
+    rows.push_back({"host", describe_host(plan.batch)});
   return table(rows, "l");
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "interp/compiler/compiled.h"
 #include "interp/language/eval/settings.h"
@@ -10,6 +11,13 @@ namespace ppl {
 // The plan in a few lines.
 std::string plan_summary(const Compiled& compiled, const Settings& settings,
                          const Machine& machine);
+
+// The lines that a picture needs to stand alone: the model and the batch; the mesh and the machine.
+std::vector<std::string> plan_caption(const Compiled& compiled, const Settings& settings,
+                                      const Machine& machine);
+
+// Empty unless the plan is for GPUs, and is slow because the program names no precision.
+std::string advice_on_precision(const Settings& settings, const Machine& machine);
 
 // Tables of the stages, the memory and the recompute rules, and each rank's jobs.
 std::string plan_details(const Compiled& compiled);

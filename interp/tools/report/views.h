@@ -46,7 +46,8 @@ struct Side {
 
 View compare_view(const Side& before, const Side& after);
 
-// Two lines, of the step's time and of its memory. `before` may be null.
+// A line on the step's time and one on its memory. If the ranks or the batch have changed, a line
+// between them says so. `before` may be null.
 std::string describe_change(const Compiled* before, const Compiled& after, const Style& style);
 
 // By its name, as in "2I0", or as `I(2, 0)`.

@@ -7,13 +7,14 @@
 namespace ppl {
 namespace {
 
-// The most jobs that one move passes.
-constexpr int reach = 4;
+// The most jobs that one move passes. A cold sweep only repairs, and must be quick.
+constexpr int cold_reach = 5;
+constexpr int warm_reach = 12;
 
 // A move is priced by the longest path through it. What passes the best makespan counts extra, and
 // of two moves that are otherwise equal, the one that leaves the rank less idle wins.
 constexpr double overrun_weight = 3;
-constexpr double idle_weight = 0.01;
+constexpr double idle_weight = 0.05;
 
 }  // namespace
 
@@ -25,7 +26,6 @@ Annealer::Annealer(const Problem& problem, const Sequence& sequence)
       agenda_(jobs_.size()),
       best_makespan_(never) {
   for (const int64_t bytes : problem.room_bytes(rank_of_)) ranks_.push_back({.room_bytes = bytes});
-  const std::vector<double> weights_at = problem.weights_at(rank_of_);
   std::vector<int> latest(problem.limits.microbatches, none_);
   for (int id = 0; id < none_; ++id) {
     const auto [kind, stage, microbatch] = jobs_[id];
@@ -34,7 +34,6 @@ Annealer::Annealer(const Problem& problem, const Sequence& sequence)
     node.seconds = cost.seconds(kind);
     node.growth_bytes = growth_bytes(cost, kind);
     node.reader = {none_, none_};
-    node.wait[0] = weights_at[stage];
     node.rank = rank_of_[stage];
     if (kind == JobKind::weight) continue;
     const int writer = std::exchange(latest[microbatch], id);
@@ -95,9 +94,8 @@ void Annealer::turn_around() {
 }
 
 // The longest path from the job's end that doesn't start with the next job of its rank.
-double Annealer::tail_of_reader(const Node& node) const {
-  return std::max(node.delay[direction_] + nodes_[node.reader[direction_]].tail,
-                  node.wait[1 - direction_]);
+inline double Annealer::tail_of_reader(const Node& node) const {
+  return node.delay[direction_] + nodes_[node.reader[direction_]].tail;
 }
 
 // Whether a job from `front` on must stay before this one: so that each kind ascends, and W and I
@@ -119,10 +117,11 @@ bool Annealer::must_follow(int id, int front) const {
 int Annealer::choose(int front, double temperature, Random& random) const {
   const Node& first = nodes_[front];
   const Rank& rank = ranks_[first.rank];
-  const double first_start = std::max({rank.free_at, first.arrival, first.wait[direction_]});
+  const double first_start = std::max(rank.free_at, first.arrival);
 
+  const int reach = temperature > 0 ? warm_reach : cold_reach;
   int chosen = front;
-  double least_change = temperature * random.decaying();
+  double least_change = temperature > 0 ? temperature * random.decaying() : 0;
   // Of the jobs that are passed: their sums, their peak, and their longest path to another rank.
   double passed_seconds = 0;
   int64_t passed_bytes = 0;
@@ -139,11 +138,10 @@ int Annealer::choose(int front, double temperature, Random& random) const {
     const Node& node = nodes_[id];
     passed = &node;
     if (node.arrival == never) continue;
-    const double arrival = std::max(node.arrival, node.wait[direction_]);
-    const double start = std::max(rank.free_at, arrival);
+    const double start = std::max(rank.free_at, node.arrival);
     const double end = start + node.seconds;
     const double rest = std::max(passed_tail, passed_seconds + nodes_[node.next].tail);
-    const double before = std::max(first_start + first.tail, arrival + node.tail);
+    const double before = std::max(first_start + first.tail, node.arrival + node.tail);
     const double after = std::max(end + tail_of_reader(node), std::max(end, first_start) + rest);
     const double overrun = std::max(after - std::max(before, best_makespan_), 0.0);
     const double change =
@@ -168,14 +166,14 @@ void Annealer::unlink(int id, int front) {
   node.tail = node.seconds + std::max(nodes_[node.next].tail, tail_of_reader(node));
 }
 
-void Annealer::run(int id) {
+inline void Annealer::run(int id) {
   Node& node = nodes_[id];
   Rank& rank = ranks_[node.rank];
-  node.end = std::max({rank.free_at, node.arrival, node.wait[direction_]}) + node.seconds;
+  node.end = std::max(rank.free_at, node.arrival) + node.seconds;
   rank.free_at = node.end;
   rank.room_bytes -= node.growth_bytes;
   nodes_[node.reader[direction_]].arrival = node.end + node.delay[direction_];
-  makespan_ = std::max(makespan_, node.end + node.wait[1 - direction_]);
+  makespan_ = std::max(makespan_, node.end);
   played_.push_back(id);
 }
 

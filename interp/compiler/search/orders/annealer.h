@@ -31,7 +31,6 @@ class Annealer {
     int64_t growth_bytes = 0;
     std::array<int, 2> reader{};    // The next job in its microbatch's chain of F and I, or none_.
     std::array<double, 2> delay{};  // Until its result reaches that job.
-    std::array<double, 2> wait{};   // For weights: before the job, and seen backward, after it.
     int rank = 0;
     int next = 0;        // On its rank, among the jobs that this sweep has yet to run.
     double arrival = 0;  // Of its input; infinite until this sweep has run the job that makes it.

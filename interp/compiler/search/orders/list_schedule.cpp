@@ -43,7 +43,6 @@ class ListScheduler {
         stages_(problem.stages()),
         ranks_(problem.limits.ranks),
         alarms_(problem.limits.ranks),
-        weights_at_(problem.weights_at(policy.rank_of)),
         arrivals_(2 * stages_.size() * (microbatches_ + 1), never) {
     const std::vector<int64_t> room = problem.room_bytes(policy.rank_of);
     for (int stage = 0; stage < problem.stages(); ++stage) {
@@ -172,7 +171,7 @@ class ListScheduler {
   void deliver(const Job& job, int from_stage, double time) {
     const int reader = policy_.rank_of[job.stage];
     if (reader != policy_.rank_of[from_stage]) time += problem_.costs.latency_seconds;
-    arrival(job) = time = std::max(time, weights_at_[job.stage]);
+    arrival(job) = time;
     time = std::max(time, ranks_[reader].free_at);
     if (time < alarms_.time(reader)) alarms_.set(reader, time);
   }
@@ -183,7 +182,6 @@ class ListScheduler {
   std::vector<Stage> stages_;
   std::vector<Rank> ranks_;
   Alarms alarms_;
-  std::vector<double> weights_at_;
   std::vector<double> arrivals_;
   std::vector<Job> jobs_;
 };

@@ -3,48 +3,6 @@
 #include <utility>
 
 namespace ppl {
-namespace {
-
-// For each rank, the wait for its first job and the work of all of them.
-std::vector<double> rank_seconds(const Problem& problem, const StageRanks& rank_of) {
-  std::vector<double> seconds(problem.limits.ranks, -1);
-  double reached = 0;
-  for (int stage = 0; stage < problem.stages(); ++stage) {
-    reached += problem.hop_seconds(rank_of, stage);
-    double& total = seconds[rank_of[stage]];
-    if (total < 0) total = reached;
-    total += problem.limits.microbatches * problem.work_seconds(stage);
-    reached += problem.costs.stages[stage].forward_seconds;
-  }
-  return seconds;
-}
-
-// A smooth maximum of the ranks' times, so that a swap counts even if it spares only the second
-// slowest. A rank is slow from its work, or because its bytes are held too long for its memory.
-double load(const Problem& problem, const StageRanks& rank_of, double memory_weight) {
-  const std::vector<double> busy = rank_seconds(problem, rank_of);
-  const std::vector<double> lifetimes = problem.lifetimes(rank_of);
-  const std::vector<int64_t> room = problem.room_bytes(rank_of);
-  std::vector<double> starved(busy.size());
-  double unit = 1e-200;
-  for (int stage = 0; stage < problem.stages(); ++stage) {
-    const int rank = rank_of[stage];
-    const double share = static_cast<double>(problem.costs.stages[stage].forward_bytes) /
-                         static_cast<double>(std::max<int64_t>(room[rank], 1));
-    starved[rank] += memory_weight * problem.limits.microbatches * lifetimes[stage] * share;
-    unit += problem.limits.microbatches * problem.work_seconds(stage) / problem.limits.ranks;
-  }
-  const auto power = [&](double seconds) {
-    double value = seconds / unit;
-    for (int squaring = 0; squaring < 4; ++squaring) value *= value;
-    return value;
-  };
-  double sum = 0;
-  for (size_t rank = 0; rank < busy.size(); ++rank) sum += power(busy[rank]) + power(starved[rank]);
-  return sum;
-}
-
-}  // namespace
 
 int64_t missing_bytes(const Problem& problem, const StageRanks& rank_of) {
   std::vector<int64_t> room = problem.room_bytes(rank_of);
@@ -57,7 +15,16 @@ int64_t missing_bytes(const Problem& problem, const StageRanks& rank_of) {
 }
 
 double busiest_rank_seconds(const Problem& problem, const StageRanks& rank_of) {
-  return std::ranges::max(rank_seconds(problem, rank_of));
+  std::vector<double> seconds(problem.limits.ranks, -1);
+  double reached = 0;
+  for (int stage = 0; stage < problem.stages(); ++stage) {
+    reached += problem.hop_seconds(rank_of, stage);
+    double& total = seconds[rank_of[stage]];
+    if (total < 0) total = reached;
+    total += problem.limits.microbatches * problem.work_seconds(stage);
+    reached += problem.costs.stages[stage].forward_seconds;
+  }
+  return std::ranges::max(seconds);
 }
 
 bool are_alike(const Problem& problem, const StageRanks& first, const StageRanks& second) {
@@ -100,20 +67,14 @@ void swap_stages(StageRanks& rank_of, Random& random) {
   std::swap(rank_of[first], rank_of[(first + distance) % stages]);
 }
 
-StageRanks balance_placement(const Problem& problem, StageRanks rank_of, double memory_weight,
-                             int64_t swaps, Random& random) {
-  const auto judge = [&](const StageRanks& placement) {
-    return std::pair(missing_bytes(problem, placement), load(problem, placement, memory_weight));
-  };
-  auto least = judge(rank_of);
-  for (; swaps > 0; --swaps) {
+StageRanks fit_placement(const Problem& problem, StageRanks rank_of, Random& random) {
+  int64_t least = missing_bytes(problem, rank_of);
+  for (int swaps = std::min(100 * problem.stages(), 5000); least > 0 && swaps > 0; --swaps) {
     StageRanks swapped = rank_of;
     swap_stages(swapped, random);
     if (random.below(4) == 0) swap_stages(swapped, random);
-    // A regular placement is worth more than a tiny gain in balance.
-    const auto [missing, new_load] = judge(swapped);
-    if (std::pair(missing, new_load * (1 + 0.02 / problem.limits.ranks)) < least) {
-      least = {missing, new_load};
+    if (const int64_t missing = missing_bytes(problem, swapped); missing < least) {
+      least = missing;
       rank_of = std::move(swapped);
     }
   }

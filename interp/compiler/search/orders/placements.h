@@ -25,9 +25,7 @@ std::vector<StageRanks> regular_placements(int ranks, int chunks);
 // Swaps the ranks of two stages, most often of two that are near each other in the model.
 void swap_stages(StageRanks& rank_of, Random& random);
 
-// Tries swaps that make the placement fit, and then even out the ranks' work. `memory_weight` says
-// how much it also matters that no rank runs out of memory before the others; 0 is not at all.
-StageRanks balance_placement(const Problem& problem, StageRanks rank_of, double memory_weight,
-                             int64_t swaps, Random& random);
+// Swaps stages until no bytes are missing, or gives up with as few as it reached.
+StageRanks fit_placement(const Problem& problem, StageRanks rank_of, Random& random);
 
 }  // namespace ppl

@@ -99,15 +99,6 @@ struct Problem {
     for (int stage = 0; stage < stages(); ++stage) room[rank_of[stage]] -= resident_bytes(stage);
     return room;
   }
-
-  // When each stage has its weights: a rank gathers them in turn.
-  std::vector<double> weights_at(const StageRanks& rank_of) const {
-    std::vector<double> links(limits.ranks), seconds;
-    for (int stage = 0; stage < stages(); ++stage) {
-      seconds.push_back(links[rank_of[stage]] += costs.stages[stage].gather_seconds);
-    }
-    return seconds;
-  }
 };
 
 }  // namespace ppl

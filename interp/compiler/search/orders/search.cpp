@@ -1,7 +1,6 @@
-// The search narrows a population of candidates by successive halving. It draws list-scheduling
-// policies for many placements, climbs from the best of them, breeds those, adds periodic schedules
-// and the caller's, and anneals the orders. A phase goes in rounds, after each of which the slower
-// half drops out.
+// The search draws list-scheduling policies for many placements, breeds the best of them, adds the
+// caller's orders, and anneals the orders. Drawing and annealing go in rounds, after each of which
+// the slower half of the candidates drops out.
 
 #include "interp/compiler/search/orders/search.h"
 
@@ -13,7 +12,6 @@
 #include "interp/compiler/search/orders/annealer.h"
 #include "interp/compiler/search/orders/join_backward.h"
 #include "interp/compiler/search/orders/lower_bound.h"
-#include "interp/compiler/search/orders/periodic.h"
 #include "interp/compiler/search/orders/placements.h"
 #include "interp/compiler/search/orders/policies.h"
 #include "support/interrupt.h"
@@ -21,28 +19,25 @@
 namespace ppl {
 namespace {
 
-// The effort that each job takes in a list schedule and in a sweep, and each stage in a swap and in
-// drawing a periodic pattern.
+// The effort that each job takes in a list schedule and in a sweep, and each stage in a placement.
 constexpr int64_t list_steps = 14;
 constexpr int64_t sweep_steps = 6;
-constexpr int64_t swap_steps = 3;
-constexpr int64_t pattern_steps = 20;
+constexpr int64_t stage_steps = 3;
 
-// The shares of the effort at which the phases end. The rest anneals the winner.
-constexpr double balanced_share = 0.04;
-constexpr double drawn_share = 0.08;
-constexpr double climbed_share = 0.2;
-constexpr double bred_share = 0.72;
-constexpr double periodic_share = 0.78;
-constexpr double annealed_share = 0.93;
+// The shares of the effort at which the phases end. Annealing has the rest, or if breeding
+// stalls early, as much as has been spent by then.
+constexpr double least_drawn_share = 0.03;
+constexpr double most_drawn_share = 0.25;
+constexpr double bred_share = 0.75;
 
 // A schedule is evaluated after a few sweeps, which repair its chance mistakes. They seldom gain
 // more than this share, and each less than the one before, so one that is further behind gets none.
 constexpr int trial_sweeps = 3;
-constexpr double most_repaired = 0.06;
+constexpr double most_repaired = 0.04;
 
-// The population is as wide as the effort allows, with about this many trials for each climber.
-constexpr double trials_per_climber = 120;
+// The population is as wide as the effort allows, with about this many trials for each member.
+// Drawing takes as many in all.
+constexpr double trials_per_member = 160;
 
 struct Candidate {
   std::optional<ListPolicy> policy;  // None unless it is a list schedule.
@@ -122,21 +117,20 @@ class Search {
     std::erase_if(placements, [&](const StageRanks& rank_of) { return missing(rank_of) > 0; });
 
     std::vector<Candidate> starts = time_starts();
-    const double trials = effort_ / static_cast<double>(trial_steps());
-    const auto climbers = static_cast<size_t>(std::clamp(trials / trials_per_climber, 4.0, 64.0));
-    std::vector<Candidate> population = draw(placements, climbers);
-    narrow(population, std::max<size_t>(climbers / 3, 2), climbed_share,
-           [&](Candidate& candidate, double until) { climb(candidate, until); });
-    breed(population, std::max<size_t>(climbers / 2, 2));
+    const double members = effort_ / static_cast<double>(trial_steps()) / trials_per_member;
+    const auto width = static_cast<size_t>(std::clamp(members, 3.0, 40.0));
+    std::vector<Candidate> population =
+        draw(placements, width, std::clamp(1 / members, least_drawn_share, most_drawn_share));
+    breed(population, width);
 
-    // Periodic orders and the caller's gain more from annealing, so their best go on even if they
-    // are slower.
-    std::ranges::move(draw_patterns(placements.front(), population.front().sequence.rank_of),
-                      std::back_inserter(population));
+    // The caller's orders gain more from annealing, so their best go on even if they are slower.
     std::ranges::move(starts, std::back_inserter(population));
-    narrow(population, 1, annealed_share,
-           [&](Candidate& candidate, double until) { anneal(candidate, until); });
-    anneal(population.front(), effort_);
+    const double bred = spent_;
+    const double rest = std::min((1 - bred_share) * effort_, bred);
+    narrow(population, 1, bred + rest / 2,
+           [&](Candidate& candidate, double until) { anneal(candidate, 1, until); });
+    anneal(population.front(), 0.5, bred + rest * 3 / 4);
+    anneal(population.front(), 0.15, bred + rest);
     return describe(population.front().sequence);
   }
 
@@ -162,18 +156,8 @@ class Search {
       add(ranks_of_stages({order, limits_.chunks, limits_.microbatches}));
     }
     if (!problem_.has_choice_of_placement()) return placements;
-    constexpr std::array memory_weights{1.3, 1.0, 0.0};
-    const size_t regular = placements.size();
-    const int64_t steps = swap_steps * (problem_.stages() + 10);
-    const auto affordable = static_cast<int64_t>(balanced_share * effort_) /
-                            (steps * static_cast<int64_t>(regular * memory_weights.size()));
-    const int64_t swaps = std::clamp<int64_t>(affordable, 100, 100 * problem_.stages());
-    for (const double weight : memory_weights) {
-      for (size_t i = 0; i < regular; ++i) {
-        add(balance_placement(problem_, placements[i], weight, swaps, random_));
-        spend(swaps * steps);
-      }
-    }
+    for (const StageRanks& rank_of : std::vector(placements))
+      add(fit_placement(problem_, rank_of, random_));
     return placements;
   }
 
@@ -210,7 +194,7 @@ class Search {
 
   // Replaces the candidate if the policy does no worse.
   void challenge(Candidate& candidate, ListPolicy policy) {
-    spend(swap_steps * (problem_.stages() + 10));
+    spend(stage_steps * (problem_.stages() + 10));
     if (missing_bytes(problem_, policy.rank_of) > 0) return;
     if (busiest_rank_seconds(problem_, policy.rank_of) > candidate.makespan) return;
     Candidate rival = evaluate(list_schedule(problem_, policy), candidate.makespan);
@@ -220,7 +204,8 @@ class Search {
   }
 
   // The best policies drawn. If there are few placements, each gets several candidates.
-  std::vector<Candidate> draw(const std::vector<StageRanks>& placements, size_t climbers) {
+  std::vector<Candidate> draw(const std::vector<StageRanks>& placements, size_t width,
+                              double share) {
     std::vector<Candidate> population;
     for (const StageRanks& rank_of : placements) {
       if (!population.empty() && !goes_on(bred_share * effort_)) break;
@@ -228,10 +213,10 @@ class Search {
       challenge(population.emplace_back(), plain_policy(problem_, rank_of));
     }
     keep_fastest(population, population.size());
-    for (size_t i = 0; population.size() < climbers; ++i) {
+    for (size_t i = 0; population.size() < width; ++i) {
       population.push_back({.sequence = {population[i].sequence.rank_of}});
     }
-    narrow(population, climbers, drawn_share, [&](Candidate& candidate, double until) {
+    narrow(population, width, share * effort_, [&](Candidate& candidate, double until) {
       while (goes_on(until)) {
         challenge(candidate, random_policy(problem_, candidate.sequence.rank_of, random_));
       }
@@ -240,54 +225,29 @@ class Search {
     return population;
   }
 
-  // The fastest periodic schedules, of two placements.
-  std::vector<Candidate> draw_patterns(const StageRanks& first, const StageRanks& second) {
-    std::vector<Candidate> population;
-    while (limits_.split_backward && goes_on(periodic_share * effort_)) {
-      spend(pattern_steps * problem_.stages());
-      const std::optional<Sequence> sequence =
-          draw_periodic(problem_, random_.below(2) == 0 ? first : second, random_);
-      if (!sequence || !keeps_to_limits(problem_, *sequence)) continue;
-      Candidate candidate = evaluate(*sequence);
-      if (std::ranges::count(population, candidate.makespan, &Candidate::makespan) > 0) continue;
-      population.push_back(std::move(candidate));
-      keep_fastest(population, 2);
-    }
-    return population;
+  // How long breeding goes on without a gain. Placements are found by luck, so it waits the longer
+  // the more there may be to gain. Caps and priorities alone are soon settled.
+  double patience() const {
+    return effort_ * (problem_.has_choice_of_placement() ? 6 * (fastest_ / bound_ - 1) : 0.1);
   }
 
-  ListPolicy vary(ListPolicy policy) {
-    const StageRanks before = policy.rank_of;
-    do {
-      policy = mutate_policy(problem_, std::move(policy), random_);
-    } while (random_.below(3) == 0);
-    // One swap mostly unsettles a balanced placement, so at times more follow to settle it anew.
-    if (policy.rank_of != before && random_.below(4) == 0) {
-      const int64_t swaps = int64_t{2} * problem_.stages();
-      const double memory_weight = random_.between(1, 1.8);
-      policy.rank_of =
-          balance_placement(problem_, std::move(policy.rank_of), memory_weight, swaps, random_);
-      spend(swaps * swap_steps * (problem_.stages() + 10));
-    }
-    return policy;
-  }
-
-  void climb(Candidate& candidate, double until) {
-    while (goes_on(until)) challenge(candidate, vary(candidate.policy.value()));
-  }
-
-  // The faster a candidate, the more children it has, some with another's caps and priorities. A
-  // child competes with those of its own placement, or else with the slowest, so the population
-  // stays varied.
+  // At first all candidates have children alike, and later the faster have more. Some children have
+  // another's caps and priorities. A child competes with those of its own placement, or else with
+  // the slowest, so the population stays varied.
   void breed(std::vector<Candidate>& population, size_t most) {
-    while (goes_on(bred_share * effort_)) {
+    double record = fastest_;
+    double gained_at = spent_;
+    while (goes_on(std::min(bred_share * effort_, gained_at + patience()))) {
       const auto size = static_cast<int>(population.size());
-      int parent = size - 1;
-      for (int draw = 0; draw < 4; ++draw) parent = random_.below(parent + 1);
+      int parent = random_.below(size);
+      for (int draws = 1; draws < 2.5 * spent_ / effort_; ++draws)
+        parent = random_.below(parent + 1);
       ListPolicy child =
           population[random_.below(5) == 0 ? random_.below(size) : parent].policy.value();
       child.rank_of = population[parent].sequence.rank_of;
-      child = vary(std::move(child));
+      do {
+        child = mutate_policy(problem_, std::move(child), random_);
+      } while (random_.below(3) == 0);
 
       const auto is_alike = [&](const Candidate& other) {
         return are_alike(problem_, other.sequence.rank_of, child.rank_of);
@@ -300,17 +260,21 @@ class Search {
       }
       challenge(*rival, std::move(child));
       keep_fastest(population, population.size());
+      if (fastest_ < record * (1 - 2e-4)) {
+        record = fastest_;
+        gained_at = spent_;
+      }
     }
   }
 
-  // Cools from the time of a mean job to 0.
-  void anneal(Candidate& candidate, double until) {
+  // Cools to 0 from `heat` times the time of a mean job.
+  void anneal(Candidate& candidate, double heat, double until) {
     if (!goes_on(until)) return;
     Annealer annealer(problem_, candidate.sequence);
     const double start = spent_;
     while (goes_on(until)) {
       const double left = (until - spent_) / (until - start);
-      annealer.sweep(job_seconds_ * left * left, random_);
+      annealer.sweep(heat * job_seconds_ * left * left, random_);
       spend(jobs_ * sweep_steps + 20);
       fastest_ = std::min(fastest_, annealer.best_makespan());
     }
@@ -320,14 +284,13 @@ class Search {
   }
 
   // Halves the population until `count` are left. The rounds get equal shares of the effort up to
-  // `share`, and `improve(candidate, until)` spends a candidate's share of one round.
+  // `end`, and `improve(candidate, until)` spends a candidate's share of one round.
   template <typename Improve>
-  void narrow(std::vector<Candidate>& population, size_t count, double share, Improve improve) {
+  void narrow(std::vector<Candidate>& population, size_t count, double end, Improve improve) {
     int rounds = std::max(static_cast<int>(std::bit_width((population.size() - 1) / count)), 1);
     for (; rounds > 0; --rounds) {
       const double start = spent_;
-      const double each =
-          (share * effort_ - start) / rounds / static_cast<double>(population.size());
+      const double each = (end - start) / rounds / static_cast<double>(population.size());
       keep_fastest(population, population.size());
       for (size_t i = 0; i < population.size(); ++i) {
         improve(population[i], start + each * static_cast<double>(i + 1));

@@ -7,8 +7,8 @@
 
 namespace ppl {
 
-// About three seconds of one core. A twentieth of it finds most of the gain.
-inline constexpr int64_t default_search_effort = 420'000'000;
+// At most about two seconds of one core. A twentieth of it finds most of the gain.
+inline constexpr int64_t default_search_effort = 260'000'000;
 
 // What a schedule must keep to. The costs have `ranks * chunks` stages.
 struct SearchLimits {

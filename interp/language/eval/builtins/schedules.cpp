@@ -34,19 +34,42 @@ Job parse_job(const Span& cell) {
   return job;
 }
 
+// A cell may also have two jobs that DualPipeV overlaps, which run in turn here, or a stage's
+// reduction of gradients, which the planner places itself.
+void parse_cell(const Span& cell, List& row) {
+  constexpr std::string_view overlap = ")OVERLAP_F_B", reduction = "REDUCE_GRAD";
+  const std::string_view text = cell.text();
+  const auto add = [&](size_t begin, size_t end) {
+    const Span span{cell.source, cell.begin + static_cast<uint32_t>(begin),
+                    cell.begin + static_cast<uint32_t>(end)};
+    row.add(parse_job(span), span);
+  };
+  const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  if (digits > 0 && text.substr(digits) == reduction) return;
+  const size_t middle = text.find(';');
+  if (!text.starts_with('(') || !text.ends_with(overlap) || middle == std::string_view::npos)
+    return add(0, text.size());
+  add(1, middle);
+  add(middle + 1, text.size() - overlap.size());
+}
+
 // PyTorch's compute-only format: a row for each rank, in which empty cells mean nothing.
 // Spreadsheets may separate cells with semicolons or tabs, quote them, and add empty rows.
 List parse_rows(const SourcePtr& source) {
   const std::string_view text = source->text;
+  const auto find = [&](const char* marks, size_t from) {
+    return std::min(text.find_first_of(marks, from), text.size());
+  };
   List rows;
   List row;
   for (size_t begin = 0; begin <= text.size();) {
-    const size_t end = std::min(text.find_first_of(",;\t\r\n", begin), text.size());
+    size_t end = find("(,;\t\r\n", begin);
+    if (end < text.size() && text[end] == '(') end = find(",;\t\r\n", find("),\t\r\n", end));
     const std::string_view cell = text.substr(begin, end - begin);
     if (const size_t first = cell.find_first_not_of(" \""); first != std::string_view::npos) {
-      const Span span{source, static_cast<uint32_t>(begin + first),
-                      static_cast<uint32_t>(begin + cell.find_last_not_of(" \"") + 1)};
-      row.add(parse_job(span), span);
+      parse_cell({source, static_cast<uint32_t>(begin + first),
+                  static_cast<uint32_t>(begin + cell.find_last_not_of(" \"") + 1)},
+                 row);
     }
     const bool ends_row = end == text.size() || text[end] == '\n' || text[end] == '\r';
     if (ends_row && !row.items.empty()) rows.add(std::exchange(row, {}));

@@ -89,6 +89,7 @@ function setDark(dark) {
 function showPlan(plan, address) {
   view.plan = plan;
   byId("title").textContent = plan.title;
+  byId("caption").textContent = plan.caption;
   [...byId("plans").children].forEach((tab, i) => tab.setAttribute("aria-pressed", plans[i] === plan));
   showFigures(plan);
   showLegends(plan);

@@ -14,16 +14,21 @@ namespace {
 
 constexpr double least_share = 0.0005;  // That rounds to 0.1%.
 
+std::string format_whole(double number) { return fmt::format("{:.0f}", number); }
+
 struct Figure {
   std::string field;
   std::string title;
   std::string (*format)(double);
   double before = 0;
   double after = 0;
+  bool is_of_scale = false;  // It is shown only between plans of different ranks or batches.
 
+  bool differs() const { return before != after; }
   bool is_bytes() const { return format == static_cast<std::string (*)(double)>(format_bytes); }
   Object object(double number) const {
-    return is_bytes() ? Object(static_cast<int64_t>(number)) : Object(number);
+    return is_bytes() || format == format_whole ? Object(static_cast<int64_t>(number))
+                                                : Object(number);
   }
 
   std::string share() const {
@@ -53,8 +58,16 @@ std::vector<Figure> measure(const Compiled& before, const Compiled& after) {
                        static_cast<double>(of(after))});
   };
   using Plan = const Compiled&;
+  add("ranks", "ranks", format_whole, [](Plan plan) { return plan.assembly.plan.mesh.ranks(); });
+  add("tokens", "tokens in a step", format_whole,
+      [](Plan plan) { return plan.assembly.plan.batch.tokens(); });
+  for (Figure& figure : figures) figure.is_of_scale = true;
   add("step_seconds", "step", format_seconds, [](Plan plan) { return plan.step.seconds; });
   add("tokens_per_s", "tokens/s", format_count, [](Plan plan) { return plan.tokens_per_s(); });
+  add("tokens_per_s_per_rank", "  on each rank", format_count, [](Plan plan) {
+    return plan.tokens_per_s() / static_cast<double>(plan.assembly.plan.mesh.ranks());
+  });
+  figures.back().is_of_scale = true;
   add("mfu", "MFU", format_share, [](Plan plan) { return plan.mfu; });
   add("bubble", "bubble", format_share, [](Plan plan) { return plan.step.bubble; });
   add("exposed_communication_seconds", "exposed communication", format_seconds,
@@ -71,6 +84,15 @@ std::vector<Figure> measure(const Compiled& before, const Compiled& after) {
     });
   }
   return figures;
+}
+
+const Figure& find_figure(const std::vector<Figure>& figures, std::string_view field) {
+  return *std::ranges::find(figures, field, &Figure::field);
+}
+
+// Otherwise the steps' times don't say which plan is the better.
+bool is_like_for_like(const std::vector<Figure>& figures) {
+  return !find_figure(figures, "ranks").differs() && !find_figure(figures, "tokens").differs();
 }
 
 struct Comparison {
@@ -101,6 +123,7 @@ struct Comparison {
   std::string text(const Style& style) const {
     std::vector<Row> rows{{"", "before", "after", "change"}};
     for (const Figure& figure : figures) {
+      if (figure.is_of_scale && is_like_for_like(figures)) continue;
       rows.push_back({figure.title, figure.format(figure.before), figure.format(figure.after),
                       figure.change()});
     }
@@ -126,14 +149,14 @@ struct Comparison {
 };
 
 // "9.06 s -> 8.71 s (-3.9%)"
-std::string describe_step(const Figure& figure, const Style& style) {
+std::string describe_step(const Figure& figure, const Style& style, bool is_better) {
   if (!figure.share_shows()) {
     const std::string change = figure.change();
     return fmt::format("{} ({})", figure.format(figure.after),
                        change.empty() ? "unchanged" : change);
   }
   return fmt::format("{} -> {} ({})", figure.format(figure.before), figure.format(figure.after),
-                     style.paint(figure.after < figure.before ? "32" : "31", figure.share()));
+                     style.paint(is_better ? "32" : "31", figure.share()));
 }
 
 }  // namespace
@@ -153,20 +176,28 @@ View compare_view(const Side& before, const Side& after) {
 
 std::string describe_change(const Compiled* before, const Compiled& after, const Style& style) {
   const std::vector<Figure> figures = measure(before ? *before : after, after);
-  const auto figure = [&](std::string_view field) {
-    return *std::ranges::find(figures, field, &Figure::field);
-  };
+  const auto figure = [&](std::string_view field) { return find_figure(figures, field); };
   const auto describe = [&](const Figure& one) {
-    return before ? describe_step(one, style) : one.format(one.after);
+    return before ? describe_step(one, style, one.after < one.before) : one.format(one.after);
   };
   std::string bubble = format_share(after.step.bubble);
   if (const std::string was = format_share(figure("bubble").before); was != bubble)
     bubble = was + " -> " + bubble;
+  std::string scale;
+  for (const Figure& count : {figure("ranks"), figure("tokens")}) {
+    if (count.differs())
+      scale += fmt::format("{:.0f} -> {:.0f} {}, ", count.before, count.after, count.title);
+  }
+  if (!scale.empty()) {
+    const Figure rate = figure("tokens_per_s_per_rank");
+    scale = fmt::format("        with {}so tokens/s on each rank {}\n", scale,
+                        describe_step(rate, style, rate.after > rate.before));
+  }
   const int64_t over = after.assembly.peak_bytes() - after.memory_bytes;
   return fmt::format(
-      "step    {}, bubble {}\nmemory  {} on rank {}, of {}: {}\n", describe(figure("step_seconds")),
-      bubble, describe(figure("peak")), after.assembly.fullest_rank(),
-      format_bytes(after.memory_bytes),
+      "step    {}, bubble {}\n{}memory  {} on rank {}, of {}: {}\n",
+      describe(figure("step_seconds")), bubble, scale, describe(figure("peak")),
+      after.assembly.fullest_rank(), format_bytes(after.memory_bytes),
       over > 0 ? style.paint("1;31", "DOES NOT FIT") + ", by " + format_bytes(over) : "fits");
 }
 
