@@ -47,7 +47,7 @@ class Piped(Session):
         lines = self.repl(f"{SPLIT}\nplan().step_seconds\nundo\nplan().step_seconds", "p.ppl")
         lines = lines.splitlines()
         self.assertRegex(lines[0], rf"^step .* -> .*\({100 * (after / before - 1):.1f}%\), bubble")
-        self.assertRegex(lines[1], r"^memory .* on rank \d, of 76.0 GiB: fits$")
+        self.assertRegex(lines[1], r"^memory .* on rank \d, of 77.4 GiB: fits$")
         self.assertEqual(lines[3], f"undid   {SPLIT}")
         self.assertEqual([float(lines[2]), float(lines[-1])], [after, before])
 

@@ -143,9 +143,10 @@ TEST_CASE("the graph checker finds faults in stages, parts and variants") {
        {"is urgent, but in W", [](Graph& g) { first(g, weight, 1).urgent = true; }},
        {"another variant", [](Graph& g) { first(g, "add").variant = 1; }},
        {"another kind of job adds to", [](Graph& g) {
-          first(g, [](const Node& node) {
-            return node.accumulator != no_id && node.job == input;
-          }).job = weight;
+          Node late = first(
+              g, [](const Node& node) { return node.accumulator != no_id && node.job == input; });
+          late.job = weight;
+          g.nodes.push_back(std::move(late));
         }}});
 }
 

@@ -6,6 +6,7 @@
 #include "interp/compiler/graph/rewriter.h"
 #include "interp/compiler/jobs/fuse_columns.h"
 #include "interp/compiler/jobs/fuse_elementwise.h"
+#include "interp/compiler/jobs/split_backward.h"
 #include "kernels/map.h"
 
 namespace ppl {
@@ -95,7 +96,8 @@ void add_after_norm(Rewriter& nodes, NodeId id) {
 }
 
 // The gradients of a norm's weight and bias are summed as its input's gradient reads the rows.
-void join_norm_grads(Rewriter& nodes, NodeId id) {
+// One that `split_variants_alike` will move to W stays apart.
+void join_norm_grads(Rewriter& nodes, NodeId id, const std::vector<bool>& late) {
   const auto* own = nodes[id].operation_if<NormGrad>();
   if (!own || !own->of_input) return;
   Node fused = nodes[id];
@@ -106,7 +108,9 @@ void join_norm_grads(Rewriter& nodes, NodeId id) {
     const auto found = std::ranges::find_if(siblings, [&](NodeId sibling) {
       const Node& other = nodes[sibling];
       const auto* grad = other.operation_if<NormGrad>();
-      return grad && grad->*wanted && !grad->of_input && grad->by == op.by &&
+      const bool moves =
+          other.accumulator != no_id && late[other.accumulator] && other.job != JobKind::weight;
+      return grad && !moves && grad->*wanted && !grad->of_input && grad->by == op.by &&
              (op.sums() == 0 || grad->accumulate == op.accumulate) && !other.adds_to_input &&
              in_one_job(other, fused) &&
              std::equal(other.inputs.begin(), other.inputs.end(), fused.inputs.begin(), are_same);
@@ -166,7 +170,10 @@ Graph rewrite(Graph graph, Rules... rules) {
 }  // namespace
 
 Graph fuse(Graph graph) {
-  graph = rewrite(std::move(graph), drop_copy, add_in_place, add_after_norm, join_norm_grads);
+  const auto join_norms = [late = find_late_sums(graph)](Rewriter& nodes, NodeId id) {
+    join_norm_grads(nodes, id, late);
+  };
+  graph = rewrite(std::move(graph), drop_copy, add_in_place, add_after_norm, join_norms);
   graph = fuse_elementwise(std::move(graph));
   // These come last, since they would keep element-wise nodes from joining each other.
   return rewrite(std::move(graph), add_before_norm, concat_in_place, join_ranges);

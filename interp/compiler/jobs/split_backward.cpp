@@ -35,12 +35,17 @@ Graph split_backward(Graph graph) {
   return graph;
 }
 
-Graph split_variants_alike(Graph graph) {
+std::vector<bool> find_late_sums(const Graph& graph) {
   std::vector<bool> late(graph.variables->size());
   for (const Node& node : graph.nodes) {
     if (node.job != JobKind::weight) continue;
     for (const VariableId sum : graph.accumulators_of(node)) late[sum] = true;
   }
+  return late;
+}
+
+Graph split_variants_alike(Graph graph) {
+  const std::vector<bool> late = find_late_sums(graph);
   for (Node& node : graph.nodes) {
     if (node.accumulator != no_id && late[node.accumulator]) node.job = JobKind::weight;
   }
