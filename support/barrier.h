@@ -1,8 +1,9 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <cstdint>
-#include <mutex>
+
+#include "support/counter.h"
 
 namespace ppl {
 
@@ -12,22 +13,19 @@ class Barrier {
   explicit Barrier(size_t parties) : parties_(parties) {}
 
   void arrive_and_wait() {
-    std::unique_lock lock(mutex_);
-    if (++arrived_ < parties_) {
-      released_.wait(lock, [this, round = round_] { return round_ != round; });
-      return;
+    const uint64_t arrival = arrivals_++;
+    const uint64_t round = arrival / parties_ + 1;
+    if (arrival % parties_ == parties_ - 1) {
+      rounds_.advance_to(round);
+    } else {
+      rounds_.wait_for(round);
     }
-    arrived_ = 0;
-    ++round_;
-    released_.notify_all();
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable released_;
   size_t parties_;
-  size_t arrived_ = 0;
-  uint64_t round_ = 0;
+  std::atomic<uint64_t> arrivals_ = 0;
+  Counter rounds_;
 };
 
 }  // namespace ppl

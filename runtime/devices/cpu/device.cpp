@@ -6,7 +6,6 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
-#include <condition_variable>
 #include <cstring>
 #include <exception>
 #include <limits>
@@ -17,6 +16,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/map.h"
 #include "runtime/devices/cpu/sum.h"
+#include "support/counter.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 
@@ -51,41 +51,9 @@ struct CpuRoutine final : Routine {
   bool makes_floats = false;
 };
 
-// How many of a stream's tasks have finished. A waiter is woken only once its count is reached.
-class Progress {
- public:
-  void advance() {
-    const std::lock_guard lock(mutex_);
-    if (++finished_ < next_wanted_) return;
-    next_wanted_ = std::numeric_limits<uint64_t>::max();
-    reached_.notify_all();
-  }
-
-  bool has_reached(uint64_t count) {
-    const std::lock_guard lock(mutex_);
-    return finished_ >= count;
-  }
-
-  // Returns the count, which may be higher.
-  uint64_t wait_for(uint64_t count) {
-    std::unique_lock lock(mutex_);
-    while (finished_ < count) {
-      next_wanted_ = std::min(next_wanted_, count);
-      reached_.wait(lock);
-    }
-    return finished_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable reached_;
-  uint64_t finished_ = 0;
-  uint64_t next_wanted_ = std::numeric_limits<uint64_t>::max();
-};
-
-// Shares the Progress, since a stream may still wait on it when its own stream is gone.
+// Shares the Counter, since a stream may still wait on it when its own stream is gone.
 struct Mark {
-  std::shared_ptr<Progress> progress;
+  std::shared_ptr<Counter> finished;
   uint64_t count = 0;
 };
 
@@ -103,7 +71,7 @@ class CpuEvent final : public Event {
 
   bool reached() const override {
     const Mark mark = get();
-    return !mark.progress || mark.progress->has_reached(mark.count);
+    return !mark.finished || mark.finished->has_reached(mark.count);
   }
 
  private:
@@ -127,6 +95,7 @@ class CpuStream final : public Stream {
 
   ~CpuStream() override {
     push(Stop{});
+    submit();
     thread_.join();
   }
 
@@ -141,35 +110,42 @@ class CpuStream final : public Stream {
   void allow_dropping(Dropping dropping) override { dropping_ = dropping; }
 
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
-    call(HostTask([=] { std::memcpy(to, from, bytes); }));
+    push(HostTask([=] { std::memcpy(to, from, bytes); }));
   }
 
   void clear(std::byte* to, int64_t bytes) override {
-    call(HostTask([=] { std::memset(to, 0, bytes); }));
+    push(HostTask([=] { std::memset(to, 0, bytes); }));
   }
 
   void sum(std::byte* to, const std::byte* terms, int parts, int64_t count, DType dtype) override {
-    call(HostTask([=] { sum_on_host(to, terms, parts, count, dtype); }));
+    push(HostTask([=] { sum_on_host(to, terms, parts, count, dtype); }));
   }
 
-  void call(const HostTask& task) { push(task); }
+  void call(const HostTask& task) {
+    push(task);
+    submit();
+  }
 
   void begin(const char* /*name*/) override {}
   void end() override {}
 
-  void record(Event& event) override { static_cast<CpuEvent&>(event).set({finished_, pushed_}); }
+  void record(Event& event) override {
+    submit();
+    static_cast<CpuEvent&>(event).set({finished_, pushed_});
+  }
 
   void mark(Stopwatch& stopwatch, size_t mark) override {
     auto* time = &static_cast<CpuStopwatch&>(stopwatch).times.at(mark);
-    call(HostTask([=] { *time = std::chrono::steady_clock::now(); }));
+    push(HostTask([=] { *time = std::chrono::steady_clock::now(); }));
   }
 
   void wait(const Event& event) override {
     const Mark mark = static_cast<const CpuEvent&>(event).get();
-    if (mark.progress) push(mark);
+    if (mark.finished && mark.finished != finished_) push(mark);
   }
 
   void synchronize() override {
+    submit();
     finished_->wait_for(pushed_);
     if (failure_) std::rethrow_exception(failure_);
   }
@@ -188,6 +164,7 @@ class CpuStream final : public Stream {
 
   // Enough for the host to stay several jobs ahead.
   static constexpr uint64_t capacity = 1024;
+  static constexpr uint64_t batch = 64;
 
   void push(Task task) noexcept {
     // A host that finds the queue full sleeps until it is half empty, not for one task.
@@ -195,12 +172,16 @@ class CpuStream final : public Stream {
       known_finished_ = finished_->wait_for(pushed_ - capacity / 2);
     }
     queue_[pushed_++ % capacity] = std::move(task);
-    queued_.advance();
+    if (pushed_ % batch == 0) submit();
   }
 
+  // Waking the thread costs more than a small kernel. So it hears of tasks only in batches, or
+  // once somebody may wait for them.
+  void submit() { queued_.advance_to(pushed_); }
+
   void serve() {
-    for (uint64_t next = 0;; ++next) {
-      queued_.wait_for(next + 1);
+    for (uint64_t next = 0, known = 0;; ++next) {
+      if (next == known) known = queued_.wait_for(next + 1);
       const Task& task = queue_[next % capacity];
       if (std::holds_alternative<Stop>(task)) return;
       // After a failure the stream goes on, so that no other stream waits for it in vain.
@@ -209,7 +190,7 @@ class CpuStream final : public Stream {
       } catch (...) {
         if (!failure_) failure_ = std::current_exception();
       }
-      finished_->advance();
+      finished_->advance_to(next + 1);
     }
   }
 
@@ -224,7 +205,7 @@ class CpuStream final : public Stream {
               c.routine->run({{c.operands.data(), c.count}, c.workspace, workers_, c.context});
             },
             [](const HostTask& call) { call(); },
-            [](const Mark& mark) { mark.progress->wait_for(mark.count); },
+            [](const Mark& mark) { mark.finished->wait_for(mark.count); },
             [](Stop) {},
         },
         task);
@@ -235,8 +216,8 @@ class CpuStream final : public Stream {
   Dropping dropping_;
   uint64_t pushed_ = 0;
   uint64_t known_finished_ = 0;
-  Progress queued_;
-  std::shared_ptr<Progress> finished_ = std::make_shared<Progress>();
+  Counter queued_;
+  std::shared_ptr<Counter> finished_ = std::make_shared<Counter>();
   std::exception_ptr failure_;
   std::thread thread_;
 };
