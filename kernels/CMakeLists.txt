@@ -25,6 +25,7 @@ add_library(ppl_kernels STATIC
   cpu/indexing.cpp
   cpu/map.cpp
   cpu/matmul.cpp
+  cpu/one_row.cpp
   cpu/optimizer.cpp
   cpu/products/onednn.cpp
   cpu/rowwise.cpp

@@ -24,6 +24,8 @@ namespace ppl {
 struct LaunchContext {
   int64_t step = 1;
   int64_t microbatch = 0;  // Counted over all the replicas.
+  // Generation splits a sequence over time as `cp` does over ranks. Its turns are then one more
+  // axis of the mesh, the outermost, and this counts on through them.
   int64_t rank = 0;
 };
 
@@ -60,28 +62,42 @@ struct Concat {
 // x [rows, n] -> y [rows, m], of one dtype (int32 too).
 // Both hold a part of rows of `whole` elements: x's starts at n times the rank's coordinate on
 // `from`, and y's at m times that on `to`. An element of y gets the same element from x, or `fill`
-// if x doesn't hold it or it lies past the row's end.
+// if x doesn't hold it or it lies past the row's end. If it `keeps`, those others stay as they are,
+// and y has whole rows.
 struct Reslice {
   MeshAxis from;
   MeshAxis to;
   int64_t whole = 1;
   float fill = 0;
+  bool keeps = false;
 };
 
-// Which elements dropout zeroes, of a `slice` of a tensor of n elements. Element i has the global
-// index e = microbatch * n + slice.position(rank, i), and is dropped if word e % 4 of
-// Philox{key}(e / 4, step) is below floor(rate * 2^32). The others are multiplied by 1 / (1 -
-// rate).
+// Which elements dropout zeroes. It sees a `slice` of an `outer` slice of a tensor of n elements.
+// The element at position p of that tensor has the global index e = microbatch * n + p, and is
+// dropped if word e % 4 of Philox{key}(e / 4, step) is below floor(rate * 2^32). The others are
+// multiplied by 1 / (1 - rate).
 struct Mask {
   float rate = 0;  // In [0, 1).
   uint64_t key = 0;
   Slice slice;
   bool shared = false;  // By all the microbatches of a step, which then count as microbatch 0.
+  Slice outer;
 
-  // That is e, for a slice of `elements`.
+  // For a slice of what it has seen so far. That can happen twice.
+  constexpr void narrow_to(const Slice& part) {
+    outer = slice;
+    slice = part;
+  }
+
+  // e, for the tensor's first element, if the mask sees so many.
+  constexpr int64_t first_index(const LaunchContext& context, int64_t elements) const {
+    return shared ? 0 : context.microbatch * outer.whole_elements(slice.whole_elements(elements));
+  }
+
+  // e, for element i of those.
   constexpr int64_t global_index(const LaunchContext& context, int64_t elements, int64_t i) const {
-    const int64_t microbatch = shared ? 0 : context.microbatch;
-    return microbatch * slice.whole_elements(elements) + slice.position(context.rank, i);
+    return first_index(context, elements) +
+           outer.position(context.rank, slice.position(context.rank, i));
   }
 };
 
@@ -199,25 +215,33 @@ struct Rope {
   int64_t copied_heads = 0;  // So many of the last heads pass through unchanged.
 };
 
-// softmax(scale * q k^T), masked if `causal`, then dropout, times v. Query head h uses key-value
-// head h / (heads / kv_heads). `mask` indexes the probabilities as [batch, heads, seq, seq], and
-// its slice has whole heads.
+// softmax(scale * q k^T) over the keys that a query sees, then dropout, times v. Visibility says
+// which those are. Query head h uses key-value head h / (heads / kv_heads). `mask` indexes the
+// probabilities as [batch, heads, queries, keys], and its slices have whole rows.
 // In bf16, probabilities and score gradients may be rounded to bf16 between the products, and so
 // may each query head's share of dk and dv.
-// If `isolated`, the last input is documents [batch, seq] in int32, whose numbers never fall along
-// a row, and a query sees only the keys that have its own number.
 struct AttentionOptions {
   float scale = 1;
   bool causal = true;
   Mask mask;
+  // If set, there is one more input: documents [batch, keys] in int32, whose numbers never fall
+  // along a row. A query sees only the keys that have the number at its own position.
   bool isolated = false;
+  int64_t window = 0;  // If above 0, a query sees only keys that are fewer positions away.
+  float soft_cap = 0;  // If above 0, a scaled score s becomes soft_cap * tanh(s / soft_cap).
+  // Key j is at position j, and query i at first_query + queries.position(rank, i).
+  int64_t first_query = 0;
+  Slice queries;
 };
 
-// q [batch, seq, heads, d], k and v [batch, seq, kv_heads, d]
-//   -> y like q, logsumexp [batch, heads, seq] in fp32
+// q [batch, queries, heads, d], k [batch, keys, kv_heads, d], v [batch, keys, kv_heads, e]
+//   -> y [batch, queries, heads, e], logsumexp [batch, heads, queries] in fp32
 // q, k, v and y share a dtype. The last axis of q, k and v has stride 1, and the others any.
+// With `sinks`, the last input is [heads] in fp32: one more score in each softmax, which has no
+// value. The gradient learns of it through the logsumexp.
 struct Attention {
   AttentionOptions by;
+  bool sinks = false;
 };
 
 // dy, q, k, v, y, logsumexp -> dq, dk, dv. dy and those are strided as q may be.

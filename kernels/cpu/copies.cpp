@@ -49,8 +49,10 @@ Routine routine(const kernel::Reslice& op, const Operands& operands) {
     for_ranges(launch.workers, rows, m, [&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t row = begin; row < end; ++row) {
         const Pointer y = operand(launch, 1) + row * m;
-        y.fill(first, op.fill);
-        (y + last).fill(m - last, op.fill);
+        if (!op.keeps) {
+          y.fill(first, op.fill);
+          (y + last).fill(m - last, op.fill);
+        }
         if (first == last) continue;
         const Pointer x = operand(launch, 0) + (row * n + y_start + first - x_start);
         std::copy_n(x.address, (last - first) * size_of(y.dtype), (y + first).address);

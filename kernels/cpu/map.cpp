@@ -166,7 +166,11 @@ class Interpreter {
     for (int64_t done = 0, count = 0; done < n; done += count) {
       const int64_t i = first + done;
       count = n - done;
-      if (mask.slice.over.size > 1) count = std::min(count, mask.slice.run - i % mask.slice.run);
+      const auto stop_at_end_of_run = [&](const Slice& slice, int64_t at) {
+        if (slice.over.size > 1) count = std::min(count, slice.run - at % slice.run);
+      };
+      stop_at_end_of_run(mask.slice, i);
+      stop_at_end_of_run(mask.outer, mask.slice.position(context.rank, i));
       loops_->dropout_factors(mask, context.step, mask.global_index(context, elements_, i),
                               factors + done, count);
     }

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "kernels/cpu/core.h"
+#include "kernels/cpu/one_row.h"
 #include "kernels/cpu/products/multiplier.h"
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/loops.h"
@@ -199,10 +200,12 @@ class TiledMatmul : Tiling {
 }  // namespace
 
 Routine routine(const kernel::Matmul& op, const Operands& operands) {
+  if (has_one_row(op, operands)) return one_row_routine(op, operands);
   return TiledMatmul(op, operands);
 }
 
 int64_t workspace(const kernel::Matmul& op, const Operands& operands, int threads) {
+  if (has_one_row(op, operands)) return one_row_workspace(operands, threads);
   return Tiling(op, operands).scratch.bytes(threads);
 }
 

@@ -13,16 +13,17 @@ class DropoutFactors {
         threshold_(static_cast<uint32_t>(mask.rate * 0x1p32)),
         factor_(static_cast<float>(1 / (1.0 - mask.rate))),
         step_(context.step),
-        start_(mask.global_index(context, elements, 0)),
-        run_(mask.slice.run),
-        gap_(mask.slice.whole - mask.slice.run) {}
+        start_(mask.first_index(context, elements)),
+        inner_(mask.slice, context.rank),
+        outer_(mask.outer, context.rank) {}
 
-  // How far the slice's element i lies from its first, in the whole tensor.
-  __device__ int64_t offset_of(int64_t i) const { return gap_ == 0 ? i : i + i / run_ * gap_; }
+  // Where the slice's element i lies in the whole tensor.
+  __device__ int64_t offset_of(int64_t i) const { return outer_.position(inner_.position(i)); }
 
   // The factors of the pack that begins at the slice's element i, which may straddle several runs.
   __device__ Pack<> of_slice(int64_t i) const {
-    if (gap_ == 0 || i % run_ + pack_size <= run_) return (*this)(offset_of(i));
+    if (inner_.has_pack_at(i) && outer_.has_pack_at(inner_.position(i)))
+      return (*this)(offset_of(i));
     uint32_t kept = 0;
 #pragma unroll 1
     for (int k = 0; k < pack_size; ++k) {
@@ -49,6 +50,19 @@ class DropoutFactors {
   __device__ float factor(uint32_t kept, int k) const { return kept >> k & 1 ? factor_ : 0.F; }
 
  private:
+  // A Slice on one rank, which needs no division where it is whole.
+  struct Part {
+    Part(const Slice& slice, int64_t rank)
+        : first(slice.position(rank, 0)), run(slice.run), gap(slice.whole - slice.run) {}
+
+    __device__ int64_t position(int64_t i) const {
+      return first + (gap == 0 ? i : i + i / run * gap);
+    }
+    __device__ bool has_pack_at(int64_t i) const { return gap == 0 || i % run + pack_size <= run; }
+
+    int64_t first, run, gap;
+  };
+
   __device__ Pack<> factors(uint32_t kept) const {
     return pack_of([&](int k) { return factor(kept, k); });
   }
@@ -66,8 +80,8 @@ class DropoutFactors {
   uint32_t threshold_;
   float factor_;
   uint64_t step_;
-  uint64_t start_;  // The global index of element 0.
-  int64_t run_, gap_;
+  uint64_t start_;  // The global index of the whole tensor's first element.
+  Part inner_, outer_;
 };
 
 }  // namespace ppl::cuda

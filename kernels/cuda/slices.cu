@@ -7,10 +7,12 @@
 namespace ppl::cuda {
 namespace {
 
-// The columns [first, last) of y come from x, in whose rows of `length` they lie `shift` later.
+// A run starts at column `start` of one of y's rows, which have `y_length`. Its columns
+// [first, last) come from x, in whose rows of `length` they lie `shift` later.
 struct Window {
   int64_t first, last;
   int64_t length, shift;
+  int64_t y_length, start;
 };
 
 template <class P>
@@ -28,23 +30,30 @@ __global__ void __launch_bounds__(block_size)
                                     column + k >= held.first && column + k < held.last;
                                 return inside ? x.get(from + k) : fill;
                               });
-  y.store(row * runs.length + column, values, count);
+  y.store(row * held.y_length + held.start + column, values, count);
 }
 
 }  // namespace
 
 Routine routine(const kernel::Reslice& op, const Operands& operands, Alignments alignments) {
   const int64_t n = operands[0].shape[1];
-  const Runs runs{operands[1].shape[0], operands[1].shape[1]};
+  const int64_t rows = operands[1].shape[0];
+  const int64_t m = operands[1].shape[1];
   const Pointers at(operands, alignments);
-  const bool packed = at.all_packed() && n % pack_size == 0 && runs.length % pack_size == 0;
+  const bool packed = at.all_packed() && n % pack_size == 0 && m % pack_size == 0;
   const float fill = as_element(op.fill, operands[1].dtype);
   return [=](const Launch& call) {
     const int64_t x_start = op.from.coordinate(call.context.rank) * n;
-    const int64_t y_start = op.to.coordinate(call.context.rank) * runs.length;
+    const int64_t start = op.keeps ? x_start : 0;
+    const Runs runs{rows, op.keeps ? std::min(n, m - start) : m};
+    if (runs.length <= 0) return;
+    const int64_t y_start = op.to.coordinate(call.context.rank) * m + start;
     const Window held{x_start - y_start,
-                      std::min(std::min(x_start + n, op.whole) - y_start, runs.length), n,
-                      y_start - x_start};
+                      std::min(std::min(x_start + n, op.whole) - y_start, runs.length),
+                      n,
+                      y_start - x_start,
+                      m,
+                      start};
     launch_either<reslice<PackedBf16>, reslice<Floats>>(packed, runs.grid(), call.stream, runs,
                                                         held, fill, at(call, 0), at(call, 1));
   };

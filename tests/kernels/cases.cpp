@@ -14,6 +14,12 @@ namespace {
 using namespace kernel;
 using enum DType;
 
+struct OtherOperands {
+  int64_t keys = 0;
+  int64_t value_size = 0;
+  bool sinks = false;
+};
+
 class Cases : public CaseBuilder {
  public:
   void matmuls(DType dtype) {
@@ -23,6 +29,7 @@ class Cases : public CaseBuilder {
     // The last five have several blocks, slices, panels and strips, each with a short last one.
     for (const auto [m, k, n] : std::initializer_list<Size>{{1, 1, 1},
                                                             {1, 37, 19},
+                                                            {1, 300, 411},
                                                             {21, 1, 35},
                                                             {19, 40, 1},
                                                             {32, 64, 64},
@@ -54,8 +61,8 @@ class Cases : public CaseBuilder {
 
   // The last shape is too odd for cuBLASLt's GELU, so there the sums may be rounded first.
   void epilogues(DType dtype) {
-    for (const auto [m, k, n] :
-         std::initializer_list<std::array<int64_t, 3>>{{531, 24, 136}, {7, 2312, 72}, {5, 3, 67}}) {
+    for (const auto [m, k, n] : std::initializer_list<std::array<int64_t, 3>>{
+             {531, 24, 136}, {7, 2312, 72}, {1, 40, 72}, {5, 3, 67}}) {
       Tolerance tolerance = sum_of(k);
       if (dtype == bf16 && n % 8 != 0) tolerance.relative = 0x1p-8;
       const Operand a = random(dense(dtype, {m, k}));
@@ -91,6 +98,30 @@ class Cases : public CaseBuilder {
     attention(dtype, {1, 770, 1, 6}, 1, {0.4F, true, {}, true});
     attention(dtype, {1, 530, 1, 5}, 1, {0.4F, false, {}, true});
     attention(dtype, {2, 200, 2, 8}, 1, {0.4F, true, {.rate = 0.25F, .shared = true}, true});
+    attention(dtype, {1, 643, 2, 6}, 1, {.scale = 0.4F, .window = 70});
+    attention(dtype, {1, 200, 1, 6}, 1, {.scale = 0.4F, .causal = false, .window = 9});
+    attention(dtype, {2, 150, 2, 8}, 1, {.scale = 0.4F, .isolated = true, .window = 1});
+    attention(dtype, {1, 70, 2, 8}, 2, {.scale = 0.9F, .mask = mask, .soft_cap = 1.5F},
+              {.sinks = true});
+    attention(dtype, {1, 67, 2, 24}, 1, {0.2F}, {.value_size = 16});
+    attention(dtype, {1, 35, 1, 8}, 1, {0.4F}, {.value_size = 136});
+    attention(dtype, {2, 70, 2, 8}, 1, {.scale = 0.4F, .first_query = 530}, {.keys = 600});
+    attention(dtype, {1, 40, 1, 8}, 1, {.scale = 0.4F, .causal = false}, {.keys = 7});
+    // The rank's coordinate is 2. In the second case, its stretches end in padding.
+    for (const Slice& own : {Slice{{3, 4}, 64, 192}, Slice{{3, 4}, 7, 19}}) {
+      const int64_t keys = 2 * own.whole;
+      const Mask sliced{.rate = 0.25F,
+                        .slice = {{2, 1}, 4 * own.run * keys, 8 * own.run * keys},
+                        .outer = {own.over, own.run * keys, own.whole * keys}};
+      attention(dtype, {2, 2 * own.run, 2, 8}, 1,
+                {.scale = 0.4F, .mask = sliced, .isolated = true, .queries = own}, {.keys = keys});
+      attention(dtype, {1, 2 * own.run, 1, 8}, 1, {.scale = 0.4F, .window = 5, .queries = own},
+                {.keys = keys});
+    }
+    attention(dtype, {2, 1, 4, 20}, 2,
+              {.scale = 0.4F, .isolated = true, .window = 30, .soft_cap = 2, .first_query = 76},
+              {.keys = 77, .value_size = 36, .sinks = true});
+    attention(dtype, {1, 1, 2, 16}, 1, {.scale = 0.4F, .queries = {{40, 1}, 1, 40}}, {.keys = 40});
     const Shape shape{1, 70, 1, 8};
     add("not finite", Attention{}, attention_bf16,
         {with(random(dense(dtype, shape)), 100, nan), random(dense(dtype, shape)),
@@ -184,6 +215,11 @@ class Cases : public CaseBuilder {
       reslice({four, four, 157, -3}, 40, 40);
       reslice({two, four, 44}, 22, 11);
       reslice({all, all, 9}, 12, 9);
+      for (const int64_t whole : {64, 59, 40}) {
+        add("reslice into a cache", Reslice{.from = four, .whole = whole, .keeps = true}, exact,
+            {random(dense(dtype, {3, 16}), -99, 99), random(dense(dtype, {3, whole}), -99, 99)},
+            {.rank = rank});
+      }
       if (dtype == i32) continue;
 
       const LaunchContext context{late.step, late.microbatch, rank};
@@ -192,6 +228,9 @@ class Cases : public CaseBuilder {
         add("sliced dropout", dropout({0.3F, 5, slice}), formula,
             {random(dense(dtype, shape)), output(dtype, shape)}, context);
       }
+      add("dropout of a slice's slice",
+          dropout({.rate = 0.3F, .slice = {two, 20, 40}, .outer = {four, 12, 48}}), formula,
+          {random(dense(dtype, {6, 20})), output(dtype, {6, 20})}, context);
       const Vocabulary part{four};
       const Operand ids = random(dense(i32, {90}), 0, 4 * 24);
       const Operand logits = random(dense(dtype, {90, 24}));
@@ -374,31 +413,39 @@ class Cases : public CaseBuilder {
     return holding(dense(i32, {batch, seq}), numbers);
   }
 
-  void attention(DType dtype, const Shape& shape, int64_t kv_heads, const AttentionOptions& by) {
-    const Shape kv{shape[0], shape[1], kv_heads, shape[3]};
+  // `shape` is that of q. A size that `others` leaves at 0 is as in that.
+  void attention(DType dtype, const Shape& shape, int64_t kv_heads, const AttentionOptions& by,
+                 OtherOperands others = {}) {
+    const Shape kv{shape[0], others.keys > 0 ? others.keys : shape[1], kv_heads, shape[3]};
+    const auto of_values = [&](Shape own) {
+      if (others.value_size > 0) own[3] = others.value_size;
+      return own;
+    };
     const Tolerance tolerance = dtype == f32 ? attention_fp32 : attention_bf16;
     const Operand q = random(sliced(dtype, shape));
     const Operand k = random(swapped(dense, dtype, kv, 1));
-    const Operand v = random(sliced(dtype, kv));
-    const Operand y = output(dtype, shape);
+    const Operand v = random(sliced(dtype, of_values(kv)));
+    const Operand y = output(dtype, of_values(shape));
     const Operand logs = output(f32, {shape[0], shape[2], shape[1]});
     const auto strided = [&](const Shape& own) {
       return Operand{sliced(dtype, own), output(dtype, own).values};
     };
     std::vector<Operand> apart;
-    if (by.isolated) apart.push_back(documents(shape[0], shape[1]));
+    if (by.isolated) apart.push_back(documents(kv[0], kv[1]));
     const auto operands = [&](std::vector<Operand> inputs, const std::vector<Operand>& outputs) {
       inputs.insert(inputs.end(), apart.begin(), apart.end());
       inputs.insert(inputs.end(), outputs.begin(), outputs.end());
       return inputs;
     };
+    std::vector last{y, logs};
+    if (others.sinks) last.insert(last.begin(), random(dense(f32, {shape[2]})));
     const Case& forward =
-        add("attention", Attention{by}, tolerance, operands({q, k, v}, {y, logs}), late);
+        add("attention", Attention{by, others.sinks}, tolerance, operands({q, k, v}, last), late);
     const std::vector<Values> results = reference(forward.kernel, late, forward.values);
     add("attention", AttentionGrad{by}, tolerance,
-        operands({random(swapped(sliced, dtype, shape, 1)), q, k, v,
+        operands({random(swapped(sliced, dtype, of_values(shape), 1)), q, k, v,
                   holding(y.tensor, results.end()[-2]), holding(logs.tensor, results.back())},
-                 {strided(shape), output(dtype, kv), strided(kv)}),
+                 {strided(shape), output(dtype, kv), strided(of_values(kv))}),
         late);
   }
 

@@ -138,14 +138,20 @@ TEST_CASE("a product over a vocabulary keeps small terms after a large one", "[c
   Values terms(depth, small);
   terms[0] = 1;
   for (const DType dtype : {DType::f32, DType::bf16}) {
-    const Tensor a = Tensor::dense(dtype, {1, depth});
-    const Tensor b = Tensor::dense(dtype, {depth, columns});
-    const Tensor c = Tensor::dense(DType::f32, {1, columns});
-    const std::vector operands{lay_out(a, terms), lay_out(b, Values(b.elements(), 1)),
-                               Bytes(columns * sizeof(float))};
-    const Values sums = read_back(c, launch({kernel::Matmul{}, {a, b, c}}, operands)[2]);
-    const double share_kept = (sums.back() - 1) / ((depth - 1) * small);
-    CHECK(std::abs(share_kept - 1) < 0.05);
+    // One row has a kernel of its own.
+    for (const int64_t rows : {1, 2}) {
+      const Tensor a = Tensor::dense(dtype, {rows, depth});
+      const Tensor b = Tensor::dense(dtype, {depth, columns});
+      const Tensor c = Tensor::dense(DType::f32, {rows, columns});
+      Values all_terms;
+      for (int64_t row = 0; row < rows; ++row)
+        all_terms.insert(all_terms.end(), terms.begin(), terms.end());
+      const std::vector operands{lay_out(a, all_terms), lay_out(b, Values(b.elements(), 1)),
+                                 Bytes(c.bytes())};
+      const Values sums = read_back(c, launch({kernel::Matmul{}, {a, b, c}}, operands)[2]);
+      const double share_kept = (sums.back() - 1) / ((depth - 1) * small);
+      CHECK(std::abs(share_kept - 1) < 0.05);
+    }
   }
 }
 

@@ -136,9 +136,11 @@ struct Reference {
   }
 
   double dropout(const Mask& mask, int64_t count, int64_t i) const {
-    const auto [over, run, whole] = mask.slice;
-    const int64_t line = (mask.shared ? 0 : context.microbatch) * (count / run) + i / run;
-    const int64_t e = line * whole + coordinate(over) * run + i % run;
+    for (const auto& [over, run, whole] : {mask.slice, mask.outer}) {
+      i = i / run * whole + coordinate(over) * run + i % run;
+      count = count / run * whole;
+    }
+    const int64_t e = (mask.shared ? 0 : context.microbatch) * count + i;
     const double word = Philox{mask.key}(e / 4, context.step)[e % 4];
     return word < std::floor(mask.rate * 0x1p32) ? 0 : 1 / (1.0 - mask.rate);
   }
@@ -213,7 +215,7 @@ struct Reference {
     generate([&, n = shape(0)[1], m = shape(1)[1]](int64_t i) {
       const int64_t column = coordinate(op.to) * m + i % m;
       const bool held = column < op.whole && column / n == coordinate(op.from);
-      return held ? row(0, i / m)[column % n] : double{op.fill};
+      return held ? row(0, i / m)[column % n] : op.keeps ? v[1][i] : double{op.fill};
     });
   }
 
@@ -375,20 +377,27 @@ struct Reference {
   };
 
   Query query(const AttentionOptions& by, size_t q, size_t documents, int64_t index) const {
-    const int64_t seq = shape(q)[1];
+    const int64_t queries = shape(q)[1];
     const int64_t heads = shape(q)[2];
+    const int64_t keys = shape(q + 1)[1];
     const int64_t kv_heads = shape(q + 1)[2];
-    const int64_t batch = index / (seq * heads);
-    const int64_t position = index / heads % seq;
+    const int64_t batch = index / (queries * heads);
+    const int64_t i = index / heads % queries;
     const int64_t head = index % heads;
-    Query query{index, (batch * heads + head) * seq + position};
-    for (int64_t key = 0; key < (by.causal ? position + 1 : seq); ++key) {
-      if (by.isolated && v[documents][batch * seq + key] != v[documents][batch * seq + position])
+    const auto [over, run, whole] = by.queries;
+    const int64_t column = std::min(coordinate(over) * run + i % run, whole - 1);
+    const int64_t position = std::min(by.first_query + i / run * whole + column, keys - 1);
+    Query query{index, (batch * heads + head) * queries + i};
+    for (int64_t key = 0; key < (by.causal ? position + 1 : keys); ++key) {
+      if (by.isolated && v[documents][batch * keys + key] != v[documents][batch * keys + position])
         continue;
-      query.keys.push_back((batch * seq + key) * kv_heads + head / (heads / kv_heads));
-      query.scores.push_back(by.scale * dot(row(q, index), row(q + 1, query.keys.back())));
+      if (by.window > 0 && std::abs(position - key) >= by.window) continue;
+      query.keys.push_back((batch * keys + key) * kv_heads + head / (heads / kv_heads));
+      const double score = by.scale * dot(row(q, index), row(q + 1, query.keys.back()));
+      query.scores.push_back(by.soft_cap > 0 ? by.soft_cap * std::tanh(score / by.soft_cap)
+                                             : score);
       query.kept.push_back(
-          by.mask.rate == 0 ? 1 : dropout(by.mask, rows(q) * seq, query.place * seq + key));
+          by.mask.rate == 0 ? 1 : dropout(by.mask, rows(q) * keys, query.place * keys + key));
     }
     return query;
   }
@@ -398,6 +407,7 @@ struct Reference {
     clear(y);
     for (int64_t r = 0; r < rows(0); ++r) {
       Query q = query(op.by, 0, 3, r);
+      if (op.sinks) q.scores.push_back(v[y - 1][r % shape(0)[2]]);
       const double total = v[y + 1][q.place] = log_sum_exp(q.scores);
       for (size_t i = 0; i < q.keys.size(); ++i) {
         add_scaled(row(y, r), std::exp(q.scores[i] - total) * q.kept[i], row(2, q.keys[i]));
@@ -417,7 +427,9 @@ struct Reference {
       for (size_t i = 0; i < one.keys.size(); ++i) {
         const int64_t key = one.keys[i];
         const double p = std::exp(one.scores[i] - v[logsumexp][one.place]);
-        const double ds = p * (dot(row(dy, r), row(values, key)) * one.kept[i] - mean);
+        const double capped = op.by.soft_cap > 0 ? one.scores[i] / op.by.soft_cap : 0;
+        const double ds =
+            p * (dot(row(dy, r), row(values, key)) * one.kept[i] - mean) * (1 - capped * capped);
         add_scaled(row(dq, r), ds * op.by.scale, row(k, key));
         add_scaled(row(dk, key), ds * op.by.scale, row(q, r));
         add_scaled(row(dv, key), p * one.kept[i], row(dy, r));

@@ -14,7 +14,6 @@
 #include <hwy/foreach_target.h>
 
 // After foreach_target.h, so that each instruction set gets its own.
-#include <hwy/contrib/math/math-inl.h>
 
 #include "kernels/cpu/simd/vectors-inl.h"
 
@@ -43,8 +42,6 @@ HWY_INLINE Vector log(Vector x) {
   y = hn::IfThenElse(x == all(0), all(-infinity), y);
   return hn::IfThenElse(x < all(0), all(std::numeric_limits<float>::quiet_NaN()), y);
 }
-
-HWY_INLINE Vector tanh(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Floats(), x)); }
 
 HWY_INLINE Vector bell(Vector x) { return exp(all(-0.5F) * x * x); }
 

@@ -10,6 +10,7 @@
 #include "kernels/cpu/pointer.h"
 #include "kernels/map.h"
 #include "kernels/optimizer.h"
+#include "kernels/visibility.h"
 
 namespace ppl::cpu {
 
@@ -64,6 +65,10 @@ class RowLoops {
  public:
   virtual float sum(Pointer x, int64_t n) const = 0;
   virtual float dot(Pointer a, Pointer b, int64_t n) const = 0;
+  // The two products of a vector in fp32 with `count` rows. Each result's bits follow from its own
+  // row or column alone. y[i] = x . rows[i], and y += the sum of x[i] * rows[i].
+  virtual void dots(float* x, Matrix rows, int64_t count, int64_t n, float* y) const = 0;
+  virtual void add_rows(float* x, Matrix rows, int64_t count, int64_t n, float* y) const = 0;
   virtual float log_sum_exp(Pointer x, int64_t n) const = 0;
   virtual void softmax(Pointer x, Pointer y, float* scratch, int64_t n) const = 0;
   virtual void softmax_grad(Pointer dy, Pointer y, Pointer dx, int64_t n) const = 0;
@@ -90,12 +95,12 @@ struct Scores {
   float* values;   // [keys, queries], not yet scaled.
   float* factors;  // Dropout's, laid out alike, or null.
   int64_t keys;
-  int64_t diagonal;  // Query i sees the keys up to diagonal + i.
   float scale;
-  DType dtype;  // Of the weights that overwrite the scores.
-  // Null, or in place of `diagonal`: query i sees the keys from bounds[i] to below
-  // bounds[queries + i], which may be none.
+  float soft_cap;  // If above 0, the values have been through cap().
+  DType dtype;     // Of the weights that overwrite the scores.
+  // Query i sees the keys from bounds[i] to below bounds[queries + i], which may be none.
   const float* bounds;
+  Indices seen_by_all;
 };
 
 // A block's softmax over the chunks so far. Exponents are taken relative to the maxima.
@@ -119,6 +124,9 @@ class TileLoops {
 
   // to += from. Both are fp32, and neither is transposed.
   virtual void add(Matrix from, Matrix to, int64_t rows, int64_t columns) const = 0;
+
+  // x = tanh(factor * x)
+  virtual void cap(float* x, float factor, int64_t n) const = 0;
 
   // Turns the scores into the weights of their values, and rescales `softmax` to match.
   virtual void weigh(const Scores& scores, RunningSoftmax& softmax) const = 0;

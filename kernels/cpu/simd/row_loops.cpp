@@ -47,6 +47,53 @@ float safe_shift(Pointer x, int64_t n) {
   return std::isinf(maximum) ? 0 : maximum;
 }
 
+// Rows that are read side by side, so that several lines are on their way from memory.
+constexpr int64_t rows_at_once = 8;
+
+// Calls body(first, rows) for `count` rows, with an array of one or of `rows_at_once` pointers.
+template <DType dtype, class Body>
+HWY_INLINE void for_row_groups(Matrix x, int64_t count, const Body& body) {
+  const auto row = [&](int64_t i) { return Pointer(x.first.address, dtype) + i * x.row_stride; };
+  int64_t first = 0;
+  for (; first + rows_at_once <= count; first += rows_at_once) {
+    std::array<Pointer, rows_at_once> rows;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < rows_at_once; ++i) rows[i] = row(first + i);
+    body(first, rows);
+  }
+  for (; first < count; ++first) body(first, std::array{row(first)});
+}
+
+template <DType dtype>
+HWY_FLATTEN void dots_of(float* x, Matrix matrix, int64_t count, int64_t n, float* y) {
+  for_row_groups<dtype>(matrix, count,
+                        [&]<size_t m>(int64_t first, const std::array<Pointer, m>& rows) HWY_ATTR {
+                          std::array<Vector, m> sums;
+                          sums.fill(all(0));
+                          for_vectors(n, [&](auto at) HWY_ATTR {
+                            const Vector own = at.load(x);
+#pragma GCC unroll 8
+                            for (size_t i = 0; i < m; ++i)
+                              sums[i] = hn::MulAdd(own, at.load(rows[i]), sums[i]);
+                          });
+                          for (size_t i = 0; i < m; ++i) y[first + i] = sum_lanes(sums[i]);
+                        });
+}
+
+template <DType dtype>
+HWY_FLATTEN void add_rows_of(float* x, Matrix matrix, int64_t count, int64_t n, float* y) {
+  for_row_groups<dtype>(matrix, count,
+                        [&]<size_t m>(int64_t first, const std::array<Pointer, m>& rows) HWY_ATTR {
+                          for_vectors(n, [&](auto at) HWY_ATTR {
+                            Vector sum = at.load(y);
+#pragma GCC unroll 8
+                            for (size_t i = 0; i < m; ++i)
+                              sum = hn::MulAdd(all(x[first + i]), at.load(rows[i]), sum);
+                            at.store(y, sum);
+                          });
+                        });
+}
+
 // A row, normalized as it is read.
 struct Normalized {
   Normalized(kernel::Normalization by, Pointer x, int64_t n) : x(x) {
@@ -76,6 +123,16 @@ class Loops final : public RowLoops {
 
   float dot(Pointer a, Pointer b, int64_t n) const override {
     return sum_of(n, [=](auto at) { return at.load(a) * at.load(b); });
+  }
+
+  void dots(float* x, Matrix rows, int64_t count, int64_t n, float* y) const override {
+    (rows.first.dtype == DType::f32 ? dots_of<DType::f32> : dots_of<DType::bf16>)(x, rows, count, n,
+                                                                                  y);
+  }
+
+  void add_rows(float* x, Matrix rows, int64_t count, int64_t n, float* y) const override {
+    (rows.first.dtype == DType::f32 ? add_rows_of<DType::f32>
+                                    : add_rows_of<DType::bf16>)(x, rows, count, n, y);
   }
 
   float log_sum_exp(Pointer x, int64_t n) const override {

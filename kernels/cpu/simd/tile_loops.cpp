@@ -151,32 +151,28 @@ constexpr int64_t groups = Scores::queries / lanes;
 
 // x, with -inf where a query of the group may not look at the key.
 HWY_INLINE Vector masked(const Scores& scores, int64_t key, int64_t group, Vector x) {
-  if (HWY_UNLIKELY(scores.bounds != nullptr)) {
-    const Vector here = all(static_cast<float>(key));
-    const float* bounds = scores.bounds + group * lanes;
-    const auto seen = hn::And(here >= hn::LoadU(Floats(), bounds),
-                              here < hn::LoadU(Floats(), bounds + Scores::queries));
-    return hn::IfThenElse(seen, x, all(-infinity));
-  }
-  const int64_t blind = key - scores.diagonal - group * lanes;
-  if (blind <= 0) return x;
-  return hn::IfThenElse(hn::Iota(Floats(), 0) < all(static_cast<float>(blind)), all(-infinity), x);
+  const Vector here = all(static_cast<float>(key));
+  const float* bounds = scores.bounds + group * lanes;
+  const auto seen = hn::And(here >= hn::LoadU(Floats(), bounds),
+                            here < hn::LoadU(Floats(), bounds + Scores::queries));
+  return hn::IfThenElse(seen, x, all(-infinity));
 }
 
 // Calls body(at, group, x) with the scaled and masked scores, in the order of memory.
 template <class Body>
 HWY_INLINE void for_scores(const Scores& scores, const Body& body) {
-  const int64_t seen_by_all = scores.bounds ? 0 : std::min(scores.keys, scores.diagonal + 1);
+  const Vector scale = all(scores.soft_cap > 0 ? scores.soft_cap : scores.scale);
   const auto visit = [&](int64_t key, auto masks) HWY_ATTR {
 #pragma GCC unroll 4
     for (int64_t group = 0; group < groups; ++group) {
       const Whole at{key * Scores::queries + group * lanes};
-      const Vector x = at.load(scores.values) * all(scores.scale);
+      const Vector x = at.load(scores.values) * scale;
       body(at, group, masks ? masked(scores, key, group, x) : x);
     }
   };
   int64_t key = 0;
-  for (; key < seen_by_all; ++key) visit(key, std::false_type());
+  for (; key < scores.seen_by_all.first; ++key) visit(key, std::true_type());
+  for (; key < scores.seen_by_all.end; ++key) visit(key, std::false_type());
   for (; key < scores.keys; ++key) visit(key, std::true_type());
 }
 
@@ -198,6 +194,10 @@ class Loops final : public TileLoops {
       if (row + rows_ahead < rows) prefetch(y + rows_ahead * to.row_stride, columns);
       for_vectors(columns, [=](auto at) { at.store(y, at.load(y) + at.load(x)); });
     }
+  }
+
+  void cap(float* x, float factor, int64_t n) const override {
+    for_vectors(n, [=](auto at) { at.store(x, tanh(at.load(x) * all(factor))); });
   }
 
   // Weights in bf16 overwrite only scores that have been read, since both go in memory order.
@@ -245,8 +245,13 @@ class Loops final : public TileLoops {
       const Vector factor = scores.factors != nullptr ? at.load(scores.factors) : all(1);
       const Vector probability = quick_exp(x - logsumexp);
       const Vector excess = hn::MulSub(at.load(grads), factor, mean);
+      Vector slope = all(scores.scale);
+      if (HWY_UNLIKELY(scores.soft_cap > 0)) {
+        const Vector capped = at.load(scores.values);
+        slope *= hn::NegMulAdd(capped, capped, all(1));
+      }
       at.store(weights, probability * factor);
-      at.store(score_grads, probability * excess * all(scores.scale));
+      at.store(score_grads, probability * excess * slope);
     });
   }
 

@@ -7,6 +7,7 @@
 #define PPL_VECTORS_INL
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <array>
@@ -134,6 +135,8 @@ HWY_INLINE Vector exp(Vector x) {
   const Vector y = series * from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
   return hn::IfThenElse(x > all(89), all(infinity), hn::IfThenZeroElse(x < all(-87), y));
 }
+
+HWY_INLINE Vector tanh(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Floats(), x)); }
 
 // For weights and gates. It rounds x / log 2, and so may be as far off as if x had been rounded.
 HWY_INLINE Vector quick_exp(Vector x) {

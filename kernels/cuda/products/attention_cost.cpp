@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/partition.h"
 #include "kernels/cuda/products/attention_sizes.h"
+#include "kernels/visibility.h"
 
 namespace ppl::cuda {
 namespace {
@@ -11,6 +12,7 @@ using namespace products;
 // A draw is a quarter of Philox and a comparison: about 16 integer instructions, each of which
 // takes as long as two FMAs.
 constexpr double flops_of_a_draw = 64;
+constexpr double flops_of_a_tanh = 32;
 
 // ppl's kernels use Ampere's instruction for the tensor cores, and the larger GPUs since have
 // faster ones. So does FlashAttention-2, which has 0.6 of cuDNN's rate on an H100 (Shah et al.,
@@ -24,18 +26,20 @@ double own_relative_rate(int capability) {
   }
 }
 
-// Over all heads. Under a causal mask a block of queries stops at its last one's key.
-double count_scores(const AttentionProblem& problem, int64_t block_rows) {
-  const auto seq =
-      static_cast<double>(block_rows > 0 ? round_up(problem.seq, block_rows) : problem.seq);
-  const double keys = problem.by.causal ? (seq + static_cast<double>(block_rows)) / 2 : seq;
-  return static_cast<double>(problem.batch * problem.heads) * seq * keys;
+// Over all heads. Where ranks have different queries, those of the last one see the most.
+double count_scores(const AttentionProblem& problem, int block_rows) {
+  const MeshAxis over = problem.by.queries.over;
+  const Visibility visibility(problem.by, problem.seq, problem.keys,
+                              int64_t{over.size - 1} * over.stride);
+  return static_cast<double>(problem.batch * problem.heads) * visibility.area(block_rows);
 }
 
 AttentionCost cudnn_cost(const AttentionProblem& problem) {
   const CudnnSizes sizes(problem, {});
   // The rate of cuDNN's attention is commonly given for the visible scores alone.
-  const double scores = count_scores(problem, 0);
+  const auto seq = static_cast<double>(problem.seq);
+  const double scores = static_cast<double>(problem.batch * problem.heads) * seq *
+                        (problem.by.causal ? seq / 2 : seq);
   return {.by_cudnn = true,
           .launches = problem.batch / sizes.batch * (problem.kv_heads / sizes.kv_heads),
           .flops = 2 * scores * static_cast<double>((problem.backward ? 5 : 2) * problem.d),
@@ -51,14 +55,14 @@ AttentionCost own_cost(const AttentionProblem& problem, int capability) {
   const auto add_pass = [&](Pass pass, int dots, int sums) {
     const Tiling tiling(problem.dtype, sizes.width, pass);
     const double scores = count_scores(problem, tiling.block_rows);
-    const int64_t slices = divide_up(problem.d, tiling.columns);
-    const int64_t depth = round_up(problem.d, in_bf16 ? sizes.width : vector_elements);
+    const int64_t slices = divide_up(OwnSizes::columns_of(problem, pass), tiling.columns);
+    const int64_t depth = round_up(problem.widest_head(), in_bf16 ? sizes.width : vector_elements);
     const int64_t columns = in_bf16 ? slices * tiling.columns : depth;
     cost.launches += 1;
     cost.flops += 2 * scores * static_cast<double>(dots * slices * depth + sums * columns);
-    if (problem.by.mask.rate > 0) {
-      cost.scalar_flops += scores * static_cast<double>(slices) * flops_of_a_draw;
-    }
+    cost.scalar_flops += scores * static_cast<double>(slices) *
+                         ((problem.by.mask.rate > 0 ? flops_of_a_draw : 0) +
+                          (problem.by.soft_cap > 0 ? flops_of_a_tanh : 0));
   };
   if (!problem.backward) {
     add_pass(Pass::forward, 1, 1);

@@ -11,7 +11,7 @@ struct AttentionCost {
   int64_t launches = 1;
   double flops = 0;          // Of its products, with those that it repeats, pads or masks.
   double relative_rate = 1;  // At which those run, as a share of the rate of cuDNN's attention.
-  double scalar_flops = 0;   // What drawing dropout takes of the GPU's peak in fp32.
+  double scalar_flops = 0;   // What dropout and a soft cap take of the GPU's peak in fp32.
   double scratch_bytes = 0;  // That it moves, beside its operands.
 };
 

@@ -27,7 +27,9 @@ AttentionProblem::AttentionProblem(const Kernel& kernel) : operands(kernel.opera
     backward = true;
     deterministic = grad->deterministic;
   } else {
-    by = std::get<kernel::Attention>(kernel.operation).by;
+    const auto& forward = std::get<kernel::Attention>(kernel.operation);
+    by = forward.by;
+    sinks = forward.sinks;
   }
   const Tensor& q = tensor(Role::q);
   dtype = q.dtype;
@@ -36,13 +38,16 @@ AttentionProblem::AttentionProblem(const Kernel& kernel) : operands(kernel.opera
   heads = q.shape[2];
   kv_heads = tensor(Role::k).shape[2];
   d = q.shape[3];
+  keys = tensor(Role::v).shape[1];
+  value_size = tensor(Role::v).shape[3];
 }
 
 std::vector<Role> AttentionProblem::roles() const {
   using enum Role;
   std::vector<Role> all = backward ? std::vector{dy, q, k, v, y, logsumexp, documents, dq, dk, dv}
-                                   : std::vector{q, k, v, documents, y, logsumexp};
+                                   : std::vector{q, k, v, documents, Role::sinks, y, logsumexp};
   if (!by.isolated) std::erase(all, documents);
+  if (!this->sinks) std::erase(all, Role::sinks);
   return all;
 }
 
@@ -64,6 +69,12 @@ bool suits_cudnn(const AttentionProblem& problem, int capability, const Budget& 
   // cuDNN's dropout has another mask than ppl's. Its packed documents need a bound on their number,
   // and a deterministic gradient's workspace is that many times the longest one's square.
   if (problem.by.mask.rate > 0 || problem.by.isolated) return false;
+  // ppl builds cuDNN's graph only for a square of scores that is whole or causal.
+  if (problem.by.window > 0 || problem.by.soft_cap > 0 || problem.sinks ||
+      problem.keys != problem.seq || problem.by.queries.over.size > 1 ||
+      problem.value_size != problem.d) {
+    return false;
+  }
   // On Hopper, a last block of 64 keys can turn dq to NaN when the scores are very negative.
   if (problem.seq % 128 != 0) return false;
   if (problem.d > (problem.backward && capability != hopper ? 128 : 256)) return false;
@@ -103,10 +114,10 @@ CudnnSizes::CudnnSizes(const AttentionProblem& problem, const Budget& budget)
 }
 
 OwnSizes::OwnSizes(const AttentionProblem& problem, const Budget& budget)
-    : width(problem.dtype == DType::f32 ? 128
-            : problem.d <= 64           ? 64
-            : problem.d <= 128          ? 128
-                                        : 256),
+    : width(problem.dtype == DType::f32    ? 128
+            : problem.widest_head() <= 64  ? 64
+            : problem.widest_head() <= 128 ? 128
+                                           : 256),
       padded_seq(round_up(problem.seq, Tiling::most_block_rows)) {
   Partition partition;
   if (problem.by.isolated) {
@@ -116,8 +127,8 @@ OwnSizes::OwnSizes(const AttentionProblem& problem, const Budget& budget)
     statistics = partition.take(problem.batch * problem.heads * padded_seq * 2 * fp32_bytes);
     const Tiling keys(problem.dtype, width, Pass::keys);
     const int64_t blocks = problem.batch * problem.kv_heads *
-                           divide_up(problem.seq, keys.block_rows) *
-                           divide_up(problem.d, keys.columns);
+                           divide_up(problem.keys, keys.block_rows) *
+                           divide_up(problem.widest_head(), keys.columns);
     parts = problem.group() /
             largest_divisor(problem.group(), problem.group() * blocks / budget.blocks);
     if (parts > 1) {

@@ -7,8 +7,8 @@
 
 namespace ppl::cuda::products {
 
-// The operands of attention. The forward pass has the first six, `documents` only if isolated.
-enum class Role : uint8_t { q, k, v, y, logsumexp, documents, dy, dq, dk, dv };
+// The operands of attention. The forward pass has the first five, and may have the next two.
+enum class Role : uint8_t { q, k, v, y, logsumexp, documents, sinks, dy, dq, dk, dv };
 
 // An Attention or an AttentionGrad.
 struct AttentionProblem {
@@ -21,12 +21,16 @@ struct AttentionProblem {
   // How many query heads share a key-value head.
   int64_t group() const { return heads / kv_heads; }
 
+  int64_t widest_head() const { return std::max(d, value_size); }
+
   std::vector<Tensor> operands;
   kernel::AttentionOptions by;
   bool backward = false;
+  bool sinks = false;          // Only the forward pass takes them.
   bool deterministic = false;  // Only the backward pass has a choice.
   DType dtype;
-  int64_t batch, seq, heads, kv_heads, d;
+  int64_t batch, seq, heads, kv_heads, d;  // `seq` counts the queries.
+  int64_t keys, value_size;
 };
 
 // Whether each row of an operand is whole vectors of 16 bytes, and as far from the first.
@@ -71,6 +75,16 @@ struct Tiling {
 };
 
 struct OwnSizes {
+  // The positions whose results a pass makes, and the columns of the widest of those.
+  static int64_t rows_of(const AttentionProblem& problem, Pass pass) {
+    return pass == Pass::keys ? problem.keys : problem.seq;
+  }
+  static int64_t columns_of(const AttentionProblem& problem, Pass pass) {
+    return pass == Pass::forward   ? problem.value_size
+           : pass == Pass::queries ? problem.d
+                                   : problem.widest_head();
+  }
+
   OwnSizes(const AttentionProblem& problem, const Budget& budget);
 
   int width;           // Of the tiles: the least that holds a head, or else the greatest.

@@ -9,6 +9,7 @@
 #include "kernels/cuda/dropout.cuh"
 #include "kernels/cuda/products/attention_sizes.h"
 #include "kernels/cuda/products/tiles.cuh"
+#include "kernels/visibility.h"
 
 namespace ppl::cuda::products {
 
@@ -22,30 +23,6 @@ struct Heads {
   int64_t strides[3];
   int seq, d;
   bool in_units;  // Whether it has the tiles' dtype, and each of its rows is whole aligned units.
-};
-
-// The positions [first, end).
-struct alignas(8) Interval {
-  int first, end;
-
-  __device__ bool has(int position) const { return position >= first && position < end; }
-};
-
-// Which keys a query sees, and so which queries see a key. Either is an interval, and neither end
-// of it falls from one position to the next.
-struct Visibility {
-  // A position past the last counts as the last.
-  __device__ Interval met_by(int sample, int position, bool is_key) const {
-    position = std::min(position, seq - 1);
-    Interval met = documents ? documents[int64_t{sample} * seq + position] : Interval{0, seq};
-    if (causal && is_key) met.first = position;
-    if (causal && !is_key) met.end = position + 1;
-    return met;
-  }
-
-  const Interval* documents;  // [batch, seq]: the one that each position lies in, if isolated.
-  int seq;
-  bool causal;
 };
 
 // What the gradient needs of each query.
@@ -62,9 +39,11 @@ struct PassOperands {
   Heads results[2];
   float* logsumexp;
   QueryStatistics* statistics;  // [batch, heads, padded_seq]
+  const float* sinks;           // Or null.
+  const Indices* documents;     // [batch, keys]: the one that each position lies in; or null.
   Visibility visibility;
   DropoutFactors dropout;
-  float scale;
+  float scale, soft_cap;
   int heads, padded_seq;
   // Head h of the results has own head h / own_sharing, and meets `walked` of the other heads, from
   // h * walked / other_sharing on.
@@ -80,6 +59,7 @@ class Walk {
   static constexpr int tile_rows = tiling.tile_rows;
   static constexpr int columns = tiling.columns;
   static constexpr int threads = block_rows / 16 * warp_size;
+  static constexpr Pass kind = pass;
   static constexpr bool owns_keys = pass == Pass::keys;
   static constexpr int products = pass == Pass::forward ? 1 : 2;
   // The own rows, and two buffers, each with a tile of both other operands.
@@ -107,6 +87,8 @@ class Walk {
     first_column_ = line % x.slices * columns;
     head_ = line / x.slices % x.result_heads;
     sample_ = line / x.slices / x.result_heads;
+    upper_ = met_by(position(Scores::row(0)));
+    lower_ = met_by(position(Scores::row(2)));
   }
 
   // The position of a row of the warp's fragments.
@@ -126,11 +108,11 @@ class Walk {
   // which the last has the block's columns.
   template <class Visit>
   __device__ void run(Visit visit) const {
-    const Interval span{met_by(first_).first / tile_rows * tile_rows,
-                        met_by(first_ + block_rows - 1).end};
-    const Interval warp_span{met_by(position(0)).first,
-                             position(0) < x_.own[0].seq ? met_by(position(15)).end : 0};
-    const int pieces = (x_.own[0].d + width - 1) / width;
+    const Indices span{met_by(first_).first / tile_rows * tile_rows,
+                       met_by(first_ + block_rows - 1).end};
+    const Indices warp_span{met_by(position(0)).first,
+                            position(0) < x_.own[0].seq ? met_by(position(15)).end : 0};
+    const int pieces = (std::max(x_.other[0].d, x_.other[1].d) + width - 1) / width;
     const int first_head = head_ * x_.walked / x_.other_sharing;
     const auto column_of = [&](int piece) {
       return pieces == 1 ? 0 : (first_column_ / width + 1 + piece) % pieces * width;
@@ -185,14 +167,20 @@ class Walk {
     }
   }
 
+  // Takes dots through the tanh of a soft cap, if there is one. Returns what they must then be
+  // multiplied by, to be scores.
+  __device__ float cap(Scores& dots) const {
+    if (x_.soft_cap == 0) return x_.scale;
+    repeat<Scores::size>([&](int e) { dots[e] = tanhf(dots[e] * (x_.scale / x_.soft_cap)); });
+    return x_.soft_cap;
+  }
+
   // Sets to -inf the scores that are not visible.
   __device__ void hide(Scores& scores, const Stop& stop) const {
-    const Interval upper = met_by(position(scores.row(0)));
-    const Interval lower = met_by(position(scores.row(2)));
-    if (lower.first <= stop.first && stop.first + tile_rows <= upper.end) return;
+    if (lower_.first <= stop.first && stop.first + tile_rows <= upper_.end) return;
     repeat<Scores::size>([&](int e) {
       const int other = stop.first + scores.column(e);
-      if (!(scores.half(e) == 0 ? upper.has(other) : lower.has(other))) scores[e] = -INFINITY;
+      if (!(scores.half(e) == 0 ? upper_.has(other) : lower_.has(other))) scores[e] = -INFINITY;
     });
   }
 
@@ -201,15 +189,15 @@ class Walk {
   __device__ uint32_t draw(const Stop& stop) const {
     if (!x_.dropout.drops()) return 0;
     const int lane = own_lane();
-    const int seq = x_.visibility.seq;
-    const int64_t start = x_.dropout.offset_of(index(stop_head(stop), 0, seq) * seq);
+    const int64_t first_row = index(stop_head(stop), 0, x_.visibility.queries());
     uint32_t drawn = 0;
 #pragma unroll 1
     for (int square = 0; square < tile_rows / 16; ++square) {
       const int other = stop.first + 16 * square;
       const int64_t query = (owns_keys ? other : position(0)) + lane / 2;
       const int key = (owns_keys ? position(0) : other) + lane % 2 * 8;
-      drawn |= (x_.dropout.kept(start + query * seq + key) & 0xff) << 8 * square;
+      const int64_t row = x_.dropout.offset_of((first_row + query) * x_.visibility.keys());
+      drawn |= (x_.dropout.kept(row + key) & 0xff) << 8 * square;
     }
     uint32_t kept = 0;
     repeat<8>([&](int e) {
@@ -265,8 +253,16 @@ class Walk {
     return own_tile(products).from((2 * buffer + i) * tile_rows);
   }
 
-  __device__ Interval met_by(int position) const {
-    return x_.visibility.met_by(sample_, position, owns_keys);
+  // The others that one of the own rows meets. A row past the last counts as the last.
+  __device__ Indices met_by(int row) const {
+    const Visibility& visibility = x_.visibility;
+    row = std::min(row, x_.own[0].seq - 1);
+    const int position = owns_keys ? row : visibility.position_of(row);
+    const Indices document = x_.documents
+                                 ? x_.documents[int64_t{sample_} * visibility.keys() + position]
+                                 : visibility.all();
+    return owns_keys ? visibility.queries_that_see(position, document)
+                     : visibility.keys_seen_from(position, document);
   }
 
   // Starts to fill a tile, with zeros for what lies past the operand's ends.
@@ -301,6 +297,7 @@ class Walk {
 
   const PassOperands& x_;
   int sample_, head_, first_, first_column_;
+  Indices upper_, lower_;  // What the lane's two rows meet.
 };
 
 }  // namespace ppl::cuda::products

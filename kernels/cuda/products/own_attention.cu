@@ -7,7 +7,6 @@
 
 #include "kernels/cuda/products/attention_walk.cuh"
 #include "kernels/cuda/products/steps.h"
-#include "kernels/documents.h"
 
 namespace ppl::cuda::products {
 namespace {
@@ -16,11 +15,11 @@ constexpr float log2_e = std::numbers::log2e_v<float>;
 constexpr float ln_2 = std::numbers::ln2_v<float>;
 
 __global__ void __launch_bounds__(block_size)
-    find_documents(const int32_t* numbers, int64_t tokens, int seq, Interval* documents) {
+    find_documents(const int32_t* numbers, int64_t tokens, int seq, Indices* documents) {
   const int64_t token = thread_index();
   if (token >= tokens) return;
-  const Positions own = document_around(numbers + token / seq * seq, seq, token % seq);
-  documents[token] = {static_cast<int>(own.first), static_cast<int>(own.end)};
+  documents[token] =
+      document_around(numbers + token / seq * seq, seq, static_cast<int>(token % seq));
 }
 
 // A running softmax, in base 2: the sums are scaled down whenever a row's peak rises.
@@ -28,11 +27,14 @@ template <class Walk>
 __global__ void __launch_bounds__(Walk::threads) attend(const __grid_constant__ PassOperands x) {
   const Walk walk(x);
   typename Walk::Sums y;
-  float peaks[2] = {-INFINITY, -INFINITY};
-  float totals[2] = {};  // Of the lane's own columns.
+  const float sink = x.sinks ? x.sinks[walk.head()] * log2_e : -INFINITY;
+  const float sink_weight = x.sinks && y.column(0) == 0 ? 1 : 0;
+  float peaks[2] = {sink, sink};
+  float totals[2] = {sink_weight, sink_weight};  // Of the lane's own columns.
   walk.run([&](const auto& stop, auto& dots, auto add) {
     auto& scores = dots[0];
-    repeat<Walk::Scores::size>([&](int e) { scores[e] *= x.scale * log2_e; });
+    const float factor = walk.cap(scores) * log2_e;
+    repeat<Walk::Scores::size>([&](int e) { scores[e] *= factor; });
     walk.hide(scores, stop);
 
     float tops[2] = {peaks[0], peaks[1]};
@@ -87,7 +89,8 @@ __global__ void __launch_bounds__(block_size)
   statistics[index] = {exists ? logsumexp[line * y.seq + query] * log2_e : 0, sum};
 }
 
-// With p for the weights before dropout, dscore = scale * p * (dweight * kept - dy . y).
+// With p for the weights before dropout, dscore = scale * p * (dweight * kept - dy . y), times the
+// slope of any soft cap.
 // Then dq = dscores k, or else dk = dscores^T q and dv = (p * kept)^T dy.
 template <class Walk>
 __global__ void __launch_bounds__(Walk::threads)
@@ -106,10 +109,12 @@ __global__ void __launch_bounds__(Walk::threads)
     Scores& slopes = dots[1];
     const uint32_t kept = walk.draw(stop);
     walk.drop(slopes, kept);
+    const float factor = walk.cap(weights) * log2_e;
     repeat<Scores::size>([&](int e) {
       const QueryStatistics own = query(e);
-      weights[e] = fmaf(weights[e], x.scale * log2_e, -own.log2_total);
       slopes[e] -= own.mean_slope;
+      if (x.soft_cap > 0) slopes[e] *= fmaf(-weights[e], weights[e], 1);
+      weights[e] = fmaf(weights[e], factor, -own.log2_total);
     });
     walk.hide(weights, stop);
     repeat<Scores::size>([&](int e) {
@@ -209,10 +214,10 @@ class OwnAttention {
 
   void add_find_documents() {
     steps_.emplace_back([numbers = problem_.operand(Role::documents), to = sizes_.documents,
-                         tokens = problem_.batch * problem_.seq,
-                         seq = static_cast<int>(problem_.seq)](const Launch& call) {
+                         tokens = problem_.batch * problem_.keys,
+                         seq = static_cast<int>(problem_.keys)](const Launch& call) {
       launch<find_documents>(grid_for(tokens), call.stream, operand<const int32_t>(call, numbers),
-                             tokens, seq, reinterpret_cast<Interval*>(address(to, call)));
+                             tokens, seq, reinterpret_cast<Indices*>(address(to, call)));
     });
   }
 
@@ -228,7 +233,7 @@ class OwnAttention {
   }
 
   void add_sum(const PlacedHeads& terms, const PlacedHeads& sums) {
-    const Runs rows{problem_.batch * problem_.seq * problem_.kv_heads, sums.heads.d};
+    const Runs rows{problem_.batch * problem_.keys * problem_.kv_heads, sums.heads.d};
     steps_.emplace_back([=, heads = static_cast<int>(problem_.kv_heads),
                          parts = static_cast<int>(sizes_.parts)](const Launch& call) {
       launch<add_parts>(rows.grid(), call.stream, rows, heads, parts, terms.in(call),
@@ -261,9 +266,9 @@ class OwnAttention {
     const auto group = static_cast<int>(problem_.group());
     const auto parts = static_cast<int>(sizes_.parts);
     const PassOperands shape{
-        .visibility = {nullptr, static_cast<int>(problem_.seq), problem_.by.causal},
         .dropout = {{}, 1, {}},
         .scale = problem_.by.scale,
+        .soft_cap = problem_.by.soft_cap,
         .heads = static_cast<int>(problem_.heads),
         .padded_seq = static_cast<int>(sizes_.padded_seq),
         .result_heads =
@@ -271,12 +276,15 @@ class OwnAttention {
         .own_sharing = Walk::owns_keys ? parts : 1,
         .other_sharing = Walk::owns_keys ? 1 : group,
         .walked = Walk::owns_keys ? group / parts : 1,
-        .row_blocks = static_cast<int>(divide_up(problem_.seq, Walk::block_rows)),
-        .slices = static_cast<int>(divide_up(problem_.d, Walk::columns))};
+        .row_blocks =
+            static_cast<int>(divide_up(OwnSizes::rows_of(problem_, Walk::kind), Walk::block_rows)),
+        .slices =
+            static_cast<int>(divide_up(OwnSizes::columns_of(problem_, Walk::kind), Walk::columns))};
     const Grid grid{problem_.batch * shape.result_heads * shape.row_blocks * shape.slices,
                     Walk::threads, Walk::shared_bytes};
-    steps_.emplace_back([=, by = problem_.by, sizes = sizes_,
-                         scores = problem_.batch * problem_.heads * problem_.seq * problem_.seq,
+    steps_.emplace_back([=, by = problem_.by, sizes = sizes_, queries = problem_.seq,
+                         keys = problem_.keys, lines = problem_.batch * problem_.heads,
+                         sinks = problem_.sinks ? problem_.operand(Role::sinks) : -1,
                          logsumexp = problem_.operand(Role::logsumexp)](const Launch& call) {
       PassOperands x = shape;
       for (size_t i = 0; i < 2; ++i) {
@@ -286,10 +294,11 @@ class OwnAttention {
       }
       x.logsumexp = operand<float>(call, logsumexp);
       x.statistics = reinterpret_cast<QueryStatistics*>(address(sizes.statistics, call));
-      if (by.isolated) {
-        x.visibility.documents = reinterpret_cast<const Interval*>(address(sizes.documents, call));
-      }
-      x.dropout = DropoutFactors(by.mask, scores, call.context);
+      if (sinks >= 0) x.sinks = operand<const float>(call, sinks);
+      if (by.isolated)
+        x.documents = reinterpret_cast<const Indices*>(address(sizes.documents, call));
+      x.visibility = Visibility(by, queries, keys, call.context.rank);
+      x.dropout = DropoutFactors(by.mask, lines * queries * keys, call.context);
       launch<function>(grid, call.stream, x);
     });
   }
