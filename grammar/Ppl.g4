@@ -36,7 +36,7 @@ setting    : name '=' expr ;
 
 recompute     : 'recompute' '{' recomputeRule? (End recomputeRule?)* '}' ;
 recomputeRule : each | keep | 'fit' ;
-each          : 'each' name ('where' expr)? ;
+each          : ('each' | 'offload') name ('where' expr)? ;
 keep          : 'keep' count? ops=chain ('after' after=chain)? ('before' before=chain)? ;
 count         : '-'? Integer | group ;
 chain         : name ('->' name)* ;
@@ -96,7 +96,7 @@ with        : 'with' '{' block? (End block?)* '}' ;
 
 blockName
   : Name | 'expect' | 'forward' | 'split' | 'along' | 'parts' | 'over'
-  | 'each' | 'where' | 'keep' | 'after' | 'before' | 'fit'
+  | 'each' | 'where' | 'keep' | 'after' | 'before' | 'fit' | 'offload'
   ;
 name
   : blockName | ('model' | 'module' | 'import' | 'test' | 'recompute' | 'layout')
@@ -117,7 +117,7 @@ Model : 'model' ;    Module : 'module' ;        Import : 'import' ;  Test : 'tes
 Expect : 'expect' ;  Forward : 'forward' ;      Layout : 'layout' ;  Split : 'split' ;
 Along : 'along' ;    Parts : 'parts' ;          Over : 'over' ;      Each : 'each' ;
 Where : 'where' ;    Recompute : 'recompute' ;  Keep : 'keep' ;      After : 'after' ;
-Before : 'before' ;  Fit : 'fit' ;
+Before : 'before' ;  Fit : 'fit' ;              Offload : 'offload' ;
 
 Name    : Letter (Letter | Digit)* ;
 Integer : Digits ;

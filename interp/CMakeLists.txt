@@ -10,8 +10,15 @@ set(stdlib
   stdlib/basics.ppl
   stdlib/layers.ppl
   stdlib/attention.ppl
+  stdlib/rope.ppl
   stdlib/gpt2.ppl
+  stdlib/gemma2.ppl
+  stdlib/olmo.ppl
+  stdlib/phi3.ppl
+  stdlib/decoder.ppl
   stdlib/llama.ppl
+  stdlib/gemma.ppl
+  stdlib/qwen3.ppl
   stdlib/configs.ppl
   stdlib/paddlenlp.ppl
   stdlib/exports.ppl

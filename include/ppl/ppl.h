@@ -1,6 +1,7 @@
 #pragma once
 
-// ppl as a library: load a program, read its plan, and train it step by step. Needs C++17.
+// ppl as a library: load a program, read its plan, train it step by step, and sample its model.
+// Needs C++17.
 //
 // Every failure is an Error. The library never ends the process, prints nothing, and handles no
 // signal. It works on threads of its own, so any thread may call it, one at a time for each object.
@@ -74,13 +75,14 @@ struct Options {
 
 // One training step, as the compiler laid it out.
 struct Plan {
-  struct Memory {  // Bytes on one device. `peak` is the sum of the others.
+  struct Memory {  // Bytes on one device. `peak` is the sum of the next five.
     int64_t peak = 0;
     int64_t weights = 0;
     int64_t gradients = 0;
     int64_t optimizer = 0;
     int64_t activations = 0;
     int64_t workspace = 0;
+    int64_t host = 0;  // What the rank offloads.
   };
   struct Rank {
     std::vector<std::string> jobs;  // "0F0", "0F1"...
@@ -109,6 +111,7 @@ struct Plan {
   std::string summary;  // A few lines, for people.
   std::string json;     // What `ppl plan --json` prints, which is more than these fields.
   std::string csv;      // What `ppl plan --csv` prints: the jobs, in PyTorch's schedule format.
+  int cp = 1;
 };
 
 // A program's text, and values to set in it. It is read and compiled by plan(), check() and Run,
@@ -155,7 +158,7 @@ class Program {
   Plan check_data(const Options& options = {}) const;
 
  private:
-  friend class Compilation;
+  friend class Loaded;
 
   Program() = default;
   Program& set_real(std::string_view name, double value);
@@ -165,6 +168,14 @@ class Program {
   std::optional<std::string> text_;
   std::vector<std::string> overrides_;
   bool host_batches_ = false;
+};
+
+// The means over `data.validation`.
+struct Validation {
+  int64_t step = 0;  // Of the checkpoint whose weights it took, or 0 for the starting weights.
+  std::map<std::string, double, std::less<>> values;  // "val_loss", and "val_NAME" for each metric.
+  std::vector<Message> warnings;
+  std::string json;  // What `ppl eval` prints.
 };
 
 // The processes that mpirun, srun or torchrun started, each of which is one rank; with no launcher,
@@ -187,6 +198,8 @@ class Team {
 
  private:
   friend class Run;
+  friend class Generation;
+  friend Validation evaluate(const Program& program, Team& team);
   class State;
   std::shared_ptr<State> state_;
 };
@@ -273,6 +286,47 @@ class Run {
   const std::vector<std::string>& weight_paths() const;
   // Whole, however the mesh splits it. Refused in a team of several, where no process has it all.
   Weight weight(std::string_view path);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+// These and Generation take the weights of the newest checkpoint, or else the starting ones. They
+// write no file, so a run may go on meanwhile.
+Validation evaluate(const Program& program, const Options& options = {});
+Validation evaluate(const Program& program, Team& team);
+
+struct Prompt {
+  std::string text;
+  bool chat = false;              // If so, the text is a user's message, for the chat template.
+  std::optional<int64_t> tokens;  // The most to add. By default 256, or as many as the model takes.
+  double temperature = 0;         // At 0, each token is the likeliest.
+  double top_p = 1;  // Draws among the likeliest tokens that have this probability in all.
+  uint64_t seed = 0;
+};
+
+struct Token {
+  int32_t id = 0;
+  // What it adds to the text: nothing for a token that ends the text, and otherwise whole UTF-8
+  // characters, so the start of one may wait for the next token.
+  std::string text;
+};
+
+// A model that continues a prompt.
+class Generation {
+ public:
+  Generation(const Program& program, const Prompt& prompt, const Options& options = {});
+  // All the processes get the same tokens.
+  Generation(const Program& program, const Prompt& prompt, Team& team);
+  Generation(Generation&& other) noexcept;
+  Generation& operator=(Generation&& other) noexcept;
+  ~Generation();
+
+  const std::vector<Message>& warnings() const;
+
+  // There is none once the text has ended.
+  std::optional<Token> next();
 
  private:
   class State;

@@ -11,11 +11,12 @@
 #include "interp/compiler/jobs/fuse.h"
 #include "interp/compiler/jobs/fuse_elementwise.h"
 #include "interp/compiler/jobs/gather_weights.h"
+#include "interp/compiler/jobs/offload.h"
 #include "interp/compiler/jobs/overlap_collectives.h"
 #include "interp/compiler/jobs/overlap_zero.h"
 #include "interp/compiler/jobs/replay.h"
 #include "interp/compiler/jobs/split_backward.h"
-#include "interp/compiler/lower/add_evaluation.h"
+#include "interp/compiler/lower/add_second_entry.h"
 #include "interp/compiler/lower/verify.h"
 #include "interp/compiler/meaning/add_epilogues.h"
 #include "interp/compiler/meaning/block_products.h"
@@ -26,6 +27,7 @@
 #include "interp/compiler/meaning/mark_sublayers.h"
 #include "interp/compiler/meaning/merge_products.h"
 #include "interp/compiler/meaning/propagate_layouts.h"
+#include "interp/compiler/meaning/split_tokens.h"
 #include "interp/compiler/meaning/stream_logits.h"
 
 namespace ppl {
@@ -62,6 +64,7 @@ struct Passes {
 void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnostic>& warnings) {
   run("trace", [](Graph graph) { return graph; });
   run("mark_sublayers", mark_sublayers);
+  run("split_tokens", split_tokens, strategy.cp_span);
   run("propagate_layouts", propagate_layouts, strategy.mesh_span, warnings);
   run("differentiate", differentiate);
   run("fold_views", fold_views);
@@ -85,6 +88,7 @@ void job_passes(Passes& run) {
   run("gather_weights", gather_weights);
   run("overlap_collectives", overlap_collectives);
   run("overlap_zero", overlap_zero);
+  run("offload", offload);
 }
 
 }  // namespace
@@ -167,6 +171,7 @@ Compiled finish_plan(Compiled compiled, Meaning cut, const Variants& variants,
   compiled.warnings = std::move(cut.warnings);
   compiled.rates = options.rates;
   compiled.memory_bytes = strategy.memory_bytes;
+  compiled.host_memory_bytes = strategy.host_memory_bytes;
   compiled.model_flops =
       cut.model_flops * static_cast<double>(strategy.batch.microbatches * strategy.batch.replicas);
   compiled.mfu = compiled.model_flops / compiled.step.seconds / options.rates.peak_flops_of_all();

@@ -38,6 +38,24 @@ std::map<int, std::vector<std::string>> list_narrowed(const Graph& graph) {
 
 }  // namespace
 
+double Compiled::host_link_load() const {
+  double most = 0;
+  for (const RankPlan& rank : assembly.plan.ranks) {
+    if (rank.host_arena_bytes == 0) continue;
+    double seconds = 0;
+    for (const Instruction& instruction : rank.step) {
+      const auto* run = std::get_if<Run>(&instruction);
+      for (int32_t i = run ? run->first : 0; run && i < run->end; ++i) {
+        const auto* call = std::get_if<Start>(&rank.bodies[run->body].actions[i]);
+        if (call && call->host_copy() && *call->host_copy() == HostCopy::offload)
+          seconds += rates->host_copy_seconds(static_cast<double>(call->tensors[0].bytes));
+      }
+    }
+    most = std::max(most, seconds);
+  }
+  return most / step.seconds;
+}
+
 void list_for_reports(Compiled& compiled, const Graph& cut, const Variants& variants) {
   compiled.kept = list_kept(cut, variants);
   compiled.collectives = list_collectives(compiled.graph);

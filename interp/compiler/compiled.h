@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,8 +40,12 @@ struct Compiled {
   double mfu = 0;
   StepEstimate step;
   int64_t memory_bytes = 0;  // That each rank may take.
+  int64_t host_memory_bytes = std::numeric_limits<int64_t>::max();
 
-  bool fits() const { return assembly.fits(memory_bytes); }
+  bool fits() const { return assembly.fits(memory_bytes) && fits_on_host(); }
+  bool fits_on_host() const { return assembly.host_bytes() <= host_memory_bytes; }
+  // The share of the step for which the busiest rank copies to its host. It copies as much back.
+  double host_link_load() const;
   double tokens_per_s() const {
     return static_cast<double>(assembly.plan.batch.tokens()) / step.seconds;
   }

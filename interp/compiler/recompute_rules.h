@@ -28,6 +28,7 @@ struct RuleContext {
   int microbatch = 0;
 };
 
+// `each`, or `offload`.
 struct EachRule {
   Span span;
   Label target;
@@ -36,6 +37,7 @@ struct EachRule {
   // Whether the condition mentions these.
   bool asks_rank = false;
   bool asks_microbatch = false;
+  bool offloads = false;  // If so, it recomputes nothing, and has no `keeps`.
 };
 
 }  // namespace ppl

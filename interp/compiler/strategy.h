@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Strategy {
   double clip_norm = 1;  // Infinite for no clipping.
   bool whole_logits = false;
   Span mesh_span;
+  Span cp_span;
 
   Pipeline pipeline;                      // Checked.
   std::optional<StageSizes> stage_sizes;  // Even, if absent.
@@ -26,9 +28,10 @@ struct Strategy {
 
   bool evaluates = false;  // If so, the plan also has a step of forward jobs alone.
 
-  int threads = 1;           // Of each rank.
-  int64_t memory_bytes = 0;  // Of each rank.
-  Span span;                 // For what concerns the plan as a whole.
+  int threads = 1;                                                  // Of each rank.
+  int64_t memory_bytes = 0;                                         // Of each rank.
+  int64_t host_memory_bytes = std::numeric_limits<int64_t>::max();  // For what each offloads.
+  Span span;  // For what concerns the plan as a whole.
 };
 
 }  // namespace ppl

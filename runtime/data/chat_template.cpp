@@ -12,7 +12,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr const char* chatml_name = "plain ChatML";
-constexpr std::array<const char*, 2> chatml_tokens{"<|im_start|>", "<|im_end|>"};
 
 // Bytes have no special tokens, so they spell ChatML's out.
 void require_chatml_tokens(const Tokenizer& tokenizer) {
@@ -91,13 +90,22 @@ Json ChatRenderer::ask(const Json& request) {
 
 RenderedChat ChatRenderer::render(const Conversation& chat, bool chatml) {
   if (chat.messages.empty()) return {};
-  const std::string name = choose_template(chat, chatml);
+  return render_by(
+      choose_template(chat, chatml),
+      {{"messages", chat.messages}, {"trained", chat.trained}, {"variables", chat.variables}});
+}
+
+RenderedChat ChatRenderer::render_prompt(const std::string& question, bool chatml) {
+  if (!chatml && !tokenizer_.chat_templates().contains("default"))
+    throw RunError("a chat needs a template, and {} has none", tokenizer_.name());
+  return render_by(choose_template({}, chatml), {{"question", question}});
+}
+
+RenderedChat ChatRenderer::render_by(const std::string& name, Json request) {
+  request["template"] = name;
   Json reply;
   try {
-    reply = ask({{"template", name},
-                 {"messages", chat.messages},
-                 {"trained", chat.trained},
-                 {"variables", chat.variables}});
+    reply = ask(request);
   } catch (const RunError& error) {
     throw RunError("{} {}",
                    name == chatml_name ? name : "the chat template of " + tokenizer_.name(),

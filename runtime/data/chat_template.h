@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <set>
 
@@ -8,6 +9,8 @@
 #include "runtime/tokenizer/tokenizer.h"
 
 namespace ppl {
+
+inline constexpr std::array<const char*, 2> chatml_tokens{"<|im_start|>", "<|im_end|>"};
 
 // ChatML, for a tokenizer that has no such template of its own, as a chat template.
 std::string plain_chatml(const Tokenizer& tokenizer);
@@ -30,8 +33,11 @@ class ChatRenderer {
 
   // With `chatml`, the tokenizer's template is used only if it writes ChatML.
   RenderedChat render(const Conversation& chat, bool chatml);
+  // A user's message, and the header of the assistant's answer.
+  RenderedChat render_prompt(const std::string& question, bool chatml);
 
  private:
+  RenderedChat render_by(const std::string& name, nlohmann::ordered_json request);
   std::string choose_template(const Conversation& chat, bool chatml) const;
   nlohmann::ordered_json ask(const nlohmann::ordered_json& request);
 

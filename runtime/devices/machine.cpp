@@ -18,7 +18,8 @@ Machine describe(const Gpus& gpus) {
   return {.name = gpus.name,
           .gpus = gpus.count,
           .cores = gpus.count,
-          .memory_bytes = gpus.count * gpus.memory_bytes};
+          .memory_bytes = gpus.count * gpus.memory_bytes,
+          .host_memory_bytes = host_machine().memory_bytes};
 }
 
 // Either value is the usual way to ask any program to leave the GPUs alone.
@@ -56,7 +57,9 @@ Machine test_machine(DeviceKind device) {
   Machine machine{.name = "the test machine",
                   .cores = 2,
                   .memory_bytes = int64_t{16} << 30,
-                  .speeds = Speeds{flops, flops, 12e9, 12e9, 2e-6, link, link}};
+                  .speeds = Speeds{flops, flops, 12e9, 12e9, 2e-6, link, link},
+                  .host_memory_bytes = int64_t{16} << 30};
+  machine.speeds->host_bytes_per_s = link.bytes_per_s;
   if (device == DeviceKind::cuda) {
     const Machine real = find_machine(device);
     machine.gpus = real.gpus;

@@ -13,8 +13,13 @@ constexpr int64_t most_mean_bytes = int64_t{256} << 20;
 // Each captured kernel takes a few KiB of the GPU, out of what is reserved for the context.
 constexpr int64_t most_captured = 8192;
 
-// Only dropout's mask follows the step and the microbatch, which a capture would freeze.
-bool draws_mask(const Kernel& kernel) {
+// A capture would freeze its context. Dropout's mask follows the step and the microbatch, and the
+// kernels that take or see a slice of the tokens follow the turn.
+bool follows_context(const Kernel& kernel, bool takes_turns) {
+  if (takes_turns && (std::holds_alternative<kernel::Reslice>(kernel.operation) ||
+                      std::holds_alternative<kernel::Attention>(kernel.operation))) {
+    return true;
+  }
   return std::visit(
       [](const auto& operation) {
         if constexpr (requires { operation.mask; }) return operation.mask.rate > 0;
@@ -25,12 +30,13 @@ bool draws_mask(const Kernel& kernel) {
 }
 
 // The stretches of a body that are worth capturing, without their routines.
-std::vector<Capture> find_stretches(const Body& body, int64_t first, int64_t end) {
+std::vector<Capture> find_stretches(const Body& body, int64_t first, int64_t end,
+                                    bool takes_turns) {
   std::vector<Capture> stretches;
   int64_t bytes = 0;
   for (int64_t i = first; i <= end; ++i) {
     const auto* launch = i < end ? std::get_if<Launch>(&body.actions[i]) : nullptr;
-    if (launch && !draws_mask(launch->kernel)) {
+    if (launch && !follows_context(launch->kernel, takes_turns)) {
       for (const Tensor& operand : launch->kernel.operands) bytes += operand.bytes();
       continue;
     }
@@ -56,8 +62,9 @@ std::vector<int64_t> slots_of(const Capture& stretch, const Body& body, const Ru
 
 }  // namespace
 
-std::vector<std::vector<Capture>> capture_jobs(const RankPlan& program, Device& device,
-                                               Stream& stream, const LaunchAction& launch) {
+std::vector<std::vector<Capture>> capture_jobs(const RankPlan& program, bool takes_turns,
+                                               Device& device, Stream& stream,
+                                               const LaunchAction& launch) {
   std::vector<std::vector<Capture>> captures(program.step.size());
   using Key = std::tuple<int32_t, int64_t, int64_t, std::vector<int64_t>>;
   std::map<Key, std::shared_ptr<const Routine>> made;
@@ -66,7 +73,7 @@ std::vector<std::vector<Capture>> capture_jobs(const RankPlan& program, Device& 
     const auto* job = std::get_if<Run>(&program.step[instruction]);
     if (!job) continue;
     const Body& body = program.bodies[job->body];
-    for (const Capture& stretch : find_stretches(body, job->first, job->end)) {
+    for (const Capture& stretch : find_stretches(body, job->first, job->end, takes_turns)) {
       auto& routine = made[{job->body, stretch.first, stretch.end, slots_of(stretch, body, *job)}];
       if (!routine && stretch.end - stretch.first <= room) {
         routine = device.capture(stream, [&] {

@@ -25,7 +25,8 @@ struct Capture {
 using LaunchAction = std::function<void(const Run& job, int64_t action)>;
 
 // For each instruction of the step, its captures in order.
-std::vector<std::vector<Capture>> capture_jobs(const RankPlan& program, Device& device,
-                                               Stream& stream, const LaunchAction& launch);
+std::vector<std::vector<Capture>> capture_jobs(const RankPlan& program, bool takes_turns,
+                                               Device& device, Stream& stream,
+                                               const LaunchAction& launch);
 
 }  // namespace ppl

@@ -54,6 +54,20 @@ size_t most_tensors(const RankPlan& plan) {
   return most;
 }
 
+std::set<HostCopy> host_copies_of(const RankPlan& plan) {
+  std::set<HostCopy> directions;
+  const auto add = [&](const Body& body) {
+    for (const Action& action : body.actions) {
+      const auto* call = std::get_if<Start>(&action);
+      if (call && call->host_copy()) directions.insert(*call->host_copy());
+    }
+  };
+  add(plan.initialize);
+  add(plan.setup);
+  std::ranges::for_each(plan.bodies, add);
+  return directions;
+}
+
 int find_group(const Topology& topology, MeshAxis axis, int rank) {
   const auto& groups = topology.groups;
   return static_cast<int>(std::ranges::find(groups, group_of(axis, rank)) - groups.begin());
@@ -62,11 +76,14 @@ int find_group(const Topology& topology, MeshAxis axis, int rank) {
 }  // namespace
 
 Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device& device,
-                   const Executor* host)
+                   const Executor* owner)
     : plan_(plan),
       rank_(rank),
       program_(plan.program_of(rank)),
-      arena_(host ? host->arena_ : device.allocate(program_.arena_bytes)),
+      arena_(owner ? owner->arena_ : device.allocate(program_.arena_bytes)),
+      host_arena_(program_.host_arena_bytes == 0 ? nullptr
+                  : owner                        ? owner->host_arena_
+                                                 : device.allocate_host(program_.host_arena_bytes)),
       staging_(device.allocate_host(std::min(max_copied * float_bytes, program_.arena_bytes))),
       inputs_(device.allocate_host(plan.input_count * float_bytes)),
       outputs_(device.allocate_host(plan.output_count() * float_bytes)),
@@ -89,16 +106,18 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
   }
   for (const MeshAxis axis : axes_of(program_))
     lanes_[axis].other_end = find_group(topology, axis, rank);
+  for (const HostCopy copy : host_copies_of(program_)) lanes_[copy];
   for (auto& [link, lane] : lanes_) lane.stream = device.make_stream(Purpose::communication);
   if (device.loads_code_lazily()) warm_up();
-  captures_ = capture_jobs(program_, device, *compute_, [&](const Run& job, int64_t action) {
-    launch(std::get<Launch>(program_.bodies[job.body].actions[action]), *bodies_[job.body][action],
-           job.slots, {.rank = rank});
-  });
+  captures_ = capture_jobs(program_, plan.takes_turns, device, *compute_,
+                           [&](const Run& job, int64_t action) {
+                             launch(std::get<Launch>(program_.bodies[job.body].actions[action]),
+                                    *bodies_[job.body][action], job.slots, {.rank = rank});
+                           });
 }
 
 std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
-  return at(ref.offset + ref.per_replica * plan_.mesh.data_axis().coordinate(rank_) +
+  return at(ref.offset + ref.per_replica * plan_.mesh.replicas().coordinate(rank_) +
             (ref.slot == Ref::fixed ? 0 : slots[ref.slot]));
 }
 
@@ -109,9 +128,18 @@ void Executor::warm_up() {
     const auto* job = std::get_if<Run>(&instruction);
     if (!job || !seen.emplace(job->body, job->first, job->end).second) continue;
     run(program_.bodies[job->body], *job, bodies_[job->body], nullptr, nullptr, {.rank = rank_});
+    for (auto& [link, lane] : lanes_) lane.stream->synchronize();
     compute_->clear(at(0), program_.arena_bytes);
   }
   compute_->synchronize();
+  if (host_arena_) std::memset(host_arena_->base(), 0, program_.host_arena_bytes);
+}
+
+void Executor::copy_and_wait(size_t variable, std::byte* to, const std::byte* from, int64_t bytes) {
+  const bool is_offloaded = program_.variables[variable].value().offset >= host_start;
+  if (!is_offloaded) compute_->copy(to, from, bytes);
+  compute_->synchronize();
+  if (is_offloaded) std::memcpy(to, from, bytes);
 }
 
 void Executor::write(size_t variable, int64_t first, std::span<const float> values) {
@@ -121,17 +149,15 @@ void Executor::write(size_t variable, int64_t first, std::span<const float> valu
   } else {
     std::memcpy(staging_->base(), values.data(), values.size_bytes());
   }
-  compute_->copy(at(program_.variables[variable].value()) + first * size_of(dtype),
-                 staging_->base(), std::ssize(values) * size_of(dtype));
-  compute_->synchronize();
+  copy_and_wait(variable, at(program_.variables[variable].value()) + first * size_of(dtype),
+                staging_->base(), std::ssize(values) * size_of(dtype));
 }
 
 void Executor::read(size_t variable, int64_t first, std::span<float> values) {
   const DType dtype = plan_.variables[variable].dtype;
-  compute_->copy(staging_->base(),
-                 at(program_.variables[variable].value()) + first * size_of(dtype),
-                 std::ssize(values) * size_of(dtype));
-  compute_->synchronize();
+  copy_and_wait(variable, staging_->base(),
+                at(program_.variables[variable].value()) + first * size_of(dtype),
+                std::ssize(values) * size_of(dtype));
   if (dtype == DType::bf16) {
     const std::span narrowed(reinterpret_cast<const Bf16*>(staging_->base()), values.size());
     std::ranges::transform(narrowed, values.begin(), widen);
@@ -148,10 +174,10 @@ void Executor::set_up() {
 }
 
 void Executor::step(Transport& transport, const Batch& batch, int64_t step,
-                    std::span<const float> inputs, const std::atomic<bool>* drop) {
+                    std::span<const float> inputs, const std::atomic<bool>* drop, int64_t turn) {
   const Dropping dropping{drop, reinterpret_cast<float*>(at(program_.inputs)) + step_input::abort};
   stepping_ = true;
-  LaunchContext context{.step = step, .rank = rank_};
+  LaunchContext context{.step = step, .rank = rank_ + turn * plan_.mesh.ranks()};
   const int64_t replica = plan_.mesh.data_axis().coordinate(rank_);
   recorder_.start(*compute_);
   std::memcpy(inputs_->base(), inputs.data(), inputs.size_bytes());
@@ -174,7 +200,7 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
                      compute_->end();
                      compute_->record(passed);
                    },
-                   [&](const Start& transfer) { start(transport, transfer, passed); },
+                   [&](const Start& transfer) { start(&transport, transfer, passed); },
                    [&](const Await& await) {
                      compute_->wait(*events_[await.event]);
                      compute_->record(passed);
@@ -235,11 +261,8 @@ void Executor::run(const Body& body, const Run& part, const Routines& routines, 
                      compute_->copy(to, batch->rows(upload.field, context.microbatch),
                                     plan_.batch.upload_bytes());
                    },
-                   [&](const Start& call) {
-                     if (transport) start(*transport, call, *operands_ready_, i, slots);
-                   },
+                   [&](const Start& call) { start(transport, call, *operands_ready_, i, slots); },
                    [&](const Await& await) {
-                     if (!transport) return;
                      recorder_.time(*compute_, i, [&] { compute_->wait(*events_[await.event]); });
                    },
                },
@@ -257,24 +280,31 @@ void Executor::launch(const Launch& launch, const Routine& routine, std::span<co
 }
 
 // It follows all earlier work, so its input is written, and its output's last use has ended.
-void Executor::start(Transport& transport, const Start& start, Event& after, int64_t action,
+void Executor::start(Transport* transport, const Start& start, Event& after, int64_t action,
                      std::span<const int64_t> slots) {
   const Transfer* transfer = start.transfer();
-  const Lane& lane = lanes_.at(transfer ? Link(*transfer) : start.collective()->over);
+  const HostCopy* copy = start.host_copy();
+  if (!transport && !copy) return;
+  const Lane& lane = lanes_.at(transfer ? Link(*transfer)
+                               : copy   ? Link(*copy)
+                                        : start.collective()->over);
   Stream& stream = *lane.stream;
   compute_->record(after);
   stream.wait(after);
   recorder_.time(stream, action, [&] {
     const Buffers& first = start.tensors.front();
-    if (!transfer) {
+    if (copy) {
+      for (const auto& [from, to, bytes] : start.tensors)
+        stream.copy(at(to, slots), at(from, slots), bytes);
+    } else if (!transfer) {
       tensors_.clear();
       for (const auto& [from, to, bytes] : start.tensors)
         tensors_.push_back({at(from, slots), at(to, slots), bytes / size_of(start.dtype)});
-      transport.coalesced(start.collective()->kind, stream, lane.other_end, tensors_, start.dtype);
+      transport->coalesced(start.collective()->kind, stream, lane.other_end, tensors_, start.dtype);
     } else if (transfer->direction == Transfer::Direction::send) {
-      transport.send(stream, lane.other_end, at(first.from), first.bytes);
+      transport->send(stream, lane.other_end, at(first.from), first.bytes);
     } else {
-      transport.receive(stream, lane.other_end, at(first.to), first.bytes);
+      transport->receive(stream, lane.other_end, at(first.to), first.bytes);
     }
   });
   stream.record(*events_[start.event]);

@@ -22,10 +22,11 @@ class Executor {
   // The most elements that write() and read() take at once, so that they need next to no memory.
   static constexpr int64_t max_copied = int64_t{1} << 18;
 
-  // Takes the arena, which it leaves zeroed, and has the device load all the plan's code.
-  // With a `host`, whose state is not yet loaded, it works in that one's arena, by turns with it.
+  // Takes the arenas, which it leaves zeroed, and has the device load all the plan's code.
+  // With an `owner`, whose state is not yet loaded, it works in that one's arenas, by turns with
+  // it.
   Executor(const Plan& plan, const Topology& topology, int rank, Device& device,
-           const Executor* host = nullptr);
+           const Executor* owner = nullptr);
 
   // Both start at element `first` of the rank's shard of one of the plan's variables, convert
   // between its dtype and fp32, and wait for the copy.
@@ -40,7 +41,7 @@ class Executor {
   // Once `*drop` is set, the device may leave out the rest of the forward and backward passes. The
   // messages still go, and the step is aborted.
   void step(Transport& transport, const Batch& batch, int64_t step, std::span<const float> inputs,
-            const std::atomic<bool>* drop = nullptr);
+            const std::atomic<bool>* drop = nullptr, int64_t turn = 0);
 
   // As the last step left them.
   std::span<const float> outputs() const;
@@ -59,9 +60,14 @@ class Executor {
   // For each action of a body; null unless it is a launch.
   using Routines = std::vector<std::unique_ptr<Routine>>;
 
-  std::byte* at(int64_t address) const { return arena_->base() + address; }
+  std::byte* at(int64_t address) const {
+    return address < host_start ? arena_->base() + address
+                                : host_arena_->base() + (address - host_start);
+  }
   std::byte* at(const Ref& ref, std::span<const int64_t> slots = {}) const;
   void warm_up();
+  // Between the staging buffer and a part of this variable.
+  void copy_and_wait(size_t variable, std::byte* to, const std::byte* from, int64_t bytes);
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
   void run(const Body& body, const Run& part, const Routines& routines, const Batch* batch,
            Transport* transport, const LaunchContext& context,
@@ -69,12 +75,12 @@ class Executor {
   void run_whole(const Body& body, const Routines& routines);
   void launch(const Launch& launch, const Routine& routine, std::span<const int64_t> slots,
               const LaunchContext& context);
-  void start(Transport& transport, const Start& start, Event& after, int64_t action = Lap::whole,
+  void start(Transport* transport, const Start& start, Event& after, int64_t action = Lap::whole,
              std::span<const int64_t> slots = {});
 
-  // A peer and a direction, or a group. Each has a stream, so a transfer that waits holds up no
-  // other.
-  using Link = std::variant<Transfer, MeshAxis>;
+  // A peer or the host, with a direction; or a group. Each has a stream, so a transfer that waits
+  // holds up no other.
+  using Link = std::variant<Transfer, MeshAxis, HostCopy>;
   struct Lane {
     int other_end = 0;  // The peer's rank, or the group's index in the topology.
     std::unique_ptr<Stream> stream;
@@ -84,7 +90,8 @@ class Executor {
   int rank_;
   const RankPlan& program_;
   std::shared_ptr<Arena> arena_;
-  std::unique_ptr<Arena> staging_;  // On the host, as are the next two.
+  std::shared_ptr<Arena> host_arena_;  // Null if nothing is offloaded.
+  std::unique_ptr<Arena> staging_;     // On the host, as are the next two.
   std::unique_ptr<Arena> inputs_;
   std::unique_ptr<Arena> outputs_;
   Routines initialize_;

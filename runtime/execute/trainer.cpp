@@ -54,7 +54,7 @@ Trainer::Trainer(const Plan& plan, const Machine& machine, Processes& processes,
       ranks_(own_ranks(plan, processes)),
       devices_(ranks_.size()),
       executors_(ranks_.size()),
-      evaluators_(ranks_.size()),
+      second_executors_(ranks_.size()),
       resumes_optimizer_(find_resumed_optimizers(plan, checkpoint)),
       missed_updates_(plan.weight_count),
       step_inputs_(plan.input_count),
@@ -80,7 +80,7 @@ Trainer::~Trainer() {
   if (transports_.empty()) return;
   processes_.watchdog().wait_for(processes_.name(), "the ranks to disconnect", [&] {
     threads_.run([&](size_t own) {
-      evaluators_[own].reset();
+      second_executors_[own].reset();
       executors_[own].reset();
       transports_[own].reset();
     });
@@ -115,9 +115,9 @@ void Trainer::start_ranks(const StoredTensors& stored, const Checkpoint* checkpo
     devices_[own] = make_device(plan_, ranks_[own], machine_, processes_);
     go_on_to("its memory and its kernels to be ready");
     executors_[own] = std::make_unique<Executor>(plan_, topology_, ranks_[own], *devices_[own]);
-    if (plan_.evaluation) {
-      evaluators_[own] = std::make_unique<Executor>(*plan_.evaluation, topology_, ranks_[own],
-                                                    *devices_[own], executors_[own].get());
+    if (plan_.second_entry) {
+      second_executors_[own] = std::make_unique<Executor>(
+          *plan_.second_entry, topology_, ranks_[own], *devices_[own], executors_[own].get());
     }
     go_on_to("its weights to load");
     const std::vector<std::optional<Ref>>& held = plan_.program_of(ranks_[own]).variables;
@@ -177,9 +177,9 @@ void Trainer::prefetch(const Samples& samples, int64_t first) {
 
 void Trainer::fail(int rank, int64_t step, const std::exception& error) {
   catch_up();
-  processes_.watchdog().fail(fmt::format("rank {} failed in {}step {}: {}", rank,
-                                         evaluating_ ? "the evaluation of " : "", step,
-                                         error.what()));
+  processes_.watchdog().fail(fmt::format(
+      "rank {} failed in {}step {}: {}", rank,
+      in_second_entry_ && !plan_.takes_turns ? "the evaluation of " : "", step, error.what()));
 }
 
 void Trainer::share_failure(const std::string& own) {
@@ -207,7 +207,8 @@ std::string Trainer::take_step(const StepOrder& order) {
   std::ranges::copy(order.scalars, step_inputs_.begin() + step_input::count);
   const auto task = [&](size_t own) {
     try {
-      executors_[own]->step(*transports_[own], *batch, order.step, step_inputs_, order.drop);
+      at_work(own).step(*transports_[own], *batch, order.step, step_inputs_, order.drop,
+                        order.turn);
       transports_[own]->check();
     } catch (const std::exception& error) {
       fail(ranks_[own], order.step, error);
@@ -222,21 +223,22 @@ std::string Trainer::take_step(const StepOrder& order) {
 }
 
 StepResult Trainer::step(const StepOrder& order) {
+  in_second_entry_ = order.prefills;
   const std::string failure = take_step(order);
 
-  const std::span<const float> outputs = executors_[0]->outputs();
+  const std::span<const float> outputs = at_work(0).outputs();
   if (std::isnan(outputs[step_output::abort])) {
     share_failure(failure);
     return {.dropped = true};
   }
   require_finite(order.step, outputs);
-  return {outputs.subspan(step_output::count, plan_.means.size()), outputs[step_output::grad_norm],
+  return {outputs.subspan(step_output::count, plan_.mean_count()), outputs[step_output::grad_norm],
           outputs[step_output::flag] > 0};
 }
 
 void Trainer::require_finite(int64_t step, std::span<const float> outputs) const {
   const std::span<const float> means = outputs.subspan(step_output::count);
-  const std::span<const float> squared_norms = means.subspan(plan_.means.size());
+  const std::span<const float> squared_norms = means.subspan(plan_.mean_count());
   for (size_t i = 0; i < squared_norms.size(); ++i) {
     if (std::isfinite(squared_norms[i])) continue;
     throw NotFinite("step {}: the gradient of `{}` is not finite (the loss is {})", step,
@@ -257,7 +259,7 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
   std::array<float, step_input::count> inputs{};
   const auto task = [&](size_t own) {
     try {
-      evaluators_[own]->step(*transports_[own], *input.batch, step, inputs, drop);
+      second_executors_[own]->step(*transports_[own], *input.batch, step, inputs, drop);
       transports_[own]->check();
     } catch (const std::exception& error) {
       fail(ranks_[own], step, error);
@@ -281,10 +283,10 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
     }
     reading_ = false;
     inputs[step_input::flag] = !failure.empty() || flag() ? 1 : 0;
-    evaluating_ = true;
+    in_second_entry_ = true;
     threads_.run(std::cref(task));
-    evaluating_ = false;
-    const std::span<const float> outputs = evaluators_[0]->outputs();
+    in_second_entry_ = false;
+    const std::span<const float> outputs = second_executors_[0]->outputs();
     if (std::isnan(outputs[step_output::abort])) return {.flagged = true};
     for (size_t i = 0; i < sums.size(); ++i) {
       const auto terms = static_cast<double>(plan_.means[i].per_sample ? input.batch->samples()
@@ -369,8 +371,8 @@ std::vector<std::string> Trainer::describe_stalls(std::string_view time) const {
   std::vector<std::string> lines;
   for (size_t own = 0; own < ranks_.size(); ++own) {
     if (const std::optional<size_t> instruction = at_work(own).position()) {
-      lines.push_back(
-          describe_stall(evaluating_ ? *plan_.evaluation : plan_, ranks_[own], *instruction, time));
+      lines.push_back(describe_stall(in_second_entry_ ? *plan_.second_entry : plan_, ranks_[own],
+                                     *instruction, time));
     }
   }
   if (lines.empty()) {

@@ -27,6 +27,8 @@ struct StepOrder {
   bool flag = false;  // For all processes to see.
   // Once it is set, in any process, the step may end early and make no update.
   const std::atomic<bool>* drop = nullptr;
+  int64_t turn = 0;       // These two are for generation.
+  bool prefills = false;  // If so, it runs the plan's second entry.
 };
 
 struct StepResult {
@@ -52,7 +54,7 @@ struct BadBatch : RunError {
   using RunError::RunError;
 };
 
-// Trains with a plan, on those of its ranks that are in this process.
+// Trains or generates with a plan, on those of its ranks that are in this process.
 class Trainer {
  public:
   // Batches on the host: a step's, and the next one's.
@@ -113,7 +115,9 @@ class Trainer {
   void require_finite(int64_t step, std::span<const float> outputs) const;
   void share_failure(const std::string& own);
   void fail(int rank, int64_t step, const std::exception& error);
-  Executor& at_work(size_t own) const { return *(evaluating_ ? evaluators_ : executors_)[own]; }
+  Executor& at_work(size_t own) const {
+    return *(in_second_entry_ ? second_executors_ : executors_)[own];
+  }
   void catch_up();
   int64_t poll();
   std::vector<std::string> describe_stalls(std::string_view time) const;
@@ -129,14 +133,14 @@ class Trainer {
   std::vector<std::unique_ptr<Transport>> transports_;
   std::array<Input, batches> inputs_;
   std::vector<std::unique_ptr<Executor>> executors_;
-  std::vector<std::unique_ptr<Executor>> evaluators_;
+  std::vector<std::unique_ptr<Executor>> second_executors_;
 
   std::vector<bool> resumes_optimizer_;  // For each weight.
   std::vector<int64_t> missed_updates_;
   std::vector<float> step_inputs_;
   size_t latest_input_ = 0;
   std::atomic<bool> reading_ = false;  // Samples, in a step.
-  std::atomic<bool> evaluating_ = false;
+  std::atomic<bool> in_second_entry_ = false;
   Watchdog::Work stepping_;
   RankThreads threads_;
 };

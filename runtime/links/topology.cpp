@@ -10,7 +10,8 @@ namespace ppl {
 std::set<MeshAxis> axes_of(const Body& body) {
   std::set<MeshAxis> axes;
   for (const Action& action : body.actions) {
-    if (const auto* start = std::get_if<Start>(&action)) axes.insert(start->collective()->over);
+    const auto* start = std::get_if<Start>(&action);
+    if (start && start->collective()) axes.insert(start->collective()->over);
   }
   return axes;
 }

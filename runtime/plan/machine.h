@@ -36,6 +36,8 @@ struct Speeds {
   int sms = 1;         // Of a GPU. A collective takes some of them.
   double error = 0.1;  // The share by which a step's estimate is likely to be off.
 
+  double host_bytes_per_s = 0;  // Between a GPU and its host, in each direction.
+
   // Those that are measured on a CPU.
   std::array<double*, 13> numbers() {
     return {&fp32.peak,
@@ -62,9 +64,10 @@ struct Machine {
   int cores = 1;             // What the ranks share out. A GPU counts as one.
   int64_t memory_bytes = 0;  // For all ranks' arenas together, in equal parts on the GPUs.
 
-  std::optional<int> per_node;   // Ranks, if they are on several nodes.
-  std::optional<Speeds> speeds;  // If absent: measure_speeds(), or what stdlib says of the GPU.
-  std::string unusable_gpus;     // Why it is the CPU, if it has GPUs and nobody asked for the CPU.
+  std::optional<int> per_node;    // Ranks, if they are on several nodes.
+  std::optional<Speeds> speeds;   // If absent: measure_speeds(), or what stdlib says of the GPU.
+  std::string unusable_gpus;      // Why it is the CPU, if it has GPUs and nobody asked for the CPU.
+  int64_t host_memory_bytes = 0;  // Of one node.
 
   DeviceKind device() const { return gpus > 0 ? DeviceKind::cuda : DeviceKind::cpu; }
 

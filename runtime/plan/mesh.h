@@ -13,10 +13,11 @@ namespace ppl {
 // All the ranks that share a coordinate on `pp` run one program.
 struct Mesh {
   int dp = 1;
+  int cp = 1;
   int tp = 1;
   int pp = 1;
   bool sequence_parallel = false;
-  int zero = 0;  // Sharded over dp from 1 on: the optimizer's state; 2: gradients; 3: weights.
+  int zero = 0;  // From 1 on the replicas shard the optimizer's state; 2: gradients; 3: weights.
   // The blocks of tokens in which tp's collectives run beside their products. With 0, the compiler
   // chooses by their size.
   int tp_blocks = 0;
@@ -29,8 +30,10 @@ struct Mesh {
   };
 
   // Ranks are numbered as in Megatron: the coordinate on the first axis changes fastest.
-  static constexpr std::array<NamedAxis, 3> axes{
-      {{"tp", &Mesh::tp, false}, {"dp", &Mesh::dp, true}, {"pp", &Mesh::pp, false}}};
+  static constexpr std::array<NamedAxis, 4> axes{{{"tp", &Mesh::tp, false},
+                                                  {"cp", &Mesh::cp, true},
+                                                  {"dp", &Mesh::dp, true},
+                                                  {"pp", &Mesh::pp, false}}};
 
   MeshAxis axis(int Mesh::*size) const {
     int stride = 1;
@@ -39,6 +42,7 @@ struct Mesh {
   }
 
   MeshAxis tensor_axis() const { return axis(&Mesh::tp); }
+  MeshAxis context_axis() const { return axis(&Mesh::cp); }
   MeshAxis data_axis() const { return axis(&Mesh::dp); }
   MeshAxis pipeline_axis() const { return axis(&Mesh::pp); }
   MeshAxis peers() const { return {pipeline_axis().stride, 1}; }  // Who run one program.
@@ -84,6 +88,13 @@ struct Collective {
   Kind kind = Kind::all_reduce;
   MeshAxis over;
 };
+
+// Between a rank's device and its host.
+enum class HostCopy : uint8_t { offload, reload };
+
+constexpr std::string_view name_of(HostCopy copy) {
+  return copy == HostCopy::offload ? "offload" : "reload";
+}
 
 constexpr std::string_view name_of(Collective::Kind kind) {
   return kind == Collective::Kind::all_reduce   ? "all_reduce"

@@ -21,7 +21,7 @@ inline constexpr int light_blocks = 1;  // For a group that carries only a few n
 // The blocks decide the order of a sum, so they follow from the group's use, and never from `pp`.
 inline int blocks_of(const Mesh& mesh, MeshAxis group) {
   if (mesh.spans(group, &Mesh::pp)) return light_blocks;
-  // Compute waits for tp, so it gets all that NVLink can use.
+  // Compute waits for tp and cp, so they get all that NVLink can use.
   if (!mesh.spans(group, &Mesh::dp)) return 24;
   // The fewer of its members a node has, the fewer network adapters the blocks must keep busy.
   return std::clamp(32 / group.stride, 4, 16);
@@ -46,6 +46,7 @@ inline int64_t nccl_bytes(const Mesh& mesh) {
     const MeshAxis axis = mesh.axis(named.size);
     if (axis.size > 1) bytes += communicator_bytes(blocks_of(mesh, axis));
   }
+  if (mesh.cp > 1 && mesh.dp > 1) bytes += communicator_bytes(blocks_of(mesh, mesh.replicas()));
   // To and from both neighbours, and the other holder of a tied weight.
   return bytes + 2 * std::min(mesh.pp - 1, 3) * communicator_bytes(route_blocks);
 }

@@ -2,7 +2,7 @@
 
 // A plan is plain data: every job, message and byte of one training step.
 // It has one program for each pipeline rank, which all the ranks there run (see Mesh).
-// An address is an offset into a rank's arena.
+// An address is an offset into a rank's arena, or from `host_start` on, into its arena on the host.
 
 #include <cstdint>
 #include <memory>
@@ -19,13 +19,15 @@
 
 namespace ppl {
 
+inline constexpr int64_t host_start = int64_t{1} << 62;
+
 // Where an operand lies: at a fixed address, or in a slot that each run of the body places anew.
 struct Ref {
   static constexpr int32_t fixed = -1;
 
   int32_t slot = fixed;
   int64_t offset = 0;
-  int64_t per_replica = 0;  // Times the rank's coordinate on dp: to its own shard of an array.
+  int64_t per_replica = 0;  // Times the rank's place among the replicas: to its own shard.
 };
 
 struct Launch {
@@ -49,23 +51,24 @@ struct Transfer {
   auto operator<=>(const Transfer&) const = default;
 };
 
-// One tensor of a transfer or a collective.
+// One tensor of a transfer, a collective or a copy.
 struct Buffers {
   Ref from;  // For a transfer, both are the same.
   Ref to;
   int64_t bytes = 0;  // Of a collective, those of one member's part, as Transport counts.
 };
 
-// Starts a transfer or a collective, after all that the rank has run so far and beside what
+// Starts a transfer, a collective or a copy, after all that the rank has run so far and beside what
 // follows.
 struct Start {
-  std::variant<Transfer, Collective> what;
-  std::vector<Buffers> tensors;  // A transfer has one, and a collective any number.
+  std::variant<Transfer, Collective, HostCopy> what;
+  std::vector<Buffers> tensors;  // A transfer has one, and the others any number.
   int32_t event = 0;             // Marks its end, and that of all before it on the same link.
   DType dtype = DType::f32;
 
   const Transfer* transfer() const { return std::get_if<Transfer>(&what); }
   const Collective* collective() const { return std::get_if<Collective>(&what); }
+  const HostCopy* host_copy() const { return std::get_if<HostCopy>(&what); }
 };
 
 // What follows runs after the Start with this event has ended.
@@ -90,7 +93,7 @@ struct Run {
   int32_t end = 0;
 };
 
-// Bodies start the collectives, and the step itself the transfers.
+// Bodies start the collectives and copies, and the step itself the transfers.
 using Instruction = std::variant<Run, Start, Await>;
 
 // Null for another instruction.
@@ -121,6 +124,7 @@ struct PlannedMean {
   std::string name;
   bool per_sample = false;  // Otherwise it is over the targets that count.
   bool is_loss = false;     // If so, it must be finite.
+  int64_t width = 1;        // Its numbers.
 };
 
 // A variable that a checkpoint saves: a weight, or a tensor of its optimizer's state.
@@ -146,6 +150,7 @@ struct RankPlan {
   int32_t events = 0;
 
   int64_t arena_bytes = 0;
+  int64_t host_arena_bytes = 0;
   int64_t workspace = 0;  // The kernels' scratch.
   int64_t inputs = 0;
   int64_t outputs = 0;
@@ -161,11 +166,18 @@ struct Plan {
   std::vector<PlannedMean> means;
   std::vector<SavedVariable> variables;  // The weights come first.
   std::vector<RankPlan> ranks;           // For each pipeline rank.
-  // If the run evaluates: a step of forward jobs alone and without dropout, which has the same
-  // outputs. It runs in this plan's arenas, and changes none of their state.
-  std::shared_ptr<const Plan> evaluation;
+  // A second entry, which runs in this plan's arenas and has the same outputs. In training it is
+  // the evaluation: forward jobs alone and without dropout, which change no state. In generation,
+  // where a step decodes one token, it is the prefill, which only fills the caches for many.
+  std::shared_ptr<const Plan> second_entry;
+  bool takes_turns = false;  // See LaunchContext::rank.
 
-  int64_t output_count() const { return step_output::count + std::ssize(means) + weight_count; }
+  int64_t mean_count() const {
+    int64_t count = 0;
+    for (const PlannedMean& mean : means) count += mean.width;
+    return count;
+  }
+  int64_t output_count() const { return step_output::count + mean_count() + weight_count; }
   std::span<const SavedVariable> weights() const {
     return std::span(variables).first(weight_count);
   }

@@ -29,7 +29,8 @@ struct Resources {
 // Calls `visit` on each field, for both writing and reading.
 template <typename Visit>
 void for_each_field(Resources& resources, Visit visit) {
-  auto& [name, gpus, cores, memory, per_node, speeds, unusable_gpus] = resources.machine;
+  auto& [name, gpus, cores, memory, per_node, speeds, unusable_gpus, host_memory] =
+      resources.machine;
   for (std::string* text : {&resources.host, &resources.processor, &resources.nccl_host, &name}) {
     visit(std::quoted(*text));
   }
@@ -43,6 +44,7 @@ void for_each_field(Resources& resources, Visit visit) {
   visit(gpus);
   visit(cores);
   visit(memory);
+  visit(host_memory);
 }
 
 std::string encode(Resources resources) {
@@ -120,6 +122,8 @@ Machine merge(const std::vector<Resources>& all) {
   int64_t bytes = std::numeric_limits<int64_t>::max();
   for (const Resources& resources : all) {
     const int sharers = on_processor[{resources.host, resources.processor}];
+    machine.host_memory_bytes =
+        std::min(machine.host_memory_bytes, resources.machine.host_memory_bytes);
     cores = std::min(cores, resources.machine.cores * ranks / sharers);
     bytes = std::min(
         bytes, resources.machine.memory_of_each(1) / (on_gpus ? sharers : on_host[resources.host]));

@@ -4,6 +4,7 @@ The first request is the tokenizer: its `templates` by name, its `special_tokens
 them, all its `added_tokens`, and the `stops` among them that its folder names. Each further request
 has a `template`'s name, `messages`, which of them are `trained`, and other `variables`. Its reply
 has the text's `parts`, of which every second counts in the loss, and the `stops` that end those.
+A request may instead have a user's `question`, and its one part is the prompt for the answer.
 """
 
 import contextlib
@@ -69,6 +70,7 @@ class Chats:
         stops = set(tokenizer["stops"])
         if not stops.intersection(between):
             stops.update(between[:1])
+        self.stops = {stop for stop in stops if stop in tokens}
         of_a_call = [token for token in after_call if token in stops] or after_call[-1:]
         self.endings = Endings(self.tokens, stops, next(iter(of_a_call), None))
         # A model writes the newest turn, so it must not stop at what ends only earlier ones.
@@ -113,6 +115,13 @@ class Chats:
                 function["arguments"] = json.dumps(arguments, ensure_ascii=False)
         return message
 
+    def prompt(self, question: str) -> dict[str, list[str]]:
+        message = self.adapt({"role": "user", "content": question})
+        return {
+            "parts": [self.template.render([message], {}, prompt=True)],
+            "stops": sorted(self.stops - self.ends_of_the_past),
+        }
+
     def split(self, request: dict[str, Any]) -> dict[str, list[str]]:
         messages = [self.adapt(message) for message in request["messages"]]
         variables = request["variables"]
@@ -149,7 +158,8 @@ def main() -> None:
             name = request["template"]
             if name not in chats:
                 chats[name] = Chats(name, tokenizer)
-            child.reply(chats[name].split(request))
+            own, question = chats[name], request.get("question")
+            child.reply(own.split(request) if question is None else own.prompt(question))
         except Refusal as refusal:
             child.reply({"error": str(refusal)})
         except MemoryError:

@@ -78,6 +78,7 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
 
   std::map<JobType, int64_t> sent_bytes;
   for (const Handoff& handoff : Handoffs(graph).list) {
+    if (handoff.on_host) continue;
     int32_t counted = no_id;
     bool sent = false;
     for (const JobType& reader : handoff.readers) {
@@ -97,8 +98,8 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
   costs.stages = variants == 1 ? all : mean_of_variants(costs);
   if (graph.state) {
     for (const Node& node : graph.state->update.nodes)
-      costs.update_seconds.push_back(node.op->role == Role::variable ? 0
-                                                                     : rates.update_seconds(node));
+      costs.update_seconds.push_back(
+          node.op->role == Role::variable ? 0 : rates.update_seconds(graph, node));
   }
 
   int64_t most_bytes = 0;
@@ -124,7 +125,8 @@ double count_model_flops(const Graph& graph) {
     const Node& node = graph.nodes[id];
     if (!node.op->flops) continue;
     if (node.op->attention) {
-      const double mask = node.operation<kernel::Attention>().by.causal ? 2 : 1;
+      const kernel::AttentionOptions& by = node.operation<kernel::Attention>().by;
+      const double mask = by.causal && by.window == 0 ? 2 : 1;
       flops += mask * (trained[id] ? 3 : 1) * node.op->flops(node);
       continue;
     }

@@ -1,5 +1,6 @@
 #include "interp/compiler/cost/job_clock.h"
 
+#include "interp/compiler/jobs/offload.h"
 #include "interp/compiler/schedule/simulate.h"
 
 namespace ppl {
@@ -23,13 +24,28 @@ double JobClock::run(const Graph& graph, NodeId id, double seconds, const Rates&
       now_ = std::max(now_, ends->second.back());
     }
   }
-  if (node.collective()) {
+  if (node.host_copy()) {
+    copy(graph, id, seconds);
+  } else if (node.collective()) {
     communicate(id, node, by_blocks && source == previous_, seconds / node.turns(), rates);
   } else {
     compute(node, arrivals, seconds / node.turns(), rates);
   }
   previous_ = id;
   return now_ - before;
+}
+
+void JobClock::copy(const Graph& graph, NodeId id, double seconds) {
+  const Node& node = graph.nodes[id];
+  std::erase_if(copies_, [&](NodeId earlier) {
+    if (!must_end_before(graph.nodes[earlier], node)) return false;
+    now_ = std::max(now_, ends_[earlier].back());
+    return true;
+  });
+  copies_.push_back(id);
+  double& link = host_links_[*node.host_copy()];
+  ends_[id] = {link = std::max(link, now_) + seconds};
+  busy_until_ = std::max(busy_until_, link);
 }
 
 void JobClock::compute(const Node& node, const std::vector<double>* arrivals, double seconds,

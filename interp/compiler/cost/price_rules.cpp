@@ -5,6 +5,7 @@
 #include <set>
 
 #include "interp/compiler/jobs/fuse.h"
+#include "interp/compiler/jobs/offload.h"
 #include "interp/compiler/jobs/replay.h"
 
 namespace ppl {
@@ -47,9 +48,12 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
       variants.of_microbatch.empty() ? std::vector{0} : variants.of_microbatch;
   Graph copy = graph;
   copy.state.reset();  // No rule changes what that costs.
-  // Fusing takes long, and changes a price only where several ops are replayed together.
+  // Fusing takes long, and changes a price only where several ops are replayed together, or
+  // their results are offloaded.
   const bool fuses = std::ranges::any_of(variants.marks, [](const std::vector<Mark>& marks) {
-    return std::ranges::any_of(marks, [](const Mark& mark) { return mark.inner && !mark.alone; });
+    return std::ranges::any_of(marks, [](const Mark& mark) {
+      return (mark.inner && !mark.alone) || mark.offloaded_by != no_id;
+    });
   });
   const auto totals_under = [&](int32_t count) {
     RuleEffect totals;
@@ -57,17 +61,18 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
       std::vector<Mark> so_far = variants.marks[kind];
       for (Mark& mark : so_far) {
         if (mark.kept_by >= count) mark.kept_by = no_id;
-        if (mark.covered_by >= count) mark = {};
+        if (mark.offloaded_by >= count) mark.offloaded_by = no_id;
+        if (mark.covered_by >= count) mark = {.offloaded_by = mark.offloaded_by};
       }
       const double share =
           static_cast<double>(std::ranges::count(kinds, kind)) / static_cast<double>(kinds.size());
       copy = replay(std::move(copy), so_far);
-      const Costs costs =
-          fuses ? estimate_costs(fuse(copy), *rates, stages) : estimate_costs(copy, *rates, stages);
+      const Costs costs = fuses ? estimate_costs(offload(fuse(copy)), *rates, stages)
+                                : estimate_costs(copy, *rates, stages);
       undo_replays(copy, graph);
       for (const StageCost& stage : costs.stages) {
         totals.held_bytes += std::llround(share * static_cast<double>(stage.forward_bytes));
-        totals.seconds += share * stage.seconds(JobKind::backward);
+        totals.seconds += share * (stage.forward_seconds + stage.seconds(JobKind::backward));
       }
     }
     return totals;

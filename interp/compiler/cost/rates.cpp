@@ -85,6 +85,7 @@ Rates Rates::with_free_links() const {
 }
 
 double Rates::seconds_of(const Node& node) const {
+  if (node.host_copy()) return host_copy_seconds(static_cast<double>(node.outputs[0].bytes()));
   const Collective* collective = node.collective();
   if (!collective) return kernel_seconds(node);
   const auto bytes = static_cast<double>(collective_bytes(node));
@@ -104,9 +105,23 @@ double Rates::kernel_seconds(const Node& node) const {
          flops / (node.op->attention ? rates.attention : rates.products);
 }
 
-double Rates::update_seconds(const Node& node) const {
-  if (node.collective() || node.op->flops) return seconds_of(node);
-  return speeds_.launch_seconds + moved_bytes(node) / speeds_.state_bytes_per_s;
+double Rates::update_seconds(const Graph& graph, const Node& node) const {
+  const double seconds =
+      node.collective() || node.op->flops
+          ? seconds_of(node)
+          : speeds_.launch_seconds + moved_bytes(node) / speeds_.state_bytes_per_s;
+  double copying = 0;
+  for (const VariableId id : node.stored_in) {
+    if (id != no_id && graph.variable(id).on_host)
+      copying += host_copy_seconds(static_cast<double>(graph.variable(id).bytes()));
+  }
+  return overlaps_ ? std::max(seconds, copying) : seconds + 2 * copying;
+}
+
+double Rates::host_copy_seconds(double bytes) const {
+  if (free_links_) return 0;
+  return speeds_.launch_seconds +
+         bytes / (overlaps_ ? speeds_.host_bytes_per_s : speeds_.state_bytes_per_s / 2);
 }
 
 // On GPUs it is a ring, which leaves a node through the adapters of all its members there. On CPUs

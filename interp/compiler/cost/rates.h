@@ -14,10 +14,13 @@ class Rates {
   // The same rank, if communication took no time.
   Rates with_free_links() const;
 
-  // Of its kernel, or its collective.
+  // Of its kernel, its collective or its copy.
   double seconds_of(const Node& node) const;
-  // The same for a node of the update, whose operands are in no cache.
-  double update_seconds(const Node& node) const;
+  // The same for a node of the update, whose operands are in no cache. State on the host comes
+  // and goes beside it.
+  double update_seconds(const Graph& graph, const Node& node) const;
+  // In either direction.
+  double host_copy_seconds(double bytes) const;
   // `bytes` are those of the whole: the gathered, the unscattered or the summed tensor.
   double collective_seconds(const Collective& collective, double bytes) const;
   // To the next rank of the pipeline.

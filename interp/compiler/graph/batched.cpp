@@ -408,7 +408,7 @@ Batched flash_attn(Builder& b, const Batched& q, const Batched& k, const Batched
     throw b.error("`flash_attn` can't keep documents apart in a q of shape {}", describe(shape))
         .note(fmt::format("the batch is its axis {}, and must be its first", batch.axis + 4));
   }
-  // Its mask counts elements as [first axis, heads, seq, seq].
+  // Its mask counts elements as [first axis, heads, queries, keys].
   const int64_t leading = batch.axis == first_axis ? shape[0] : shape[0] * shape[2];
   const bool in_order =
       (batch.axis == first_axis || batch.axis == -2) && leading == samples * batch.run;

@@ -120,8 +120,10 @@ class GraphChecker {
     const bool launches = std::holds_alternative<kernel::Operation>(node.attributes);
     switch (node.op->role) {
       case Role::compute:
-        require(launches || node.collective(), "has neither a kernel nor a collective");
+        require(launches || node.is_asynchronous(), "has no kernel, collective or copy");
         require(!node.inputs.empty(), "has no input, and is no constant");
+        if (node.host_copy())
+          return require(node.inputs[0].tensor == node.outputs[0], "copies a part of a tensor");
         return launches ? check_kernel(node) : check_collective(node);
       case Role::view:
         require(!has_folded_views(), "is a view, though views have been folded");
@@ -322,7 +324,8 @@ class GraphChecker {
   // A microbatch assigns no variable, or the schedule would change the result.
   void check_variables(const Node& node) const {
     if (node.accumulator != no_id) return;
-    require(node.stored_in.empty() || !is_microbatch() || node.op->role == Role::constant,
+    require(node.stored_in.empty() || !is_microbatch() || node.op->role == Role::constant ||
+                fills_cache(node),
             "assigns a variable in a microbatch");
     for (size_t i = 0; i < node.stored_in.size(); ++i) {
       if (node.stored_in[i] == no_id) continue;
@@ -337,7 +340,8 @@ class GraphChecker {
 
   void check_mean(const Mean& mean) const {
     require(is_index(mean.values.node, graph_.nodes) && is_index(mean.weights.node, graph_.nodes) &&
-                mean.values.shape() == mean.weights.shape() && mean.values.dtype() == DType::f32,
+                mean.values.elements() == mean.weights.elements() * mean.width &&
+                mean.values.dtype() == DType::f32,
             "a mean lacks an fp32 value for each of its weights");
   }
 

@@ -38,6 +38,7 @@ Variable Graph::variable_like(WeightId weight, Variable::Kind kind, DType dtype)
           .kind = kind,
           .dtype = dtype,
           .elements = (slice_elements + shards.size - 1) / shards.size,
+          .on_host = kind == optimizer && optimizer_on_host,
           .owner = weight,
           .shape = like.shape,
           .shard = {like.slice(), shards, slice_elements}};

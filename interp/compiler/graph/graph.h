@@ -55,10 +55,10 @@ struct WeightUse {
   MeshAxis partial;  // The ranks over which this use's gradient must be summed, replicas aside.
 };
 
-// What a node needs beside its inputs: its kernel or collective, the axes of a view, or the leaf
-// that it names.
-struct Attributes
-    : std::variant<std::monostate, kernel::Operation, Collective, Shape, WeightUse, BatchField> {
+// What a node needs beside its inputs: its kernel, collective or copy, the axes of a view, or the
+// leaf that it names.
+struct Attributes : std::variant<std::monostate, kernel::Operation, Collective, Shape, WeightUse,
+                                 BatchField, HostCopy> {
   using variant::variant;
 
   Attributes() = default;
@@ -99,7 +99,9 @@ struct Node {
   JobKind job = JobKind::forward;  // In a microbatch: forward, input or weight.
   int32_t variant = 0;             // Which microbatches run it (see Graph::variants).
   bool replay = false;
-  bool transient = false;          // The backward pass makes it again, unless a rule keeps it.
+  bool transient = false;  // The backward pass makes it again, unless a rule keeps it.
+  bool offloaded = false;  // What the backward pass needs of its results waits on the host.
+  bool of_zero = false;    // It is a collective of weights or their gradients, over the replicas.
   VariableId accumulator = no_id;  // If set, the last output is added to this, and is never read.
   // For each of its first outputs, the variable in whose memory that lies, if any. A node with an
   // accumulator adds to these too.
@@ -134,6 +136,10 @@ struct Node {
   }
   const WeightUse* weight_use() const { return std::get_if<WeightUse>(&attributes); }
   const Collective* collective() const { return std::get_if<Collective>(&attributes); }
+  const HostCopy* host_copy() const { return std::get_if<HostCopy>(&attributes); }
+
+  // Whether it runs beside the kernels that follow it.
+  bool is_asynchronous() const { return collective() || host_copy(); }
 
   // That the output reads, assigns or adds to; otherwise no_id.
   VariableId variable_of(size_t output) const {
@@ -194,6 +200,7 @@ struct Variable {
   Kind kind = Kind::workspace;
   DType dtype = DType::f32;
   int64_t elements = 1;  // On one rank, with any padding.
+  bool on_host = false;  // If so, a job that uses it works on a copy.
   // It is on each rank that uses this variable, or another with this owner. With none, it is on
   // all.
   VariableId owner = no_id;
@@ -214,13 +221,15 @@ struct Variable {
   int64_t bytes() const { return elements * size_of(dtype); }
 };
 
-// A number for the log: the sum of `values` times `weights`, over all microbatches.
+// A number for the log: the sum of `values` times `weights`, over all microbatches. If the values
+// have one more axis, it is a vector. Generation takes the logits of its one counted token so.
 struct Mean {
   std::string name;
   bool per_sample = false;
   std::optional<double> loss_weight;  // If set, the objective has the mean times this.
   Value values;                       // In fp32. Both are gone once views have been folded.
   Value weights;
+  int64_t width = 1;
 };
 
 struct Graph {
@@ -241,6 +250,7 @@ struct Graph {
   Mesh mesh;
   DType precision = DType::f32;
   bool deterministic = true;
+  bool optimizer_on_host = false;
   int32_t layers = 0;
   int64_t micro_batch = 1;
   int64_t vocabulary = 0;                                   // Tokens must be below it.
@@ -278,10 +288,6 @@ struct Graph {
 
   bool is_weight(const Value& value) const {
     return nodes[base(value).node].weight_use() != nullptr;
-  }
-
-  bool is_over_replicas(const Node& node) const {
-    return node.collective() && mesh.is_of_replicas(node.collective()->over);
   }
 
   // The nodes that read each node, once each and in order.

@@ -13,7 +13,7 @@ class Builder;
 class Partitioner;
 
 enum class Role : uint8_t {
-  compute,   // Launches its kernel, or its collective.
+  compute,   // Launches its kernel, or starts its collective or copy.
   view,      // Sees its input's memory in another shape, and costs nothing.
   variable,  // The three leaves are at hand wherever they are read: on every rank that needs them,
   batch,     // uploaded again by each job,
@@ -65,6 +65,12 @@ struct Op {
 // Whether the node changes a variable, and so must run though nothing reads it.
 inline bool has_effect(const Node& node) {
   return node.accumulator != no_id || (node.op->role != Role::variable && !node.stored_in.empty());
+}
+
+// Whether the node adds one turn's keys or values to those of the turns before, in generation.
+inline bool fills_cache(const Node& node) {
+  const auto* operation = node.operation_if<kernel::Reslice>();
+  return operation && operation->keeps;
 }
 
 // Of a collective's whole tensors: what it gathers, scatters or sums.

@@ -103,7 +103,10 @@ struct AttentionOptions {
   std::optional<double> scale;  // 1 / sqrt(head_dim) if absent.
   bool causal = true;
   DropoutOptions dropout;
-  std::optional<Value> documents;  // [batch, seq], if they are isolated.
+  std::optional<Value> documents;  // [batch, keys], if they are isolated.
+  int64_t window = 0;              // These two are 0 for none.
+  float soft_cap = 0;
+  std::optional<Value> sinks;  // [heads]
 };
 Value flash_attn(Builder& b, const Value& q, const Value& k, const Value& v,
                  const AttentionOptions& options);
@@ -141,6 +144,8 @@ Value take_slices(Builder& b, Value x, const Shape& shape, const Layout& have,
                   const Layout& wanted);
 Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have);
 Value fill_padding(Builder& b, Value x, const Shape& shape, const Layout& layout, float value);
+// Like join_slices(), over turns in time. The slices of the turns to come hold anything finite.
+Value cache(Builder& b, const Value& x, const Shape& shape, const Split& turns);
 // The rank's slice of the sum of all the ranks' x.
 Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted);
 

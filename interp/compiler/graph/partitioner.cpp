@@ -61,21 +61,56 @@ Layout Aligned::layout(const Axes& axes) const {
   return Layout::of(own);
 }
 
+void Partitioner::run(const std::function<void(Mean&)>& settle) {
+  b.graph.nodes.reserve(2 * whole.nodes.size());
+  std::multimap<NodeId, Mean*> means;
+  for (Mean& mean : b.graph.means)
+    means.emplace(std::max(mean.values.node, mean.weights.node), &mean);
+  for (NodeId id = 0; id < whole.size(); ++id) {
+    place(id);
+    for (auto mean = means.lower_bound(id); mean != means.upper_bound(id); ++mean)
+      settle(*mean->second);
+  }
+}
+
 void Partitioner::place(NodeId id) {
   const Node& node = whole.nodes[id];
+  const NodeId first = b.graph.size();
   current_ = id;
   b.origin = node.origin;
   Results& results = results_[id];
   const auto is_split = [&](const Value& x) { return !layout(x).splits.empty(); };
-  if (const WeightUse* use = node.weight_use(); use && whole.weights[use->weight].split) {
-    const Split& split = *whole.weights[use->weight].split;
-    results = {{ops::weight(b, {use->weight, {split.over.stride / group.stride, group.stride}}),
-                Layout::of(split.over.size > 1 ? std::vector{split} : std::vector<Split>{})}};
+  if (node.inputs.empty()) {
+    results = place_leaf(node);
   } else if (node.op->layout && std::ranges::any_of(node.inputs, is_split)) {
     results = node.op->layout(*this, node);
   }
   if (results.empty()) results = repeat(node);
   for (const Placed& result : results) note_layout(b.graph, result.value, result.layout);
+  for (NodeId added = first; node.transient && added < b.graph.size(); ++added)
+    b.graph.nodes[added].transient = true;
+}
+
+// A field of the batch is always uploaded whole, and sliced where it is read.
+Results Partitioner::place_leaf(const Node& node) {
+  if (tokens) {
+    return {
+        {repeat(node)[0].value,
+         Layout::of(node.op->role == Role::batch ? std::vector{*tokens} : std::vector<Split>{})}};
+  }
+  const WeightUse* use = node.weight_use();
+  if (!use || !whole.weights[use->weight].split) return {};
+  const Split& split = *whole.weights[use->weight].split;
+  return {{ops::weight(b, {use->weight, {split.over.stride / group.stride, group.stride}}),
+           Layout::of(split.over.size > 1 ? std::vector{split} : std::vector<Split>{})}};
+}
+
+Value Partitioner::slice_field(const Value& x, const Layout& wanted) {
+  const Value field = seen_as(x, results_[x.node][0].value);
+  if (wanted != layout(x)) return ops::take_slices(b, field, x.shape(), {}, wanted);
+  const auto [entry, fresh] = fields_.try_emplace({x.node, b.origin.sublayer});
+  if (fresh) entry->second = ops::take_slices(b, field, x.shape(), {}, wanted);
+  return entry->second;
 }
 
 // Every rank computes all of it.
@@ -100,8 +135,9 @@ Value Partitioner::get(const Value& x, const Layout& wanted) {
 
 Value Partitioner::convert(const Value& x, const Layout& wanted) {
   const auto& [local, have] = results_[x.node][x.output];
-  if (have == wanted) return have.splits.empty() ? seen_as(x, local) : local;
   const Node& node = whole.nodes[x.node];
+  if (tokens && node.op->role == Role::batch) return slice_field(x, wanted);
+  if (have == wanted) return have.splits.empty() ? seen_as(x, local) : local;
   if (node.op->in_layout && !wanted.splits.empty()) return node.op->in_layout(*this, node, wanted);
 
   const bool holds_enough =
@@ -113,7 +149,9 @@ Value Partitioner::convert(const Value& x, const Layout& wanted) {
   if (!have.splits.empty() && have.splits[0].origin) {
     const Split& split = have.splits[0];
     if (split.ways_between_heads) narrow(split, *split.ways_between_heads);
-    gathers.push_back({current_, x, split});
+    // To swap one way of dealing out an axis for another leaves nothing whole.
+    const Split* other = wanted.split_on(split.axis);
+    if (!other || other->parts == split.parts) gathers.push_back({current_, x, split});
   }
   return ops::take_slices(b, spread(x), x.shape(), {}, wanted);
 }
@@ -148,9 +186,13 @@ Value Partitioner::spread_base(const Value& x) {
     const WeightUse* use = whole.nodes[x.node].weight_use();
     return use ? ops::weight(b, {use->weight, group}) : ops::vary(b, seen_as(x, local), group);
   }
-  // As in Megatron, the backward pass gathers it again, so only the slice is held.
+  return whole.nodes[x.node].op->role == Role::batch ? local : gather(x);
+}
+
+Value Partitioner::gather(const Value& x) {
+  const Value local = get(x);
   const NodeId first = b.graph.size();
-  Value gathered = ops::join_slices(b, local, x.shape(), have);
+  Value gathered = ops::join_slices(b, local, x.shape(), layout(x));
   for (NodeId id = first; id < b.graph.size(); ++id) b.graph.nodes[id].transient = true;
   return gathered;
 }
@@ -214,10 +256,10 @@ Results Partitioner::map(const Node& node, const std::vector<Axes>& axes, bool k
 
 std::optional<Slice> Partitioner::blocks_of_tokens(const Shape& shape, int64_t blocks) const {
   Shape rows = whole.means[0].weights.shape();
-  const int64_t tokens = count_elements(rows);
+  const int64_t count = count_elements(rows);
   rows.push_back(shape.back());
-  const Slice slice{group, tokens / blocks / group.size * rows[2], tokens / blocks * rows[2]};
-  const bool divides = tokens % (blocks * group.size) == 0 && unflatten(slice, rows, {});
+  const Slice slice{group, count / blocks / group.size * rows[2], count / blocks * rows[2]};
+  const bool divides = count % (blocks * group.size) == 0 && unflatten(slice, rows, {});
   return divides ? std::optional(slice) : std::nullopt;
 }
 
@@ -246,14 +288,15 @@ int Partitioner::choose_blocks(const Value& term) const {
 }
 
 Placed Partitioner::reduce(const Value& term, MeshAxis over) {
-  if (b.graph.mesh.tp_blocks == 0) b.graph.mesh.tp_blocks = choose_blocks(term);
+  if (!tokens && b.graph.mesh.tp_blocks == 0) b.graph.mesh.tp_blocks = choose_blocks(term);
   // Ranks that share a slice have equal terms.
   const double share = static_cast<double>(over.size) / group.size;
   const Value own = over == group ? term : ops::scale(b, term, share);
-  const Layout tokens = whole.mesh.sequence_parallel ? token_layout(term.shape()) : Layout{};
-  if (!tokens.varying) return {ops::all_reduce(b, own, group), {}};
+  const Layout rows =
+      !tokens && whole.mesh.sequence_parallel ? token_layout(term.shape()) : Layout{};
+  if (!rows.varying) return {ops::all_reduce(b, own, group), {}};
   split_tokens = true;
-  return {ops::sum_to_slices(b, own, tokens), tokens};
+  return {ops::sum_to_slices(b, own, rows), rows};
 }
 
 void Partitioner::narrow(const Split& split, int32_t ways) {

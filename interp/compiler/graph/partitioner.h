@@ -5,6 +5,7 @@
 // layout than its input has. Each collective has a gradient, so the backward pass needs no rules.
 // It serves one axis of the mesh at a time, and its result is the whole graph of the next.
 
+#include <functional>
 #include <map>
 #include <tuple>
 #include <vector>
@@ -40,11 +41,23 @@ class Partitioner {
     Split split;
   };
 
+  // Splits start from the weights that rules split over the group.
   Partitioner(const Graph& whole, Graph& local, MeshAxis group)
       : whole(whole), group(group), b(local), results_(whole.size()) {}
+  // Splits start from the batch's fields. Every leaf is then varying, since each rank has a term of
+  // each weight's gradient. If the ranks are turns in time, attention fills a cache.
+  Partitioner(const Graph& whole, Graph& local, const Split& tokens, bool in_turns)
+      : whole(whole),
+        group(tokens.over),
+        tokens(tokens),
+        in_turns(in_turns),
+        b(local),
+        results_(whole.size()) {}
 
   const Graph& whole;
   const MeshAxis group;
+  const std::optional<Split> tokens;
+  const bool in_turns = false;
   Builder b;
 
   std::vector<Gather> gathers;
@@ -54,8 +67,8 @@ class Partitioner {
   std::optional<int32_t>
       fewest_ways;  // The fewest ways in which the input of a row-parallel product is split.
 
-  // In the graph's order.
-  void place(NodeId id);
+  // Places each node, and has `settle` redo each of the local graph's means once it is known.
+  void run(const std::function<void(Mean&)>& settle);
 
   // In the rest, `x` is a value of the whole graph, and the results are of the local one.
 
@@ -73,6 +86,10 @@ class Partitioner {
   // leading axes. Unless the op `keeps_zeros`, it never sees the padding.
   Results map(const Node& node, const std::vector<Axes>& axes, bool keeps_zeros = false);
 
+  // All of x, for one reader. As in Megatron, the backward pass gathers it again, so only the slice
+  // is held.
+  Value gather(const Value& x);
+
   // Sums the ranks' terms. With sequence parallelism, each gets only its own tokens.
   Placed reduce(const Value& term, MeshAxis over);
 
@@ -85,6 +102,9 @@ class Partitioner {
   void narrow(const Split& split, int32_t ways);
 
  private:
+  void place(NodeId id);
+  Results place_leaf(const Node& node);
+  Value slice_field(const Value& x, const Layout& wanted);
   std::vector<Split> choose_splits(const Node& node, const std::vector<Axes>& inputs,
                                    int summed) const;
   Aligned take(const Node& node, const std::vector<Axes>& inputs, std::vector<Split> splits);
@@ -100,6 +120,7 @@ class Partitioner {
   // What spread() made of each output. No sublayer shares it with another, so it never leaves its
   // stage.
   std::map<std::tuple<NodeId, int32_t, int32_t>, Value> spread_;
+  std::map<std::pair<NodeId, int32_t>, Value> fields_;  // Likewise, their slices.
 };
 
 }  // namespace ppl

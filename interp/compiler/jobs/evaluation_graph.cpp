@@ -3,19 +3,18 @@
 #include <algorithm>
 
 #include "interp/compiler/graph/model_state.h"
+#include "interp/compiler/graph/op.h"
 
 namespace ppl {
 namespace {
 
-// What the means need, in one variant. The backward pass adds them up, and may compute them too.
-std::vector<NodeId> find_needed(const Graph& graph) {
+// What some nodes need, in one variant.
+std::vector<NodeId> find_needed(const Graph& graph, const auto& is_wanted) {
   std::vector<bool> read(graph.size());
   std::vector<NodeId> needed;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    const bool is_mean =
-        node.accumulator != no_id && graph.variable(node.accumulator).owner == no_id;
-    if (node.variant > 0 || !(is_mean || read[id])) continue;
+    if (node.variant > 0 || !(is_wanted(node) || read[id])) continue;
     for (const Value& input : node.inputs) read[input.node] = true;
     needed.push_back(id);
   }
@@ -45,7 +44,10 @@ ModelState without_training(const ModelState& trained) {
 }  // namespace
 
 Graph evaluation_graph(Graph training) {
-  training.rearrange(find_needed(training));
+  // The backward pass adds the means up, and may compute them too.
+  training.rearrange(find_needed(training, [&](const Node& node) {
+    return node.accumulator != no_id && training.variable(node.accumulator).owner == no_id;
+  }));
   training.variants.clear();
   training.state = std::make_shared<const ModelState>(without_training(*training.state));
   for (Node& node : training.nodes) {
@@ -53,6 +55,11 @@ Graph evaluation_graph(Graph training) {
     drop_dropout(node);
   }
   return training;
+}
+
+Graph prefill_graph(Graph forward) {
+  forward.rearrange(find_needed(forward, fills_cache));
+  return forward;
 }
 
 }  // namespace ppl

@@ -9,4 +9,7 @@ namespace ppl {
 // and stages, and so runs in the same arenas.
 Graph evaluation_graph(Graph training);
 
+// Of such a graph, only what fills the caches.
+Graph prefill_graph(Graph forward);
+
 }  // namespace ppl

@@ -159,7 +159,7 @@ void add_before_norm(Rewriter& nodes, NodeId id) {
 template <typename... Rules>
 Graph rewrite(Graph graph, Rules... rules) {
   Rewriter nodes(graph);
-  const auto apply = [&](auto rule) {
+  const auto apply = [&](const auto& rule) {
     for (NodeId id = 0; id < graph.size(); ++id) rule(nodes, id);
   };
   (apply(rules), ...);

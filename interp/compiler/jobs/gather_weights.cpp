@@ -49,6 +49,7 @@ Graph gather_weights(Graph graph) {
         b.job = reader.job;
         gather(b, leaf);
         graph.nodes.back().stage = stage;
+        graph.nodes.back().of_zero = true;
         order.push_back(call->second);
       }
       graph.nodes[id].inputs[i].node = call->second;

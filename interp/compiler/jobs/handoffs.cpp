@@ -19,8 +19,9 @@ Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
       int32_t& index = indices_[first_[input.node] + input.output];
       if (index == no_id) {
         index = static_cast<int32_t>(list.size());
+        const bool on_host = source.host_copy() && *source.host_copy() == HostCopy::offload;
         list.push_back(
-            {source.outputs[input.output].bytes(), writer, {}, input.node, input.output});
+            {source.outputs[input.output].bytes(), writer, {}, input.node, input.output, on_host});
       }
       std::vector<JobType>& readers = list[index].readers;
       const auto at = std::ranges::lower_bound(readers, reader);

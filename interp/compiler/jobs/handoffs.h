@@ -23,6 +23,7 @@ struct Handoff {
   std::vector<JobType> readers;  // Sorted, distinct, and without the writer.
   NodeId node = no_id;
   int32_t output = 0;
+  bool on_host = false;
 };
 
 struct Handoffs {

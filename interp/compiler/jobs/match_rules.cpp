@@ -46,6 +46,7 @@ class Matcher {
   }
 
   void match(const EachRule& rule) {
+    if (rule.offloads) return match_offload(rule);
     const std::vector<Nodes> segments = find_segments(rule);
     eaches_[rule_++] = &rule;
     for (const KeepRule& keep : rule.keeps) {
@@ -103,36 +104,56 @@ class Matcher {
     return {all.begin(), all.end()};
   }
 
-  std::vector<Nodes> find_segments(const EachRule& rule) {
+  // Calls visit(id, call) for each op that the rule's target names, and whose condition holds.
+  template <typename Visit>
+  void for_targets(const EachRule& rule, Visit visit) const {
     const std::string& target = rule.target.text;
     if (!occurs(target, written_)) {
       throw Diagnostic(rule.target.span, "the model calls no module or function named `{}`", target)
           .label("matches nothing")
           .suggest(target, words(written_));
     }
-
     std::map<std::pair<int32_t, int32_t>, bool> answers;  // By layer and stage.
-    // By first node and stage. That is the stage on which the node's layer starts, so that a cut
-    // inside a layer divides no segment.
-    std::map<std::pair<NodeId, int32_t>, Nodes> calls;
-    std::map<int32_t, int32_t> stage_of_layer;
-    bool shadowed = false;
     for (const NodeId& id : written_) {
       const Node& node = graph_.nodes[id];
-      const int32_t stage =
-          stage_of_layer.try_emplace(node.origin.layer(), node.stage).first->second;
       const std::span<const NodeId> call = named(id, target);
       if (call.empty()) continue;
       const auto [holds, fresh] = answers.try_emplace({node.origin.layer(), node.stage}, true);
       if (fresh && rule.condition)
         holds->second = rule.condition(context_of(graph_, node, rank_of_stage_, microbatch_));
-      if (!holds->second) continue;
+      if (holds->second) visit(id, call);
+    }
+  }
+
+  void match_offload(const EachRule& rule) {
+    bool matched = false;
+    for_targets(rule, [&](NodeId id, std::span<const NodeId> /*call*/) {
+      matched = true;
+      if (marks_[id].offloaded_by == no_id) marks_[id].offloaded_by = rule_;
+    });
+    if (!matched && !rule.asks_microbatch) {
+      throw Diagnostic(rule.span, "this `offload` rule matches nothing")
+          .note(fmt::format("its condition holds for no call of `{}`", rule.target.text));
+    }
+    ++rule_;
+  }
+
+  std::vector<Nodes> find_segments(const EachRule& rule) {
+    const std::string& target = rule.target.text;
+    // By first node and stage. That is the stage on which the node's layer starts, so that a cut
+    // inside a layer divides no segment.
+    std::map<std::pair<NodeId, int32_t>, Nodes> calls;
+    std::map<int32_t, int32_t> stage_of_layer;
+    for (const NodeId id : written_)
+      stage_of_layer.try_emplace(graph_.nodes[id].origin.layer(), graph_.nodes[id].stage);
+    bool shadowed = false;
+    for_targets(rule, [&](NodeId id, std::span<const NodeId> call) {
       if (marks_[id].segment == no_id) {
-        calls[{call.front(), stage}].push_back(id);
+        calls[{call.front(), stage_of_layer[graph_.nodes[id].origin.layer()]}].push_back(id);
       } else {
         shadowed = true;
       }
-    }
+    });
     if (calls.empty() && !rule.asks_microbatch) {
       throw Diagnostic(rule.span, "this `each` rule matches nothing")
           .note(shadowed ? "the rules above it cover all its ops, and the first that covers an op "
@@ -343,10 +364,12 @@ Variants match_variants(const Graph& graph, const std::vector<EachRule>& rules,
   int32_t number = 0;
   for (const EachRule& rule : rules) {
     const auto covers_any = [&](const std::vector<Mark>& marks) {
-      return std::ranges::count(marks, number, &Mark::covered_by) > 0;
+      return std::ranges::count(marks, number,
+                                rule.offloads ? &Mark::offloaded_by : &Mark::covered_by) > 0;
     };
     if (std::ranges::none_of(variants.marks, covers_any)) {
-      throw Diagnostic(rule.span, "this `each` rule matches nothing")
+      throw Diagnostic(rule.span, "this `{}` rule matches nothing",
+                       rule.offloads ? "offload" : "each")
           .note(fmt::format("in none of the {} microbatches does its condition hold for an op that "
                             "no rule above covers",
                             pipeline.microbatches));

@@ -21,6 +21,7 @@ struct Mark {
   // Whether its segment is a single op, such as a norm. Then the result is all that there is to
   // drop, so it is replayed for any reader.
   bool alone = false;
+  int32_t offloaded_by = no_id;
 
   bool is_matched() const { return kept_by != no_id && !implied; }
   // Whether the backward pass of the reader's segment finds the node gone, and so replays it.

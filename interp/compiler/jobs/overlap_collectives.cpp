@@ -14,12 +14,12 @@ void move_to_end(Nodes& list, Nodes& more) {
   more.clear();
 }
 
-// Whether each node leads to accumulators alone, by way of no tensor-parallel collective.
+// Whether each node leads to accumulators alone, by way of no collective of activations.
 std::vector<bool> find_off_critical_path(const Graph& graph) {
   std::vector<bool> can_wait(graph.size(), true);
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    if (node.job == JobKind::forward || (node.collective() && !graph.is_over_replicas(node))) {
+    if (node.job == JobKind::forward || (node.collective() && !node.of_zero)) {
       can_wait[id] = false;
     }
     for (const Value& input : node.inputs) {
@@ -42,7 +42,7 @@ Nodes delay_weight_gradients(const Graph& graph) {
       move_to_end(order, waiting);
     }
     (can_wait[id] && node.op->role == Role::compute ? waiting : order).push_back(id);
-    if (node.collective() && !node.replay && !can_wait[id] && !graph.is_over_replicas(node)) {
+    if (node.collective() && !node.replay && !can_wait[id] && !node.of_zero) {
       move_to_end(order, waiting);
     }
   }
@@ -65,7 +65,7 @@ void join_idle_turns(Graph& graph) {
 }  // namespace
 
 Graph overlap_collectives(Graph graph) {
-  if (graph.mesh.tp == 1) return graph;
+  if (graph.mesh.tp == 1 && graph.mesh.cp == 1) return graph;
   join_idle_turns(graph);
   graph.rearrange(delay_weight_gradients(graph));
   return graph;

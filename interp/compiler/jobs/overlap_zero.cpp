@@ -47,14 +47,12 @@ class ZeroOverlapper {
       calls_.clear();
     }
     previous_ = &node;
-    const bool adds_shard =
-        node.accumulator != no_id && graph_.is_over_replicas(graph_.nodes[node.inputs[0].node]);
+    const bool adds_shard = node.accumulator != no_id && graph_.nodes[node.inputs[0].node].of_zero;
     for (Value& input : node.inputs) {
       if (moved_[input.node]) std::tie(input.node, input.output) = *moved_[input.node];
     }
     Stretch& own = stretches_.back();
-    if (!graph_.is_over_replicas(node))
-      return (adds_shard ? own.additions : own.work).push_back(id);
+    if (!node.of_zero) return (adds_shard ? own.additions : own.work).push_back(id);
 
     // A sum's order may depend on what travels with it, and no cut divides a sublayer.
     const bool gathers = node.collective()->kind == Collective::Kind::all_gather;
@@ -109,8 +107,7 @@ class ZeroOverlapper {
 }  // namespace
 
 Graph overlap_zero(Graph graph) {
-  const auto is_of_zero = [&](const Node& node) { return graph.is_over_replicas(node); };
-  if (std::ranges::any_of(graph.nodes, is_of_zero)) ZeroOverlapper(graph).run();
+  if (std::ranges::any_of(graph.nodes, &Node::of_zero)) ZeroOverlapper(graph).run();
   return graph;
 }
 

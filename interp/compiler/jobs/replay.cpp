@@ -10,7 +10,8 @@ class Replayer {
 
   void run() {
     for (NodeId id = 0; id < std::ssize(marks_); ++id) {
-      const Node& node = graph_.nodes[id];
+      Node& node = graph_.nodes[id];
+      node.offloaded = marks_[id].offloaded_by != no_id;
       if (node.job != JobKind::forward) {
         const NodeId forward = node.origin.forward;
         redirect_inputs(id, forward == no_id ? no_id : marks_[forward].segment);

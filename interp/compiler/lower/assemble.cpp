@@ -50,7 +50,7 @@ Plan describe_plan(const Graph& graph, const Strategy& strategy) {
             .weight_count = std::ssize(graph.weights),
             .variables = graph.state->saved};
   for (const Mean& mean : graph.means)
-    plan.means.push_back({mean.name, mean.per_sample, mean.loss_weight.has_value()});
+    plan.means.push_back({mean.name, mean.per_sample, mean.loss_weight.has_value(), mean.width});
   return plan;
 }
 
@@ -59,6 +59,12 @@ Plan describe_plan(const Graph& graph, const Strategy& strategy) {
 int Assembly::fullest_rank() const {
   const auto peak = [](const RankUsage& rank) { return rank.memory.peak(); };
   return static_cast<int>(std::ranges::max_element(ranks, {}, peak) - ranks.begin());
+}
+
+int64_t Assembly::host_bytes() const {
+  int64_t most = 0;
+  for (const RankUsage& rank : ranks) most = std::max(most, rank.memory.host);
+  return most;
 }
 
 Assembly assemble(const Graph& graph, Pipeline pipeline, const Costs& costs,
@@ -101,7 +107,7 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     // Outside the scheduled jobs no slot is in use, so temporaries may run on into those.
     const RankState& own = state.ranks[rank];
     Bodies& bodies = all_bodies[rank];
-    PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of);
+    PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of, own);
 
     constexpr JobKind once = JobKind::update;
     LoweredJob initialize =
@@ -110,7 +116,7 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     RankPlan plan{.initialize = std::move(initialize.body),
                   .setup = std::move(setup.body),
                   .bodies = std::move(bodies.list),
-                  .events = step.events,
+                  .events = std::max({step.events, initialize.events_end, setup.events_end}),
                   .inputs = own.addresses[model.inputs],
                   .outputs = own.addresses[model.outputs]};
     StepEnd ending;
@@ -123,6 +129,7 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     for (const VariableId id : model.saved_ids) plan.variables.push_back(own.find(graph, id));
 
     Memory memory = own.memory;
+    memory.host = plan.host_arena_bytes = step.host_end - host_start;
     memory.activations = step.end - own.bytes;
     memory.workspace += plan.arena_bytes - step.end;
     assembly.ranks.push_back({memory, pipeline.order[rank][step.occupancy.peak_job],

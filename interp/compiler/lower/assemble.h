@@ -32,6 +32,7 @@ struct Assembly {
 
   int fullest_rank() const;
   int64_t peak_bytes() const { return ranks[fullest_rank()].memory.peak(); }
+  int64_t host_bytes() const;  // The most of any rank.
   bool fits(int64_t memory_bytes) const { return peak_bytes() <= memory_bytes; }
 };
 

@@ -8,6 +8,8 @@
 
 #include "interp/compiler/graph/op.h"
 #include "interp/compiler/jobs/early_replays.h"
+#include "interp/compiler/jobs/offload.h"
+#include "interp/compiler/lower/host_visits.h"
 
 namespace ppl {
 namespace {
@@ -58,7 +60,9 @@ class Lowering {
       : graph_(graph), handoffs_(handoffs), state_(state), job_(job), events_(first_event) {}
 
   LoweredJob run(const std::vector<NodeId>& nodes) {
+    if (!is_scheduled(job_.kind)) visits_ = find_host_visits(graph_, nodes);
     for (size_t i = 0; i < nodes.size(); ++i) {
+      fetch_state(i);
       const NodeId id = nodes[i];
       const Node& node = graph_.nodes[id];
       // The blocks of a product and of its sum take turns.
@@ -66,11 +70,13 @@ class Lowering {
                               reads_by_blocks(graph_.nodes[nodes[i + 1]], id, node);
       prepare(node);
       for (int32_t block = 0; block < node.turns(); ++block) {
-        node.collective() ? start(id, block) : launch(id, block);
+        node.is_asynchronous() ? start(id, block) : launch(id, block);
         if (feeds_next) start(nodes[i + 1], block);
       }
       if (feeds_next) ++i;
+      return_state(i);
     }
+    await_returns();
     while (!runs_beside(job_.kind) && !in_flight_.empty()) await(in_flight_.begin()->first);
     const int64_t end = place_temporaries(footprint_, state_.bytes);
     for (const Patch& patch : patches_) {
@@ -123,6 +129,56 @@ class Lowering {
     }
 
     for (const VariableId variable : node.stored_in) await_readers(variable);
+    for (auto next = in_flight_.begin(); node.host_copy() && next != in_flight_.end();) {
+      if (const NodeId id = next++->first; must_end_before(graph_.nodes[id], node)) await(id);
+    }
+  }
+
+  // Starts to copy a variable between the host and its temporary. Returns the event.
+  int32_t copy_state(VariableId id, HostCopy direction) {
+    const bool reloads = direction == HostCopy::reload;
+    const Ref host = state_.find(graph_, id).value();
+    const Ref device = locate_in({false, staged_.at(id)}, 0, reloads ? 1 : 0);
+    const int32_t event = take_event();
+    add(Start{direction,
+              {{reloads ? host : device, reloads ? device : host, graph_.variable(id).bytes()}},
+              event});
+    return event;
+  }
+
+  void await_state(VariableId id, int32_t event) {
+    footprint_.temporaries[staged_.at(id)].lifetime.last = next_action();
+    idle_events_.push_back(event);
+    add(Await{event});
+  }
+
+  // Before the job's node with this index: awaits the state on the host that it needs, once the
+  // copies of the next state to be needed have started.
+  void fetch_state(size_t index) {
+    for (; fetched_ < visits_.size() && visits_[fetched_].fetched_at == index; ++fetched_) {
+      const VariableId id = visits_[fetched_].variable;
+      staged_[id] = static_cast<int32_t>(footprint_.temporaries.size());
+      footprint_.temporaries.push_back(
+          {0, aligned(graph_.variable(id).bytes()), {next_action(), next_action()}});
+      arriving_.push_back(copy_state(id, HostCopy::reload));
+    }
+    for (; arrived_ < fetched_ && visits_[arrived_].first == index; ++arrived_)
+      await_state(visits_[arrived_].variable, arriving_[arrived_]);
+  }
+
+  // After that node: sends back the state that it is the last to use, once the earlier has gone.
+  void return_state(size_t index) {
+    bool is_first = true;
+    for (const HostVisit& visit : std::span(visits_).first(arrived_)) {
+      if (visit.last != index || visit.writer == no_id) continue;
+      if (std::exchange(is_first, false)) await_returns();
+      await(visit.writer);
+      returning_.emplace_back(visit.variable, copy_state(visit.variable, HostCopy::offload));
+    }
+  }
+
+  void await_returns() {
+    for (const auto& [id, event] : std::exchange(returning_, {})) await_state(id, event);
   }
 
   void launch(NodeId id, int32_t block) {
@@ -154,7 +210,9 @@ class Lowering {
 
   void start(NodeId id, int32_t turn) {
     const Node& node = graph_.nodes[id];
-    Start call{*node.collective(), {}, take_event(), node.outputs[0].dtype};
+    Start call{.event = take_event(), .dtype = node.outputs[0].dtype};
+    if (node.collective()) call.what = *node.collective();
+    if (node.host_copy()) call.what = *node.host_copy();
     const std::vector<Value> results = graph_.results_of(id);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value& from = node.inputs[i];
@@ -170,7 +228,7 @@ class Lowering {
       }
     }
     in_flight_[id].push_back(call.event);
-    footprint_.calls.push_back(next_action());
+    if (node.collective()) footprint_.calls.push_back(next_action());
     add(std::move(call), id);
   }
 
@@ -204,6 +262,9 @@ class Lowering {
     const auto hold = [&](NodeId node, int32_t output) {
       if (const auto home = homes_.find({node, output}); home != homes_.end())
         lifetime_of(home->second).last = next_action();
+      if (const auto own = staged_.find(graph_.nodes[node].variable_of(output));
+          own != staged_.end())
+        lifetime_of({false, own->second}).last = next_action();
     };
     for (const Value& input : graph_.nodes[id].inputs) hold(input.node, input.output);
     for (int32_t i = 0; i < std::ssize(graph_.nodes[id].outputs); ++i) hold(id, i);
@@ -224,6 +285,8 @@ class Lowering {
     const Node& source = graph_.nodes[value.node];
     const int64_t offset = value.offset * size_of(value.dtype());
     if (const VariableId variable = source.variable_of(value.output); variable != no_id) {
+      if (graph_.variable(variable).on_host)
+        return locate_in({false, staged_.at(variable)}, offset, operand);
       Ref ref = state_.find(graph_, variable).value();
       ref.offset += offset;
       footprint_.variables.emplace_back(next_action(), variable);
@@ -232,8 +295,12 @@ class Lowering {
 
     const auto [entry, fresh] = homes_.try_emplace({value.node, value.output});
     if (fresh) entry->second = make_home(value);
-    const auto [is_slot, index] = entry->second;
-    lifetime_of(entry->second).last = next_action();
+    return locate_in(entry->second, offset, operand);
+  }
+
+  Ref locate_in(Home home, int64_t offset, size_t operand) {
+    const auto [is_slot, index] = home;
+    lifetime_of(home).last = next_action();
     if (is_slot) return {index, offset};
     patches_.push_back({next_action(), operand, index});
     return {.offset = offset};
@@ -281,6 +348,13 @@ class Lowering {
   int32_t events_;
   bool has_replayed_ = false;
   bool has_gradient_ = false;
+
+  std::vector<HostVisit> visits_;
+  size_t fetched_ = 0;  // So many of those have started, and so many have been awaited.
+  size_t arrived_ = 0;
+  std::map<VariableId, int32_t> staged_;  // The temporary of each.
+  std::vector<int32_t> arriving_;         // The event of each.
+  std::vector<std::pair<VariableId, int32_t>> returning_;
 };
 
 }  // namespace

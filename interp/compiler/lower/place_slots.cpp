@@ -11,9 +11,11 @@ namespace {
 
 class Placer {
  public:
-  Placer(int rank, const Bodies& bodies, const Handoffs& handoffs, const std::vector<int>& rank_of)
+  Placer(int rank, const Bodies& bodies, const Handoffs& handoffs, const std::vector<int>& rank_of,
+         const RankState& state)
       : rank_(rank), bodies_(bodies), handoffs_(handoffs), rank_of_(rank_of) {
     step_.end = bodies.end;
+    step_.host_end = host_start + state.memory.host;
     step_.events = bodies.events;
   }
 
@@ -34,7 +36,7 @@ class Placer {
       const auto held = std::ranges::count_if(pool.allocations, [&](const Allocation& allocation) {
         return allocation.taken <= peak_tick_ && peak_tick_ < allocation.freed;
       });
-      if (held > 0) step_.occupancy.at_peak[handoff] = static_cast<int32_t>(held);
+      if (held > 0 && !pool.on_host) step_.occupancy.at_peak[handoff] = static_cast<int32_t>(held);
     }
     return std::move(step_);
   }
@@ -50,6 +52,7 @@ class Placer {
   // All that this rank knows of one handoff.
   struct Pool {
     int64_t bytes = 0;
+    bool on_host = false;
     int32_t uses = 0;  // Its readers here, and its sends.
     std::vector<int64_t>* free = nullptr;
     std::vector<Allocation> allocations;  // By microbatch.
@@ -67,20 +70,22 @@ class Placer {
       if (rank == rank_ || sent) ++pool.uses;
     }
     pool.bytes = aligned(handoff.bytes);
-    pool.free = &free_[pool.bytes];
+    pool.on_host = handoff.on_host;
+    pool.free = &free_[{pool.on_host, pool.bytes}];
     return pool;
   }
 
   int64_t take(Pool& pool, int32_t microbatch) {
     if (pool.free->empty()) {
-      pool.free->push_back(step_.end);
-      step_.end += pool.bytes;
+      int64_t& end = pool.on_host ? step_.host_end : step_.end;
+      pool.free->push_back(end);
+      end += pool.bytes;
     }
     if (microbatch >= std::ssize(pool.allocations)) pool.allocations.resize(microbatch + 1);
     // The most recently freed is the likeliest to be in cache.
     pool.allocations[microbatch] = {pool.free->back(), pool.uses, ++tick_};
     pool.free->pop_back();
-    held_bytes_ += pool.bytes;
+    if (!pool.on_host) held_bytes_ += pool.bytes;
     return pool.allocations[microbatch].address;
   }
 
@@ -89,7 +94,7 @@ class Placer {
     if ((allocation.uses_left -= uses) > 0) return;
     allocation.freed = ++tick_;
     pool.free->push_back(allocation.address);
-    held_bytes_ -= pool.bytes;
+    if (!pool.on_host) held_bytes_ -= pool.bytes;
   }
 
   void run(const Job& job) {
@@ -149,7 +154,7 @@ class Placer {
 
   PlacedStep step_;
   std::unordered_map<int32_t, Pool> pools_;
-  std::map<int64_t, std::vector<int64_t>> free_;  // Addresses, by size.
+  std::map<std::pair<bool, int64_t>, std::vector<int64_t>> free_;  // Addresses, by arena and size.
   std::vector<int32_t> idle_events_;
   int64_t held_bytes_ = 0;
   int64_t peak_bytes_ = 0;
@@ -160,8 +165,9 @@ class Placer {
 }  // namespace
 
 PlacedStep place_slots(const std::vector<Task>& tasks, int rank, const Bodies& bodies,
-                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage) {
-  return Placer(rank, bodies, handoffs, rank_of_stage).place(tasks);
+                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage,
+                       const RankState& state) {
+  return Placer(rank, bodies, handoffs, rank_of_stage, state).place(tasks);
 }
 
 }  // namespace ppl

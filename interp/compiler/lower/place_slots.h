@@ -21,7 +21,8 @@ struct Occupancy {
 struct PlacedStep {
   std::vector<Instruction> instructions;
   int32_t events = 0;
-  int64_t end = 0;  // Of the slots, which follow the temporaries.
+  int64_t end = 0;       // Of the slots, which follow the temporaries.
+  int64_t host_end = 0;  // Of those on the host, which follow the state there.
   Occupancy occupancy;
 };
 
@@ -31,6 +32,7 @@ struct PlacedStep {
 // Slots are pooled by size, tensor by tensor. A transformer has few sizes, so what a job frees
 // serves the next job, or the rest of the same one, and nothing fragments as microbatches go by.
 PlacedStep place_slots(const std::vector<Task>& tasks, int rank, const Bodies& bodies,
-                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage);
+                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage,
+                       const RankState& state);
 
 }  // namespace ppl

@@ -18,6 +18,11 @@ int64_t& bytes_of(Memory& memory, Variable::Kind kind) {
 void give_address(const Graph& graph, VariableId id, RankState& rank) {
   if (rank.addresses[id] != RankState::absent) return;
   const Variable& variable = graph.variable(id);
+  if (variable.on_host) {
+    rank.addresses[id] = host_start + rank.memory.host;
+    rank.memory.host += aligned(variable.bytes());
+    return;
+  }
   rank.addresses[id] = rank.bytes;
   rank.bytes += aligned(variable.bytes());
   bytes_of(rank.memory, variable.kind) += variable.bytes();

@@ -17,11 +17,12 @@ struct Memory {
   int64_t optimizer = 0;    // Its state, and with bf16 the fp32 master weights.
   int64_t activations = 0;  // Kept between jobs, in flight, or temporary within a job.
   int64_t workspace = 0;    // The kernels' scratch, constant tables and alignment.
+  int64_t host = 0;         // What is offloaded, in an arena of its own. It is no part of the peak.
 
   int64_t peak() const { return weights + gradients + optimizer + activations + workspace; }
 };
 
-// A rank's variables, which are at the start of its arena.
+// A rank's variables, which are at the start of its two arenas.
 struct RankState {
   static constexpr int64_t absent = -1;
 

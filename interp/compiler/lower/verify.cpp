@@ -49,6 +49,7 @@ Extent read_by(const Start& call, const Buffers& tensor) {
 }
 
 Extent written_by(const Start& call, const Buffers& tensor) {
+  if (call.host_copy()) return {tensor.to, tensor.bytes};
   const auto [kind, over] = *call.collective();
   return {tensor.to, tensor.bytes * (kind == Collective::Kind::all_gather ? over.size : 1)};
 }
@@ -188,8 +189,10 @@ class Walker {
     std::ranges::sort(extents);
     int64_t end = usage_.slots_start;
     for (const auto& [first, last] : extents) {
-      insist(first >= end && last <= plan_.workspace, rank_, "the slot at {} overlaps a buffer",
-             first);
+      if (first >= host_start && end < host_start) end = host_start;
+      insist(first >= end &&
+                 last <= (end < host_start ? plan_.workspace : host_start + plan_.host_arena_bytes),
+             rank_, "the slot at {} overlaps a buffer", first);
       end = last;
     }
   }

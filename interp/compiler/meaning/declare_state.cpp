@@ -27,7 +27,7 @@ class Declarer {
       if (!state_.weights[id].gradients.empty()) declare_optimizer(id);
     }
     for (Node& node : graph_.nodes) {
-      if (node.op->role == Role::constant) declare_constant(node);
+      if (node.op->role == Role::constant || fills_cache(node)) declare_result(node);
     }
     graph_.variables = std::make_shared<const std::vector<Variable>>(std::move(variables_));
     return std::move(state_);
@@ -69,15 +69,18 @@ class Declarer {
       scalars += weight.optimizer ? weight.optimizer->scalars : 0;
     state_.inputs = add({.name = "inputs", .elements = step_input::count + scalars});
 
-    const int64_t means_end = step_input::count + std::ssize(graph_.means);
+    int64_t means_end = step_input::count;
+    for (const Mean& mean : graph_.means) means_end += mean.width;
     const int64_t totals = means_end + std::ssize(graph_.weights);
     state_.totals = add({.name = "totals", .elements = totals});
     state_.own_signals = add_part("totals", state_.totals, 0, step_input::count);
     state_.own_means = add_part("totals", state_.totals, 0, means_end);
+    int64_t offset = step_input::count;
     for (size_t mean = 0; mean < graph_.means.size(); ++mean) {
       Variable& sum = variables_[graph_.accumulator_of_mean(mean)];
       sum.within = state_.totals;
-      sum.offset = step_input::count + static_cast<int64_t>(mean);
+      sum.offset = offset;
+      offset += sum.elements;
     }
 
     state_.outputs = add({.name = "outputs", .elements = step_output::flag + totals});
@@ -123,7 +126,8 @@ class Declarer {
     }
   }
 
-  void declare_constant(Node& node) {
+  // It is on the ranks that read it.
+  void declare_result(Node& node) {
     const Tensor& tensor = node.outputs[0];
     node.stored_in = {add({.name = std::string(node.op->name),
                            .dtype = tensor.dtype,

@@ -22,7 +22,7 @@ class Differentiator {
     const auto trains = [&](const Mean& mean) {
       return mean.loss_weight && trained_[mean.values.node];
     };
-    if (std::ranges::none_of(graph_.means, trains)) {
+    if (graph_.means[0].loss_weight && std::ranges::none_of(graph_.means, trains)) {
       b_.origin = graph_.nodes[graph_.means[0].weights.node].origin;
       throw b_.error("there is nothing to train: the loss depends on no weight that isn't frozen");
     }
@@ -31,7 +31,7 @@ class Differentiator {
     std::multimap<NodeId, size_t> means;  // By the node after which they are known.
     for (const Mean& mean : graph_.means) {
       means.emplace(std::max(mean.values.node, mean.weights.node), means.size());
-      variables_.push_back({.name = mean.name});
+      variables_.push_back({.name = mean.name, .elements = mean.width});
     }
 
     for (NodeId id = last; id >= 0; --id) {
@@ -44,11 +44,15 @@ class Differentiator {
 
  private:
   void add_up(size_t index) {
-    const auto& [name, per_sample, loss_weight, values, weights] = graph_.means[index];
+    const auto& [name, per_sample, loss_weight, values, weights, width] = graph_.means[index];
     b_.origin = graph_.nodes[weights.node].origin;
     // A target that doesn't count may have an infinite loss, if the model rules its token out.
-    const Value terms = ops::arithmetic(b_, kernel::Arithmetic::multiply_no_nan, values, weights);
-    ops::accumulate(b_, terms, graph_.accumulator_of_mean(index), {});
+    Shape padded = weights.shape();
+    padded.resize(values.axes(), 1);
+    const Value terms = ops::arithmetic(b_, kernel::Arithmetic::multiply_no_nan, values,
+                                        ops::reshape(b_, weights, padded));
+    ops::accumulate(b_, terms, graph_.accumulator_of_mean(index),
+                    width > 1 ? Shape{width} : Shape{});
     if (loss_weight && trained_[values.node])
       contribute(values, loss_weight == 1 ? weights : ops::scale(b_, weights, *loss_weight));
   }
@@ -107,6 +111,7 @@ class Differentiator {
     if (variables_[sum].is_sharded()) {
       gradient = ops::reduce_scatter(b_, ops::cast(b_, gradient, DType::f32),
                                      variables_[sum].shard.shards);
+      graph_.nodes[gradient.node].of_zero = true;
     }
     ops::accumulate(b_, gradient, sum, gradient.shape());
     b_.origin.sublayer = sublayer;

@@ -1,7 +1,6 @@
 #include "interp/compiler/meaning/propagate_layouts.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <set>
 
@@ -105,16 +104,9 @@ Graph propagate_layouts(Graph graph, const Span& span, std::vector<Diagnostic>& 
   // A round that narrows a weight shows what else must follow it, such as its bias.
   for (;;) {
     Graph local = graph.empty_copy();
-    local.nodes.reserve(2 * graph.nodes.size());
     Partitioner p(graph, local, graph.mesh.tensor_axis());
     check_blocks(p, span);
-    std::multimap<NodeId, Mean*> means;
-    for (Mean& mean : local.means) means.emplace(mean.weights.node, &mean);
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      p.place(id);
-      for (auto mean = means.lower_bound(id); mean != means.upper_bound(id); ++mean)
-        make_whole(p, *mean->second);
-    }
+    p.run([&](Mean& mean) { make_whole(p, mean); });
     for (const auto& [id, ways] : p.narrowed) {
       MeshAxis& over = graph.weights[id].split->over;
       over = coarsened(over, std::gcd(ways, over.size));

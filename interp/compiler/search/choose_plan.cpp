@@ -57,7 +57,7 @@ Compiled search(const Graph& graph, const Request& request, const CompileOptions
         continue;
       rival = std::move(plan);
       again.strategy.pipeline = plainer.strategy.pipeline;
-    } catch (const Diagnostic&) {
+    } catch (const Diagnostic&) {  // NOLINT(bugprone-empty-catch)
       // A rule that names a rank or a stage may match nothing there.
     }
   }

@@ -18,6 +18,14 @@ namespace {
 // second.
 constexpr int64_t refining_effort = 110'000;
 
+// Of one microbatch, on all stages.
+double work_of(const Costs& costs) {
+  double seconds = 0;
+  for (const StageCost& cost : costs.stages)
+    seconds += cost.forward_seconds + cost.seconds(JobKind::backward);
+  return seconds;
+}
+
 class Fitting {
  public:
   Fitting(const Graph& graph, const Request& request, const CompileOptions& options)
@@ -51,6 +59,7 @@ class Fitting {
     try_finer_cuts(with_replays);
     try_plain_rules();
     if (request_.balance) refine(1);
+    try_offloading(StageSizes(candidates_.best().stage_sizes));
     if (!candidates_.best().fits()) try_leanest(StageSizes(candidates_.best().stage_sizes));
     return std::move(candidates_.best());
   }
@@ -94,7 +103,7 @@ class Fitting {
         plan.fitted = rules;
         try_cut(plan.stage_sizes);
         candidates_.consider(std::move(plan));
-      } catch (const Diagnostic&) {
+      } catch (const Diagnostic&) {  // NOLINT(bugprone-empty-catch)
         // They match nothing in this model.
       }
     }
@@ -103,10 +112,7 @@ class Fitting {
   bool is_hopeless(const Rules& rules) {
     const Graph jobs = form(even_, rules);
     const Costs costs = estimate_costs(jobs, options_.rates, unsplit_.stages());
-    double work = 0;
-    for (const StageCost& cost : costs.stages)
-      work += cost.forward_seconds + cost.seconds(JobKind::backward);
-    if (work * unsplit_.microbatches / unsplit_.ranks() > candidates_.best().step.seconds)
+    if (work_of(costs) * unsplit_.microbatches / unsplit_.ranks() > candidates_.best().step.seconds)
       return true;
     double bytes = 0;
     for (const int64_t peak : peaks(jobs, costs)) bytes += static_cast<double>(peak);
@@ -126,6 +132,51 @@ class Fitting {
   void try_leanest(const StageSizes& sizes) {
     consider(sizes,
              fitter_for(sizes, Assumption::at_peak).fit(0, std::vector(unsplit_.ranks(), 1.0)));
+  }
+
+  // Offloads every nth layer of each stage, for the least n at which the layers that follow hide
+  // the copies, and fits rules beside that. The ranks of a CPU have no other memory to go to.
+  void try_offloading(const StageSizes& sizes) {
+    constexpr int sparsest = 8;
+    constexpr double hidden_within = 1.01;
+    const Compiled& best = candidates_.best();
+    if (!options_.rates.overlaps() || options_.thoroughness == Thoroughness::guess ||
+        (best.fits() && best.fitted->empty()))
+      return;
+    const double plain_seconds =
+        work_of(estimate_costs(form(sizes, {}), options_.rates, unsplit_.stages()));
+    for (int n = 1; n <= sparsest; n += 1 + n / 4) {
+      const Rules rules = offload_every(n, sizes);
+      if (rules.empty()) return;
+      const Graph jobs = form(sizes, rules);
+      const Costs costs = estimate_costs(jobs, options_.rates, unsplit_.stages());
+      if (work_of(costs) > hidden_within * plain_seconds ||
+          assemble(jobs, unsplit_, costs, strategy_, options_.machine).host_bytes() >
+              strategy_.host_memory_bytes)
+        continue;
+      offloads_ = rules;
+      fit(sizes, Assumption::at_peak, false);
+      return;
+    }
+  }
+
+  Rules offload_every(int n, const StageSizes& sizes) const {
+    std::vector<int> layers;
+    int end = 0;  // In sublayers.
+    for (const int size : sizes) {
+      const int first = (end + 1) / sublayers_per_layer;
+      end += size;
+      for (int layer = first; layer + n < end / sublayers_per_layer; layer += n)
+        layers.push_back(layer);
+    }
+    const Rules whole_layers = list_plain_rules(graph_).front();
+    if (layers.empty() || whole_layers.size() != 1) return {};
+    return {write_offload(whole_layers[0].target.text, layers)};
+  }
+
+  Rules with_offloads(Rules rules) const {
+    rules.insert(rules.end(), offloads_.begin(), offloads_.end());
+    return rules;
   }
 
   RuleFitter fitter_for(const StageSizes& sizes, Assumption assumption) {
@@ -180,7 +231,7 @@ class Fitting {
 
   Graph form(const StageSizes& sizes, const Rules& rules) const {
     Graph staged = cut_stages(graph_, sizes);
-    const Variants variants = match_variants(staged, rules, strategy_.pipeline);
+    const Variants variants = match_variants(staged, with_offloads(rules), strategy_.pipeline);
     return form_jobs(std::move(staged), variants);
   }
 
@@ -205,7 +256,8 @@ class Fitting {
     if (std::ranges::max(probe(sizes, {})) <= memory_bytes) {
       constexpr int64_t unlimited = int64_t{1} << 61;
       const Score plain = consider(sizes, {});
-      if (!uses_room || plain <= candidates_.score_hastily(sizes, {}, unlimited)) return true;
+      if (!uses_room || plain <= candidates_.score_hastily(sizes, offloads_, unlimited))
+        return true;
     }
     RuleFitter fitter = fitter_for(sizes, assumption);
     const auto fitted = [&](double share, int near_misses = 0) {
@@ -219,7 +271,7 @@ class Fitting {
       const std::vector budgets{fitted(1), fitted(0.75), fitted(1.4)};
       std::vector<Score> scores;
       for (const Rules& rules : budgets)
-        scores.push_back(candidates_.score_hastily(sizes, rules, memory_bytes));
+        scores.push_back(candidates_.score_hastily(sizes, with_offloads(rules), memory_bytes));
       consider(sizes, budgets[std::ranges::min_element(scores) - scores.begin()]);
       return false;
     }
@@ -249,7 +301,7 @@ class Fitting {
 
   Score consider(const StageSizes& sizes, const Rules& rules) {
     effort_left_ -= (request_.split_backward ? 4 : 1) * plan_effort();
-    return candidates_.consider(sizes, rules);
+    return candidates_.consider(sizes, with_offloads(rules));
   }
 
   const Graph& graph_;
@@ -261,6 +313,7 @@ class Fitting {
   Balancer without_replays_;
   Candidates candidates_;
   KnownOptions known_options_;
+  Rules offloads_;  // They go with all the rules that are fitted from then on.
   std::set<StageSizes> tried_;
   std::set<std::pair<StageSizes, Assumption>> refined_;
   int64_t effort_left_ = 0;  // For refining.

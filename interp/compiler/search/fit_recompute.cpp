@@ -121,6 +121,15 @@ EachRule write_each(const std::string& target, const std::vector<const Site*>& s
 
 }  // namespace
 
+EachRule write_offload(const std::string& target, const std::vector<int>& layers) {
+  const Span span =
+      span_of_rule(fmt::format("offload {} where {}", target, describe_layers(layers)));
+  const auto condition = [layers](const RuleContext& op) {
+    return op.layer && std::ranges::binary_search(layers, *op.layer);
+  };
+  return {.span = span, .target = {span, target}, .condition = condition, .offloads = true};
+}
+
 RuleFitter::RuleFitter(std::vector<Site> sites, const StageSizes& sizes, const Pipeline& pipeline,
                        Assumption assumption, Probe probe)
     : sites_(std::move(sites)),

@@ -63,4 +63,7 @@ class RuleFitter {
   Probe probe_;
 };
 
+// `offload TARGET where layer in ...`, for layers in ascending order.
+EachRule write_offload(const std::string& target, const std::vector<int>& layers);
+
 }  // namespace ppl

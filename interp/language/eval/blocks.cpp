@@ -91,7 +91,8 @@ std::vector<EachRule> read_recompute(Evaluator& evaluator, const ast::Recompute&
                      read_condition(evaluator, each, env),
                      {},
                      mentions(each, "rank"),
-                     mentions(each, "microbatch")});
+                     mentions(each, "microbatch"),
+                     each.offloads});
     for (const ast::Keep& keep : each.keeps)
       rules.back().keeps.push_back(read_keep(evaluator, keep, env));
   }

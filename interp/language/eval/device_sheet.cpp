@@ -83,12 +83,15 @@ DeviceSheet read_device_sheet(const Argument& record) {
                           fields.seconds("latency_between_nodes", 14e-6)};
   speeds.sms = static_cast<int>(fields.number("sms", 1, 1e6, 128));
   speeds.error = fields.number("step_error", 0, 10, 0.25);
+  speeds.host_bytes_per_s = fields.number("host_bandwidth", 1e6, 1e21, 15e9);
+  const double host_memory = fields.number("host_memory", 1, 0x1p50, 0x1p37);
   fields.finish();
   if (reserve >= memory)
     throw Diagnostic(*record.span, "the device's `reserve` of {} bytes leaves none of its `memory`",
                      reserve);
   return {name ? name->text() : "a described device", static_cast<int64_t>(memory),
-          reserve < 0 ? std::nullopt : std::optional(static_cast<int64_t>(reserve)), speeds};
+          reserve < 0 ? std::nullopt : std::optional(static_cast<int64_t>(reserve)), speeds,
+          static_cast<int64_t>(host_memory)};
 }
 
 int64_t DeviceSheet::usable_bytes(const Mesh& mesh) const {

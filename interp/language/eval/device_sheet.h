@@ -15,6 +15,7 @@ struct DeviceSheet {
   int64_t memory_bytes = 0;
   std::optional<int64_t> reserve_bytes;  // By default, what CUDA and NCCL take on the mesh.
   Speeds speeds;
+  int64_t host_memory_bytes = 0;  // Its share of its node's.
 
   int64_t usable_bytes(const Mesh& mesh) const;
 };

@@ -28,6 +28,8 @@ size_t choice(A a, std::initializer_list<std::string_view> words, std::string_vi
 
 int count(A a, int64_t most) { return static_cast<int>(a.integer(1, most)); }
 
+int64_t byte_count(A a) { return static_cast<int64_t>(std::min(a.number_at_least(1), 0x1p62)); }
+
 // Here and below, `none` takes back what an earlier block set.
 std::optional<int64_t> optional_count(A a) {
   return a.given() ? std::optional(a.integer(1, max_count)) : std::nullopt;
@@ -100,6 +102,7 @@ const std::array rows{
 
     Row{"mesh.pp", [](Settings& s, A a) { s.mesh.pp = count(a, Settings::max_ranks); }},
     Row{"mesh.dp", [](Settings& s, A a) { s.mesh.dp = count(a, Settings::max_mesh_ranks); }},
+    Row{"mesh.cp", [](Settings& s, A a) { s.mesh.cp = count(a, Settings::max_mesh_ranks); }},
     Row{"mesh.tp", [](Settings& s, A a) { s.mesh.tp = count(a, Settings::max_ranks); }},
     Row{"mesh.sequence_parallel", [](Settings& s, A a) { s.mesh.sequence_parallel = a.flag(); }},
     Row{"mesh.tp_blocks", [](Settings& s, A a) { s.mesh.tp_blocks = count(a, 16); }},
@@ -131,6 +134,10 @@ const std::array rows{
     Row{"train.global_batch", [](Settings& s, A a) { s.global_batch = a.integer(1, max_count); }},
     Row{"train.micro_batch", [](Settings& s, A a) { s.micro_batch = a.integer(1, max_count); }},
     Row{"train.optimizer", [](Settings& s, A a) { s.optimizer = a.unwrap<Optimizer>(); }},
+    Row{"train.optimizer_state",
+        [](Settings& s, A a) {
+          s.optimizer_on_host = choice(a, {"device", "host"}) == 1;
+        }},
     Row{"train.clip_norm", set_clip_norm},
     Row{"train.precision",
         [](Settings& s, A a) {
@@ -158,10 +165,8 @@ const std::array rows{
         [](Settings& s, A a) { s.checkpoint.retain_every = optional_count(a); }},
     Row{"checkpoint.from", [](Settings& s, A a) { s.checkpoint.from = optional_path(a); }},
 
-    Row{"cluster.memory",
-        [](Settings& s, A a) {
-          s.memory_bytes = static_cast<int64_t>(std::min(a.number_at_least(1), 0x1p62));
-        }},
+    Row{"cluster.memory", [](Settings& s, A a) { s.memory_bytes = byte_count(a); }},
+    Row{"cluster.host_memory", [](Settings& s, A a) { s.host_memory_bytes = byte_count(a); }},
     Row{"cluster.device", [](Settings& s, A a) { s.device = read_device_sheet(a); }},
     Row{"cluster.per_node",
         [](Settings& s, A a) { s.per_node = count(a, Settings::max_mesh_ranks); }},
@@ -304,6 +309,7 @@ std::vector<std::string> words_of_setting(std::string_view key) {
       {"data.documents", {"joined", "isolated"}},
       {"data.packing", {"whole", "stream"}},
       {"data.too_long", {"refuse", "truncate", "drop"}},
+      {"train.optimizer_state", {"device", "host"}},
       {"train.precision", {"fp32", "bf16"}}};
   return choices.contains(key) ? choices.at(key) : std::vector<std::string>{};
 }

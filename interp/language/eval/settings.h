@@ -87,6 +87,7 @@ struct Settings {
   Object loss;  // `none` for cross entropy.
   bool whole_logits = false;
   bool deterministic = true;
+  bool optimizer_on_host = false;
   std::optional<int64_t> eval_every;  // These two are set only if `validation` is.
   std::optional<int64_t> eval_samples;
   std::vector<int64_t> skip;  // Steps, in order, each once.
@@ -96,6 +97,7 @@ struct Settings {
   std::optional<DeviceSheet> device;
   std::optional<int> per_node;
   std::optional<int64_t> memory_bytes;
+  std::optional<int64_t> host_memory_bytes;
 
  private:
   void check_together() const;

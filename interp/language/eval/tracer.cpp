@@ -87,6 +87,7 @@ Tracer::Tracer(const Settings& settings, const Naming& naming)
   graph_.mesh = settings.mesh;
   graph_.precision = settings.precision;
   graph_.deterministic = settings.deterministic;
+  graph_.optimizer_on_host = settings.optimizer_on_host;
   graph_.micro_batch = settings.micro_batch;
   graph_.vocabulary = std::numeric_limits<int32_t>::max();
   for (const Naming::NamedWeight& weight : naming.weights) {
@@ -105,14 +106,33 @@ Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming
   const Scoped tracing(evaluator.tracer, &tracer);
   const auto budget = evaluator.fresh_budget();
   tracer.trace_loss(evaluator);
-  Graph& graph = tracer.graph_;
-  for (NodeId id = tracer.after_layers_; id < graph.size(); ++id) {
-    graph.nodes[id].origin.sublayer = graph.sublayers() - 1;
-  }
-  return std::move(graph);
+  return tracer.finish();
 }
 
-void Tracer::trace_loss(Evaluator& evaluator) {
+Graph Tracer::trace_logits(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                           StandIns stand_ins) {
+  Tracer tracer(settings, naming);
+  tracer.stand_ins = std::move(stand_ins);
+  const Scoped tracing(evaluator.tracer, &tracer);
+  const auto budget = evaluator.fresh_budget();
+  const Object logits = tracer.call_model(evaluator).second;
+  Builder& b = tracer.at(settings.span_of("model"));
+  const Value values = ops::cast(b, batched::plain(b, logits.as<Traced>()->tensor), DType::f32);
+  b.graph.means = {{.name = "logits",
+                    .values = values,
+                    .weights = ops::batch_field(b, BatchField::loss_weights, tracer.rows()),
+                    .width = values.shape().back()}};
+  for (Weight& weight : b.graph.weights) weight.frozen = true;
+  return tracer.finish();
+}
+
+Graph Tracer::finish() {
+  for (NodeId id = after_layers_; id < graph_.size(); ++id)
+    graph_.nodes[id].origin.sublayer = graph_.sublayers() - 1;
+  return std::move(graph_);
+}
+
+std::pair<Record, Object> Tracer::call_model(Evaluator& evaluator) {
   const Span& span = settings.span_of("model");
   const Shape rows = this->rows();
   const auto field = [&](BatchField which) { return batched::field(at(span), which, rows); };
@@ -130,6 +150,15 @@ void Tracer::trace_loss(Evaluator& evaluator) {
                                        : std::string(logits.kind()),
                      rows[0], rows[1]);
   }
+  graph_.vocabulary = std::min(graph_.vocabulary, shape.back());
+  return {batch, logits};
+}
+
+void Tracer::trace_loss(Evaluator& evaluator) {
+  const Span& span = settings.span_of("model");
+  const Shape rows = this->rows();
+  const auto field = [&](BatchField which) { return batched::field(at(span), which, rows); };
+  const auto [batch, logits] = call_model(evaluator);
 
   const bool own_loss = !settings.loss.is_none();
   const Span& loss_span = own_loss ? settings.span_of("train.loss") : span;
@@ -149,7 +178,6 @@ void Tracer::trace_loss(Evaluator& evaluator) {
   means.insert(means.begin(), {"loss", false, 1, values, field(BatchField::loss_weights).value});
   std::ranges::stable_partition(means,
                                 [](const Mean& mean) { return mean.loss_weight.has_value(); });
-  graph_.vocabulary = std::min(graph_.vocabulary, shape.back());
 }
 
 void Tracer::add_mean(const Argument& name, const Argument& x, std::optional<double> loss_weight) {

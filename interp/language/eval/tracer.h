@@ -39,6 +39,10 @@ class Tracer {
   static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
                      StandIns stand_ins = {});
 
+  // For generation: the forward pass alone, with frozen weights, and with the logits as its mean.
+  static Graph trace_logits(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                            StandIns stand_ins);
+
   // For an optimizer's function, which sees no model and computes in fp32.
   explicit Tracer(const Settings& settings) : settings(settings) {}
 
@@ -78,7 +82,10 @@ class Tracer {
  private:
   Tracer(const Settings& settings, const Naming& naming);
 
+  // The batch, and the model's logits for it.
+  std::pair<Record, Object> call_model(Evaluator& evaluator);
   void trace_loss(Evaluator& evaluator);
+  Graph finish();
   Shape rows() const { return {settings.micro_batch, settings.seq_len.value()}; }
   Batched weight(const Param& param, const Span& span);
 

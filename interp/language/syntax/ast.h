@@ -179,13 +179,15 @@ struct Keep {
   std::vector<Name> before;
 };
 
-// `each target [where condition]`, with the `keep` rules below it.
+// `each target [where condition]`, with the `keep` rules below it; or `offload` likewise, with
+// none.
 struct Each {
   Span span;
   Name target;
   ExprPtr condition;            // Or null.
   std::vector<Name> variables;  // Every variable that the condition mentions.
   std::vector<Keep> keeps;
+  bool offloads = false;
 };
 
 struct Recompute {

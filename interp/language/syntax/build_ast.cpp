@@ -312,16 +312,18 @@ class Builder {
   ast::Recompute recompute(P::RecomputeContext& context) {
     ast::Recompute result;
     for (P::RecomputeRuleContext* rule : context.recomputeRule()) {
+      const auto owner = std::ranges::find(result.rules.rbegin(), result.rules.rend(), false,
+                                           &ast::Each::offloads);
       if (rule->each()) {
         result.rules.push_back(each(*rule->each()));
       } else if (rule->Fit()) {
         result.fit = span(*rule);
-      } else if (result.rules.empty()) {
+      } else if (owner == result.rules.rend()) {
         throw Diagnostic(span(*rule->start), "this `keep` has no `each` above it")
             .note("a `keep` exempts ops from the `each` above it")
             .help("first say what to recompute, as in `each decoder_layer`");
       } else {
-        result.rules.back().keeps.push_back(keep(*rule->keep()));
+        owner->keeps.push_back(keep(*rule->keep()));
       }
     }
     return result;
@@ -329,6 +331,7 @@ class Builder {
 
   ast::Each each(P::EachContext& context) {
     ast::Each result{span(context), name(*context.name())};
+    result.offloads = context.Offload() != nullptr;
     std::vector<ast::Name>* outer = std::exchange(mentions_, &result.variables);
     result.condition = optional_expression(context.expr());
     mentions_ = outer;

@@ -116,7 +116,8 @@ Scope scope_of(size_t rule) {
     case P::RuleModuleDef:
       return {"`let`, `fn`, `layout` or `forward`", {"let", "fn", "layout", "forward"}};
     case P::RuleTest: return {"`let`, `fn` or `expect`", {"let", "fn", "expect"}};
-    case P::RuleRecompute: return {"`each`, `keep` or `fit`", {"each", "keep", "fit"}};
+    case P::RuleRecompute:
+      return {"`each`, `keep`, `offload` or `fit`", {"each", "keep", "offload", "fit"}};
     case P::RuleLayout: return {"`split`", {"split"}};
     case P::RuleSettings: return {"a setting", {}};
     case P::RuleWith: return {"a block, such as `mesh { ... }`", {"model", "recompute", "layout"}};
@@ -134,6 +135,7 @@ std::string home_of(size_t type) {
     case P::Split: return "`split` belongs in a `layout` block";
     case P::Each:
     case P::Keep:
+    case P::Offload:
     case P::Fit: return "this rule belongs in a `recompute` block";
     case P::Module:
     case P::Import:

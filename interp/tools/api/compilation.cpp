@@ -8,7 +8,7 @@
 #include "interp/tools/report/layer_range.h"
 #include "interp/tools/report/plan_record.h"
 #include "interp/tools/report/plan_text.h"
-#include "runtime/processes/processes.h"
+#include "runtime/processes/shared_machine.h"
 
 namespace ppl::api {
 namespace {
@@ -32,8 +32,8 @@ std::vector<Plan::Rank> ranks_of(const Assembly& assembly) {
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     for (const Job& job : assembly.pipeline.order[rank]) ranks[rank].jobs.push_back(name_of(job));
     const Memory& memory = assembly.ranks[rank].memory;
-    ranks[rank].memory = {memory.peak(),    memory.weights,     memory.gradients,
-                          memory.optimizer, memory.activations, memory.workspace};
+    ranks[rank].memory = {memory.peak(),      memory.weights,   memory.gradients, memory.optimizer,
+                          memory.activations, memory.workspace, memory.host};
   }
   return ranks;
 }
@@ -66,8 +66,17 @@ Machine machine_for(const Options& options) {
   return find_machine(options.device == Device::cuda ? DeviceKind::cuda : DeviceKind::cpu);
 }
 
-Compilation::Compilation(const Program& program, const Options& options, const Machine& machine,
-                         bool runs)
+Machine machine_for(const Options& options, ppl::Team& team) {
+  Machine machine;
+  team.together("word that there is a device", [&] {
+    machine = machine_for(options);
+    require_usable_gpus(machine);
+  });
+  team.alike([&] { machine = share_machine(team.processes(), machine); });
+  return machine;
+}
+
+Loaded::Loaded(const Program& program, const Options& options, const Machine& machine, bool runs)
     : session(target_for(machine, options, runs)),
       name(program.path_.string()),
       host_batches(program.host_batches_) {
@@ -77,6 +86,11 @@ Compilation::Compilation(const Program& program, const Options& options, const M
   source.name = name;
   session.script.load(make_source(std::move(source)), program.overrides_);
   if (host_batches) session.script.program.settings.erase("data.source");
+}
+
+Compilation::Compilation(const Program& program, const Options& options, const Machine& machine,
+                         bool runs)
+    : Loaded(program, options, machine, runs) {
   prepared = session.prepare();
   if (host_batches && prepared.settings.epochs) {
     throw Diagnostic(prepared.settings.span_of("train.epochs"),
@@ -105,7 +119,8 @@ Plan Compilation::plan() const {
           .warnings = messages_of(compiled.warnings),
           .summary = plan_summary(compiled, prepared.settings, prepared.cluster),
           .json = to_json(plan_record(compiled)),
-          .csv = plan_csv(compiled)};
+          .csv = plan_csv(compiled),
+          .cp = plan.mesh.cp};
 }
 
 void Compilation::check() {

@@ -2,6 +2,7 @@
 
 #include "include/ppl/ppl.h"
 #include "interp/tools/driver/session.h"
+#include "interp/tools/driver/team.h"
 
 namespace ppl::api {
 
@@ -9,11 +10,24 @@ namespace ppl::api {
 Options checked(const Options& options);
 
 Machine machine_for(const Options& options);
+// One on which a run can be made, and which all the processes plan for.
+Machine machine_for(const Options& options, ppl::Team& team);
 
-// A program, compiled. It lives in a supervisor's tasks.
-class Compilation {
+// A program, read and evaluated. It lives in a supervisor's tasks.
+class Loaded {
  public:
-  // With `runs`, the plan has the workspace that the machine's kernels need.
+  // With `runs`, plans have the workspace that the machine's kernels need.
+  Loaded(const Program& program, const Options& options, const Machine& machine, bool runs);
+
+  Session session;
+  std::string name;
+  std::optional<std::filesystem::path> file;  // None for a program that was given as text.
+  bool host_batches;
+};
+
+// The same, and compiled for training.
+class Compilation : public Loaded {
+ public:
   Compilation(const Program& program, const Options& options, const Machine& machine, bool runs);
   // For this machine, and not to be run.
   Compilation(const Program& program, const Options& options)
@@ -23,11 +37,7 @@ class Compilation {
   void check();
   void check_data();
 
-  Session session;
   Prepared prepared;
-  std::string name;
-  std::optional<std::filesystem::path> file;  // None for a program that was given as text.
-  bool host_batches;
 };
 
 }  // namespace ppl::api

@@ -6,25 +6,15 @@
 #include "interp/tools/api/writers.h"
 #include "interp/tools/driver/checkpoints.h"
 #include "interp/tools/driver/failure.h"
-#include "interp/tools/driver/target.h"
+#include "interp/tools/driver/host_limits.h"
 #include "interp/tools/driver/training.h"
 #include "interp/tools/report/json.h"
 #include "interp/tools/report/step_text.h"
 #include "interp/tools/report/units.h"
-#include "runtime/processes/shared_machine.h"
 #include "support/fingerprint.h"
 
 namespace ppl::api {
 namespace {
-
-void check_runnable(const Settings& settings, const std::optional<Launcher>& launcher) {
-  if (!settings.steps && !settings.epochs) throw unset(settings, "train.steps", "100");
-  if (!launcher || launcher->processes == settings.mesh.ranks()) return;
-  throw Diagnostic(settings.span_of("mesh.pp"), "the mesh has {}, but {} started {} {}",
-                   counted(settings.mesh.ranks(), "rank"), launcher->name, launcher->processes,
-                   launcher->processes == 1 ? "process" : "processes")
-      .help("start one process for each rank, or use no launcher, and the ranks are threads");
-}
 
 Step step_of(const Record& line) {
   const auto field = [&](std::string_view name) {
@@ -129,16 +119,11 @@ class Driver {
   const ppl::Plan& plan() const { return compilation_->prepared.compiled.assembly.plan; }
 
   void compile(const Program& program, const Options& options) {
-    Processes& processes = team_.processes();
-    Machine machine;
-    team_.together("word that there is a device", [&] {
-      machine = machine_for(options);
-      require_usable_gpus(machine);
-    });
-    team_.alike([&] { machine = share_machine(processes, machine); });
+    const Machine machine = machine_for(options, team_);
     team_.together("word that the plan is compiled", [&] {
       compilation_.emplace(program, options, machine, true);
-      check_runnable(settings(), processes.launcher());
+      if (!settings().steps && !settings().epochs) throw unset(settings(), "train.steps", "100");
+      require_process_for_each_rank(settings(), team_.processes());
     });
     team_.compare("plans", [&] { return Fingerprint().add(plan()).value(); });
   }

@@ -42,6 +42,8 @@ constexpr int usage_status = 2;
 Command run_command();
 Command plan_command();
 Command check_command();
+Command eval_command();
+Command generate_command();
 Command data_command();
 Command test_command();
 Command repl_command();

@@ -77,10 +77,10 @@ int parse_and_run(int argc, char** argv) {
   app.set_version_flag("--version", "ppl " PPL_VERSION);
   app.require_subcommand(0, 1);
 
-  const std::vector<Command> commands{run_command(),      plan_command(), check_command(),
-                                      data_command(),     test_command(), repl_command(),
-                                      schedule_command(), tune_command(), import_command(),
-                                      export_command(),   fmt_command()};
+  const std::vector<Command> commands{
+      run_command(),  plan_command(),     check_command(), data_command(),   test_command(),
+      repl_command(), schedule_command(), tune_command(),  import_command(), export_command(),
+      eval_command(), generate_command(), fmt_command()};
   const Command* chosen = nullptr;
   std::vector<std::string> names;
   for (const Command& command : commands) {

@@ -3,53 +3,27 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 
-#include "include/ppl/ppl.h"
-#include "interp/tools/cli/commands.h"
+#include "interp/tools/cli/api_client.h"
 #include "interp/tools/cli/progress.h"
 #include "interp/tools/cli/stop_signals.h"
 #include "interp/tools/report/units.h"
-#include "runtime/processes/launcher.h"
 #include "support/diagnostic.h"
 #include "support/text.h"
 
 namespace ppl {
 namespace {
 
-using Kind = api::Error::Kind;
-
-struct RunOptions : Options {
+struct RunOptions : TeamOptions {
   std::optional<std::string> log;
   std::optional<std::string> tensorboard;
   std::optional<std::string> trace;
   std::optional<int> trace_steps;
-  std::optional<std::string> rendezvous;
 };
 
 struct CheckOptions : Options {
   bool data = false;
 };
-
-api::Program program_of(const Options& options) {
-  api::Program program = api::Program::from_file(options.file);
-  for (const std::string_view text : options.overrides) {
-    program.set_expression(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
-  }
-  return program;
-}
-
-api::Options options_of(const Options& options) {
-  return {.device = !options.device()                      ? api::Device::automatic
-                    : options.device() == DeviceKind::cuda ? api::Device::cuda
-                                                           : api::Device::cpu,
-          .threads = options.threads,
-          .timeout_seconds = options.timeout_seconds,
-          .stop = &told_to_stop,
-          .stop_at_once = true};
-}
-
-void say(const api::Message& message) { report_text(message.text, message.colored); }
 
 void introduce(const api::Run& run) {
   std::ranges::for_each(run.plan().warnings, say);
@@ -123,28 +97,12 @@ int train(const RunOptions& options, api::Team& team) {
   return failure_status;
 }
 
-// An error is reported while the team lives, since a launcher ends all at the first exit.
 int run(const RunOptions& options) {
   if (options.trace_steps && !options.trace) {
     report(Diagnostic({}, "`--trace-steps` needs `--trace`"));
     return usage_status;
   }
-  const std::optional<Launcher> launcher = find_launcher();
-  const bool has_peers = launcher && launcher->processes > 1;
-  // When a rank dies the launcher sends SIGTERM, and the others then say what they wait for.
-  if (has_peers) catch_stop_signals();
-
-  std::optional<api::Team> team;
-  try {
-    return train(options, team.emplace(options_of(options), options.rendezvous));
-  } catch (const api::Error& error) {
-    if (error.kind() != Kind::elsewhere) say(error.message());
-    if (error.kind() != Kind::abandoned) return failure_status;
-  }
-  // The peers need a moment to say what they wait for.
-  if (has_peers && !told_to_stop) std::this_thread::sleep_for(std::chrono::seconds(1));
-  team.reset();
-  exit_at_once();
+  return in_team(options, [&](api::Team& team) { return train(options, team); });
 }
 
 int check(const CheckOptions& options) {
@@ -153,7 +111,7 @@ int check(const CheckOptions& options) {
       options.data ? program.check_data(options_of(options)) : program.check(options_of(options));
   std::ranges::for_each(plan.warnings, say);
   print(fmt::format("ok: the plan for {} can't deadlock, and fits in memory\n",
-                    counted(plan.dp * plan.tp * plan.pp, "rank")));
+                    counted(plan.dp * plan.cp * plan.tp * plan.pp, "rank")));
   return 0;
 }
 
@@ -177,8 +135,7 @@ Command run_command() {
             .into = &options->trace_steps,
             .help = "How many steps the trace holds (default: up to 20)",
             .range = {{1, 1'000'000}}},
-           {"--rendezvous", &options->rendezvous,
-            "A folder in which a launcher's processes meet, in place of MPI", "DIR"}},
+           options->rendezvous_flag()},
           [options] { return run(*options); }};
 }
 

@@ -47,6 +47,13 @@ int64_t memory_of_each(const Settings& settings, const Machine& own, const Mesh&
   return tokens < bytes / host_bytes({}) ? bytes - host_bytes({.seq_len = tokens}) : bytes;
 }
 
+int64_t host_memory_of_each(const Settings& settings, const Machine& own) {
+  if (settings.host_memory_bytes) return *settings.host_memory_bytes;
+  if (settings.device) return settings.device->host_memory_bytes;
+  return own.host_memory_bytes /
+         std::min(settings.mesh.ranks(), own.per_node.value_or(Settings::max_ranks));
+}
+
 Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, const Machine& own) {
   Machine machine = own;
   if (const std::optional<DeviceSheet>& sheet = settings.device) {

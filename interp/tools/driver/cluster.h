@@ -12,4 +12,7 @@ Machine choose_cluster(const Evaluator& evaluator, const Settings& settings, con
 // What each rank's plan may take. On a CPU, the batches need the same memory.
 int64_t memory_of_each(const Settings& settings, const Machine& own, const Mesh& mesh);
 
+// What each rank may offload.
+int64_t host_memory_of_each(const Settings& settings, const Machine& own);
+
 }  // namespace ppl

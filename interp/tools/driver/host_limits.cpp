@@ -9,6 +9,15 @@
 
 namespace ppl {
 
+void require_process_for_each_rank(const Settings& settings, const Processes& processes) {
+  const std::optional<Launcher>& launcher = processes.launcher();
+  if (!launcher || launcher->processes == settings.mesh.ranks()) return;
+  throw Diagnostic(settings.span_of("mesh.pp"), "the mesh has {}, but {} started {} {}",
+                   counted(settings.mesh.ranks(), "rank"), launcher->name, launcher->processes,
+                   launcher->processes == 1 ? "process" : "processes")
+      .help("start one process for each rank, or use no launcher, and the ranks are threads");
+}
+
 // The host holds whole batches. A GPU, unlike the host, refuses an arena that it can't hold.
 int64_t require_machine(const Prepared& prepared, const Processes& processes) {
   const Plan& plan = prepared.compiled.assembly.plan;
@@ -21,6 +30,8 @@ int64_t require_machine(const Prepared& prepared, const Processes& processes) {
   double bytes = Trainer::batches *
                  static_cast<double>(Batch::bytes(plan.batch, own_replica(plan, processes)));
   int64_t available = host_machine().memory_bytes;
+  for (const int rank : own_ranks(plan, processes))
+    bytes += static_cast<double>(plan.program_of(rank).host_arena_bytes);
   if (prepared.machine.device() == DeviceKind::cpu) {
     for (const int rank : own_ranks(plan, processes)) {
       bytes += static_cast<double>(plan.program_of(rank).arena_bytes);

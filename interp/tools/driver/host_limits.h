@@ -9,6 +9,10 @@ namespace ppl {
 class Processes;
 struct Machine;
 struct Prepared;
+struct Settings;
+
+// Throws a Diagnostic if a launcher started another number.
+void require_process_for_each_rank(const Settings& settings, const Processes& processes);
 
 // Throws a Diagnostic if this process can't hold its ranks. Returns the host's bytes to spare.
 int64_t require_machine(const Prepared& prepared, const Processes& processes);

@@ -1,7 +1,6 @@
 #include "interp/tools/driver/model_function.h"
 
 #include "interp/compiler/graph/op.h"
-#include "interp/language/eval/tracer.h"
 #include "kernels/map.h"
 #include "support/fingerprint.h"
 
@@ -15,8 +14,8 @@ void add_attributes(const Graph& graph, const Node& node, Fingerprint& hash) {
   if (const WeightUse* use = node.weight_use()) {
     hash.add(graph.weights[use->weight].path());
   } else if (const auto* attention = node.operation_if<kernel::Attention>()) {
-    kernel::AttentionOptions undropped = attention->by;
-    undropped.mask = {};
+    kernel::Attention undropped = *attention;
+    undropped.by.mask = {};
     hash.add(undropped);
   } else {
     hash.add(node.attributes);
@@ -44,18 +43,21 @@ uint64_t hash_graph(const Graph& graph) {
 
 }  // namespace
 
+Tracer::StandIns fused_attention(const Evaluator& evaluator) {
+  return {
+      {evaluator.globals.at("plain_attention").boxed(), evaluator.globals.at("flash_attention")}};
+}
+
 std::optional<std::string> hash_function(Evaluator& evaluator, const Object& model,
                                          TracedBatch batch) {
   Settings plain;
   plain.model = model;
   plain.micro_batch = batch.micro_batch;
   plain.seq_len = batch.seq_len;
-  const Tracer::StandIns one_attention{
-      {evaluator.globals.at("plain_attention").boxed(), evaluator.globals.at("flash_attention")}};
   try {
     const Naming naming(*model.as<Instance>(), {});
-    return fmt::format("{:016x}",
-                       hash_graph(Tracer::trace(evaluator, plain, naming, one_attention)));
+    return fmt::format(
+        "{:016x}", hash_graph(Tracer::trace(evaluator, plain, naming, fused_attention(evaluator))));
   } catch (const Diagnostic&) {
     return std::nullopt;
   }

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "interp/language/eval/evaluator.h"
 #include "interp/language/eval/settings.h"
+#include "interp/language/eval/tracer.h"
 
 namespace ppl {
 
@@ -24,5 +24,8 @@ std::optional<std::string> hash_function(Evaluator& evaluator, const Object& mod
 // Another ppl may trace one model into other ops, so hashes compare only where this is equal.
 // The build derives it from the sources.
 extern const char* const tracer_version;
+
+// Has a trace call `flash_attention` for `plain_attention`, which is the same function.
+Tracer::StandIns fused_attention(const Evaluator& evaluator);
 
 }  // namespace ppl

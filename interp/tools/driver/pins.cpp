@@ -25,15 +25,18 @@ void check_pinned_mesh(const Pins& pins, const Settings& settings, int ranks) {
   const Mesh& mesh = settings.mesh;
   std::vector<std::string> terms;
   int64_t product = 1;
-  for (const auto& [key, size] :
-       {std::pair{"mesh.dp", mesh.dp}, {"mesh.tp", mesh.tp}, {"mesh.pp", mesh.pp}}) {
+  for (const auto& [key, size] : {std::pair{"mesh.cp", mesh.cp},
+                                  {"mesh.dp", mesh.dp},
+                                  {"mesh.tp", mesh.tp},
+                                  {"mesh.pp", mesh.pp}}) {
     if (!pins.contains(key)) continue;
     terms.push_back(fmt::format("`{}` = {}", key, size));
     product *= size;
-    if (terms.size() == 3 ? ranks == product : ranks % product == 0) continue;
+    const bool is_whole = terms.size() == 3 + pins.count("mesh.cp");
+    if (is_whole ? ranks == product : ranks % product == 0) continue;
     throw Diagnostic(settings.span_of(key), "no mesh of {} ranks has {}", ranks,
                      fmt::join(terms, " and "))
-        .note("`tune` keeps what `--set` sets, and `dp * tp * pp` must be `--ranks`");
+        .note("`tune` keeps what `--set` sets, and `dp * cp * tp * pp` must be `--ranks`");
   }
 }
 

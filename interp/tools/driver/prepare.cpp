@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "interp/compiler/compile_generation.h"
 #include "interp/compiler/graph/check_graph.h"
 #include "interp/compiler/search/choose_plan.h"
 #include "interp/compiler/search/orders/search.h"
 #include "interp/language/eval/tracer.h"
 #include "interp/tools/driver/apply_layout.h"
 #include "interp/tools/driver/cluster.h"
+#include "interp/tools/driver/model_function.h"
 #include "interp/tools/report/units.h"
 
 namespace ppl {
@@ -32,10 +34,12 @@ BatchShape read_batch(const Settings& settings) {
 }
 
 void check_mesh(const Settings& settings) {
-  const int64_t ranks = int64_t{settings.mesh.dp} * settings.mesh.tp * settings.mesh.pp;
+  const double ranks =
+      1.0 * settings.mesh.dp * settings.mesh.cp * settings.mesh.tp * settings.mesh.pp;
   if (ranks <= Settings::max_mesh_ranks) return;
   throw Diagnostic(settings.span_of("mesh.dp", "mesh.tp"),
-                   "the mesh has {} ranks, and the limit is {}", ranks, Settings::max_mesh_ranks);
+                   "the mesh has {:.0f} ranks, and the limit is {}", ranks,
+                   Settings::max_mesh_ranks);
 }
 
 // At both ends, where a wrong rate most often shows, so that a run doesn't stop near its end.
@@ -64,11 +68,13 @@ Request read_request(const Program& program, const Settings& settings, const Tar
                     .clip_norm = settings.clip_norm,
                     .whole_logits = settings.whole_logits,
                     .mesh_span = settings.span_of("mesh.tp", "model"),
+                    .cp_span = settings.span_of("mesh.cp"),
                     .layers_span = settings.span_of("pipeline.layers"),
                     .recompute = program.recompute.value_or(std::vector<EachRule>{}),
                     .evaluates = settings.validation != nullptr,
                     .threads = choose_threads(target, settings.mesh.ranks()),
                     .memory_bytes = memory_of_each(settings, target.machine, settings.mesh),
+                    .host_memory_bytes = host_memory_of_each(settings, target.machine),
                     .span = settings.span_of("model")};
   const auto* rule = std::get_if<LayerRule>(&settings.layers);
   if (!rule) strategy.stage_sizes = std::get<StageSizes>(settings.layers);
@@ -167,7 +173,7 @@ Diagnostic too_large(const Prepared& prepared, size_t rank) {
                             format_bytes(memory.activations), name_of(usage.peak_job)))
           .help(mostly_activations
                     ? "`recompute` rules or a smaller `train.micro_batch` hold fewer activations"
-                : settings.mesh.dp > 1 && settings.mesh.zero < 3
+                : settings.mesh.replicas().size > 1 && settings.mesh.zero < 3
                     ? "a higher `mesh.zero` shards more of this over the replicas"
                     : "more ranks (`mesh.pp` or `mesh.tp`) hold fewer weights each");
   if (settings.device || settings.memory_bytes) return error;
@@ -182,12 +188,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   const Scoped current(evaluator.program, &program);
   Prepared prepared{.settings = Settings(program, file), .machine = target.machine};
   const Settings& settings = prepared.settings;
-  if (settings.model.is_none()) {
-    throw Diagnostic(file, "the program has no model")
-        .help("declare one, as in `model pretrained(\"folder\")`");
-  }
-
-  check_mesh(settings);
+  require_model_and_mesh(settings, file);
   Request request = read_request(program, settings, target);
   Strategy& strategy = request.strategy;
   const Object& schedule =
@@ -219,10 +220,57 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
   return prepared;
 }
 
+void require_model_and_mesh(const Settings& settings, const Span& file) {
+  if (settings.model.is_none()) {
+    throw Diagnostic(file, "the program has no model")
+        .help("declare one, as in `model pretrained(\"folder\")`");
+  }
+  check_mesh(settings);
+}
+
+PreparedGeneration prepare_generation(Evaluator& evaluator, Settings settings, int64_t length,
+                                      int64_t known_tokens, const Target& target) {
+  settings.seq_len = length;
+  settings.global_batch = settings.mesh.dp;
+  settings.micro_batch = 1;
+  settings.isolated = false;
+  Strategy strategy = read_request({}, settings, target).strategy;
+  strategy.stage_sizes.reset();
+
+  const Naming naming(*settings.model.as<Instance>(), strategy.span);
+  Graph graph = Tracer::trace_logits(evaluator, settings, naming, fused_attention(evaluator));
+  apply_layout(evaluator.program->layout, naming, strategy.mesh_span, graph);
+  PreparedGeneration generation;
+  Prepared& prepared = generation.prepared;
+  prepared = {.settings = settings,
+              .machine = target.machine,
+              .cluster = target.machine,
+              .vocabulary = graph.vocabulary,
+              .stored = claim_stored_weights(naming, graph)};
+
+  // With one microbatch no order depends on the times, so any rates will do.
+  Machine timed = target.machine;
+  timed.speeds = test_machine().speeds;
+  const Rates rates(timed, settings.mesh, strategy.threads, settings.precision);
+  GenerationPlan plan =
+      compile_generation(graph, known_tokens, strategy,
+                         {rates, target.machine, target.thoroughness, choose_observer({})});
+  prepared.compiled.assembly = std::move(plan.assembly);
+  prepared.compiled.memory_bytes = strategy.memory_bytes;
+  generation.prefill_tokens = plan.prefill_tokens;
+  return generation;
+}
+
 void require_fit(const Prepared& prepared) {
   const Assembly& assembly = prepared.compiled.assembly;
-  if (assembly.fits(prepared.compiled.memory_bytes)) return;
-  throw too_large(prepared, assembly.fullest_rank());
+  if (!assembly.fits(prepared.compiled.memory_bytes))
+    throw too_large(prepared, assembly.fullest_rank());
+  if (prepared.compiled.fits_on_host()) return;
+  throw Diagnostic(
+      prepared.settings.span_of("cluster.host_memory", "train.optimizer_state"),
+      "the plan doesn't fit in the host's memory: a rank offloads {}, and has room for {}",
+      format_bytes(assembly.host_bytes()), format_bytes(prepared.compiled.host_memory_bytes))
+      .help("offload less, or recompute it; `cluster.host_memory` says what a rank may take");
 }
 
 double learning_rate(Evaluator& evaluator, const Settings& settings, int64_t step) {

@@ -38,6 +38,18 @@ struct Prepared {
 Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
                  const Target& target);
 
+void require_model_and_mesh(const Settings& settings, const Span& file);
+
+// Its `compiled` has only the assembly and the limit of memory.
+struct PreparedGeneration {
+  Prepared prepared;
+  int64_t prefill_tokens = 0;  // As in GenerationPlan.
+};
+
+// For a sample of `length` tokens, of the evaluator's current program.
+PreparedGeneration prepare_generation(Evaluator& evaluator, Settings settings, int64_t length,
+                                      int64_t known_tokens, const Target& target);
+
 // Throws a Diagnostic, which says what takes the memory, unless the plan fits.
 void require_fit(const Prepared& prepared);
 

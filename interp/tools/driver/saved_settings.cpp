@@ -80,6 +80,8 @@ void add_typed(const Settings& settings, SavedSettings& saved) {
     saved[key] = fmt::format("{}", value);
   };
   add("mesh.dp", settings.mesh.dp);
+  if (settings.mesh.cp == 1) saved.erase("mesh.cp");
+  if (!settings.optimizer_on_host) saved.erase("train.optimizer_state");
   add("mesh.tp", settings.mesh.tp);
   add("mesh.pp", settings.mesh.pp);
   add("mesh.zero", settings.mesh.zero);
@@ -167,7 +169,7 @@ std::optional<std::filesystem::path> pretrained_folder(const SavedSettings& save
 
 bool bears_on_results(std::string_view key) {
   // The text of `model` has its folder's path, which may move.
-  constexpr std::array<std::string_view, 13> others{"mesh",
+  constexpr std::array<std::string_view, 14> others{"mesh",
                                                     "pipeline",
                                                     "recompute",
                                                     "layout",
@@ -178,6 +180,7 @@ bool bears_on_results(std::string_view key) {
                                                     "train.steps",
                                                     "train.epochs",
                                                     "train.micro_batch",
+                                                    "train.optimizer_state",
                                                     "train.whole_logits",
                                                     "train.deterministic"};
   const std::string_view block = key.substr(0, key.find('.'));

@@ -1,6 +1,8 @@
 #include "interp/tools/driver/session.h"
 
 #include "interp/language/eval/blocks.h"
+#include "interp/tools/driver/evaluation.h"
+#include "interp/tools/driver/generator.h"
 #include "interp/tools/driver/questions.h"
 #include "interp/tools/driver/target.h"
 #include "interp/tools/driver/training.h"
@@ -30,6 +32,12 @@ Builtins Session::builtins() {
          return plan_record(plan(program_for(call, call[0])).compiled());
        }},
       {"run", {"program?", "steps?", "threads?"}, [this](const Call& call) { return run(call); }},
+      {"evaluate",
+       {"program?"},
+       [this](const Call& call) { return evaluate(program_for(call, call[0])); }},
+      {"generate",
+       {"prompt", "program?", "chat?", "tokens?", "temperature?", "top_p?", "seed?"},
+       [this](const Call& call) { return generate(call); }},
       {"compare",
        {"a", "b?"},
        [this](const Call& call) {
@@ -108,6 +116,43 @@ Object Session::run(const Call& call) {
     result.add("weights", training.weights(), call.span);
   });
   return result;
+}
+
+Record Session::evaluate(const Program& program) {
+  require_usable_gpus(target_.machine);
+  const Scoped busy(busy_, true);
+  Team alone(target_.timeout_seconds);
+  return ppl::evaluate(*this, program, alone).line();
+}
+
+Object Session::generate(const Call& call) {
+  const GenerationRequest request{
+      call[0].text(),
+      call[2].given() && call[2].flag(),
+      call[3].given() ? std::optional(call[3].integer(1)) : std::nullopt,
+      {call[4].given() ? call[4].number() : 0, call[5].given() ? call[5].number() : 1,
+       static_cast<uint64_t>(call[6].given() ? call[6].integer(0) : 0)}};
+  List tokens;
+  std::string text;
+  try {
+    generate(program_for(call, call[1]), request, [&](const GeneratedToken& token) {
+      tokens.add(int64_t{token.id}, call.span);
+      text += token.text;
+    });
+  } catch (Diagnostic& error) {
+    if (!error.primary.span.source) error.primary.span = call.span;
+    throw;
+  }
+  return Record{{"tokens", tokens}, {"text", Text(text)}};
+}
+
+void Session::generate(const Program& program, const GenerationRequest& request,
+                       const std::function<void(const GeneratedToken&)>& take) {
+  require_usable_gpus(target_.machine);
+  const Scoped busy(busy_, true);
+  Team alone(target_.timeout_seconds);
+  Generator generator(*this, program, request, alone);
+  while (const std::optional<GeneratedToken> token = generator.next()) take(*token);
 }
 
 void Session::train(const Program& program, const Argument& steps, const Argument& threads,

@@ -11,6 +11,8 @@ namespace ppl {
 
 class Training;
 
+struct GeneratedToken;
+struct GenerationRequest;
 struct View;
 
 // A program and its plan, neither of which may outlive their session.
@@ -21,8 +23,8 @@ struct Planned {
   const Compiled& compiled() const { return prepared->compiled; }
 };
 
-// A script and the machine that it is for. It gives the language `plan()`, `run()`, the views and
-// `device_kind()`. It needs a stack of Evaluator::stack_bytes.
+// A script and the machine that it is for. It gives the language `plan()`, `run()`, `evaluate()`,
+// `generate()`, the views and `device_kind()`. It needs a stack of Evaluator::stack_bytes.
 class Session {
  public:
   explicit Session(Target target);
@@ -40,6 +42,11 @@ class Session {
              const std::function<void(const Record& line)>& log,
              const std::function<void(Training&)>& at_end = {});
 
+  // Both take the newest checkpoint's weights, or else the starting ones.
+  Record evaluate(const Program& program);
+  void generate(const Program& program, const GenerationRequest& request,
+                const std::function<void(const GeneratedToken&)>& take);
+
   Script script;
   size_t remembered_plans = 1;
   // Sees each view that the language asks for, with its value. May be empty.
@@ -49,6 +56,7 @@ class Session {
   Builtins builtins();
   Program program_for(const Call& call, const Argument& blocks) const;
   Object run(const Call& call);
+  Object generate(const Call& call);
   Object value_of(const View& view, const Span& span) const;
   Object device_kind() const;
 

@@ -36,23 +36,22 @@ int64_t require_means(const Prepared& prepared, const Processes& processes, bool
   return backlog_bytes(require_machine(prepared, processes), prepared.machine, processes);
 }
 
-// Those of one name add up, in the plan's order.
-template <typename Number>
-Record means_by_name(const Plan& plan, std::span<const Number> means, const std::string& prefix) {
+}  // namespace
+
+Record means_by_name(const Plan& plan, const std::vector<double>& means,
+                     const std::string& prefix) {
   Record sums;
   for (size_t i = 0; i < means.size(); ++i) {
     const std::string name = prefix + plan.means[i].name;
     const auto known = std::ranges::find(sums.fields, name, &Record::Field::first);
     if (known == sums.fields.end()) {
-      sums.add(name, double{means[i]});
+      sums.add(name, means[i]);
     } else {
       known->second = known->second.number() + means[i];
     }
   }
   return sums;
 }
-
-}  // namespace
 
 Training::Training(Evaluator& evaluator, const Program& program, const Prepared& prepared,
                    Processes& processes, TrainingOptions options)
@@ -208,7 +207,8 @@ std::optional<Record> Training::train(const Samples* given) {
               {"lr", rate},
               {"seconds", step_seconds_},
               {"tokens_per_s", static_cast<double>(plan_.batch.tokens()) / step_seconds_}};
-  for (const auto& [name, mean] : means_by_name(plan_, result.means, "").fields) {
+  for (const auto& [name, mean] :
+       means_by_name(plan_, {result.means.begin(), result.means.end()}, "").fields) {
     if (name != "loss") line.add(name, mean);
   }
   return line;
@@ -222,7 +222,7 @@ std::vector<std::string> Training::log_fields() const {
     }
   };
   add_means("");
-  if (plan_.evaluation) add_means("val_");
+  if (plan_.second_entry) add_means("val_");
   return names;
 }
 
@@ -237,7 +237,7 @@ Record Training::evaluate(Record line) {
         drop());
     stopping_ |= result.flagged;
     if (result.means.empty()) return line;
-    for (const auto& [name, mean] : means_by_name(plan_, std::span(result.means), "val_").fields)
+    for (const auto& [name, mean] : means_by_name(plan_, result.means, "val_").fields)
       line.add(name, mean);
     state_.unevaluated.reset();
   } catch (const BadBatch& failure) {

@@ -10,6 +10,9 @@
 
 namespace ppl {
 
+// Those of one name add up, in the plan's order.
+Record means_by_name(const Plan& plan, const std::vector<double>& means, const std::string& prefix);
+
 struct TrainingOptions {
   Checkpoints* checkpoints = nullptr;       // Without them, it starts afresh and saves nothing.
   const std::atomic<bool>* stop = nullptr;  // Any process may set its own: see stopped().

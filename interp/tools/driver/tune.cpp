@@ -34,6 +34,8 @@ constexpr int searches = 1;
 // These are the same for every model.
 constexpr size_t meshes_shown = 4;
 constexpr int leaner_plans = 3;
+// With fewer on each rank, `cp` would only make the products smaller.
+constexpr int64_t least_tokens_of_cp = 8192;
 // A candidate whose guess is slower than the best plan by more than this factor adds no neighbours.
 constexpr double expand_within = 1.2;
 // One that is slower by more than this gets no real plan.
@@ -46,12 +48,20 @@ struct Candidate {
   int64_t micro_batch = 1;
   int zero = 0;
   bool sequence_parallel = false;
+  int cp = 1;
 
   // Candidates of one family differ too little for more than a few to be worth planning.
-  using Family = std::tuple<int, int, int>;
-  Family family() const { return {tp, pp, zero}; }
+  using Family = std::tuple<int, int, int, int>;
+  Family family() const { return {tp, pp, zero, cp}; }
 
   std::pair<int, int> mesh() const { return {tp, pp}; }
+
+  template <typename Field>
+  Candidate with(Field Candidate::*field, std::type_identity_t<Field> value) const {
+    Candidate other = *this;
+    other.*field = value;
+    return other;
+  }
 
   auto operator<=>(const Candidate&) const = default;
 };
@@ -239,9 +249,10 @@ class Tuner {
     }
   }
 
-  int dp(const Candidate& c) const { return ranks_ / (c.tp * c.pp); }
+  int dp(const Candidate& c) const { return ranks_ / (c.tp * c.cp * c.pp); }
   int64_t memory_of(const Candidate& c) const {
     const Mesh mesh{.dp = dp(c),
+                    .cp = c.cp,
                     .tp = c.tp,
                     .pp = c.pp,
                     .sequence_parallel = c.sequence_parallel,
@@ -264,9 +275,10 @@ class Tuner {
       return value.empty() ? "" : fmt::format("{} = {}; ", name, value);
     };
     return fmt::format(
-        "mesh {{ dp = {}; tp = {}; pp = {}; sequence_parallel = {}; zero = {} }}\n"
+        "mesh {{ dp = {}; {}tp = {}; pp = {}; sequence_parallel = {}; zero = {} }}\n"
         "pipeline {{ {}chunks = {}; {}split_backward = {} }}\ntrain {{ micro_batch = {} }}\n{}",
-        dp(c), c.tp, c.pp, c.sequence_parallel, c.zero, setting("schedule", way.schedule), c.chunks,
+        dp(c), c.cp > 1 || settings_.mesh.cp > 1 ? setting("cp", std::to_string(c.cp)) : "", c.tp,
+        c.pp, c.sequence_parallel, c.zero, setting("schedule", way.schedule), c.chunks,
         setting("layers", way.layers), way.split, c.micro_batch, way.recompute);
   }
 
@@ -284,6 +296,22 @@ class Tuner {
     }
   }
 
+  // The least `cp` above the candidate's that suits the batch and the pins.
+  std::optional<int> next_cp(Candidate c) const {
+    const int replicas = ranks_ / (c.tp * c.pp);
+    while (++c.cp <= replicas) {
+      const bool is_allowed =
+          is_pinned("mesh.cp")
+              ? c.cp == settings_.mesh.cp
+              : c.cp == 1 || settings_.seq_len.value_or(0) / c.cp >= least_tokens_of_cp;
+      if (is_allowed && replicas % c.cp == 0 && *settings_.global_batch % dp(c) == 0 &&
+          (!is_pinned("mesh.dp") || dp(c) == settings_.mesh.dp)) {
+        return c.cp;
+      }
+    }
+    return std::nullopt;
+  }
+
   // Adds a candidate for each mesh, with a likely count of chunks.
   void start() {
     const Mesh& own = settings_.mesh;
@@ -297,14 +325,14 @@ class Tuner {
       if (ranks_ % tp != 0 || !allows("mesh.tp", tp, own.tp)) continue;
       double previous = std::numeric_limits<double>::infinity();
       for (int pp = 1; pp <= std::min<int64_t>(ranks_ / tp, Settings::max_ranks); ++pp) {
-        if (ranks_ % (tp * pp) != 0 || !allows("mesh.pp", pp, own.pp) ||
-            !allows("mesh.dp", ranks_ / (tp * pp), own.dp))
-          continue;
+        if (ranks_ % (tp * pp) != 0 || !allows("mesh.pp", pp, own.pp)) continue;
+        const std::optional<int> cp = next_cp({.tp = tp, .pp = pp, .cp = 0});
+        if (!cp) continue;
         if (pp > layers_ && !is_pinned("mesh.pp")) break;
         const bool replicated = ranks_ > tp * pp;
         const int chunks = by_memory_.empty() || pp == 1 ? 1 : std::clamp(layers_ / pp, 1, 4);
         guesses_ = 0;
-        Candidate first{tp, pp, chunks, 1, replicated ? 1 : 0, tp > 1};
+        Candidate first{tp, pp, chunks, 1, replicated ? 1 : 0, tp > 1, *cp};
         if (const auto* sizes = std::get_if<StageSizes>(&settings_.layers);
             sizes && is_pinned("pipeline.layers"))
           first.chunks = std::max(static_cast<int>(sizes->size()) / pp, 1);
@@ -313,7 +341,7 @@ class Tuner {
           first.chunks = count;
           if (add(first) || !is_pinned("pipeline.schedule")) break;
         }
-        if (replicated && pp <= 2) add({tp, pp, first.chunks, 1, 3, tp > 1});
+        if (replicated && pp <= 2) add(first.with(&Candidate::zero, 3));
         // Once a deeper pipeline is slower, and well behind, still deeper ones are too.
         const auto best = std::ranges::find(open_, first.mesh(),
                                             [](const auto& entry) { return entry.second.mesh(); });
@@ -340,17 +368,17 @@ class Tuner {
     for (const int chunks :
          {c.chunks + 1, 2 * c.chunks, c.chunks / 2, c.chunks - 1, layers_ / c.pp / 2}) {
       if (c.pp > 1 && chunks >= 1 && chunks * c.pp <= layers_ + 2)
-        add({c.tp, c.pp, chunks, c.micro_batch, c.zero, c.sequence_parallel});
+        add(c.with(&Candidate::chunks, chunks));
     }
     const std::vector<int64_t> sizes = micro_batches(c);
     const auto own = std::ranges::find(sizes, c.micro_batch);
-    if (own + 1 != sizes.end()) add({c.tp, c.pp, c.chunks, own[1], c.zero, c.sequence_parallel});
-    if (own != sizes.begin()) add({c.tp, c.pp, c.chunks, own[-1], c.zero, c.sequence_parallel});
-    for (int zero = 0; zero <= 3 && dp(c) > 1; ++zero) {
-      if (std::abs(zero - c.zero) == 1 || zero == 3)
-        add({c.tp, c.pp, c.chunks, c.micro_batch, zero, c.sequence_parallel});
+    if (own + 1 != sizes.end()) add(c.with(&Candidate::micro_batch, own[1]));
+    if (own != sizes.begin()) add(c.with(&Candidate::micro_batch, own[-1]));
+    for (int zero = 0; zero <= 3 && dp(c) * c.cp > 1; ++zero) {
+      if (std::abs(zero - c.zero) == 1 || zero == 3) add(c.with(&Candidate::zero, zero));
     }
-    if (c.tp > 1) add({c.tp, c.pp, c.chunks, c.micro_batch, c.zero, !c.sequence_parallel});
+    if (c.tp > 1) add(c.with(&Candidate::sequence_parallel, !c.sequence_parallel));
+    if (const std::optional<int> cp = next_cp(c)) add(c.with(&Candidate::cp, *cp));
   }
 
   // Returns whether it could be planned.
@@ -384,8 +412,10 @@ class Tuner {
     const int64_t activation_bytes = compiled.assembly.peak_bytes() - state_bytes;
     // Full recompute leaves about an eighth of the activations.
     by_memory_.emplace(state_bytes + activation_bytes / 8, c);
-    if (room < activation_bytes / 8 && dp(c) > 1 && c.zero < 3)
-      add({c.tp, c.pp, c.chunks, c.micro_batch, 3, c.sequence_parallel});
+    if (room < activation_bytes / 8 && dp(c) * c.cp > 1 && c.zero < 3)
+      add(c.with(&Candidate::zero, 3));
+    if (const std::optional<int> cp = next_cp(c); cp && room > 0 && room < activation_bytes / 2)
+      add(c.with(&Candidate::cp, *cp));
     if (room <= 0) return;
     open_.emplace(guess_seconds(compiled, activation_bytes, room), c);
     if (activation_bytes > room) return;
@@ -401,7 +431,7 @@ class Tuner {
       if (size <= room / activation_bytes && size * c.pp * dp(c) <= *settings_.global_batch)
         largest = size;
     }
-    if (c.micro_batch == 1) add({c.tp, c.pp, c.chunks, largest, c.zero, c.sequence_parallel});
+    if (c.micro_batch == 1) add(c.with(&Candidate::micro_batch, largest));
   }
 
   // Fits a cut and rules to the budget, which is by default all the memory.
@@ -441,8 +471,9 @@ class Tuner {
     Way way = settled(open, compiled);
     if (way.schedule.empty()) way.schedule = settings_.span_of("pipeline.schedule").text();
     const std::string summary =
-        fmt::format("dp {}, tp {}, pp {}, zero {}, {}, micro batch {}, {}{}{}{}", dp(c), c.tp, c.pp,
-                    c.zero, counted(c.chunks, "chunk"), c.micro_batch, shortened(way.schedule, 40),
+        fmt::format("dp {}, {}tp {}, pp {}, zero {}, {}, micro batch {}, {}{}{}{}", dp(c),
+                    c.cp > 1 ? fmt::format("cp {}, ", c.cp) : "", c.tp, c.pp, c.zero,
+                    counted(c.chunks, "chunk"), c.micro_batch, shortened(way.schedule, 40),
                     way.split && way.schedule != "auto" ? ", split" : "",
                     c.sequence_parallel ? ", sequence parallel" : "",
                     compiled.recompute.empty() ? "" : ", recompute");

@@ -25,6 +25,7 @@ using Json = nlohmann::ordered_json;
 std::optional<Json> config_of(Evaluator& evaluator, const Instance& model, const Span& span) {
   std::optional<Json> original;
   if (model.config_folder) original = read_json_file(*model.config_folder / config_name);
+  if (original) original->erase("quantization_config");
   if (const Object* describe_self = model.members.find("exported_config")) {
     const auto budget = evaluator.fresh_budget();
     const Object config = evaluator.call_with(

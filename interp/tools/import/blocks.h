@@ -24,6 +24,7 @@ struct Model {
 // How a step is spread.
 struct Shape {
   int64_t dp = 1;
+  int64_t cp = 1;
   int64_t tp = 1;
   int64_t pp = 1;
   int64_t chunks = 1;

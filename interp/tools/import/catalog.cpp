@@ -18,6 +18,7 @@ constexpr std::array all_groups{
           "lora lora_path lora_rank lora_alpha rslora lora_plus_scale "
           "dataset_name_or_path src_length max_length zero_padding chat_template "
           "tensor_parallel_degree pipeline_parallel_degree data_parallel_degree sequence_parallel "
+          "context_parallel_degree sep_parallel_degree "
           "sharding sharding_degree sharding_parallel_degree virtual_pp_degree "
           "pipeline_schedule_mode pipeline_parallel_config split_backward n_microbatches "
           "recompute recompute_granularity no_recompute_layers pp_recompute_interval "
@@ -47,7 +48,7 @@ constexpr std::array all_groups{
           "send_recv_overlap p2p_cache_shape pp_delay_scale_loss batch_p2p_comm overlap_p2p_comm "
           "clear_every_step_cache best_unbalanced_scheduler gradient_sync_after_accumulate "
           "dp_allreduce_avg_in_gradinent_scale sp_allreduce_avg_in_gradinent_scale"},
-    Group{listed, "Offloading, which changes no result; ppl keeps everything on the device",
+    Group{listed, "Offloading, which changes no result; see `offload` and `train.optimizer_state`",
           "offload_optim tensorwise_offload_optimizer offload_recompute_inputs"},
     Group{listed, "Mixed precision; ppl's master weights, gradients and moments are always fp32",
           "fp16_opt_level amp_master_grad amp_custom_black_list amp_custom_white_list scale_loss "
@@ -86,7 +87,6 @@ constexpr std::array all_groups{
           "strategy_name weight_blocksize weight_double_quant weight_double_quant_block_size "
           "quant_type smooth* shift* ptq_step gptq_step awq_step auto_clip autoclip_step"},
 
-    Group{refused_above_one, "context parallelism", "sep_parallel_degree context_parallel_degree"},
     Group{refused_above_one, "expert parallelism",
           "expert_parallel_degree expert_tensor_parallel_degree"},
     Group{refused, "the DualPipeV schedule", "use_dualpipev"},

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "interp/language/syntax/literals.h"
 #include "interp/tools/import/blocks.h"
@@ -12,19 +13,30 @@ namespace {
 
 constexpr std::string_view config_name = "pipeline_parallel_config";
 constexpr std::string_view mode_name = "pipeline_schedule_mode";
+// Paddle's two ways to share out a sample's tokens compute the same.
+constexpr std::array<std::string_view, 2> cp_names{"context_parallel_degree",
+                                                   "sep_parallel_degree"};
 
 Shape read_shape(const Arguments& arguments, int ranks) {
   Shape shape{.tp = arguments.positive("tensor_parallel_degree").value_or(1),
               .pp = arguments.positive("pipeline_parallel_degree").value_or(1),
               .micro_batch = arguments.count("per_device_train_batch_size", 8),
               .microbatches = arguments.count("gradient_accumulation_steps", 1)};
-  const int64_t replica = shape.tp * shape.pp;
+  for (const std::string_view name : cp_names) {
+    const int64_t degree = arguments.positive(name).value_or(1);
+    if (degree > 1 && shape.cp > 1)
+      throw Diagnostic(arguments.span(name), "Paddle takes `{}`, but not both",
+                       fmt::join(cp_names, "` or `"));
+    shape.cp *= degree;
+  }
+  const int64_t replica = std::min<int64_t>(shape.tp * shape.pp, Given::max_count) * shape.cp;
   if (ranks % replica != 0) {
     throw Diagnostic(
         arguments.span(shape.pp > 1 ? "pipeline_parallel_degree" : "tensor_parallel_degree"),
         "`--ranks` is {}, but a replica takes {}", ranks, counted(replica, "rank"))
-        .note(fmt::format("`tensor_parallel_degree` is {}, and `pipeline_parallel_degree` is {}",
-                          shape.tp, shape.pp))
+        .note(fmt::format("`tensor_parallel_degree` is {}, and `pipeline_parallel_degree` is {}{}",
+                          shape.tp, shape.pp,
+                          shape.cp > 1 ? fmt::format("; {} share each sample", shape.cp) : ""))
         .help(fmt::format("give a multiple of {}", replica));
   }
   shape.dp = ranks / replica;
@@ -79,7 +91,8 @@ void write_zero(const Arguments& arguments, const Shape& shape, Draft& draft) {
   if (shape.dp % degree != 0) {
     throw Diagnostic(arguments.span(degree_name), "`{}` is {}, but these ranks hold {}",
                      degree_name, degree, counted(shape.dp, "replica"))
-        .help(fmt::format("give `--ranks` a multiple of {}", degree * shape.tp * shape.pp));
+        .help(fmt::format("give `--ranks` a multiple of {}",
+                          degree * shape.cp * shape.tp * shape.pp));
   }
   if (const auto plain = arguments.positive("data_parallel_degree");
       plain && *plain != shape.dp && *plain * degree != shape.dp) {
@@ -88,7 +101,9 @@ void write_zero(const Arguments& arguments, const Shape& shape, Draft& draft) {
                      counted(shape.dp, "replica"));
   }
 
-  if (sharding.offload) draft.warn("sharding", "ppl doesn't do the `offload` of `sharding`");
+  if (sharding.offload)
+    draft.warn("sharding",
+               "the `offload` of `sharding` is left out; `train.optimizer_state = host` does that");
   if (sharding.stage == 0) {
     if (degree > 1)
       draft.warn(degree_name, fmt::format("Paddle ignores `{}` without `sharding`", degree_name));
@@ -115,8 +130,10 @@ void write_zero(const Arguments& arguments, const Shape& shape, Draft& draft) {
 
 void write_mesh(const Arguments& arguments, const Shape& shape, Draft& draft) {
   draft.open("mesh");
-  draft.code(fmt::format("dp = {}", shape.dp), {"data_parallel_degree"},
-             "the ranks, divided by tp and pp");
+  draft.code(
+      fmt::format("dp = {}", shape.dp), {"data_parallel_degree"},
+      shape.cp > 1 ? "the ranks, divided by cp, tp and pp" : "the ranks, divided by tp and pp");
+  if (shape.cp > 1) draft.code(fmt::format("cp = {}", shape.cp), {cp_names[0], cp_names[1]});
   draft.code(fmt::format("tp = {}", shape.tp), {"tensor_parallel_degree"});
   draft.code(fmt::format("pp = {}", shape.pp), {"pipeline_parallel_degree"});
   if (arguments.flag("sequence_parallel") == true) {

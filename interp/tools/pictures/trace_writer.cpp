@@ -76,8 +76,11 @@ TraceWriter::Track TraceWriter::jobs_track(int rank) {
   const Mesh& mesh = plan_.mesh;
   std::string name = fmt::format("rank {}", rank);
   if (mesh.peers().size > 1) {
-    name += fmt::format(" (pp {}, dp {}, tp {})", mesh.pipeline_axis().coordinate(rank),
-                        mesh.data_axis().coordinate(rank), mesh.tensor_axis().coordinate(rank));
+    name +=
+        fmt::format(" (pp {}, dp {}, {}tp {})", mesh.pipeline_axis().coordinate(rank),
+                    mesh.data_axis().coordinate(rank),
+                    mesh.cp > 1 ? fmt::format("cp {}, ", mesh.context_axis().coordinate(rank)) : "",
+                    mesh.tensor_axis().coordinate(rank));
   }
   return file_.track(measured_, name);
 }
@@ -144,6 +147,10 @@ void TraceWriter::add_lap(int64_t step, int rank, const Lap& lap) {
 
 void TraceWriter::add_action(int rank, const Body& body, const Lap& lap, std::string_view args) {
   if (const auto* call = std::get_if<Start>(&body.actions[lap.action])) {
+    if (const HostCopy* copy = call->host_copy()) {
+      return file_.slice(links_track(rank, name_of(*copy)), name_of(*copy), "copy", lap.start,
+                         lap.end, fmt::format(R"({},"bytes":{})", args, call->tensors[0].bytes));
+    }
     const Collective& collective = *call->collective();
     const int64_t parts =
         collective.kind == Collective::Kind::all_reduce ? 1 : collective.over.size;
@@ -155,7 +162,9 @@ void TraceWriter::add_action(int rank, const Body& body, const Lap& lap, std::st
   }
   const Start* call = awaited(body, lap.action);
   file_.slice(jobs_track(rank),
-              fmt::format("wait for {}", call ? name_of(call->collective()->kind) : "a collective"),
+              fmt::format("wait for {}", !call               ? "a collective"
+                                         : call->host_copy() ? name_of(*call->host_copy())
+                                                             : name_of(call->collective()->kind)),
               "wait", lap.start, lap.end, args);
 }
 

@@ -45,7 +45,8 @@ std::string help_on_command(const Repl::Command& command) {
 }
 
 std::string help_on_block(std::string_view block, const Program& program) {
-  if (block == "recompute" || block == "each" || block == "keep" || block == "fit")
+  if (block == "recompute" || block == "each" || block == "keep" || block == "offload" ||
+      block == "fit")
     return "recompute {\n  each MODULE [where CONDITION]\n  keep [N] OPS [after OPS] [before "
            "OPS]\n}\nrecompute { fit }\n";
   if (block == "layout") return "layout { split GLOBS along AXIS [in N parts] over tp }\n";

@@ -160,7 +160,8 @@ class Completer {
   Words words_in_block(const std::string& block) {
     std::string_view text = trimmed(before_);
     const bool starts = text.empty() || text.ends_with('{') || text.ends_with(';');
-    if (block == "recompute") return starts ? Words{"each", "keep", "fit"} : rule_words();
+    if (block == "recompute")
+      return starts ? Words{"each", "keep", "offload", "fit"} : rule_words();
     if (block == "layout") return {"split", "along", "parts", "over", "tp"};
     Words words;
     if (starts) {

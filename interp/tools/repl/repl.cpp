@@ -4,12 +4,14 @@
 
 #include "interp/language/eval/blocks.h"
 #include "interp/language/syntax/parse.h"
+#include "interp/tools/driver/generator.h"
 #include "interp/tools/driver/questions.h"
 #include "interp/tools/driver/show_data.h"
 #include "interp/tools/pictures/pictures.h"
 #include "interp/tools/repl/help.h"
 #include "interp/tools/repl/names.h"
 #include "interp/tools/repl/words.h"
+#include "interp/tools/report/json.h"
 #include "interp/tools/report/plan_text.h"
 #include "interp/tools/report/step_text.h"
 #include "interp/tools/report/units.h"
@@ -94,6 +96,12 @@ void Repl::add_commands() {
         [this](A words) { show_samples(words); }},
        {"run", "[STEPS]", "Trains afresh for a few steps, and touches no checkpoint",
         [this](A words) { run(words); }},
+       {"eval", "", "Evaluates the newest checkpoint, as `ppl eval` does",
+        [this](A) { print(to_json(session_.evaluate(session_.script.program)) + "\n"); }},
+       {"generate", "TEXT", "Continues the text with the newest checkpoint",
+        [this](A words) { generate(words, false); }},
+       {"chat", "TEXT", "Likewise, but answers it through the chat template",
+        [this](A words) { generate(words, true); }},
        {"test", "", "Runs the program's tests", [this](A) { test(); }},
        {"history", "", "Lists the versions of the program", [this](A) { list_versions(); }},
        {"undo", "", "Takes back the last change",
@@ -297,6 +305,16 @@ void Repl::run(const Span& arguments) {
   const int64_t steps =
       given ? *given : std::min(few, planned.prepared->settings.steps.value_or(few));
   session_.train(planned.program, {steps, &word, "run"}, {}, show_step);
+}
+
+void Repl::generate(const Span& arguments, bool is_chat) {
+  std::string_view prompt = arguments.text();
+  prompt.remove_suffix(text::trailing_space(prompt));
+  if (prompt.size() > 1 && prompt.starts_with('"') && prompt.ends_with('"'))
+    prompt = prompt.substr(1, prompt.size() - 2);
+  session_.generate(session_.script.program, {std::string(prompt), is_chat},
+                    [](const GeneratedToken& token) { print(token.text); });
+  print("\n");
 }
 
 void Repl::show_samples(const Span& arguments) {

@@ -49,6 +49,7 @@ class Repl {
 
   void compare(const Span& arguments);
   void run(const Span& arguments);
+  void generate(const Span& arguments, bool is_chat);
   void show_samples(const Span& arguments);
   void test();
   void list_settings();

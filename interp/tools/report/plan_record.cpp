@@ -34,7 +34,8 @@ List ranks(const Assembly& assembly) {
                           {"gradients", memory.gradients},
                           {"optimizer", memory.optimizer},
                           {"activations", memory.activations},
-                          {"workspace", memory.workspace}}},
+                          {"workspace", memory.workspace},
+                          {"host", memory.host}}},
         {"peak_job", Text(name_of(assembly.ranks[rank].peak_job))},
     });
   }
@@ -74,7 +75,7 @@ Record plan_record(const Compiled& compiled) {
   const Mesh& mesh = compiled.assembly.plan.mesh;
   return {
       {"parameters", compiled.parameters},
-      {"mesh", Record{{"dp", mesh.dp}, {"tp", mesh.tp}, {"pp", mesh.pp}}},
+      {"mesh", Record{{"dp", mesh.dp}, {"cp", mesh.cp}, {"tp", mesh.tp}, {"pp", mesh.pp}}},
       {"microbatches", compiled.assembly.pipeline.microbatches},
       {"step_seconds", compiled.step.seconds},
       {"step_error", compiled.step.error},
@@ -86,6 +87,7 @@ Record plan_record(const Compiled& compiled) {
       {"fits", compiled.fits()},
       {"memory_limit", compiled.memory_bytes},
       {"host_bytes", host_bytes(compiled.assembly.plan.batch)},
+      {"host_link_load", compiled.host_link_load()},
       {"kept", texts(compiled.kept)},
       {"recompute", list_of(compiled.recompute, rule_effect)},
       {"collectives", list_of(compiled.collectives,

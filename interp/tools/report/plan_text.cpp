@@ -51,7 +51,8 @@ std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings
 }
 
 std::string describe_mesh(const Mesh& mesh) {
-  return fmt::format("{}: dp {}{} x tp {}{} x pp {}", counted(mesh.ranks(), "rank"), mesh.dp,
+  return fmt::format("{}: dp {}{}{} x tp {}{} x pp {}", counted(mesh.ranks(), "rank"), mesh.dp,
+                     mesh.cp > 1 ? fmt::format(" x cp {}", mesh.cp) : "",
                      mesh.zero > 0 ? fmt::format(" (zero {})", mesh.zero) : "", mesh.tp,
                      mesh.sequence_parallel ? " (sequence parallel)" : "", mesh.pp);
 }
@@ -61,6 +62,13 @@ std::string describe_memory(const Compiled& compiled) {
   return fmt::format("up to {} on a rank, of {}{}", format_bytes(peak),
                      format_bytes(compiled.memory_bytes),
                      peak > compiled.memory_bytes ? ": DOES NOT FIT" : "");
+}
+
+std::string describe_offloading(const Compiled& compiled) {
+  return fmt::format(
+      "up to {} on a rank's host, of {}{}; copies take {:.0f}% of the link each way",
+      format_bytes(compiled.assembly.host_bytes()), format_bytes(compiled.host_memory_bytes),
+      compiled.fits_on_host() ? "" : ": DOES NOT FIT", 100 * compiled.host_link_load());
 }
 
 std::string describe_host(const BatchShape& batch) {
@@ -98,6 +106,8 @@ std::string stage_table(const Compiled& compiled) {
 std::string memory_table(const Compiled& compiled) {
   std::vector<Row> rows{
       {"rank", "weights", "gradients", "optimizer", "activations", "workspace", "peak", "during"}};
+  const bool offloads = compiled.assembly.host_bytes() > 0;
+  if (offloads) rows[0].emplace_back("on the host");
   for (const RankUsage& rank : compiled.assembly.ranks) {
     const Memory& memory = rank.memory;
     Row& row = rows.emplace_back(Row{std::to_string(rows.size() - 1)});
@@ -106,6 +116,7 @@ std::string memory_table(const Compiled& compiled) {
       row.push_back(format_bytes(bytes));
     }
     row.push_back(name_of(rank.peak_job));
+    if (offloads) row.push_back(format_bytes(memory.host));
     if (memory.peak() > compiled.memory_bytes)
       row.push_back("over by " + format_bytes(memory.peak() - compiled.memory_bytes));
   }
@@ -238,6 +249,8 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
   if (std::string advice = advice_on_precision(settings, machine); !advice.empty())
     rows.push_back({"", std::move(advice)});
   rows.push_back({"memory", describe_memory(compiled)});
+  if (compiled.assembly.host_bytes() > 0)
+    rows.push_back({"offload", describe_offloading(compiled)});
   if (host_bytes(plan.batch) * plan.batch.replicas >= (16 << 20))
     rows.push_back({"host", describe_host(plan.batch)});
   return table(rows, "l");

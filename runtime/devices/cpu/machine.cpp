@@ -41,10 +41,12 @@ int64_t usable_memory_bytes() {
 
 Machine host_machine() {
   const int cores = usable_cores();
+  const int64_t bytes = usable_memory_bytes();
   return {.name = std::to_string(cores) + (cores == 1 ? " core, " : " cores, ") +
                   cpu::name_instructions(),
           .cores = cores,
-          .memory_bytes = usable_memory_bytes()};
+          .memory_bytes = bytes,
+          .host_memory_bytes = bytes};
 }
 
 }  // namespace ppl

@@ -1,7 +1,9 @@
 // Ops that only the partitioner adds. They change a tensor's layout and not its meaning, so the
-// gradient of each is the one that changes it back.
+// gradient of each is the one that changes it back. Their layout rules are for the round of a later
+// axis of the mesh.
 
 #include "interp/compiler/graph/ops.h"
+#include "interp/compiler/graph/partitioner.h"
 
 namespace ppl::ops {
 namespace {
@@ -44,18 +46,61 @@ Gradients reslice_gradient(Builder& b, const Backward& call) {
   return {reslice(b, call.dy(), shape[0], {forward.to, forward.from, forward.whole}, shape[1])};
 }
 
-const Op all_reduce_op{.name = "all_reduce", .gradient = all_reduce_gradient, .transparent = true};
-const Op all_gather_op{.name = "all_gather", .gradient = all_gather_gradient, .transparent = true};
+Results all_reduce_layout(Partitioner& p, const Node& node) {
+  return p.map(node, {leading_axes(node.inputs[0])}, /*keeps_zeros=*/true);
+}
+
+Results vary_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  return {{vary(p.b, p.get(x), node.collective()->over), p.layout(x)}};
+}
+
+Results all_gather_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const std::optional<Layout> rows = reshaped(p.layout(x), x.shape(), {1, x.elements()});
+  if (!rows) return {};
+  return {{all_gather(p.b, p.get(x), node.collective()->over), *rows}};
+}
+
+// Where the rows are split too, all that it moves must be whole parts of that split.
+Results reslice_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  const Shape& shape = node.outputs[0].shape;
+  auto operation = node.operation<kernel::Reslice>();
+  Layout layout = p.layout(x);
+  if (Split& split = layout.splits.back(); split.axis == 1) {
+    const int64_t part = split.part_extent(x.shape());
+    if (shape[1] % part != 0 || operation.whole % part != 0) return {};
+    operation.whole = operation.whole / part * split.local_part_extent(x.shape());
+    split.parts = shape[1] / part;
+  }
+  const Value y =
+      p.b.add(*node.op, operation, {dense(p.b, p.get(x))}, x.dtype(), layout.local_shape(shape));
+  return {{operation.fill == 0 ? y : fill_padding(p.b, y, shape, layout, 0), layout}};
+}
+
+const Op all_reduce_op{.name = "all_reduce",
+                       .gradient = all_reduce_gradient,
+                       .layout = all_reduce_layout,
+                       .transparent = true};
+const Op all_gather_op{.name = "all_gather",
+                       .gradient = all_gather_gradient,
+                       .layout = all_gather_layout,
+                       .transparent = true};
 const Op reduce_scatter_op{
     .name = "reduce_scatter", .gradient = reduce_scatter_gradient, .transparent = true};
-const Op reslice_op{.name = "reslice", .gradient = reslice_gradient, .transparent = true};
-const Op vary_op{.name = "vary", .role = Role::view, .gradient = vary_gradient};
+const Op reslice_op{
+    .name = "reslice", .gradient = reslice_gradient, .layout = reslice_layout, .transparent = true};
+const Op cache_op{.name = "cache", .layout = reslice_layout};
+const Op vary_op{
+    .name = "vary", .role = Role::view, .gradient = vary_gradient, .layout = vary_layout};
 const Op settle_op{.name = "settle", .role = Role::view, .gradient = settle_gradient};
 
 Value reslice(Builder& b, const Value& x, int64_t rows, const kernel::Reslice& operation,
               int64_t columns) {
   const Value lines = reshape(b, dense(b, x), {rows, x.elements() / rows});
-  return b.add(reslice_op, operation, {lines}, x.dtype(), {rows, columns});
+  return b.add(operation.keeps ? cache_op : reslice_op, operation, {lines}, x.dtype(),
+               {rows, columns});
 }
 
 Value unchanged(Builder& b, const Op& op, const Value& x, MeshAxis over) {
@@ -72,7 +117,9 @@ Value resize_rows(Builder& b, const Value& x, int64_t rows, int64_t columns) {
 
 // Whether a collective for each row of the slices will do, with no copy to put the rows together.
 bool goes_by_blocks(const Builder& b, const Slice& slice, int64_t rows) {
-  return rows == b.graph.mesh.tp_blocks && slice.over.size * slice.run == slice.whole;
+  const Mesh& mesh = b.graph.mesh;
+  return rows == mesh.tp_blocks && mesh.spans(slice.over, &Mesh::tp) &&
+         slice.over.size * slice.run == slice.whole;
 }
 
 Value join(Builder& b, const Value& x, const Slice& slice, const Shape& shape) {
@@ -145,6 +192,12 @@ Value join_slices(Builder& b, Value x, const Shape& shape, const Layout& have) {
     x = join(b, x, split.slice(wider), wider);
   }
   return x;
+}
+
+Value cache(Builder& b, const Value& x, const Shape& shape, const Split& turns) {
+  const auto [over, run, whole] = turns.slice(shape);
+  const kernel::Reslice operation{.from = over, .whole = whole, .keeps = true};
+  return reshape(b, reslice(b, x, x.elements() / run, operation, whole), shape);
 }
 
 Value sum_to_slices(Builder& b, const Value& x, const Layout& wanted) {

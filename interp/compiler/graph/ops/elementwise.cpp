@@ -276,7 +276,7 @@ Results dropout_layout(Partitioner& p, const Node& node) {
   const std::optional<Slice> slice = p.layout(x).flatten(x.shape());
   if (!slice) return {};
   auto operation = node.operation<kernel::Map>();
-  operation.mask.slice = *slice;
+  operation.mask.narrow_to(*slice);
   const Value own = p.get(x);
   return {{p.b.add(*node.op, operation, {own}, own.dtype(), own.shape()), p.layout(x)}};
 }

@@ -24,8 +24,20 @@ Gradients embedding_gradient(Builder& b, const Backward& call) {
           std::nullopt};
 }
 
+Results embed_own_tokens(Partitioner& p, const Node& node) {
+  const Value& ids = node.inputs[1];
+  const Layout& layout = p.layout(ids);
+  if (layout.splits.empty()) return {};
+  const Tensor& y = node.outputs[0];
+  const Value rows = p.b.add(*node.op, node.attributes,
+                             {p.get(node.inputs[0], Layout::of({})), dense(p.b, p.get(ids))},
+                             y.dtype, layout.local_shape(y.shape));
+  return {{fill_padding(p.b, rows, y.shape, layout, 0), layout}};
+}
+
 // A rank with some of the table's rows gives zeros for the ids of the others, and the ranks add up.
 Results embedding_layout(Partitioner& p, const Node& node) {
+  if (p.tokens) return embed_own_tokens(p, node);
   const std::vector<Split>& splits = p.layout(node.inputs[0]).splits;
   if (splits.size() != 1 || (splits[0].axis == 0 && splits[0].parts > 1)) return {};
   const Split& split = splits[0];

@@ -63,7 +63,7 @@ Gradients matmul_gradient(Builder& b, const Backward& call) {
 Results matmul_layout(Partitioner& p, const Node& node) {
   // A weight that is whole only because a split would split a head still acts on all the tokens.
   const std::vector<Split>& splits = p.layout(node.inputs[0]).splits;
-  if (p.layout(node.inputs[1]) == Layout::of({}) && !splits[0].origin) return {};
+  if (!p.tokens && p.layout(node.inputs[1]) == Layout::of({}) && !splits[0].origin) return {};
 
   const int m = node.inputs[0].axes() - 2;
   const int k = m + 1;

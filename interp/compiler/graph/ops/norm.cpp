@@ -31,9 +31,34 @@ Gradients norm_gradient(Builder& b, const Backward& call) {
   return gradients;
 }
 
-Results norm_layout(Partitioner& p, const Node& node) {
-  // A row of padding has no variance.
+// Of rows that are split, only the sums of their squares travel.
+Results split_rms_norm(Partitioner& p, const Node& node, const Split& split) {
+  using kernel::Arithmetic;
+  Builder& b = p.b;
   const Value& x = node.inputs[0];
+  const Value own = p.get(x);
+  const Value squares = sum(b, arithmetic(b, Arithmetic::multiply, own, own, DType::f32),
+                            split.axis, split.axis, DType::f32);
+  // Ranks that share a slice have equal terms.
+  const double copies = static_cast<double>(p.group.size) / split.over.size;
+  const Value mean =
+      all_reduce(b, scale(b, squares, 1 / copies / static_cast<double>(x.shape().back())), p.group);
+  const Value factor = vary(
+      b, apply(b, kernel::Function::rsqrt, shift(b, mean, node.operation<kernel::Norm>().by.eps)),
+      p.group);
+  const Value weight = p.get(node.inputs[1], Layout::of({split.on(0)}));
+  const Value normalized = arithmetic(b, Arithmetic::multiply, own, factor);
+  return {{arithmetic(b, Arithmetic::multiply, normalized, weight, x.dtype()), p.layout(x)}};
+}
+
+Results norm_layout(Partitioner& p, const Node& node) {
+  const Value& x = node.inputs[0];
+  if (const std::vector<Split>& splits = p.layout(x).splits;
+      splits.size() == 1 && splits[0].axis == x.axes() - 1 && !splits[0].ways_between_heads &&
+      !node.operation<kernel::Norm>().by.centered) {
+    return split_rms_norm(p, node, splits[0]);
+  }
+  // A row of padding has no variance.
   const auto pads = [&](const Split& split) { return split.pads(x.shape()); };
   if (node.operation<kernel::Norm>().by.eps == 0 && std::ranges::any_of(p.layout(x).splits, pads))
     return {};

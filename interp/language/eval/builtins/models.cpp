@@ -86,8 +86,21 @@ Object with_source(const Call& call, const Object& model, WeightSource source,
   return rewrite(call.evaluator, model, change, call.span);
 }
 
+void refuse_quantized(const Argument& folder) {
+  const std::filesystem::path path = folder.path() / "config.json";
+  const Object config = read_json(path, *folder.span);
+  const Object* quantization = config.as<Record>()->find("quantization_config");
+  if (!quantization || quantization->is_none()) return;
+  throw Diagnostic(*folder.span,
+                   "config.json has `quantization_config` = {}, and ppl reads no quantized weights",
+                   describe(*quantization, 120))
+      .note(fmt::format("the model is built from {}", path.string()))
+      .help("download the model that it was made from; `from_config` plans this one as it is");
+}
+
 Object pretrained(const Call& call) {
   Instance model = from_config(call);
+  refuse_quantized(call[0]);
   model.folder = call[0].path();
   WeightSource source{.path = call[0].path(), .span = *call[0].span};
   if (const Object* globs = model.members.find("ignored_tensors"))

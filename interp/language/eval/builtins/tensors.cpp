@@ -141,12 +141,16 @@ Batched rope(O c) {
 }
 
 Batched flash_attn(O c) {
+  if (c[7].given() && !(c[7].fp32() > 0)) throw c[7].mismatch("a number above 0");
   return batched::flash_attn(
       c.b, c.tensor(0), c.tensor(1), c.tensor(2),
       {.scale = c[3].given() ? std::optional<double>(c[3].fp32()) : std::nullopt,
        .causal = !c[5].given() || c[5].flag(),
        .dropout = {c.number(4, 0), c.tracer.settings.seed},
-       .documents = c.tracer.isolated_documents});
+       .documents = c.tracer.isolated_documents,
+       .window = c[6].given() ? c[6].integer(1) : 0,
+       .soft_cap = c[7].given() ? c[7].fp32() : 0,
+       .sinks = c[8].given() ? std::optional(batched::plain(c.b, c.tensor(8))) : std::nullopt});
 }
 
 Batched cast(O c) {
@@ -308,7 +312,9 @@ Builtins tensor_builtins() {
            return batched::norm(c.b, c.tensor(0), c.tensor(1), c.tensor(2), c.number(3, 1e-5));
          }),
       op("rope", {"x", "positions", "frequencies"}, rope),
-      op("flash_attn", {"q", "k", "v", "scale?", "dropout?", "causal?"}, flash_attn),
+      op("flash_attn",
+         {"q", "k", "v", "scale?", "dropout?", "causal?", "window?", "soft_cap?", "sinks?"},
+         flash_attn),
   };
 }
 

@@ -285,9 +285,8 @@ View kept_view(const Compiled& compiled) {
   Kept kept{compiled};
   for (const Node& node : compiled.graph.nodes) {
     // The gathers of `zero = 3` come after the rules, and may repeat a name.
-    const bool is_late = compiled.graph.is_over_replicas(node);
     for (const Node& member : node.members()) {
-      if (!member.replay && !is_late) kept.by_name.emplace(member.name, &member);
+      if (!member.replay && !node.of_zero) kept.by_name.emplace(member.name, &member);
     }
   }
   return View::of(std::move(kept));

@@ -1,8 +1,20 @@
-#include "interp/compiler/lower/add_evaluation.h"
+#include "interp/compiler/lower/add_second_entry.h"
 
 #include "interp/compiler/lower/verify.h"
 
 namespace ppl {
+
+void add_second_entry(Assembly& first, Assembly second) {
+  verify(second);
+  for (size_t rank = 0; rank < first.ranks.size(); ++rank) {
+    int64_t& arena_bytes = first.plan.ranks[rank].arena_bytes;
+    const int64_t more_bytes =
+        std::max<int64_t>(second.plan.ranks[rank].arena_bytes - arena_bytes, 0);
+    arena_bytes += more_bytes;
+    first.ranks[rank].memory.workspace += more_bytes;
+  }
+  first.plan.second_entry = std::make_shared<const Plan>(std::move(second.plan));
+}
 
 void add_evaluation(Assembly& training, const Graph& graph, const Graph& forward,
                     const Costs& costs, const Strategy& strategy, const Machine& machine) {
@@ -25,17 +37,8 @@ void add_evaluation(Assembly& training, const Graph& graph, const Graph& forward
     }
   }
 
-  Assembly evaluation =
-      assemble(forward, state, std::move(pipeline), costs, &timeline, strategy, machine);
-  verify(evaluation);
-  for (int rank = 0; rank < trained.ranks(); ++rank) {
-    const RankPlan& own = evaluation.plan.ranks[rank];
-    int64_t& arena_bytes = training.plan.ranks[rank].arena_bytes;
-    const int64_t more_bytes = std::max<int64_t>(own.arena_bytes - arena_bytes, 0);
-    arena_bytes += more_bytes;
-    training.ranks[rank].memory.workspace += more_bytes;
-  }
-  training.plan.evaluation = std::make_shared<const Plan>(std::move(evaluation.plan));
+  add_second_entry(
+      training, assemble(forward, state, std::move(pipeline), costs, &timeline, strategy, machine));
 }
 
 }  // namespace ppl
