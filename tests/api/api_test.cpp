@@ -258,6 +258,26 @@ TEST_CASE("a skipped step says so, and a failed one keeps the weights") {
                             [](float value) { return std::isfinite(value); }));
 }
 
+TEST_CASE("a generation gives its tokens one by one, and an evaluation its means") {
+  const Program program = tiny("data { validation = random_tokens() }\ntrain { eval_samples = 4 }");
+  const auto tokens = [&](uint64_t seed) {
+    Generation generation(program, {.text = "abc", .tokens = 5, .temperature = 1, .seed = seed});
+    std::vector<int32_t> ids;
+    while (const std::optional<Token> token = generation.next()) ids.push_back(token->id);
+    CHECK_FALSE(generation.next());
+    return ids;
+  };
+  CHECK(tokens(1).size() == 5);
+  CHECK(tokens(1) == tokens(1));
+  CHECK(tokens(1) != tokens(2));
+  CHECK_THAT(failure([&] { Generation(program, {.text = "\xff"}).next(); }).headline,
+             contains("the prompt is"));
+
+  const Validation validation = evaluate(program);
+  CHECK(validation.step == 0);
+  CHECK(std::abs(validation.values.at("val_loss") - std::log(256)) < 0.1);
+}
+
 TEST_CASE("the host's stack, rounding mode and signals don't matter") {
   static std::vector<double> seen;
   static std::string too_deep;

@@ -112,6 +112,7 @@ module m(a) {
 }
 model m(1)
 recompute { each m where layer < 2; keep 2 a -> b after c before d }
+recompute { offload m }
 recompute { fit }
 test "t" { let f = fn(x) = x; expect f(1) }
 """

@@ -6,7 +6,17 @@ import unittest
 
 from harness import ROOT, ppl
 from saving import floats, read_state, read_tensors, sets
-from test_pretrained import GPT2, LLAMA, LLAMA3_ROPE, QWEN2, TEXT, Folder, tensor, weights
+from test_pretrained import (
+    CONFIGS,
+    GPT2,
+    LLAMA,
+    LLAMA3_ROPE,
+    QWEN2,
+    QWEN3,
+    TEXT,
+    Folder,
+    weights,
+)
 
 SEQ_LEN, BATCH = 16, 2
 
@@ -41,6 +51,18 @@ MODELS = [
     (llama("window = 16, rope_scaling = linear_scaling(2.5)"), None, "mistral"),
     (llama("rope_theta = 100, rope_scaling = llama3_scaling(8, 1, 4, 40)"), None, "llama"),
     ("llama(2, 16, 3, head_dim = 4, ffn = 20, vocab = 127)", None, "mistral"),
+    (llama("window = 3, sliding_layers = [1], qkv_bias = true"), None, "qwen2"),
+    (llama("window = 3, rope_scaling = yarn_scaling(4, 64)"), None, "mistral"),
+    (f"qwen3({SIZES}, ffn = 20, window = 3, sliding_layers = [0])", None, "qwen3"),
+    (f"gemma({SIZES}, ffn = 20)", None, "gemma"),
+    (f"gemma2({SIZES}, ffn = 20, window = 3, soft_cap = 1, logit_cap = 5)", None, "gemma2"),
+    (f"gemma3({SIZES}, ffn = 20, window = 3, sliding_layers = [0])", None, "gemma3_text"),
+    (f"phi3({SIZES}, ffn = 20, kv_heads = 1, rope_share = 0.5)", None, "phi3"),
+    (f"olmo({SIZES}, ffn = 20)", None, "olmo2"),
+    (f"olmo({SIZES}, ffn = 20, window = 3, local_rope_theta = 9)", None, "olmo3"),
+    ('pretrained("m")', CONFIGS["gemma3"], "gemma3_text"),
+    ('pretrained("m")', CONFIGS["phi3 long"], "phi3"),
+    ('pretrained("m")', CONFIGS["olmo3"], "olmo3"),
     (gpt2("eps = 0.01"), None, "gpt2"),
     (gpt2("tied = false, ffn = 7, activation = relu"), None, "gpt2"),
     (gpt2("scale = fn(layer, head_dim) = 1 / (layer + 1)"), None, "gpt2"),
@@ -51,7 +73,6 @@ MODELS = [
     ('from_config("m", layers = 1, tied = false)', GPT2 | {"num_hidden_layers": 2}, "gpt2"),
 ]
 
-QWEN3 = LLAMA | {"model_type": "qwen3", "head_dim": 8, "rope_theta": 100.0}
 # The first and third step's loss and gradient norm, as tests/long/exports gets them from
 # transformers 5.17 and PyTorch 2.13 in float64.
 QWEN3_FROM_TRANSFORMERS = (5.42444377, 4.72848598, 3.96870397, 1.72509944)
@@ -87,8 +108,7 @@ class Exporting(Folder):
 
     def train_qwen3(self):
         """Takes three steps from m/, and exports. Returns the log, and the program's options."""
-        norms = [f"model.layers.{n}.self_attn.{x}_norm.weight" for n in range(2) for x in "qk"]
-        self.save(QWEN3, weights(QWEN3) | {name: tensor(name, [8]) for name in norms})
+        self.save(QWEN3)
         program = ROOT / "programs/qwen3.ppl"
         options = sets('folder="m"', 'data.source=text("batch.txt")', 'checkpoint.dir="saved"')
         options += sets(f"data.seq_len={SEQ_LEN}", "data.shuffle=false", "train.steps=3")
@@ -107,6 +127,13 @@ class Models(Exporting):
                 loss = self.exported(model, config)
                 self.assertEqual(self.exported_json()["model_type"], family)
                 self.assertAlmostEqual(self.loss_of('model=pretrained("out")'), loss, delta=1e-6)
+
+    def test_numbers_have_the_types_that_transformers_asks_for(self):
+        self.exported(f"gemma2({SIZES}, ffn = 20, std = 1, query_scalar = 8.0)")
+        config = self.exported_json()
+        for key in ("attn_logit_softcapping", "final_logit_softcapping", "initializer_range"):
+            self.assertIsInstance(config[key], float)
+        self.assertIsInstance(config["query_pre_attn_scalar"], int)
 
     def test_the_config_allows_for_the_longer_of_two_sequences(self):
         self.trained(llama("eps = 0.01"))

@@ -236,8 +236,8 @@ class Accounting(Importing):
         self.assertEqual([name for name in arguments if name not in unused], ["warmup_steps"])
 
     def test_what_ppl_lacks_is_refused_by_name(self):
-        error = self.refused(pissa=True, n_routed_experts=8, context_parallel_degree=2, do_ptq=1)
-        for name in ("pissa", "n_routed_experts", "context_parallel_degree", "do_ptq"):
+        error = self.refused(pissa=True, n_routed_experts=8, expert_parallel_degree=2, do_ptq=1)
+        for name in ("pissa", "n_routed_experts", "expert_parallel_degree", "do_ptq"):
             self.assertRegex(error, f"`{name}` asks for .*, which ppl lacks")
         self.assertIn("use_dualpipev", self.refused(pipeline_parallel_config="use_dualpipev"))
         self.assertIn("adafactor", self.refused(optim="adafactor"))
@@ -353,7 +353,7 @@ class Parallelism(Importing):
         self.of(16, sharding="stage2", sequence_parallel=1, **degrees, **batch, **COMPILED)
         self.assert_warned()
         self.expect(
-            "plan().mesh == {dp: 4, tp: 2, pp: 2} and plan().microbatches == 5",
+            "plan().mesh == {dp: 4, cp: 1, tp: 2, pp: 2} and plan().microbatches == 5",
             'setting("train.global_batch") == 60 and setting("train.micro_batch") == 3',
             'setting("mesh.zero") == 2 and setting("mesh.sequence_parallel")',
             'setting("pipeline.layers") == even and setting("pipeline.schedule") == one_f_one_b',
@@ -382,6 +382,12 @@ class Parallelism(Importing):
         self.assertEqual([name for name in names if name not in newer], [])
         error = self.refused(expert_model_parallel_size=2, use_dualpipev=True)
         self.assertRegex(error, "(?s)`expert_model_parallel_size` asks.*`use_dualpipev` asks")
+
+    def test_either_way_to_share_out_tokens_is_cp(self):
+        for name in ("context_parallel_degree", "sep_parallel_degree"):
+            self.of(8, tensor_parallel_degree=2, **{name: 2})
+            self.expect("plan().mesh == {dp: 2, cp: 2, tp: 2, pp: 1}")
+        self.assertIn("not both", self.refused(4, context_parallel_degree=2, sep_parallel_degree=2))
 
     def test_sharding(self):
         for arguments, zero, warning in (

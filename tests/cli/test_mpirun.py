@@ -52,7 +52,7 @@ class Mpirun(Launching):
         for ranks, model, mesh, rest in (
             (4, llama, "tp = 4; sequence_parallel = true", "train { precision = bf16 }"),
             (3, gpt2, "dp = 3; zero = 3", "recompute { each decoder_layer }"),
-            (6, llama, "dp = 3; tp = 2", ""),
+            (6, llama, "cp = 3; tp = 2", ""),
             (4, gpt2, "dp = 2; pp = 2; zero = 2", "train { precision = bf16 }"),
             (
                 8,
@@ -105,6 +105,13 @@ class Mpirun(Launching):
                         ["--set", f"{setting}={first}"], ["--set", f"{setting}={second}"]
                     ),
                 )
+
+    def test_processes_generate_and_evaluate_as_threads_do(self):
+        options = ["p.ppl", "--device=cpu", "--set=data.validation=random_tokens()"]
+        options += ["--set=mesh.pp=2", "--set=mesh.cp=2", "--set=train.eval_samples=8"]
+        for command in (["eval"], ["generate", "--prompt=ab", "--temperature=1", "--tokens=9"]):
+            output, _ = self.finish(self.start("mpirun", "-n", 4, PPL, *command, *options))
+            self.assertEqual(output, self.succeeds(*command, *options))
 
     def test_a_failure_of_one_rank_at_the_start(self):
         errors = self.differing([], ['--set=data.source=text("absent.txt")'])

@@ -77,7 +77,9 @@ class Page(Scratch):
     def test_it_shows_the_figures_of_the_plan(self):
         plan = self.open()
         step, bubble, *_ = self.browser.evaluate(all_of("#figures dd"))
-        self.assertIn(f"about {step} (±10%), with a bubble of {bubble}", self.succeeds("plan", "p.ppl"))
+        self.assertIn(
+            f"about {step} (±10%), with a bubble of {bubble}", self.succeeds("plan", "p.ppl")
+        )
         self.assertEqual(self.facts()["pipeline"], "2 ranks of 2 chunks, vpp, split backward")
         for number, rank in enumerate(plan["ranks"]):
             cells = self.browser.evaluate(all_of(f"tbody tr:nth-child({number + 1}) td"))

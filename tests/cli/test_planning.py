@@ -51,7 +51,7 @@ class Planning(Scratch):
         self.write("p.ppl", PROGRAM + 'model from_config("m")')
         for keys, words, can_be_written in [
             ({"num_experts": 0}, "programs/qwen3.ppl", True),
-            ({"sliding_window": 4096}, "no sliding window", True),
+            ({"sliding_window": 4096}, "programs/qwen3.ppl", True),
             ({"num_local_experts": 8}, "routing of tokens to experts", False),
             ({"text_config": {"mamba_head_dim": 64}, "vision_config": {}}, "layers; images", False),
         ]:

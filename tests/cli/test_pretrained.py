@@ -54,6 +54,20 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 40,
 }
 WIDE_HEADS = LLAMA | {"head_dim": 8}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LONG_ROPE = {"type": "longrope", "short_factor": [1.5, 2.0, 3.0], "long_factor": [2.0, 5.0, 9.0]}
+
+SLIDING = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+QWEN3 = WIDE_HEADS | {"model_type": "qwen3", "rope_theta": 100.0}
+GEMMA = TIED | {"model_type": "gemma", "head_dim": 8}
+GEMMA2 = GEMMA | {"model_type": "gemma2", "sliding_window": 5}
+GEMMA3 = GEMMA2 | {"model_type": "gemma3_text", "sliding_window_pattern": 2}
+PHI3 = LLAMA | {"model_type": "phi3", "pad_token_id": None}
+PHI3 |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+LONG_PHI3 = PHI3 | {"partial_rotary_factor": 0.75, "rope_scaling": LONG_ROPE}
+LONG_PHI3 |= {"max_position_embeddings": 32}
+OLMO2 = LLAMA | {"model_type": "olmo2"}
+OLMO3 = WIDE_HEADS | SLIDING | {"model_type": "olmo3", "rope_theta": 500000}
 
 CONFIGS = {
     "llama": LLAMA,
@@ -64,7 +78,25 @@ CONFIGS = {
     "linear rope": WIDE_HEADS | {"rope_theta": 100.0, "rope_scaling": LINEAR_ROPE},
     "llama3 rope": WIDE_HEADS | {"rope_theta": 100.0, "rope_scaling": LLAMA3_ROPE},
     "mistral": MISTRAL | {"head_dim": 6, "sliding_window": 16},
+    "mistral window": MISTRAL | {"sliding_window": 3},
+    "yarn": WIDE_HEADS | {"rope_theta": 100.0, "rope_scaling": YARN},
+    "yarn mscale": WIDE_HEADS
+    | {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5, "truncate": False}},
     "qwen2": QWEN2,
+    "qwen2 window": QWEN2
+    | {"sliding_window": 5, "use_sliding_window": True, "max_window_layers": 1},
+    "qwen3": QWEN3 | SLIDING | {"attention_bias": True, "use_sliding_window": True},
+    "gemma": GEMMA | {"hidden_act": "gelu_pytorch_tanh"},
+    "gemma2": GEMMA2 | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 3.0},
+    "gemma2 uncapped": GEMMA2 | {"attn_logit_softcapping": None, "query_pre_attn_scalar": 60},
+    "gemma3": GEMMA3 | {"rope_local_base_freq": 10.0, "rope_scaling": LINEAR_ROPE},
+    "gemma3 newer": GEMMA3
+    | {"rope_parameters": {"full_attention": YARN, "sliding_attention": {"rope_theta": 20.0}}},
+    "phi3": PHI3 | {"sliding_window": 7},
+    "phi3 short": LONG_PHI3 | {"original_max_position_embeddings": 16},
+    "phi3 long": LONG_PHI3 | {"original_max_position_embeddings": 15},
+    "olmo2": OLMO2 | {"attention_bias": True},
+    "olmo3": OLMO3 | {"rope_scaling": YARN | {"attention_factor": 1.3}},
     "gpt2": GPT2,
     "gpt2 untied": GPT2 | {"tie_word_embeddings": False, "n_inner": 7, "layer_norm_epsilon": 0.01},
     "gpt2 by layer": GPT2 | {"scale_attn_by_inverse_layer_idx": True},
@@ -74,8 +106,8 @@ CONFIGS = {
     for name in ["gelu", "quick_gelu", "relu", "relu2", "leaky_relu", "silu", "tanh"]
 }
 
-# The first step's loss and gradient norm, then the third's, from transformers 5.17 and PyTorch 2.13
-# in float64. `AutoModelForCausalLM.from_pretrained` read the folder that `save` writes for each
+# The first step's loss and gradient norm, then the third's, from transformers 5 and PyTorch 2
+# in float64, which tests/long/exports takes again. `AutoModelForCausalLM.from_pretrained` read the folder that `save` writes for each
 # config, with no tensor missing or unused. It trained on PROGRAM's samples, with `clip_grad_norm_`
 # at 1 and `torch.optim.AdamW`, which decayed only the matrices.
 FROM_TRANSFORMERS = {
@@ -87,7 +119,22 @@ FROM_TRANSFORMERS = {
     "linear rope": (5.31193129, 4.24137109, 4.57086227, 2.75601776),
     "llama3 rope": (5.54967321, 4.97771534, 4.76477823, 2.69035462),
     "mistral": (5.29401919, 3.47033128, 4.43806394, 2.56420595),
+    "mistral window": (5.61217354, 3.99365867, 4.68777340, 3.49461566),
+    "yarn": (5.43299861, 5.89164895, 4.75479238, 3.00768550),
+    "yarn mscale": (5.66301497, 4.93605897, 4.71961814, 2.56966599),
     "qwen2": (5.71486484, 5.12424079, 4.66168028, 2.57150721),
+    "qwen2 window": (5.60043999, 3.50507067, 4.67959758, 2.85072501),
+    "qwen3": (5.23523544, 3.94294411, 4.40536743, 2.40634203),
+    "gemma": (6.84041321, 25.05151794, 6.65305359, 8.61959234),
+    "gemma2": (5.80768222, 3.64970030, 4.97728610, 3.99768447),
+    "gemma2 uncapped": (6.74190182, 5.91293533, 5.98920491, 6.52424509),
+    "gemma3": (6.97844245, 8.30753538, 5.62873967, 4.55461346),
+    "gemma3 newer": (6.86113944, 7.51330811, 5.70472319, 5.13112423),
+    "phi3": (5.53979420, 6.27191612, 4.81938356, 3.46367001),
+    "phi3 short": (5.47366594, 8.75487479, 5.01165828, 3.81546780),
+    "phi3 long": (5.46206600, 6.61411503, 5.03684587, 4.81487025),
+    "olmo2": (5.56936582, 2.33865552, 4.51057431, 2.06577133),
+    "olmo3": (5.27259618, 4.13209511, 4.66965190, 3.75435562),
     "gpt2": (5.06518651, 2.78971901, 4.34337611, 1.53769163),
     "gpt2 untied": (5.76616764, 2.07395415, 5.13157114, 1.37524039),
     "gpt2 by layer": (5.07040709, 2.76944393, 4.35306415, 1.63457627),
@@ -113,23 +160,35 @@ def llama_shapes(config):
     head_dim = config.get("head_dim", dim // config["num_attention_heads"])
     q, kv = head_dim * config["num_attention_heads"], head_dim * config["num_key_value_heads"]
     o_bias, mlp_bias = config.get("attention_bias"), config.get("mlp_bias")
-    qkv_bias = o_bias or config["model_type"] == "qwen2"
+    family = config["model_type"]
+    qkv_bias = o_bias or family == "qwen2"
+    layer = {
+        "input_layernorm": ([dim], False),
+        "self_attn.o_proj": ([dim, q], o_bias),
+        "post_attention_layernorm": ([dim], False),
+        "mlp.down_proj": ([dim, ffn], mlp_bias),
+    }
+    if family == "phi3":
+        layer["self_attn.qkv_proj"] = [q + 2 * kv, dim], False
+        layer["mlp.gate_up_proj"] = [2 * ffn, dim], False
+    else:
+        for name, size in (("q", q), ("k", kv), ("v", kv)):
+            layer[f"self_attn.{name}_proj"] = [size, dim], qkv_bias
+        layer["mlp.gate_proj"] = layer["mlp.up_proj"] = [ffn, dim], mlp_bias
+    if family in ("qwen3", "gemma3_text"):
+        layer["self_attn.q_norm"] = layer["self_attn.k_norm"] = [head_dim], False
+    if family in ("gemma2", "gemma3_text"):
+        layer["pre_feedforward_layernorm"] = layer["post_feedforward_layernorm"] = [dim], False
+    if family in ("olmo2", "olmo3"):
+        layer["post_feedforward_layernorm"] = layer.pop("input_layernorm")
+        layer |= {"self_attn.q_norm": ([q], False), "self_attn.k_norm": ([kv], False)}
+
     shapes = {"model.embed_tokens.weight": [vocab, dim], "model.norm.weight": [dim]}
-    for layer in range(config["num_hidden_layers"]):
-        for name, shape, bias in [
-            ("input_layernorm", [dim], False),
-            ("self_attn.q_proj", [q, dim], qkv_bias),
-            ("self_attn.k_proj", [kv, dim], qkv_bias),
-            ("self_attn.v_proj", [kv, dim], qkv_bias),
-            ("self_attn.o_proj", [dim, q], o_bias),
-            ("post_attention_layernorm", [dim], False),
-            ("mlp.gate_proj", [ffn, dim], mlp_bias),
-            ("mlp.up_proj", [ffn, dim], mlp_bias),
-            ("mlp.down_proj", [dim, ffn], mlp_bias),
-        ]:
-            shapes[f"model.layers.{layer}.{name}.weight"] = shape
+    for index in range(config["num_hidden_layers"]):
+        for name, (shape, bias) in layer.items():
+            shapes[f"model.layers.{index}.{name}.weight"] = shape
             if bias:
-                shapes[f"model.layers.{layer}.{name}.bias"] = shape[:1]
+                shapes[f"model.layers.{index}.{name}.bias"] = shape[:1]
     if not config.get("tie_word_embeddings"):
         shapes["lm_head.weight"] = [vocab, dim]
     return shapes
@@ -428,9 +487,9 @@ class WrongConfigs(Folder):
             (LLAMA, "hidden_act", "gelu"),
             (LLAMA, "partial_rotary_factor", 0.5),
             (LLAMA, "rope_scaling", {"type": "dynamic", "factor": 2.0}),
-            (LLAMA, "rope_parameters", {"rope_type": "yarn", "factor": 2.0}),
+            (LLAMA, "rope_parameters", {"rope_type": "proportional"}),
             (QWEN2, "rope_parameters", {"full_attention": {"rope_theta": 50.0}}),
-            (LLAMA, "quantization_config", {"bits": 4}),
+            (GEMMA3, "use_bidirectional_attention", True),
             (LLAMA, "is_causal", False),
             (LLAMA, "per_layer_config", {"1": {"intermediate_size": 8}}),
             (GPT2, "activation_function", "mish"),
@@ -439,14 +498,11 @@ class WrongConfigs(Folder):
         ]:
             self.assert_config_refused(config | {key: value}, f"config.json has `{key}")
 
-    def test_samples_longer_than_the_window(self):
-        sliding = QWEN2 | {"sliding_window": 15, "use_sliding_window": True}
-        for config in [
-            MISTRAL | {"sliding_window": 15},
-            sliding | {"max_window_layers": 1},
-            sliding | {"layer_types": ["full_attention", "sliding_attention"]},
-        ]:
-            self.assert_config_refused(config, "`data.seq_len` is 16", "`sliding_window` of 15")
+    def test_quantized_weights_are_refused_but_their_config_plans(self):
+        self.save(LLAMA | {"quantization_config": {"quant_method": "awq", "bits": 4}})
+        self.assert_refused("quantization_config", "awq")
+        self.use('from_config("m")')
+        self.assertTrue(self.plan("p.ppl")["fits"])
 
     def test_samples_longer_than_the_positions(self):
         self.assert_config_refused(GPT2 | {"n_positions": 15}, "`data.seq_len` is 16", "15")

@@ -98,7 +98,7 @@ TEST_CASE("the graph checker finds faults in values") {
        {"don't multiply", [](Graph& g) { --first(g, "matmul").inputs[1].tensor.shape[0]; }},
        {"operand that isn't dense",
         [](Graph& g) { first(g, "rms_norm").inputs[0].tensor.strides[1] = 0; }},
-       {"neither a kernel", [](Graph& g) { first(g, "add").attributes = {}; }},
+       {"has no kernel", [](Graph& g) { first(g, "add").attributes = {}; }},
        {"no axis of the mesh",
         [](Graph& g) { std::get<Collective>(first(g, "all_reduce").attributes).over.size = 3; }},
        {"don't suit its group",

@@ -7,30 +7,40 @@ from pathlib import Path
 
 from harness import Scratch
 
-MODELS = Path(os.environ["PPL_SHARED"]).resolve() / "models"
-REFUSED = {"Mixtral-8x7B": "`model_type` = mixtral"}
+SHARED = Path(os.environ["PPL_SHARED"]).resolve()
+EXPERTS, SCAN, IMAGES = "routing of tokens to experts", "a scan along the sequence", "images"
+REFUSED = {
+    "Mixtral-8x7B": EXPERTS,
+    "DeepSeek-V3": EXPERTS,
+    "GLM-5": EXPERTS,
+    "Kimi-K2-Instruct": EXPERTS,
+    "Llama-4-Scout-17B-16E-Instruct": EXPERTS,
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": SCAN,
+    "Qwen3-30B-A3B": EXPERTS,
+    "Qwen3-VL-8B-Instruct": IMAGES,
+    "Qwen3.5-27B": SCAN,
+    "gemma-4-26B-A4B": EXPERTS,
+    "gpt-oss-20b": EXPERTS,
+}
 
 
 class Models(Scratch):
-    def program(self, name):
-        return self.write(
-            "p.ppl",
-            f"model from_config({json.dumps(str(MODELS / name), ensure_ascii=False)})\n"
-            "data { seq_len = 1024 }\n"
-            "train { steps = 1; global_batch = 1 }\n",
-        )
-
-    def test_parameter_counts(self):
-        counts = json.loads((MODELS / "parameters.json").read_text())
-        self.assertEqual(set(counts), {path.parent.name for path in MODELS.glob("*/config.json")})
-        for name in sorted(counts.keys() - REFUSED.keys()):
-            with self.subTest(name):
-                self.assertEqual(self.plan(self.program(name))["parameters"], counts[name])
-
-    def test_the_others_are_refused_by_name(self):
-        for name, cause in REFUSED.items():
-            with self.subTest(name):
-                self.assertIn(cause, self.fails("plan", self.program(name)))
+    def test_each_has_its_parameters_or_is_refused_with_what_it_needs(self):
+        for folder in (SHARED / "models", SHARED / "configs"):
+            counts = json.loads((folder / "parameters.json").read_text())
+            self.assertEqual(set(counts), {p.parent.name for p in folder.glob("*/config.json")})
+            for name, count in counts.items():
+                self.write(
+                    "p.ppl",
+                    f"model from_config({json.dumps(str(folder / name), ensure_ascii=False)})\n"
+                    "data { seq_len = 1024 }\n"
+                    "train { steps = 1; global_batch = 1 }\n",
+                )
+                with self.subTest(name):
+                    if name in REFUSED:
+                        self.assertIn(REFUSED[name], self.fails("plan", "p.ppl"))
+                    else:
+                        self.assertEqual(self.plan("p.ppl")["parameters"], count)
 
 
 if __name__ == "__main__":

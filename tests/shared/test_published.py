@@ -14,7 +14,27 @@ from pathlib import Path
 from harness import Scratch
 
 PUBLISHED = Path(os.environ["PPL_SHARED"]).resolve() / "published"
-ROWS = json.loads((PUBLISHED / "runs.json").read_text())["rows"]
+RUNS = json.loads((PUBLISHED / "runs.json").read_text())
+ROWS = RUNS["rows"]
+
+
+def program_of(row):
+    """For a Llama that has no program of its own."""
+    sizes = [f"{key} = {n}" for key, n in RUNS["models"][row["model"]].items() if key != "family"]
+    axes = ("dp", "cp", "tp", "pp", "sequence_parallel", "zero")
+    mesh = [f"{key} = {json.dumps(row[key])}" for key in axes]
+    mesh += [] if row["system"].startswith("NeMo") else ["tp_blocks = 1"]
+    return f"""
+        model llama({", ".join(sizes)})
+        cluster {{ device = {row["gpu"].lower()} }}
+        mesh {{ {"; ".join(mesh)} }}
+        pipeline {{ chunks = {row["virtual_chunks"]}; layers = even }}
+        data {{ seq_len = {row["seq_len"]} }}
+        train {{
+          global_batch = {row["global_batch"]}; micro_batch = {row["micro_batch"]}
+          precision = bf16; whole_logits = true; deterministic = false
+        }}
+    """
 
 
 class Published(Scratch):
@@ -41,9 +61,23 @@ class Published(Scratch):
                 self.assertLessEqual(abs(errors[-1]), 0.2)
                 if row.get("memory_measure") == "peak allocated":
                     peak = max(rank["memory"]["peak"] for rank in plan["ranks"]) / 2**30
-                    self.assertAlmostEqual(peak / row["published"]["peak_memory_gib"], 1, delta=0.03)
+                    self.assertAlmostEqual(
+                        peak / row["published"]["peak_memory_gib"], 1, delta=0.03
+                    )
         self.assertEqual(len(errors), 14)
         self.assertLessEqual(statistics.median(map(abs, errors)), 0.08)
+
+    def test_context_parallelism(self):
+        rows = [row for row in ROWS if row["kind"] == "context_parallel"]
+        self.assertEqual(len(rows), 6)
+        for row in rows:
+            self.write("p.ppl", program_of(row))
+            seconds = self.plan("p.ppl")["step_seconds"]
+            error = seconds / row["step_seconds"] - 1
+            if "-v" in sys.argv:
+                print(f"{row['id']}: {seconds:.2f} ({error:+.0%})")
+            with self.subTest(row["id"]):
+                self.assertLessEqual(abs(error), 0.2)
 
     def test_a_step_grows_little_from_4_replicas_to_512(self):
         for chunks in (1, 8):

@@ -84,8 +84,8 @@ TEST_CASE("a misspelt keyword gets a suggestion") {
         "put the `{` on this line");
   check("recompte { each a }", "1:1 no block of rules is named `recompte`",
         "did you mean `recompute`?");
-  check("recompute { each a\nkep flash_attn }", "2:1 expected `each`, `keep` or `fit`, found `kep`",
-        "did you mean `keep`?");
+  check("recompute { each a\nkep flash_attn }",
+        "2:1 expected `each`, `keep`, `offload` or `fit`, found `kep`", "did you mean `keep`?");
   check("recompute { each a\nkeep b befor c }", "2:8 expected the end of the line, found `befor`",
         "did you mean `before`?");
   check("recompute { each a wher layer < 2 }", "1:20 expected the end of the line, found `wher`",

@@ -132,7 +132,8 @@ std::vector<std::vector<Capture>> captures_of(std::string_view letters,
   for (const int64_t at : addresses) program.step.emplace_back(Run{.slots = {at}, .end = end});
   const auto device = make_cuda_device(0);
   const auto stream = device->make_stream(Purpose::compute);
-  return capture_jobs(program, *device, *stream, [](const Run& /*job*/, int64_t /*action*/) {});
+  return capture_jobs(program, false, *device, *stream,
+                      [](const Run& /*job*/, int64_t /*action*/) {});
 }
 
 TEST_CASE("a capture holds short kernels, and neither a wait nor dropout") {

@@ -216,7 +216,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 
   if (download) machine->memory.expect_download(to, size);
   machine->enqueue_copy(stream, {name, [=] { std::memcpy(to, from, bytes); }}, accesses);
-  if (upload) machine->memory.watch_upload(from, size, stream.end());
+  if (upload || download)
+    machine->memory.watch_copy(upload ? from : to, size, upload, stream.end());
   return answer(machine);
 }
 

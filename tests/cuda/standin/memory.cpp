@@ -106,23 +106,29 @@ void Memory::use(const Access& access, const std::string& user, Point point, con
   allocation.uses[point.stream].push_back({begin, end, access.written, point, user});
 }
 
-void Memory::watch_upload(const void* from, int64_t bytes, Point end) {
-  const auto* first = static_cast<const char*>(from);
-  uploads_.push_back({first, {first, first + bytes}, end});
+void Memory::watch_copy(const void* pinned, int64_t bytes, bool is_upload, Point end) {
+  HostCopy copy{{static_cast<const char*>(pinned), static_cast<size_t>(bytes)}, end, !is_upload};
+  const auto will_write = [&](const HostCopy& other) {
+    return other.is_download && other.overlaps(pinned, bytes);
+  };
+  if (is_upload && std::ranges::none_of(host_copies_, will_write)) copy.expected = copy.bytes;
+  host_copies_.push_back(std::move(copy));
 }
 
 void Memory::expect_download(void* to, int64_t bytes) {
-  const auto* first = static_cast<const char*>(to);
-  const auto overlaps = [&](const Upload& upload) {
-    return upload.from < first + bytes && first < upload.from + upload.bytes.size();
-  };
-  if (std::erase_if(uploads_, overlaps) == 0) std::memset(to, 0xff, bytes);
+  bool is_in_use = false;
+  for (HostCopy& copy : host_copies_) {
+    if (!copy.overlaps(to, bytes)) continue;
+    is_in_use = true;
+    copy.expected.reset();
+  }
+  if (!is_in_use) std::memset(to, 0xff, bytes);
 }
 
 void Memory::forget(const Clock& host) {
-  std::erase_if(uploads_, [&](const Upload& upload) {
-    if (!host.follows(upload.end)) return false;
-    if (upload.bytes == std::string_view(upload.from, upload.bytes.size())) return true;
+  std::erase_if(host_copies_, [&](const HostCopy& copy) {
+    if (!host.follows(copy.end)) return false;
+    if (!copy.expected || *copy.expected == copy.bytes) return true;
     violation("the host changed pinned memory before it knew that its upload had ended");
   });
   for (auto& [base, allocation] : allocations_) {

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "tests/cuda/standin/clock.h"
 #include "tests/cuda/standin/standin.h"
@@ -37,9 +39,9 @@ class Memory {
   void use(const Access& access, const std::string& user, Point point, const Clock& clock);
 
   // The host must leave pinned bytes as they are until it knows that their upload has ended.
-  void watch_upload(const void* from, int64_t bytes, Point end);
+  void watch_copy(const void* pinned, int64_t bytes, bool is_upload, Point end);
 
-  // They read as NaNs until the download has run, unless an upload still needs them.
+  // They read as NaNs until the download has run, unless another copy still needs them.
   void expect_download(void* to, int64_t bytes);
 
   // Drops the uses that `host` follows, since all later work will follow them too.
@@ -59,17 +61,23 @@ class Memory {
     int64_t bytes;
     std::map<size_t, std::deque<Use>> uses;  // By stream, in its order.
   };
-  struct Upload {
-    const char* from;
-    std::string bytes;
+  struct HostCopy {
+    std::string_view bytes;  // The pinned ones.
     Point end;
+    bool is_download;
+    std::optional<std::string> expected;  // For an upload of bytes that no download changes.
+
+    bool overlaps(const void* first, int64_t count) const {
+      return bytes.data() < static_cast<const char*>(first) + count &&
+             first < bytes.data() + bytes.size();
+    }
   };
 
   Allocation& holding(const Access& access, const std::string& user);
 
   std::map<const void*, Allocation> allocations_;
   std::map<int, int64_t> taken_bytes_;
-  std::vector<Upload> uploads_;
+  std::vector<HostCopy> host_copies_;
 };
 
 }  // namespace ppl::standin
