@@ -4,13 +4,13 @@ With the last, it takes that script's tuning: oneDNN's products, and a malloc th
 
 import json
 import random
-import runpy
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
+from peer import tune
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -62,9 +62,5 @@ def main(folder: str, chats: str, epochs: int, batch: int, micro_batch: int) -> 
 
 
 if __name__ == "__main__":
-    overrides = torch.library.Library("aten", "IMPL")
-    if len(sys.argv) > 6:
-        baseline = runpy.run_path(sys.argv[6])
-        baseline["keep_freed_memory"]()
-        baseline["route_mm_to_onednn"](overrides)
+    tune("fp32", sys.argv[6:])
     main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:6]))
