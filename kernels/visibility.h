@@ -107,4 +107,17 @@ class Visibility {
   int32_t first_ = 0, run_ = 1, period_ = 1, start_ = 0;
 };
 
+// The same area as a formula, with the mask's edges as straight lines: the mean over all ranks'
+// queries.
+constexpr double mean_keys_seen(const kernel::AttentionOptions& by, int64_t all_keys) {
+  const auto keys = static_cast<double>(all_keys);
+  const auto window = static_cast<double>(by.window > 0 ? by.window : all_keys);
+  if (!by.causal) return keys - (keys - window) * (keys - window) / keys;
+  const auto area_before = [&](double end) {
+    return end <= window ? end * end / 2 : window * (end - window / 2);
+  };
+  const auto first = static_cast<double>(by.first_query);
+  return (area_before(keys) - area_before(first)) / (keys - first);
+}
+
 }  // namespace ppl

@@ -64,7 +64,7 @@ struct Passes {
 void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnostic>& warnings) {
   run("trace", [](Graph graph) { return graph; });
   run("mark_sublayers", mark_sublayers);
-  run("split_tokens", split_tokens, strategy.cp_span);
+  run("split_tokens", split_tokens, strategy.cp_span, warnings);
   run("propagate_layouts", propagate_layouts, strategy.mesh_span, warnings);
   run("differentiate", differentiate);
   run("fold_views", fold_views);

@@ -14,12 +14,9 @@ constexpr int64_t most_mean_bytes = int64_t{256} << 20;
 constexpr int64_t most_captured = 8192;
 
 // A capture would freeze its context. Dropout's mask follows the step and the microbatch, and the
-// kernels that take or see a slice of the tokens follow the turn.
+// kernels that take a slice of the tokens follow the turn.
 bool follows_context(const Kernel& kernel, bool takes_turns) {
-  if (takes_turns && (std::holds_alternative<kernel::Reslice>(kernel.operation) ||
-                      std::holds_alternative<kernel::Attention>(kernel.operation))) {
-    return true;
-  }
+  if (takes_turns && std::holds_alternative<kernel::Reslice>(kernel.operation)) return true;
   return std::visit(
       [](const auto& operation) {
         if constexpr (requires { operation.mask; }) return operation.mask.rate > 0;
@@ -29,6 +26,16 @@ bool follows_context(const Kernel& kernel, bool takes_turns) {
       kernel.operation);
 }
 
+// Attention over many keys, or over others' keys, may be hundreds of kernels. With a cache, it also
+// follows the turn.
+bool is_wide_attention(const Kernel& kernel) {
+  constexpr int64_t many_keys = 4096;
+  const bool is_gradient = std::holds_alternative<kernel::AttentionGrad>(kernel.operation);
+  if (!is_gradient && !std::holds_alternative<kernel::Attention>(kernel.operation)) return false;
+  const int64_t keys = kernel.operands[2].shape[1];  // Of v, or in a gradient of k.
+  return keys >= many_keys || keys != kernel.operands[0].shape[1];
+}
+
 // The stretches of a body that are worth capturing, without their routines.
 std::vector<Capture> find_stretches(const Body& body, int64_t first, int64_t end,
                                     bool takes_turns) {
@@ -36,7 +43,8 @@ std::vector<Capture> find_stretches(const Body& body, int64_t first, int64_t end
   int64_t bytes = 0;
   for (int64_t i = first; i <= end; ++i) {
     const auto* launch = i < end ? std::get_if<Launch>(&body.actions[i]) : nullptr;
-    if (launch && !follows_context(launch->kernel, takes_turns)) {
+    if (launch && !follows_context(launch->kernel, takes_turns) &&
+        !is_wide_attention(launch->kernel)) {
       for (const Tensor& operand : launch->kernel.operands) bytes += operand.bytes();
       continue;
     }

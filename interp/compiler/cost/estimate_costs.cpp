@@ -7,6 +7,7 @@
 #include "interp/compiler/graph/model_state.h"
 #include "interp/compiler/jobs/early_replays.h"
 #include "interp/compiler/jobs/handoffs.h"
+#include "kernels/visibility.h"
 
 namespace ppl {
 namespace {
@@ -126,7 +127,11 @@ double count_model_flops(const Graph& graph) {
     if (!node.op->flops) continue;
     if (node.op->attention) {
       const kernel::AttentionOptions& by = node.operation<kernel::Attention>().by;
-      const double mask = by.causal && by.window == 0 ? 2 : 1;
+      // By custom, a query counts all the keys, or a whole window, even if it sees only the
+      // earlier.
+      const int64_t keys = node.inputs[1].shape()[1];
+      const auto counted = static_cast<double>(by.window > 0 ? by.window : keys);
+      const double mask = by.causal ? counted / mean_keys_seen(by, keys) : 1;
       flops += mask * (trained[id] ? 3 : 1) * node.op->flops(node);
       continue;
     }

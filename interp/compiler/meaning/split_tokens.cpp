@@ -1,6 +1,7 @@
 #include "interp/compiler/meaning/split_tokens.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "interp/compiler/graph/ops.h"
 #include "interp/compiler/graph/partitioner.h"
@@ -8,24 +9,30 @@
 namespace ppl {
 namespace {
 
+constexpr int64_t few_parts = 4;
+constexpr int64_t long_stretch = 512;
+
+// A GPU's kernels want long stretches of whole blocks.
+bool suits_kernels(const Split& split, const Shape& rows) {
+  constexpr int64_t block = 128;
+  const int64_t stretch = split.local_part_extent(rows);
+  return !split.pads(rows) && stretch % block == 0 && stretch >= long_stretch;
+}
+
 // A sample is cut into parts, and each rank takes one stretch of each. The more parts, the more
-// evenly the ranks share the work under a causal mask, a window or documents. Short stretches must
-// be whole blocks of the attention kernels, or those would meet keys that they don't see.
+// evenly the ranks share the work under a causal mask, a window or documents.
 Split deal_tokens(const Shape& rows, MeshAxis over) {
   constexpr int64_t most_parts = 32;
-  constexpr int64_t most_ragged_parts = 4;
-  constexpr int64_t block = 128;
-  // That of the last rank, whose queries come latest.
-  const auto work_of = [&](const Split& split) {
-    return split.local_part_extent(rows) * (split.parts * over.size + over.size - 1);
+  // The work is that of the last rank, whose queries come latest.
+  const auto cost_of = [&](const Split& split) {
+    return std::pair(!suits_kernels(split, rows),
+                     split.local_part_extent(rows) * (split.parts * over.size + over.size - 1));
   };
   Split best{1, over};
   for (Split split = best; split.parts <= most_parts; ++split.parts) {
     if (rows[1] % split.parts != 0 || split.part_extent(rows) < over.size) continue;
-    const int64_t stretch = split.local_part_extent(rows);
-    const bool suits_kernels =
-        split.parts <= most_ragged_parts || stretch % block == 0 || stretch > 8 * block;
-    if (suits_kernels && work_of(split) < work_of(best)) best = split;
+    if (split.parts > few_parts && split.local_part_extent(rows) < long_stretch) break;
+    if (cost_of(split) < cost_of(best)) best = split;
   }
   return best;
 }
@@ -59,7 +66,7 @@ bool means_need_a_collective(const Graph& graph) {
 
 }  // namespace
 
-Graph split_tokens(Graph graph, const Span& span) {
+Graph split_tokens(Graph graph, const Span& span, std::vector<Diagnostic>& warnings) {
   if (graph.mesh.cp == 1) return graph;
   const Shape rows = graph.means[0].weights.shape();
   if (graph.mesh.cp > rows[1]) {
@@ -67,7 +74,18 @@ Graph split_tokens(Graph graph, const Span& span) {
                      graph.mesh.cp, rows[1])
         .help("give the other ranks to `mesh.dp`, or raise `data.seq_len`");
   }
-  return partition_tokens(graph, deal_tokens(rows, graph.mesh.context_axis()), false);
+  const Split tokens = deal_tokens(rows, graph.mesh.context_axis());
+  const int64_t unit = few_parts * long_stretch * graph.mesh.cp;
+  if (rows[1] > unit && (tokens.parts < few_parts || !suits_kernels(tokens, rows))) {
+    warnings.push_back(
+        Diagnostic(
+            span,
+            "samples of {} tokens don't divide well over {} ranks, which costs time and memory",
+            rows[1], graph.mesh.cp)
+            .help(fmt::format("choose a `data.seq_len` that is a multiple of {}", unit))
+            .as_warning());
+  }
+  return partition_tokens(graph, tokens, false);
 }
 
 std::optional<Graph> split_into_turns(Graph graph, int32_t turns) {

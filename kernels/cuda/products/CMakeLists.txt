@@ -1,5 +1,5 @@
 target_sources(ppl_cuda_workspace PRIVATE
-  attention_cost.cpp attention_sizes.cpp matmul_sizes.cpp workspace.cpp)
+  attention_cost.cpp attention_sizes.cpp attention_tiles.cpp matmul_sizes.cpp workspace.cpp)
 
 if(NOT PPL_WITH_CUDA)
   return()
@@ -11,5 +11,6 @@ target_sources(ppl_cuda_host PRIVATE
   cudnn_attention.cpp
   cudnn_plan.cpp
   matmul.cpp
-  products.cpp)
-target_sources(ppl_cuda_kernels PRIVATE copy_tile.cu own_attention.cu)
+  products.cpp
+  tiled_attention.cpp)
+target_sources(ppl_cuda_kernels PRIVATE copy_tile.cu merge_tile.cu own_attention.cu)

@@ -1,7 +1,7 @@
 #include "kernels/cuda/products/attention_cost.h"
 
 #include "kernels/cuda/partition.h"
-#include "kernels/cuda/products/attention_sizes.h"
+#include "kernels/cuda/products/attention_tiles.h"
 #include "kernels/visibility.h"
 
 namespace ppl::cuda {
@@ -34,16 +34,38 @@ double count_scores(const AttentionProblem& problem, int block_rows) {
   return static_cast<double>(problem.batch * problem.heads) * visibility.area(block_rows);
 }
 
+// The rate of cuDNN's attention is commonly given for the visible scores alone.
+void add_scores(AttentionCost& cost, const AttentionProblem& problem, const AttentionTile& tile) {
+  const double scores = static_cast<double>(problem.batch * problem.heads * tile.queries.size) *
+                        static_cast<double>(tile.keys.size) / (tile.causal ? 2 : 1);
+  cost.flops += 2 * scores * static_cast<double>((problem.backward ? 5 : 2) * problem.d);
+  if (problem.deterministic) cost.scratch_bytes += 2 * scores * size_of(DType::bf16);
+}
+
 AttentionCost cudnn_cost(const AttentionProblem& problem) {
   const CudnnSizes sizes(problem, {});
-  // The rate of cuDNN's attention is commonly given for the visible scores alone.
-  const auto seq = static_cast<double>(problem.seq);
-  const double scores = static_cast<double>(problem.batch * problem.heads) * seq *
-                        (problem.by.causal ? seq / 2 : seq);
-  return {.by_cudnn = true,
-          .launches = problem.batch / sizes.batch * (problem.kv_heads / sizes.kv_heads),
-          .flops = 2 * scores * static_cast<double>((problem.backward ? 5 : 2) * problem.d),
-          .scratch_bytes = problem.deterministic ? 2 * scores * size_of(DType::bf16) : 0};
+  AttentionCost cost{.launches = problem.batch / sizes.batch * (problem.kv_heads / sizes.kv_heads)};
+  add_scores(cost, problem, {{0, problem.seq}, {0, problem.keys}, problem.by.causal});
+  return cost;
+}
+
+// That of the last rank, whose queries see the most.
+AttentionCost tiled_cost(const AttentionProblem& problem) {
+  // A tile's result is written and read in bf16, and so is its total in fp32.
+  constexpr int64_t bytes_to_add = 2 * size_of(DType::bf16) + 2 * size_of(DType::f32);
+  const AttentionTiles tiles(problem, {});
+  const int64_t slices = problem.batch * problem.kv_heads / tiles.kv_heads;
+  AttentionCost cost{.launches = slices * std::ssize(tiles.sums)};
+  tiles.for_each(problem.by.queries.over.size - 1, [&](const AttentionTile& tile) {
+    add_scores(cost, problem, tile);
+    cost.launches += slices * (problem.backward ? 5 : 2);
+    for (const AttentionTiles::Sum& sum : tiles.sums) {
+      const int64_t rows =
+          slices * sum.heads * (is_of_keys(sum.role) ? tile.keys : tile.queries).size;
+      cost.scratch_bytes += static_cast<double>(rows * problem.d * bytes_to_add);
+    }
+  });
+  return cost;
 }
 
 AttentionCost own_cost(const AttentionProblem& problem, int capability) {
@@ -81,7 +103,8 @@ AttentionCost own_cost(const AttentionProblem& problem, int capability) {
 
 AttentionCost attention_cost(const Kernel& kernel, int capability) {
   const AttentionProblem problem(kernel);
-  return suits_cudnn(problem, capability, {}) ? cudnn_cost(problem) : own_cost(problem, capability);
+  if (suits_cudnn(problem, capability, {})) return cudnn_cost(problem);
+  return suits_tiles(problem, capability, {}) ? tiled_cost(problem) : own_cost(problem, capability);
 }
 
 }  // namespace ppl::cuda

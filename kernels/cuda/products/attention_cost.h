@@ -7,7 +7,6 @@
 namespace ppl::cuda {
 
 struct AttentionCost {
-  bool by_cudnn = false;  // Or else by ppl's own kernels.
   int64_t launches = 1;
   double flops = 0;          // Of its products, with those that it repeats, pads or masks.
   double relative_rate = 1;  // At which those run, as a share of the rate of cuDNN's attention.

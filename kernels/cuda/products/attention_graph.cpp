@@ -40,7 +40,8 @@ class Builder {
     const int total = reduce(CUDNN_REDUCE_TENSOR_ADD, terms, add(for_each(1)));
     const int log_total = map(CUDNN_POINTWISE_LOG, {total});
     map(CUDNN_POINTWISE_ADD, {peak, log_total}, stored(for_each(1), Role::logsumexp));
-    const int weights = map(CUDNN_POINTWISE_DIV, {terms, total}, add(for_each(problem_.seq, bf16)));
+    const int weights =
+        map(CUDNN_POINTWISE_DIV, {terms, total}, add(for_each(problem_.keys, bf16)));
     const int v = operand(Role::v);
     matmul(weights, v, operand(Role::y));
     return std::move(result_);
@@ -90,13 +91,13 @@ class Builder {
     const Tensor& tensor = problem_.tensor(role);
     const int64_t count = tensor.shape[2] / problem_.kv_heads * sizes_.kv_heads;
     Value value{bf16,
-                {sizes_.batch, count, problem_.seq, problem_.d},
+                {sizes_.batch, count, tensor.shape[1], problem_.d},
                 {tensor.strides[0], tensor.strides[2], tensor.strides[1], 1}};
     // The stride of an axis of extent 1 means nothing, but cuDNN reads it.
     if (tensor.shape[2] == 1) value.strides[1] = problem_.d;
     if (tensor.shape[0] == 1) {
       value.strides[0] =
-          std::max(value.strides[1] * tensor.shape[2], value.strides[2] * problem_.seq);
+          std::max(value.strides[1] * tensor.shape[2], value.strides[2] * tensor.shape[1]);
     }
     return value;
   }
@@ -131,7 +132,7 @@ class Builder {
   }
 
   int matmul(int a, int b, int output) { return add({Kind::matmul, {a, b}, output}); }
-  int matmul(int a, int b) { return matmul(a, b, add(for_each(problem_.seq))); }
+  int matmul(int a, int b) { return matmul(a, b, add(for_each(problem_.keys))); }
 
   int transpose(int x, cudnnDataType_t type) {
     const Value turned = transposed(result_.graph.values[x]);
@@ -164,7 +165,8 @@ class Builder {
     if (problem_.group() == 1) {
       matmul(turned, rows, operand(gradient));
     } else {
-      const int by_head = matmul(turned, rows, add(for_each(problem_.d, bf16)));
+      const int by_head = matmul(
+          turned, rows, add(packed({sizes_.batch, heads(), problem_.keys, problem_.d}, bf16)));
       reduce(CUDNN_REDUCE_TENSOR_ADD, by_head, operand(gradient));
     }
   }

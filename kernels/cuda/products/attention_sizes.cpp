@@ -8,15 +8,9 @@ namespace {
 constexpr int64_t fp32_bytes = size_of(DType::f32);
 constexpr int64_t bf16_bytes = size_of(DType::bf16);
 
-int64_t largest_divisor(int64_t n, int64_t limit) {
-  int64_t divisor = std::clamp<int64_t>(limit, 1, n);
-  while (n % divisor != 0) --divisor;
-  return divisor;
-}
-
 // What the deterministic backward pass keeps for one key-value head of one sample.
 int64_t score_gradient_bytes(const AttentionProblem& problem) {
-  return problem.deterministic ? problem.group() * problem.seq * problem.seq * bf16_bytes : 0;
+  return problem.deterministic ? problem.group() * problem.seq * problem.keys * bf16_bytes : 0;
 }
 
 }  // namespace
@@ -65,27 +59,36 @@ bool has_whole_vectors(const Tensor& tensor) {
   return tensor.shape.back() % elements == 0;
 }
 
-bool suits_cudnn(const AttentionProblem& problem, int capability, const Budget& budget) {
+int64_t slice_offset(const Tensor& operand, int64_t kv_heads, int64_t sample, int64_t kv_head) {
+  const size_t axis = operand.shape.size() - 2;
+  const int64_t head = kv_head * (operand.shape[axis] / kv_heads);
+  return (sample * operand.strides[0] + head * operand.strides[axis]) * size_of(operand.dtype);
+}
+
+bool has_plain_scores(const AttentionProblem& problem, int capability) {
   // cuDNN's dropout has another mask than ppl's. Its packed documents need a bound on their number,
   // and a deterministic gradient's workspace is that many times the longest one's square.
   if (problem.by.mask.rate > 0 || problem.by.isolated) return false;
-  // ppl builds cuDNN's graph only for a square of scores that is whole or causal.
+  // ppl builds no graph of cuDNN's for these.
   if (problem.by.window > 0 || problem.by.soft_cap > 0 || problem.sinks ||
-      problem.keys != problem.seq || problem.by.queries.over.size > 1 ||
       problem.value_size != problem.d) {
     return false;
   }
-  // On Hopper, a last block of 64 keys can turn dq to NaN when the scores are very negative.
-  if (problem.seq % 128 != 0) return false;
+  if (problem.seq % cudnn_block != 0 || problem.keys % cudnn_block != 0) return false;
   if (problem.d > (problem.backward && capability != hopper ? 128 : 256)) return false;
   // It is free to find a row's maximum before it scales.
   if (!(problem.by.scale > 0)) return false;
-  // No slice is smaller than one key-value head, so that one may pass the budget somewhat.
-  if (score_gradient_bytes(problem) > 2 * budget.score_gradient_bytes) return false;
   return std::ranges::all_of(problem.roles(), [&](Role role) {
     const Tensor& tensor = problem.tensor(role);
     return role == Role::logsumexp || (tensor.dtype == DType::bf16 && has_whole_vectors(tensor));
   });
+}
+
+bool suits_cudnn(const AttentionProblem& problem, int capability, const Budget& budget) {
+  // No slice is smaller than one key-value head, so that one may pass the budget somewhat.
+  return has_plain_scores(problem, capability) && problem.keys == problem.seq &&
+         problem.by.queries.over.size == 1 &&
+         score_gradient_bytes(problem) <= 2 * budget.score_gradient_bytes;
 }
 
 CudnnSizes::CudnnSizes(const AttentionProblem& problem, const Budget& budget)
@@ -107,7 +110,8 @@ CudnnSizes::CudnnSizes(const AttentionProblem& problem, const Budget& budget)
     }
     scratch_bytes += batch * kv_heads * score_gradient_bytes(problem);
     // Each query head has a dk and a dv of its own, until its group's are added up.
-    if (problem.group() > 1) scratch_bytes += 2 * queries * problem.d * bf16_bytes;
+    if (problem.group() > 1)
+      scratch_bytes += 2 * queries / problem.seq * problem.keys * problem.d * bf16_bytes;
   }
   scratch = partition.take(scratch_bytes);
   bytes = partition.bytes();

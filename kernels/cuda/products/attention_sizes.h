@@ -10,6 +10,10 @@ namespace ppl::cuda::products {
 // The operands of attention. The forward pass has the first five, and may have the next two.
 enum class Role : uint8_t { q, k, v, y, logsumexp, documents, sinks, dy, dq, dk, dv };
 
+constexpr bool is_of_keys(Role role) {
+  return role == Role::k || role == Role::v || role == Role::dk || role == Role::dv;
+}
+
 // An Attention or an AttentionGrad.
 struct AttentionProblem {
   explicit AttentionProblem(const Kernel& kernel);
@@ -39,7 +43,17 @@ bool has_whole_vectors(const Tensor& tensor);
 // Compute capabilities are written as in sm_90. This one's cuDNN takes the most.
 inline constexpr int hopper = 90;
 
-// Whether it is for cuDNN, on a GPU of this compute capability, or else for ppl's own kernels.
+// The bytes before a sample's key-value head, in an operand other than the documents and the sinks.
+int64_t slice_offset(const Tensor& operand, int64_t kv_heads, int64_t sample, int64_t kv_head);
+
+// cuDNN gets multiples of so many queries and keys. On Hopper, a last block of 64 keys can turn dq
+// to NaN when the scores are very negative.
+inline constexpr int64_t cudnn_block = 128;
+
+// Whether cuDNN can compute its scores, on a GPU of this compute capability, if not all at once.
+bool has_plain_scores(const AttentionProblem& problem, int capability);
+
+// Whether one call of cuDNN for each slice can.
 bool suits_cudnn(const AttentionProblem& problem, int capability, const Budget& budget);
 
 // cuDNN's deterministic backward pass keeps the gradient of every score. To bound that, it is

@@ -29,11 +29,16 @@ __global__ void __launch_bounds__(block_size) copy_lines(Lines lines, To* to, co
   from += line * lines.from_stride + first;
   to += line * lines.to_stride + first;
 
-  From values[pack_size]{};
+  using Value = std::conditional_t<std::is_same_v<To, float>, float, From>;
+  Value values[pack_size]{};
 #pragma unroll
   for (int k = 0; k < pack_size; ++k) {
     if (k * warp_size >= left) continue;
-    values[k] = from[k * warp_size];
+    if constexpr (std::is_same_v<Value, From>) {
+      values[k] = from[k * warp_size];
+    } else {
+      values[k] = from_bf16(from[k * warp_size]);
+    }
     if constexpr (std::is_same_v<To, float>) {
       if (lines.accumulate) values[k] += to[k * warp_size];
     }
@@ -41,7 +46,7 @@ __global__ void __launch_bounds__(block_size) copy_lines(Lines lines, To* to, co
 #pragma unroll
   for (int k = 0; k < pack_size; ++k) {
     if (k * warp_size >= left) continue;
-    if constexpr (std::is_same_v<To, From>) {
+    if constexpr (std::is_same_v<To, Value>) {
       to[k * warp_size] = values[k];
     } else {
       to[k * warp_size] = to_bf16(values[k]);
@@ -69,7 +74,10 @@ Routine copy_tile(const Matrix& to, const Matrix& from, int64_t rows, int64_t co
                     .to_stride = to.line_stride,
                     .from_stride = from.line_stride,
                     .accumulate = accumulate};
-  if (to.dtype == DType::f32) return copy_as<float, float>(lines, to.place, from.place);
+  if (to.dtype == DType::f32) {
+    return from.dtype == DType::f32 ? copy_as<float, float>(lines, to.place, from.place)
+                                    : copy_as<float, uint16_t>(lines, to.place, from.place);
+  }
   if (from.dtype == DType::f32) return copy_as<uint16_t, float>(lines, to.place, from.place);
   return copy_as<uint16_t, uint16_t>(lines, to.place, from.place);
 }

@@ -5,7 +5,7 @@
 namespace ppl::cuda::products {
 
 // to = from, or to += from. Both lie the same way, by rows or by columns, at any alignment.
-// `to` has from's dtype, or is bf16. Only fp32 accumulates.
+// Each is fp32 or bf16. Only fp32 accumulates.
 Routine copy_tile(const Matrix& to, const Matrix& from, int64_t rows, int64_t columns,
                   bool accumulate);
 

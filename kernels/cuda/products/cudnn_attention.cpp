@@ -27,15 +27,6 @@ std::optional<CudnnEngine> engine_for(const AttentionProblem& problem, int capab
             {CUDNN_KNOB_TYPE_STAGES, 2}}}};
 }
 
-// Where the slice that starts at this sample and key-value head lies in an operand.
-Place slice_of(const AttentionProblem& problem, Role role, int64_t sample, int64_t kv_head) {
-  const Tensor& tensor = problem.tensor(role);
-  const size_t axis = role == Role::logsumexp ? 1 : 2;
-  const int64_t head = kv_head * (tensor.shape[axis] / problem.kv_heads);
-  const int64_t skipped = sample * tensor.strides[0] + head * tensor.strides[axis];
-  return {problem.operand(role), skipped * size_of(tensor.dtype)};
-}
-
 // `sources` are places and constants.
 Routine run(const CudnnPlan& plan, std::vector<AttentionGraph::Source> sources, Place scratch) {
   return [&plan, sources = std::move(sources), scratch](const Launch& launch) {
@@ -70,7 +61,8 @@ Routine CudnnAttention::prepare(const AttentionProblem& problem, std::span<const
       std::vector<AttentionGraph::Source> slice = sources;
       for (AttentionGraph::Source& source : slice) {
         if (const Role* role = std::get_if<Role>(&source)) {
-          source = slice_of(problem, *role, sample, kv_head);
+          source = Place{problem.operand(*role),
+                         slice_offset(problem.tensor(*role), problem.kv_heads, sample, kv_head)};
         }
       }
       steps.push_back(run(plan, std::move(slice), sizes.scratch));

@@ -16,7 +16,7 @@ class CudnnAttention {
   // `capability` is the GPU's compute capability.
   CudnnAttention(const Cudnn& library, int capability);
 
-  // For a problem that suits_cudnn(). It may still throw Unsupported.
+  // For a problem that suits_cudnn(), or a tile of one. It may still throw Unsupported.
   Routine prepare(const AttentionProblem& problem, std::span<const int> alignments,
                   const Budget& budget);
 

@@ -19,6 +19,12 @@ inline constexpr int32_t max_batch = 65535;
 
 constexpr int64_t round_up(int64_t n, int64_t step) { return (n + step - 1) / step * step; }
 
+constexpr int64_t largest_divisor(int64_t n, int64_t limit) {
+  int64_t divisor = std::clamp<int64_t>(limit, 1, n);
+  while (n % divisor != 0) --divisor;
+  return divisor;
+}
+
 struct Range {
   int64_t start;
   int64_t size;

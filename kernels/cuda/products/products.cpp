@@ -8,8 +8,10 @@
 #include <string_view>
 
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/products/attention_tiles.h"
 #include "kernels/cuda/products/matmul.h"
 #include "kernels/cuda/products/own_attention.h"
+#include "kernels/cuda/products/tiled_attention.h"
 
 namespace ppl::cuda::products {
 namespace {
@@ -60,10 +62,13 @@ Routine Products::prepare(const Kernel& kernel, std::span<const int> alignments)
         "slower kernels: {}",
         problem.seq, problem.d, reason.what()));
   };
-  if (const int capability = capability_of_gpu(); suits_cudnn(problem, capability, budget_)) {
+  const int capability = capability_of_gpu();
+  const bool at_once = suits_cudnn(problem, capability, budget_);
+  if (at_once || suits_tiles(problem, capability, budget_)) {
     try {
       if (!cudnn_) cudnn_.emplace(cudnn(), capability);
-      return cudnn_->prepare(problem, alignments, budget_);
+      return at_once ? cudnn_->prepare(problem, alignments, budget_)
+                     : prepare_tiled_attention(*cudnn_, problem, alignments, budget_);
     } catch (const Unsupported& reason) {
       explain(reason);
     } catch (const MissingLibrary& reason) {

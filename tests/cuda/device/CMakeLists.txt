@@ -35,6 +35,7 @@ set(same_bits ${test} tests/programs/same_bits.ppl --set)
 emulated_test(pitfalls 4 ${test} tests/cuda/device/pitfalls.ppl)
 emulated_test(fused 2 ${test} tests/cuda/device/fused.ppl)
 set_tests_properties(cuda_fused PROPERTIES FAIL_REGULAR_EXPRESSION "planned for cuDNN")
+emulated_test(generation 8 ${test} tests/programs/generation.ppl)
 emulated_test(merging 4 ${test} tests/programs/merging.ppl)
 # The largest mesh has a GPU for each rank, since copies add a group of three in another order.
 emulated_test(same_bits_over_nccl 45 ${same_bits} cases=0..8)

@@ -68,7 +68,8 @@ std::vector<Kernel> kernels_of(const Layer& layer) {
   const Tensor y = dense(layer.dtype, {layer.batch, layer.seq, layer.heads, layer.d});
   const Tensor logs = dense(f32, {layer.batch, layer.heads, layer.seq});
   Tensor q = y;
-  Tensor k = dense(layer.dtype, {layer.batch, layer.seq, layer.kv_heads, layer.d});
+  const int64_t keys = layer.by.first_query + layer.seq * layer.by.queries.over.size;
+  Tensor k = dense(layer.dtype, {layer.batch, keys, layer.kv_heads, layer.d});
   if (layer.fused_qkv) {
     q.strides = dense_strides({layer.batch, layer.seq, layer.heads + 2 * layer.kv_heads, layer.d});
     k.strides = q.strides;

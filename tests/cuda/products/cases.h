@@ -14,7 +14,7 @@ std::vector<Case> odd_matmul_cases();
 // Leading axes that no one stride spans, and more matrices than one launch takes.
 std::vector<Case> batched_matmul_cases();
 
-// One attention's operands, as a model has them.
+// One attention's operands, as a model has them. `seq` counts the rank's queries.
 struct Layer {
   int64_t batch, seq, heads, kv_heads, d;
   bool fused_qkv = false;  // Whether q, k and v are views of one tensor, and so their gradients.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cuda/products/attention_tiles.h"
 #include "kernels/cuda/products/matmul_sizes.h"
 #include "tests/catch.h"
 #include "tests/cuda/products/cases.h"
@@ -112,6 +113,50 @@ TEST_CASE("cuDNN's deterministic gradient goes slice by slice", "[cuda][products
   REQUIRE(sizes.batch * sizes.kv_heads == heads);
   CHECK_THAT(rig.mismatch({test}), nothing());
   CHECK_THAT(rig.notes, nothing());
+}
+
+TEST_CASE("cuDNN takes long attention, and a rank's share of it, tile by tile",
+          "[cuda][products]") {
+  constexpr int64_t head_bytes = 128 * 128 * size_of(DType::bf16);
+  Rig rig({.tile = 256, .score_gradient_bytes = 2 * head_bytes, .least_run = 128});
+  const auto check = [&](const Layer& layer, size_t first = 0) {
+    CAPTURE(layer.seq, layer.by.queries.over.size, layer.by.first_query);
+    std::vector<Case> tests = cases_of(layer);
+    tests.erase(tests.begin(), tests.begin() + static_cast<ptrdiff_t>(first));
+    const AttentionProblem problem(tests[0].kernel);
+    REQUIRE((!suits_cudnn(problem, 90, rig.budget) && suits_tiles(problem, 90, rig.budget)));
+    CHECK_THAT(rig.mismatch(tests, Placement::end), nothing());
+    CHECK_THAT(rig.notes, nothing());
+  };
+  check({2, 384, 4, 2, 16, true}, 1);
+  check({1, 384, 2, 2, 8, false, {.scale = 0.3F, .queries = {{3, 4}, 128, 384}}});
+  check({2, 384, 2, 1, 8, false, {.scale = 0.3F, .first_query = 128}});
+  check({1, 128, 1, 1, 40, false, {.scale = 0.2F, .causal = false, .queries = {{3, 4}, 128, 384}}});
+}
+
+TEST_CASE("a rank's tiles hold each score that it sees, once and in order", "[cuda][products]") {
+  constexpr int64_t block = cuda::products::cudnn_block;
+  const int ranks = GENERATE(1, 2, 5, 8);
+  const int64_t parts = GENERATE(1, 3, 4);
+  const int64_t run = block * GENERATE(1, 3);
+  const kernel::AttentionOptions by{.first_query = block * (parts % 2),
+                                    .queries = {{ranks, 1}, run, run * ranks}};
+  const AttentionProblem problem(kernels_of({1, parts * run, 1, 1, 8, false, by})[0]);
+  const cuda::products::AttentionTiles tiles(problem, {.tile = 2 * block});
+  for (int rank = 0; rank < ranks; ++rank) {
+    std::vector<int64_t> met(problem.seq);
+    bool in_order = true;
+    tiles.for_each(rank, [&](const cuda::products::AttentionTile& tile) {
+      for (int64_t i = 0; i < tile.queries.size; ++i) {
+        in_order &= met[tile.queries.start + i] == tile.keys.start;
+        met[tile.queries.start + i] += tile.causal ? i + 1 : tile.keys.size;
+      }
+    });
+    std::vector<int64_t> seen(problem.seq);
+    for (int64_t i = 0; i < problem.seq; ++i)
+      seen[i] = by.first_query + by.queries.position(rank, i) + 1;
+    CHECK((in_order && met == seen));
+  }
 }
 
 // Forward and backward. Its gradient is the same whether or not it must be deterministic.
@@ -255,8 +300,9 @@ TEST_CASE("a product's workspace is bounded, however large its operands", "[cuda
                     cuda::products::workspace_bytes(kernels[1]));
   };
   CHECK(most_bytes({64, 8192, 32, 8, 128}) < 1100 << 20);
+  CHECK(most_bytes({1, 131'072, 32, 8, 128}) < 1100 << 20);
   // ppl's own kernels keep two floats for each query.
-  CHECK(most_bytes({1, 131'072, 32, 8, 128}) == 32 << 20);
+  CHECK(most_bytes({1, 131'072, 32, 8, 128, false, with_dropout}) == 32 << 20);
   CHECK(most_bytes({512, 1024, 12, 12, 64, true, with_dropout}) == 48 << 20);
 }
 

@@ -3,8 +3,12 @@
 // sets aside. Nothing runs.
 
 #include <dlfcn.h>
-#include <fmt/core.h>
 
+#include <fmt/core.h>
+#include <set>
+#include <tuple>
+
+#include "kernels/cuda/products/attention_tiles.h"
 #include "kernels/cuda/products/cudnn_attention.h"
 #include "kernels/cuda/products/matmul.h"
 #include "tests/catch.h"
@@ -117,25 +121,41 @@ void pretend_to_launch(const Routine& routine) {
   routine({operands, &memory});
 }
 
+// One of each shape that cuDNN is given.
+std::vector<AttentionProblem> calls_for(const AttentionProblem& problem, int capability) {
+  if (suits_cudnn(problem, capability, {})) return {problem};
+  if (!suits_tiles(problem, capability, {})) return {};
+  const AttentionTiles tiles(problem, {});
+  std::vector<AttentionProblem> calls;
+  std::set<std::tuple<int64_t, int64_t, bool>> shapes;
+  tiles.for_each(problem.by.queries.over.size - 1, [&](const AttentionTile& tile) {
+    if (shapes.emplace(tile.queries.size, tile.keys.size, tile.causal).second)
+      calls.push_back(tiles.problem_of(tile));
+  });
+  return calls;
+}
+
 template <const Gpu& gpu>
 void check_accepted(const Layer& layer) {
   const Cudnn library = without_device<gpu>();
-  CudnnAttention attention(library, gpu.capability);
   for (const Kernel& kernel : testing::kernels_of(layer)) {
     const AttentionProblem problem(kernel);
-    if (!suits_cudnn(problem, gpu.capability, {})) continue;
     CAPTURE(gpu.name, layer.batch, layer.seq, layer.heads, layer.kv_heads, layer.d, layer.by.causal,
             problem.backward, problem.deterministic);
-    wanted_bytes.clear();
-    CHECK_NOTHROW(pretend_to_launch(attention.prepare(problem, alignments, {})));
-    // The best engine fits, and not merely some slower one.
-    REQUIRE(!wanted_bytes.empty());
-    CHECK(wanted_bytes.front() <= CudnnSizes(problem, {}).scratch_bytes);
+    for (const AttentionProblem& call : calls_for(problem, gpu.capability)) {
+      CAPTURE(call.seq, call.keys, call.by.causal);
+      CudnnAttention attention(library, gpu.capability);
+      wanted_bytes.clear();
+      CHECK_NOTHROW(pretend_to_launch(attention.prepare(call, alignments, {})));
+      // The best engine fits, and not merely some slower one.
+      REQUIRE(!wanted_bytes.empty());
+      CHECK(wanted_bytes.front() <= CudnnSizes(call, {}).scratch_bytes);
+    }
   }
 }
 
 void check_accepted_by_all(const Layer& layer) {
-  REQUIRE(suits_cudnn(AttentionProblem(testing::kernels_of(layer)[0]), hopper, {}));
+  REQUIRE(!calls_for(AttentionProblem(testing::kernels_of(layer)[0]), hopper).empty());
   check_accepted<a100>(layer);
   check_accepted<h100>(layer);
   check_accepted<b200>(layer);
@@ -163,6 +183,11 @@ TEST_CASE("cuDNN compiles other attentions", "[.sweep]") {
                                                          {2, 1024, 8, 4, 256}}) {
     check_accepted_by_all(layer);
   }
+}
+
+TEST_CASE("cuDNN compiles the tiles of context parallelism", "[.sweep]") {
+  check_accepted_by_all({1, 4096, 8, 1, 128, false, {.queries = {{8, 1}, 512, 4096}}});
+  check_accepted_by_all({1, 1280, 4, 4, 64, false, {.queries = {{3, 1}, 640, 1920}}});
 }
 
 TEST_CASE("cuBLASLt takes ppl's descriptors") {

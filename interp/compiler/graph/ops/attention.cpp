@@ -8,6 +8,7 @@
 
 #include "interp/compiler/graph/ops.h"
 #include "interp/compiler/graph/partitioner.h"
+#include "kernels/visibility.h"
 
 namespace ppl::ops {
 namespace {
@@ -20,18 +21,6 @@ std::span<const Value> qkv(const Node& node) { return std::span(node.inputs).fir
 // One input if they are isolated, or else none.
 std::span<const Value> documents(const Node& node) {
   return std::span(node.inputs).subspan(3, node.operation<kernel::Attention>().by.isolated ? 1 : 0);
-}
-
-// The mean over all ranks' queries, with the mask's edges as straight lines.
-double mean_keys_seen(const kernel::AttentionOptions& by, int64_t all_keys) {
-  const auto keys = static_cast<double>(all_keys);
-  const auto window = static_cast<double>(by.window > 0 ? by.window : all_keys);
-  if (!by.causal) return keys - (keys - window) * (keys - window) / keys;
-  const auto area_before = [&](double end) {
-    return end <= window ? end * end / 2 : window * (end - window / 2);
-  };
-  const auto first = static_cast<double>(by.first_query);
-  return (area_before(keys) - area_before(first)) / (keys - first);
 }
 
 // Of so many products with the keys, and so many with the values.

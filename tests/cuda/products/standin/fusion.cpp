@@ -20,7 +20,7 @@ void require(bool holds, const char* rule) {
 
 // The sizes of an attention, from its first product, which is q k^T.
 struct Sizes {
-  int64_t batch, heads, seq, d, kv_heads;
+  int64_t batch, heads, seq, d, kv_heads, keys;
 };
 
 void check_stored(const Graph::Value& value, const Sizes& sizes) {
@@ -42,7 +42,7 @@ void check_stored(const Graph::Value& value, const Sizes& sizes) {
     std::swap(tensor.strides[2], tensor.strides[3]);
   }
   require(tensor.shape == Shape{sizes.batch, sizes.heads, sizes.seq, sizes.d} ||
-              tensor.shape == Shape{sizes.batch, sizes.kv_heads, sizes.seq, sizes.d},
+              tensor.shape == Shape{sizes.batch, sizes.kv_heads, sizes.keys, sizes.d},
           "an operand is not [batch, heads, seq, d]");
   require(tensor.strides[3] == 1, "an operand's head is not contiguous");
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -84,10 +84,12 @@ Fusion fuse(const Graph& graph) {
   std::erase_if(products, [](const Graph::Op& op) { return op.kind != Kind::matmul; });
   require(products.size() == 2 || products.size() == 5, "a graph is not attention");
   const Graph::Axes& q = graph.values[products[0].inputs[0]].shape;
-  const Sizes sizes{q[0], q[1], q[2], q[3], graph.values[products[0].inputs[1]].shape[1]};
+  const Graph::Axes& k = graph.values[products[0].inputs[1]].shape;
+  const Sizes sizes{q[0], q[1], q[2], q[3], k[1], k[3]};
   require(sizes.heads % sizes.kv_heads == 0, "the key-value heads don't divide the heads");
   require(sizes.d % 8 == 0 && sizes.d <= 256, "the head size is not a multiple of 8, up to 256");
-  require(sizes.seq % 128 == 0, "dq can be NaN, since the length is not a multiple of 128");
+  require(sizes.seq % 128 == 0 && sizes.keys % 128 == 0,
+          "dq can be NaN, since the length is not a multiple of 128");
   for (const Graph::Value& value : graph.values) {
     if (value.storage != Storage::none) check_stored(value, sizes);
   }
@@ -102,8 +104,9 @@ Fusion fuse(const Graph& graph) {
   // Unless dq is summed in an fp32 tensor, the gradient of every score is kept.
   const bool has_atomics = graph.values[last.output].type == CUDNN_DATA_FLOAT;
   const int64_t queries = sizes.batch * sizes.heads * sizes.seq;
-  const int64_t for_scores = has_atomics ? 0 : queries * sizes.seq;
-  const int64_t for_groups = sizes.heads > sizes.kv_heads ? 2 * queries * sizes.d : 0;
+  const int64_t for_scores = has_atomics ? 0 : queries * sizes.keys;
+  const int64_t for_groups =
+      sizes.heads > sizes.kv_heads ? 2 * sizes.batch * sizes.heads * sizes.keys * sizes.d : 0;
   return {(for_scores + for_groups) * size_of(DType::bf16), has_atomics, !has_atomics};
 }
 
