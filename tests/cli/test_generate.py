@@ -1,4 +1,4 @@
-"""`ppl generate` and `ppl eval`, on the checkpoint of a model that has learned its text by heart."""
+"""`ppl generate` and `ppl eval`, on the checkpoint of a model that knows its text by heart."""
 
 import json
 import subprocess
@@ -8,6 +8,7 @@ from chat_harness import TEMPLATES, WithChats, chat
 from data_harness import lines
 from harness import PATIENCE_SECONDS, PPL, Scratch
 from saving import sets
+from test_pretrained import LLAMA
 
 SENTENCE = "naïve café: 中文 🙂 ok. "
 PROGRAM = """\
@@ -28,7 +29,8 @@ class Text(Scratch):
         return self.succeeds("generate", "p.ppl", "--prompt", prompt, "--tokens", tokens, *more)
 
     def test_the_newest_checkpoint_is_read_on_any_mesh_and_left_alone(self):
-        self.assertEqual(json.loads(self.succeeds("eval", "p.ppl"))["step"], 0)
+        untrained = self.succeeds("eval", "p.ppl", warning="these are the starting weights")
+        self.assertEqual(json.loads(untrained)["step"], 0)
         last = self.train("p.ppl")[-1]
         saved = sorted((self.folder / "saved").rglob("*"))
 
@@ -65,10 +67,18 @@ class Text(Scratch):
         for command in (["eval"], ["generate", "--prompt=a"]):
             self.assertIn("checkpoint.from", self.fails(*command, "p.ppl", *other))
 
+    def test_a_prompt_past_the_configs_length_is_refused(self):
+        self.write("m/config.json", json.dumps(LLAMA | {"max_position_embeddings": 50}))
+        options = sets('model=from_config("m")', "checkpoint.dir=none")
+        self.generate("a" * 50, 1, *options)
+        self.assertIn("at most 50", self.fails("generate", "p.ppl", "--prompt", "a" * 51, *options))
+
     def test_mistakes(self):
         self.assertIn("--prompt", self.fails("generate", "p.ppl", status=2))
         self.assertIn("empty", self.fails("generate", "p.ppl", "--prompt", ""))
         self.assertIn("top-p", self.fails("generate", "p.ppl", "--prompt=a", "--top-p=0"))
+        greedy = ["--prompt=a", "--tokens=1", "--top-p=0.5", *sets("checkpoint.dir=none")]
+        self.succeeds("generate", "p.ppl", *greedy, warning="do nothing at a temperature of 0")
         without = sets("data.validation=none")
         self.assertIn("data.validation", self.fails("eval", "p.ppl", *without))
 

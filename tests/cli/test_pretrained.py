@@ -107,9 +107,7 @@ CONFIGS = {
 }
 
 # The first step's loss and gradient norm, then the third's, from transformers 5 and PyTorch 2
-# in float64, which tests/long/exports takes again. `AutoModelForCausalLM.from_pretrained` read the folder that `save` writes for each
-# config, with no tensor missing or unused. It trained on PROGRAM's samples, with `clip_grad_norm_`
-# at 1 and `torch.optim.AdamW`, which decayed only the matrices.
+# in float64. `test_configs_of_the_quick_tests` in tests/long/exports prints them.
 FROM_TRANSFORMERS = {
     "llama": (5.99941308, 5.32329749, 4.81493277, 3.49537866),
     "tied": (5.48057321, 5.96433572, 5.26962549, 3.69895810),

@@ -85,6 +85,15 @@ class Tune(Scratch):
         error = self.fails("tune", "p.ppl", "--ranks", 8, "--set", "mesh.tp=3")
         self.assertIn("no mesh of 8 ranks has `mesh.tp` = 3", error)
 
+    def test_long_samples_are_shared_out(self):
+        self.write("p.ppl", SMALL + "data { seq_len = 65536 }; train { global_batch = 1 }")
+        pins = [f"--set=mesh.{axis}=1" for axis in ("dp", "tp", "pp")]
+        self.assertIn("cp = 4", ppl("tune", "p.ppl", "--ranks", 4, *pins, cwd=self.folder).stdout)
+
+    def test_a_plan_must_fit_on_the_host_too(self):
+        self.write("p.ppl", SMALL + "train { optimizer_state = host }; cluster { host_memory = 1 }")
+        self.assertIn("the host's memory", self.fails("tune", "p.ppl", "--ranks", 2))
+
     def test_when_nothing_fits_it_says_what_would(self):
         self.write("p.ppl", PROGRAM)
         error = self.fails("tune", "p.ppl", "--ranks", 2, "--set", "cluster.memory=20GiB")

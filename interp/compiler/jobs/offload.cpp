@@ -19,7 +19,8 @@ class Offloader {
 
   void run() {
     for (NodeId id = 0; id < size_; ++id) {
-      if (graph_.nodes[id].op->role != Role::compute) continue;
+      // The gathers of `zero` run a layer ahead, so they don't say how far a pass has come.
+      if (graph_.nodes[id].op->role != Role::compute || graph_.nodes[id].of_zero) continue;
       if (graph_.nodes[id].job == JobKind::forward) {
         sublayer_ends_[graph_.nodes[id].origin.sublayer] = id;
       } else {

@@ -57,6 +57,12 @@ Generator::Generator(Session& session, const Program& program, const GenerationR
     settings_.mesh = mesh_for_one_text(settings_.mesh, team.processes());
   });
   newest_ = find_newest_weights(script.evaluator, settings_, team);
+  if (sampler_.temperature == 0 && (sampler_.top_p < 1 || sampler_.seed != 0)) {
+    newest_.warnings.push_back(
+        Diagnostic({},
+                   "top-p and the seed do nothing at a temperature of 0, where no token is drawn")
+            .as_warning());
+  }
   team.together("word that the plan is compiled", [&] {
     prompt_.emplace(settings_, newest_, request.prompt, request.is_chat);
     choose_length(request.tokens);
@@ -137,14 +143,20 @@ std::span<const float> Generator::next_logits() {
     cached_ = known;
     return take_turn(known - 1, false);
   }
-  // Each step computes the whole sample. If its padding makes a difference, so does its length.
+  // Each step computes the whole sample. Once its padding has made a difference, it gets the least
+  // that the model allows.
   if (!looks_ahead_) {
     const auto other = take_turn(0, false, static_cast<int32_t>(planned_->prepared.vocabulary) - 1);
     const std::vector<float> otherwise_padded(other.begin(), other.end());
-    looks_ahead_ = !std::ranges::equal(otherwise_padded, take_turn(0, false));
+    const std::span<const float> logits = take_turn(0, false);
+    if (std::ranges::equal(otherwise_padded, logits)) return logits;
+    looks_ahead_ = true;
+  } else if (plan().batch.seq_len >= known) {
+    return take_turn(0, false);
   }
-  if (*looks_ahead_ && plan().batch.seq_len != known && try_plan(known))
-    ranks_ = load_ranks(planned_->prepared, newest_, team_);
+  // This ends, since the model took the first plan's length.
+  for (int64_t length = known; !try_plan(length); ++length) check_interrupt();
+  ranks_ = load_ranks(planned_->prepared, newest_, team_);
   return take_turn(0, false);
 }
 

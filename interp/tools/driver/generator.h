@@ -57,9 +57,9 @@ class Generator {
 
   std::unique_ptr<PreparedGeneration> planned_;
   std::unique_ptr<Trainer> ranks_;
-  int64_t cached_ = 0;               // The tokens whose keys and values the caches hold.
-  std::optional<bool> looks_ahead_;  // Whether a token's logits follow the padding after it.
-  std::string bytes_;                // That are no text yet.
+  int64_t cached_ = 0;        // The tokens whose keys and values the caches hold.
+  bool looks_ahead_ = false;  // Whether a token's logits have followed the padding after it.
+  std::string bytes_;         // That are no text yet.
 };
 
 }  // namespace ppl

@@ -30,13 +30,14 @@ int64_t require_machine(const Prepared& prepared, const Processes& processes) {
   double bytes = Trainer::batches *
                  static_cast<double>(Batch::bytes(plan.batch, own_replica(plan, processes)));
   int64_t available = host_machine().memory_bytes;
-  for (const int rank : own_ranks(plan, processes))
-    bytes += static_cast<double>(plan.program_of(rank).host_arena_bytes);
-  if (prepared.machine.device() == DeviceKind::cpu) {
-    for (const int rank : own_ranks(plan, processes)) {
-      bytes += static_cast<double>(plan.program_of(rank).arena_bytes);
-    }
-    if (processes.launcher()) available = prepared.machine.memory_of_each(processes.count());
+  const bool on_cpu = prepared.machine.device() == DeviceKind::cpu;
+  for (const int rank : own_ranks(plan, processes)) {
+    const RankPlan& program = plan.program_of(rank);
+    bytes += static_cast<double>(program.host_arena_bytes + (on_cpu ? program.arena_bytes : 0));
+  }
+  if (processes.launcher()) {
+    available = on_cpu ? prepared.machine.memory_of_each(processes.count())
+                       : available / prepared.machine.per_node.value_or(processes.count());
   }
   if (bytes <= static_cast<double>(available)) return available - static_cast<int64_t>(bytes);
   throw Diagnostic(prepared.settings.span_of("cluster.memory", "train.global_batch"),
@@ -47,9 +48,8 @@ int64_t require_machine(const Prepared& prepared, const Processes& processes) {
 
 // On a CPU the ranks' arenas are in that memory, and the plan says what the run takes, so a save
 // holds little.
-int64_t backlog_bytes(int64_t spare, const Machine& machine, const Processes& processes) {
-  if (machine.device() == DeviceKind::cpu) return std::min(spare / 2, int64_t{64} << 20);
-  return spare / 2 / (processes.launcher() ? machine.per_node.value_or(processes.count()) : 1);
+int64_t backlog_bytes(int64_t spare, const Machine& machine) {
+  return machine.device() == DeviceKind::cpu ? std::min(spare / 2, int64_t{64} << 20) : spare / 2;
 }
 
 }  // namespace ppl

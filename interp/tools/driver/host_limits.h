@@ -18,6 +18,6 @@ void require_process_for_each_rank(const Settings& settings, const Processes& pr
 int64_t require_machine(const Prepared& prepared, const Processes& processes);
 
 // Of those, the bytes that a save may hold while the disk lags.
-int64_t backlog_bytes(int64_t spare, const Machine& machine, const Processes& processes);
+int64_t backlog_bytes(int64_t spare, const Machine& machine);
 
 }  // namespace ppl

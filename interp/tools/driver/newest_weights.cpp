@@ -11,6 +11,12 @@ namespace ppl {
 Resumption find_newest_weights(Evaluator& evaluator, const Settings& settings, Team& team) {
   Resumption newest;
   team.alike([&] { newest = find_resumption(settings, team.processes()); });
+  if (!newest.checkpoint && settings.checkpoint.dir) {
+    Diagnostic warning(settings.span_of("checkpoint.dir"),
+                       "`{}` has no checkpoint, so these are the starting weights",
+                       settings.checkpoint.dir->string());
+    newest.warnings.push_back(std::move(warning).as_warning());
+  }
   team.together("word that the checkpoint is this model's", [&] {
     if (!newest.checkpoint || newest.branches) return;
     require_same_model(evaluator, settings, *newest.checkpoint, settings.span_of("checkpoint.dir"),

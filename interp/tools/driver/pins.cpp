@@ -32,7 +32,7 @@ void check_pinned_mesh(const Pins& pins, const Settings& settings, int ranks) {
     if (!pins.contains(key)) continue;
     terms.push_back(fmt::format("`{}` = {}", key, size));
     product *= size;
-    const bool is_whole = terms.size() == 3 + pins.count("mesh.cp");
+    const bool is_whole = terms.size() == Mesh::axes.size();
     if (is_whole ? ranks == product : ranks % product == 0) continue;
     throw Diagnostic(settings.span_of(key), "no mesh of {} ranks has {}", ranks,
                      fmt::join(terms, " and "))

@@ -265,11 +265,16 @@ void require_fit(const Prepared& prepared) {
   const Assembly& assembly = prepared.compiled.assembly;
   if (!assembly.fits(prepared.compiled.memory_bytes))
     throw too_large(prepared, assembly.fullest_rank());
+  require_fit_on_host(prepared);
+}
+
+void require_fit_on_host(const Prepared& prepared) {
   if (prepared.compiled.fits_on_host()) return;
   throw Diagnostic(
       prepared.settings.span_of("cluster.host_memory", "train.optimizer_state"),
       "the plan doesn't fit in the host's memory: a rank offloads {}, and has room for {}",
-      format_bytes(assembly.host_bytes()), format_bytes(prepared.compiled.host_memory_bytes))
+      format_bytes(prepared.compiled.assembly.host_bytes()),
+      format_bytes(prepared.compiled.host_memory_bytes))
       .help("offload less, or recompute it; `cluster.host_memory` says what a rank may take");
 }
 

@@ -52,6 +52,7 @@ PreparedGeneration prepare_generation(Evaluator& evaluator, Settings settings, i
 
 // Throws a Diagnostic, which says what takes the memory, unless the plan fits.
 void require_fit(const Prepared& prepared);
+void require_fit_on_host(const Prepared& prepared);  // Of what it offloads, alone.
 
 // The program must be the evaluator's current one: the rate may depend on its settings.
 double learning_rate(Evaluator& evaluator, const Settings& settings, int64_t step);

@@ -58,7 +58,7 @@ TokenizedPrompt::TokenizedPrompt(const Settings& settings, const Resumption& new
 }
 
 std::optional<int64_t> longest_sample(const Settings& settings) {
-  std::optional<int64_t> longest = pretrained_positions(settings);
+  std::optional<int64_t> longest = pretrained_positions(settings, true);
   if (longest) longest = std::max(*longest, settings.seq_len.value_or(0));
   const Span& span = settings.span_of("model");
   for (const Naming::NamedModule& module : Naming(*settings.model.as<Instance>(), span).modules) {

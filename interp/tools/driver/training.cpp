@@ -33,7 +33,7 @@ Diagnostic no_source(const Settings& settings) {
 int64_t require_means(const Prepared& prepared, const Processes& processes, bool given_batches) {
   if (!prepared.settings.source && !given_batches) throw no_source(prepared.settings);
   require_fit(prepared);
-  return backlog_bytes(require_machine(prepared, processes), prepared.machine, processes);
+  return backlog_bytes(require_machine(prepared, processes), prepared.machine);
 }
 
 }  // namespace

@@ -286,10 +286,12 @@ class Tuner {
                                   int64_t memory_bytes) {
     target_.thoroughness = thoroughness;
     try {
-      return session_.prepare(
+      Prepared prepared = session_.prepare(
           session_.script.with(blocks(c, way) +
                                fmt::format("cluster {{ memory = {} }}\n", memory_bytes)),
           target_);
+      require_fit_on_host(prepared);
+      return prepared;
     } catch (const Diagnostic& error) {
       if (!refusal_) refusal_ = error;
       return std::nullopt;

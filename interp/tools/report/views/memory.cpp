@@ -60,7 +60,8 @@ class Inventory {
     std::map<std::tuple<WeightId, Variable::Kind, DType, int64_t>, int64_t> counts;
     for (VariableId id = 0; id < std::ssize(own.addresses); ++id) {
       const Variable& variable = graph_.variable(id);
-      if (own.addresses[id] != RankState::absent && variable.kind != Variable::Kind::workspace)
+      if (own.addresses[id] != RankState::absent && variable.kind != Variable::Kind::workspace &&
+          !variable.on_host)
         ++counts[{variable.owner, variable.kind, variable.dtype, variable.elements}];
     }
     for (const auto& [key, count] : counts) {
