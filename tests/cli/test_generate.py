@@ -40,7 +40,7 @@ class Text(Scratch):
 
         rest = SENTENCE.removeprefix("naïve")
         count = len(rest.encode())
-        for mesh in ([], sets("mesh.tp=2", "mesh.pp=2"), sets("mesh.cp=2", "mesh.zero=3")):
+        for mesh in (sets(), sets("mesh.tp=2", "mesh.pp=2"), sets("mesh.cp=2", "mesh.zero=3")):
             self.assertEqual(self.generate("naïve", count, *mesh), rest + "\n")
         self.assertEqual(
             json.loads(self.generate("naïve", count, "--json")),

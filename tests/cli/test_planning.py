@@ -49,12 +49,13 @@ class Planning(Scratch):
 
     def test_an_unknown_model_type_gets_advice_that_can_be_followed(self):
         self.write("p.ppl", PROGRAM + 'model from_config("m")')
-        for keys, words, can_be_written in [
+        cases: list[tuple[dict, str, bool]] = [
             ({"num_experts": 0}, "programs/qwen3.ppl", True),
             ({"sliding_window": 4096}, "programs/qwen3.ppl", True),
             ({"num_local_experts": 8}, "routing of tokens to experts", False),
             ({"text_config": {"mamba_head_dim": 64}, "vision_config": {}}, "layers; images", False),
-        ]:
+        ]
+        for keys, words, can_be_written in cases:
             self.write("m/config.json", json.dumps({"model_type": "other"} | keys))
             headline = self.fails("plan", "p.ppl").splitlines()[0]
             self.assertIn(words, headline)

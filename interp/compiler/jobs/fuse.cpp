@@ -157,7 +157,7 @@ void add_before_norm(Rewriter& nodes, NodeId id) {
 
 // Tries each rule in turn on all the nodes.
 template <typename... Rules>
-Graph rewrite(Graph graph, Rules... rules) {
+Graph rewrite(Graph graph, const Rules&... rules) {
   Rewriter nodes(graph);
   const auto apply = [&](const auto& rule) {
     for (NodeId id = 0; id < graph.size(); ++id) rule(nodes, id);

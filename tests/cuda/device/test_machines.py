@@ -154,7 +154,7 @@ class Machines(OnGpus):
         ranks = mesh(dp=2, tp=2, pp=2) + ONE_STEP
         said = self.failure(*ranks, gpus=8, free_mib=200)
         advice = r"takes up to (\d+) MiB, .* had (\d+) MiB left, so lower `cluster.memory` by (\d+)"
-        needed, left, more = map(int, re.search(advice, said).groups())
+        needed, left, more = map(int, re.findall(advice, said)[0])
         self.assertEqual(left + more, needed)
         with machine(gpus=8, free_mib=200 + more), environment(**SITE):
             self.assertEqual(
@@ -206,7 +206,7 @@ class Machines(OnGpus):
             expected = self.curve(*one_rank)
             with environment(PPL_CUDA_GRAPHS=0):
                 result = ppl(*self.run_arguments(*one_rank), cwd=self.folder)
-        self.assertGreater(int(re.search(r"makes (\d+) launches", result.stderr)[1]), 400)
+        self.assertGreater(int(re.findall(r"makes (\d+) launches", result.stderr)[0]), 400)
         with machine(fault="capture"):
             self.assertIn("launches kernels one by one", self.said(*one_rank))
         self.assertEqual(self.logged(), expected)

@@ -104,7 +104,7 @@ cublasStatus_t destroy(Opaque* descriptor) {
 template <class T>
 cublasStatus_t assign(T& attribute, const void* value, size_t bytes) {
   if (bytes != sizeof attribute) return CUBLAS_STATUS_INVALID_VALUE;
-  std::memcpy(&attribute, value, bytes);
+  std::memcpy(static_cast<void*>(&attribute), value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
