@@ -89,27 +89,32 @@ class OneQuery {
         heads_(operands[q].shape[2]),
         d_(operands[q].shape[3]),
         e_(operands[v].shape[3]),
-        query_(scratch.take(d_)),
-        scores_(scratch.take(keys_ + 1)),
-        sums_(scratch.take(e_)) {}
+        queries_(scratch.take(most_heads * d_)),
+        scores_(scratch.take(most_heads * (keys_ + 1))),
+        sums_(scratch.take(most_heads * e_)) {}
 
   void operator()(const Launch& launch) const {
     const Visibility visibility(op_.by, 1, keys_, launch.context.rank);
     const int32_t position = visibility.position_of(0);
     const auto* numbers = reinterpret_cast<const int32_t*>(launch.operands[documents]);
     const auto attend_all = [&](int64_t begin, int64_t end, int worker) {
-      for (int64_t line = begin; line < end; ++line) {
+      for (int64_t line = begin, heads = 0; line < end; line += heads) {
         const int64_t batch = line / heads_;
+        heads = std::min({most_heads, end - line, heads_ - line % heads_});
         const Indices document =
             op_.by.isolated ? document_around(numbers + batch * keys_, visibility.keys(), position)
                             : visibility.all();
-        attend(launch, scratch.share(launch, worker), batch, line % heads_,
+        attend(launch, scratch.share(launch, worker), batch, line % heads_, heads,
                visibility.keys_seen_from(position, document));
       }
     };
     const auto [first, end] = visibility.keys_seen_from(position, visibility.all());
-    for_ranges(launch.workers, operands_[q].shape[0] * heads_, (end - first) * (d_ + e_) / 4 + 1,
-               attend_all);
+    const int64_t lines = operands_[q].shape[0] * heads_;
+    const int64_t tasks = std::clamp<int64_t>(lines * (end - first) * (d_ + e_) / 4 / task_elements,
+                                              1, launch.workers.threads());
+    launch.workers.run(tasks, [&](int64_t task, int worker) {
+      attend_all(task * lines / tasks, (task + 1) * lines / tasks, worker);
+    });
   }
 
   Scratch scratch;
@@ -117,42 +122,68 @@ class OneQuery {
  private:
   enum Operand : uint8_t { q, k, v, documents };
 
+  // Neighbouring heads read the same keys, or ones that lie beside them. So several heads go
+  // through the keys together, a block at a time.
+  static constexpr int64_t most_heads = 8;
+  static constexpr int64_t block = 32;
+
   Matrix head_of(const Launch& launch, size_t operand, int64_t batch, int64_t head) const {
     const Tensor& tensor = operands_[operand];
     const Pointer first{launch.operands[operand], tensor.dtype};
     return {first + (batch * tensor.strides[0] + head * tensor.strides[2]), tensor.strides[1]};
   }
 
-  void attend(const Launch& launch, std::byte* share, int64_t batch, int64_t head,
-              Indices seen) const {
-    const kernel::AttentionOptions& by = op_.by;
-    const int64_t kv_head = head / (heads_ / operands_[k].shape[2]);
+  void attend(const Launch& launch, std::byte* share, int64_t batch, int64_t first_head,
+              int64_t heads, Indices seen) const {
+    const int64_t group = heads_ / operands_[k].shape[2];
     const int64_t count = seen.end - seen.first;
     const size_t y = operands_.size() - 2;
-    auto* query = query_.in(share).as<float>();
-    auto* scores = scores_.in(share).as<float>();
-    auto* sums = sums_.in(share).as<float>();
+    const auto query = [&](int64_t i) { return queries_.in(share).as<float>() + i * d_; };
+    const auto scores = [&](int64_t i) { return scores_.in(share).as<float>() + i * (count + 1); };
+    const auto sums = [&](int64_t i) { return sums_.in(share).as<float>() + i * e_; };
+    const auto for_blocks = [&](size_t operand, const auto& visit) {
+      for (int64_t key = 0; key < count; key += block) {
+        for (int64_t i = 0; i < heads; ++i) {
+          const Matrix rows = head_of(launch, operand, batch, (first_head + i) / group);
+          visit(i, scores(i) + key, rows.from(seen.first + key, 0), std::min(block, count - key));
+        }
+      }
+    };
 
-    elements_->copy(head_of(launch, q, batch, head).first, query, d_);
-    rows_->dots(query, head_of(launch, k, batch, kv_head).from(seen.first, 0), count, d_, scores);
+    for (int64_t i = 0; i < heads; ++i)
+      elements_->copy(head_of(launch, q, batch, first_head + i).first, query(i), d_);
+    for_blocks(k, [&](int64_t i, float* own, Matrix rows, int64_t n) {
+      rows_->dots(query(i), rows, n, d_, own);
+    });
+    for (int64_t i = 0; i < heads; ++i) {
+      if (op_.sinks)
+        scores(i)[count] = reinterpret_cast<const float*>(launch.operands[y - 1])[first_head + i];
+      reinterpret_cast<float*>(launch.operands[y + 1])[batch * heads_ + first_head + i] =
+          weigh(scores(i), count);
+    }
+    std::fill_n(sums(0), heads * e_, 0.F);
+    for_blocks(v, [&](int64_t i, float* own, Matrix rows, int64_t n) {
+      rows_->add_rows(own, rows, n, e_, sums(i));
+    });
+    for (int64_t i = 0; i < heads; ++i)
+      elements_->copy(sums(i), head_of(launch, y, batch, first_head + i).first, e_);
+  }
+
+  // Turns the scores into weights, and returns their logsumexp. Any sink follows them.
+  float weigh(float* scores, int64_t count) const {
+    const kernel::AttentionOptions& by = op_.by;
     if (by.soft_cap > 0) tiles_->cap(scores, by.scale / by.soft_cap, count);
     const float scale = by.soft_cap > 0 ? by.soft_cap : by.scale;
     for (int64_t i = 0; i < count; ++i) scores[i] *= scale;
-    if (op_.sinks) scores[count] = reinterpret_cast<const float*>(launch.operands[y - 1])[head];
     const float logsumexp = rows_->log_sum_exp(scores, count + (op_.sinks ? 1 : 0));
     rows_->scaled_exp(scores, logsumexp, 1, scores, count);
-
-    std::fill_n(sums, e_, 0.F);
-    rows_->add_rows(scores, head_of(launch, v, batch, kv_head).from(seen.first, 0), count, e_,
-                    sums);
-    elements_->copy(sums, head_of(launch, y, batch, head).first, e_);
-    reinterpret_cast<float*>(launch.operands[y + 1])[batch * heads_ + head] = logsumexp;
+    return logsumexp;
   }
 
   kernel::Attention op_;
   Operands operands_;
   int64_t keys_, heads_, d_, e_;
-  Scratch::Buffer query_, scores_, sums_;
+  Scratch::Buffer queries_, scores_, sums_;
   const RowLoops* rows_ = &row_loops();
   const TileLoops* tiles_ = &tile_loops();
   const ElementLoops* elements_ = &element_loops();

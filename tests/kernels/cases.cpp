@@ -121,6 +121,7 @@ class Cases : public CaseBuilder {
     attention(dtype, {2, 1, 4, 20}, 2,
               {.scale = 0.4F, .isolated = true, .window = 30, .soft_cap = 2, .first_query = 76},
               {.keys = 77, .value_size = 36, .sinks = true});
+    attention(dtype, {2, 1, 12, 64}, 4, {.scale = 0.1F, .first_query = 299}, {.keys = 300});
     attention(dtype, {1, 1, 2, 16}, 1, {.scale = 0.4F, .queries = {{40, 1}, 1, 40}}, {.keys = 40});
     const Shape shape{1, 70, 1, 8};
     add("not finite", Attention{}, attention_bf16,
