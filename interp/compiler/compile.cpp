@@ -165,9 +165,9 @@ Compiled finish_plan(Compiled compiled, Meaning cut, const Variants& variants,
   }
 
   // The rest only describes the plan.
-  compiled.recompute = price_rules(cut.graph, variants, strategy.recompute,
-                                   strategy.pipeline.stages(), reports ? &options.rates : nullptr);
   list_for_reports(compiled, cut.graph, variants);
+  compiled.recompute = price_rules(std::move(cut.graph), variants, strategy.recompute,
+                                   strategy.pipeline.stages(), reports ? &options.rates : nullptr);
   compiled.warnings = std::move(cut.warnings);
   compiled.rates = options.rates;
   compiled.memory_bytes = strategy.memory_bytes;

@@ -11,20 +11,33 @@
 namespace ppl {
 namespace {
 
-// Turns a replayed copy of `graph` back into it, which takes far less time than another copy.
-void undo_replays(Graph& copy, const Graph& graph) {
-  std::erase_if(copy.nodes, [](const Node& node) { return node.replay; });
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    copy.nodes[id].origin.forward = node.origin.forward;
-    for (size_t i = 0; i < node.inputs.size(); ++i)
-      copy.nodes[id].inputs[i].node = node.inputs[i].node;
+// What `replay` changes of a graph's nodes. Putting that back takes far less time than a copy.
+class Wiring {
+ public:
+  explicit Wiring(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      ids_.push_back(node.origin.forward);
+      for (const Value& input : node.inputs) ids_.push_back(input.node);
+    }
   }
-}
+
+  void restore(Graph& replayed) const {
+    std::erase_if(replayed.nodes, [](const Node& node) { return node.replay; });
+    auto id = ids_.begin();
+    for (Node& node : replayed.nodes) {
+      node.origin.forward = *id++;
+      node.offloaded = false;
+      for (Value& input : node.inputs) input.node = *id++;
+    }
+  }
+
+ private:
+  std::vector<NodeId> ids_;
+};
 
 }  // namespace
 
-std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants,
+std::vector<RuleEffect> price_rules(Graph graph, const Variants& variants,
                                     const std::vector<EachRule>& rules, int stages,
                                     const Rates* rates) {
   std::vector<RuleEffect> effects;
@@ -46,8 +59,8 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
   if (!rates) return effects;
   const std::vector<int32_t> kinds =
       variants.of_microbatch.empty() ? std::vector{0} : variants.of_microbatch;
-  Graph copy = graph;
-  copy.state.reset();  // No rule changes what that costs.
+  const Wiring wiring(graph);
+  graph.state.reset();  // No rule changes what that costs.
   // Fusing takes long, and changes a price only where several ops are replayed together, or
   // their results are offloaded.
   const bool fuses = std::ranges::any_of(variants.marks, [](const std::vector<Mark>& marks) {
@@ -66,10 +79,10 @@ std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants
       }
       const double share =
           static_cast<double>(std::ranges::count(kinds, kind)) / static_cast<double>(kinds.size());
-      copy = replay(std::move(copy), so_far);
-      const Costs costs = fuses ? estimate_costs(offload(fuse(copy)), *rates, stages)
-                                : estimate_costs(copy, *rates, stages);
-      undo_replays(copy, graph);
+      graph = replay(std::move(graph), so_far);
+      const Costs costs = fuses ? estimate_costs(offload(fuse(graph)), *rates, stages)
+                                : estimate_costs(graph, *rates, stages);
+      wiring.restore(graph);
       for (const StageCost& stage : costs.stages) {
         totals.held_bytes += std::llround(share * static_cast<double>(stage.forward_bytes));
         totals.seconds += share * (stage.forward_seconds + stage.seconds(JobKind::backward));

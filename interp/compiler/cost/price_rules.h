@@ -21,7 +21,7 @@ struct RuleEffect {
 
 // Applies the rules one more at a time, `each` and `keep` alike, and measures the difference.
 // Without rates, it only lists them.
-std::vector<RuleEffect> price_rules(const Graph& graph, const Variants& variants,
+std::vector<RuleEffect> price_rules(Graph graph, const Variants& variants,
                                     const std::vector<EachRule>& rules, int stages,
                                     const Rates* rates);
 

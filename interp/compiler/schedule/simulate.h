@@ -112,6 +112,30 @@ class Clock {
   std::vector<double> ends_;  // Of forward and input jobs; negative until they have run.
 };
 
+// The searches spend most of their time in these.
+inline size_t Clock::index(const Job& job) const {
+  const size_t row = 2 * static_cast<size_t>(job.stage) + (job.kind == JobKind::forward ? 0 : 1);
+  return row * microbatches_ + job.microbatch;
+}
+
+inline std::optional<double> Clock::arrival(const Job& job) const {
+  const std::optional<Job> need = dependency(job, static_cast<int>(rank_of_.size()));
+  if (!need) return 0;
+  const double end = ends_[index(*need)];
+  if (end < 0) return std::nullopt;
+  const bool local = rank_of_[need->stage] == rank_of_[job.stage];
+  const StageCost& cost = costs_.of(job);
+  const double head_start =
+      covers(job.kind, JobKind::input) ? std::min(cost.replay_seconds, cost.seconds(job.kind)) : 0;
+  return end + (local ? 0 : costs_.latency_seconds - head_start);
+}
+
+inline void Clock::advance(const Job& job, double arrives) {
+  double& now = now_[rank_of_[job.stage]];
+  now = std::max(now, arrives) + costs_.of(job).seconds(job.kind);
+  if (job.kind != JobKind::weight) ends_[index(job)] = now;
+}
+
 struct Interval {
   double start = 0;
   double end = 0;
