@@ -76,3 +76,6 @@ endwhile()
 add_test(NAME measure_speeds COMMAND ppl plan --device cpu tests/programs/common/tiny.ppl
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(measure_speeds PROPERTIES FIXTURES_SETUP speeds RUN_SERIAL ON)
+
+# The longest tests start first, so that no core idles at the end.
+set_tests_properties(tests/programs/same_bits.ppl tests/shared/reference.ppl PROPERTIES COST 100)
