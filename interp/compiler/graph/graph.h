@@ -138,6 +138,8 @@ struct Node {
   const Collective* collective() const { return std::get_if<Collective>(&attributes); }
   const HostCopy* host_copy() const { return std::get_if<HostCopy>(&attributes); }
 
+  bool copies_to_host() const { return host_copy() && *host_copy() == HostCopy::offload; }
+
   // Whether it runs beside the kernels that follow it.
   bool is_asynchronous() const { return collective() || host_copy(); }
 

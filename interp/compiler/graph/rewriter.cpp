@@ -143,4 +143,9 @@ bool is_plain(const Node& node, const kernel::Map& map) {
          *own->program == *map.program;
 }
 
+bool is_plain_add(const Node& node) {
+  static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
+  return is_plain(node, add);
+}
+
 }  // namespace ppl

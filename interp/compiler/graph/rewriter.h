@@ -73,6 +73,7 @@ bool are_same(const Value& a, const Value& b);
 
 // Whether the node runs that program, and does no more.
 bool is_plain(const Node& node, const kernel::Map& map);
+bool is_plain_add(const Node& node);
 
 // Whether they run together, so that one kernel can do the work of both.
 inline bool in_one_job(const Node& a, const Node& b) {

@@ -15,9 +15,7 @@ namespace {
 using kernel::NormGrad;
 
 bool is_dense_add(const Node& node) {
-  static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
-  return is_plain(node, add) && node.inputs[0].tensor.is_dense() &&
-         node.inputs[1].tensor.is_dense();
+  return is_plain_add(node) && node.inputs[0].tensor.is_dense() && node.inputs[1].tensor.is_dense();
 }
 
 // What `add_epilogues` has left of a bias's add only names the product's result.

@@ -19,7 +19,7 @@ Handoffs::Handoffs(const Graph& graph) : variants_(graph.variants) {
       int32_t& index = indices_[first_[input.node] + input.output];
       if (index == no_id) {
         index = static_cast<int32_t>(list.size());
-        const bool on_host = source.host_copy() && *source.host_copy() == HostCopy::offload;
+        const bool on_host = source.copies_to_host();
         list.push_back(
             {source.outputs[input.output].bytes(), writer, {}, input.node, input.output, on_host});
       }

@@ -29,7 +29,7 @@ class Offloader {
     }
     for (NodeId id = size_; id < graph_.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      if (node.op == &offload_op) after_[sublayer_ends_.at(node.origin.sublayer)].push_back(id);
+      if (node.copies_to_host()) after_[sublayer_ends_.at(node.origin.sublayer)].push_back(id);
     }
     std::vector<NodeId> order;
     for (NodeId id = 0; id < size_; ++id) {

@@ -12,10 +12,8 @@ Graph offload(Graph graph);
 // A tensor takes the device's memory until its copy out is awaited. That is done at the job's end,
 // or before a copy that starts a whole layer later, so the layers between hide it.
 inline bool must_end_before(const Node& copy, const Node& later) {
-  const auto goes_out = [](const Node& node) {
-    return node.host_copy() && *node.host_copy() == HostCopy::offload;
-  };
-  return goes_out(copy) && goes_out(later) && later.origin.sublayer > copy.origin.sublayer + 1;
+  return copy.copies_to_host() && later.copies_to_host() &&
+         later.origin.sublayer > copy.origin.sublayer + 1;
 }
 
 }  // namespace ppl

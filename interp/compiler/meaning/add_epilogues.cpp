@@ -38,7 +38,6 @@ Node with_epilogue(Node product, Epilogue epilogue, Value input, const Shape& sh
 }
 
 void add_epilogue(Rewriter& nodes, NodeId id, NodeId next) {
-  static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
   static const kernel::Map gelu_grad = kernel::unary_grad(kernel::Function::gelu_tanh);
   const Node& product = nodes[id];
   const Node& reader = nodes[next];
@@ -51,7 +50,7 @@ void add_epilogue(Rewriter& nodes, NodeId id, NodeId next) {
   const Value& other = reader.inputs[1 - own];
   if (other.dtype() != result.dtype || reader.outputs[0].dtype != result.dtype) return;
 
-  if (is_plain(reader, add) && nodes[other.node].weight_use() &&
+  if (is_plain_add(reader) && nodes[other.node].weight_use() &&
       repeats_row(other, result.shape[1])) {
     Node copy = reader;
     copy.op = &added_op;

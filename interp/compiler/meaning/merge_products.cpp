@@ -109,14 +109,13 @@ class Merger {
   }
 
   NodeId last_add_of(NodeId id) const {
-    static const kernel::Map add = kernel::binary(kernel::Arithmetic::add);
     const NodeId next = nodes_.sole_reader(id);
     if (next == no_id) return id;
     const Node& sum = nodes_[next];
     const auto is_like_sum = [&](const Value& x) {
       return x.tensor.is_dense() && x.dtype() == sum.outputs[0].dtype;
     };
-    const bool adds = is_plain(sum, add) && sum.origin.sublayer == nodes_[id].origin.sublayer &&
+    const bool adds = is_plain_add(sum) && sum.origin.sublayer == nodes_[id].origin.sublayer &&
                       std::ranges::all_of(sum.inputs, is_like_sum);
     return adds ? last_add_of(next) : id;
   }

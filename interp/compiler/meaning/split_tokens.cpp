@@ -5,18 +5,18 @@
 
 #include "interp/compiler/graph/ops.h"
 #include "interp/compiler/graph/partitioner.h"
+#include "kernels/cuda/products/attention_sizes.h"
 
 namespace ppl {
 namespace {
 
 constexpr int64_t few_parts = 4;
-constexpr int64_t long_stretch = 512;
+constexpr int64_t long_stretch = cuda::products::Budget{}.least_run;
 
 // A GPU's kernels want long stretches of whole blocks.
 bool suits_kernels(const Split& split, const Shape& rows) {
-  constexpr int64_t block = 128;
   const int64_t stretch = split.local_part_extent(rows);
-  return !split.pads(rows) && stretch % block == 0 && stretch >= long_stretch;
+  return !split.pads(rows) && stretch % cuda::products::cudnn_block == 0 && stretch >= long_stretch;
 }
 
 // A sample is cut into parts, and each rank takes one stretch of each. The more parts, the more

@@ -100,36 +100,27 @@ Tracer::Tracer(const Settings& settings, const Naming& naming)
 }
 
 Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
-                    StandIns stand_ins) {
+                    StandIns stand_ins, Goal goal) {
   Tracer tracer(settings, naming);
   tracer.stand_ins = std::move(stand_ins);
   const Scoped tracing(evaluator.tracer, &tracer);
   const auto budget = evaluator.fresh_budget();
-  tracer.trace_loss(evaluator);
-  return tracer.finish();
+  goal == Goal::loss ? tracer.trace_loss(evaluator) : tracer.trace_logits(evaluator);
+  Graph& graph = tracer.graph_;
+  for (NodeId id = tracer.after_layers_; id < graph.size(); ++id)
+    graph.nodes[id].origin.sublayer = graph.sublayers() - 1;
+  return std::move(graph);
 }
 
-Graph Tracer::trace_logits(Evaluator& evaluator, const Settings& settings, const Naming& naming,
-                           StandIns stand_ins) {
-  Tracer tracer(settings, naming);
-  tracer.stand_ins = std::move(stand_ins);
-  const Scoped tracing(evaluator.tracer, &tracer);
-  const auto budget = evaluator.fresh_budget();
-  const Object logits = tracer.call_model(evaluator).second;
-  Builder& b = tracer.at(settings.span_of("model"));
+void Tracer::trace_logits(Evaluator& evaluator) {
+  const Object logits = call_model(evaluator).second;
+  Builder& b = at(settings.span_of("model"));
   const Value values = ops::cast(b, batched::plain(b, logits.as<Traced>()->tensor), DType::f32);
-  b.graph.means = {{.name = "logits",
-                    .values = values,
-                    .weights = ops::batch_field(b, BatchField::loss_weights, tracer.rows()),
-                    .width = values.shape().back()}};
-  for (Weight& weight : b.graph.weights) weight.frozen = true;
-  return tracer.finish();
-}
-
-Graph Tracer::finish() {
-  for (NodeId id = after_layers_; id < graph_.size(); ++id)
-    graph_.nodes[id].origin.sublayer = graph_.sublayers() - 1;
-  return std::move(graph_);
+  graph_.means = {{.name = "logits",
+                   .values = values,
+                   .weights = ops::batch_field(b, BatchField::loss_weights, rows()),
+                   .width = values.shape().back()}};
+  for (Weight& weight : graph_.weights) weight.frozen = true;
 }
 
 std::pair<Record, Object> Tracer::call_model(Evaluator& evaluator) {

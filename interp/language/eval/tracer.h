@@ -35,13 +35,13 @@ class Tracer {
   // Named functions, each with the one to call in its place.
   using StandIns = std::map<const Boxed*, Object>;
 
-  // One microbatch's forward pass and loss. The graph's weights are those of `naming`, in order.
-  static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
-                     StandIns stand_ins = {});
+  // What a forward pass ends in. The logits are for generation: they are the graph's one mean, and
+  // its weights are frozen.
+  enum class Goal : uint8_t { loss, logits };
 
-  // For generation: the forward pass alone, with frozen weights, and with the logits as its mean.
-  static Graph trace_logits(Evaluator& evaluator, const Settings& settings, const Naming& naming,
-                            StandIns stand_ins);
+  // One microbatch's forward pass. The graph's weights are those of `naming`, in order.
+  static Graph trace(Evaluator& evaluator, const Settings& settings, const Naming& naming,
+                     StandIns stand_ins = {}, Goal goal = Goal::loss);
 
   // For an optimizer's function, which sees no model and computes in fp32.
   explicit Tracer(const Settings& settings) : settings(settings) {}
@@ -85,7 +85,7 @@ class Tracer {
   // The batch, and the model's logits for it.
   std::pair<Record, Object> call_model(Evaluator& evaluator);
   void trace_loss(Evaluator& evaluator);
-  Graph finish();
+  void trace_logits(Evaluator& evaluator);
   Shape rows() const { return {settings.micro_batch, settings.seq_len.value()}; }
   Batched weight(const Param& param, const Span& span);
 

@@ -238,7 +238,8 @@ PreparedGeneration prepare_generation(Evaluator& evaluator, Settings settings, i
   strategy.stage_sizes.reset();
 
   const Naming naming(*settings.model.as<Instance>(), strategy.span);
-  Graph graph = Tracer::trace_logits(evaluator, settings, naming, fused_attention(evaluator));
+  Graph graph =
+      Tracer::trace(evaluator, settings, naming, fused_attention(evaluator), Tracer::Goal::logits);
   apply_layout(evaluator.program->layout, naming, strategy.mesh_span, graph);
   PreparedGeneration generation;
   Prepared& prepared = generation.prepared;
