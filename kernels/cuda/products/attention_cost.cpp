@@ -38,7 +38,9 @@ double count_scores(const AttentionProblem& problem, int block_rows) {
 void add_scores(AttentionCost& cost, const AttentionProblem& problem, const AttentionTile& tile) {
   const double scores = static_cast<double>(problem.batch * problem.heads * tile.queries.size) *
                         static_cast<double>(tile.keys.size) / (tile.causal ? 2 : 1);
-  cost.flops += 2 * scores * static_cast<double>((problem.backward ? 5 : 2) * problem.d);
+  cost.flops += 2 * scores *
+                static_cast<double>(problem.backward ? 3 * problem.d + 2 * problem.value_size
+                                                     : problem.d + problem.value_size);
   if (problem.deterministic) cost.scratch_bytes += 2 * scores * size_of(DType::bf16);
 }
 
@@ -60,9 +62,8 @@ AttentionCost tiled_cost(const AttentionProblem& problem) {
     add_scores(cost, problem, tile);
     cost.launches += slices * (problem.backward ? 5 : 2);
     for (const AttentionTiles::Sum& sum : tiles.sums) {
-      const int64_t rows =
-          slices * sum.heads * (is_of_keys(sum.role) ? tile.keys : tile.queries).size;
-      cost.scratch_bytes += static_cast<double>(rows * problem.d * bytes_to_add);
+      const int64_t rows = slices * (is_of_keys(sum.role) ? tile.keys : tile.queries).size;
+      cost.scratch_bytes += static_cast<double>(rows * sum.width * bytes_to_add);
     }
   });
   return cost;

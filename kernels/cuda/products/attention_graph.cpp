@@ -91,10 +91,10 @@ class Builder {
     const Tensor& tensor = problem_.tensor(role);
     const int64_t count = tensor.shape[2] / problem_.kv_heads * sizes_.kv_heads;
     Value value{bf16,
-                {sizes_.batch, count, tensor.shape[1], problem_.d},
+                {sizes_.batch, count, tensor.shape[1], tensor.shape[3]},
                 {tensor.strides[0], tensor.strides[2], tensor.strides[1], 1}};
     // The stride of an axis of extent 1 means nothing, but cuDNN reads it.
-    if (tensor.shape[2] == 1) value.strides[1] = problem_.d;
+    if (tensor.shape[2] == 1) value.strides[1] = tensor.shape[3];
     if (tensor.shape[0] == 1) {
       value.strides[0] =
           std::max(value.strides[1] * tensor.shape[2], value.strides[2] * tensor.shape[1]);
@@ -166,7 +166,8 @@ class Builder {
       matmul(turned, rows, operand(gradient));
     } else {
       const int by_head = matmul(
-          turned, rows, add(packed({sizes_.batch, heads(), problem_.keys, problem_.d}, bf16)));
+          turned, rows,
+          add(packed({sizes_.batch, heads(), problem_.keys, problem_.head_size(gradient)}, bf16)));
       reduce(CUDNN_REDUCE_TENSOR_ADD, by_head, operand(gradient));
     }
   }

@@ -13,6 +13,15 @@ int64_t score_gradient_bytes(const AttentionProblem& problem) {
   return problem.deterministic ? problem.group() * problem.seq * problem.keys * bf16_bytes : 0;
 }
 
+// Of two sizes above 128, only DeepSeek's pair has kernels made for it.
+bool takes_head_sizes(const AttentionProblem& problem, int capability) {
+  if (problem.widest_head() <= 128) return true;
+  if (problem.d == 192 && problem.value_size == 128)
+    return !problem.backward || capability == hopper || capability / 10 == 10;
+  return problem.d == problem.value_size && problem.d <= 256 &&
+         (!problem.backward || capability == hopper);
+}
+
 }  // namespace
 
 AttentionProblem::AttentionProblem(const Kernel& kernel) : operands(kernel.operands) {
@@ -70,12 +79,9 @@ bool has_plain_scores(const AttentionProblem& problem, int capability) {
   // and a deterministic gradient's workspace is that many times the longest one's square.
   if (problem.by.mask.rate > 0 || problem.by.isolated) return false;
   // ppl builds no graph of cuDNN's for these.
-  if (problem.by.window > 0 || problem.by.soft_cap > 0 || problem.sinks ||
-      problem.value_size != problem.d) {
-    return false;
-  }
+  if (problem.by.window > 0 || problem.by.soft_cap > 0 || problem.sinks) return false;
   if (problem.seq % cudnn_block != 0 || problem.keys % cudnn_block != 0) return false;
-  if (problem.d > (problem.backward && capability != hopper ? 128 : 256)) return false;
+  if (!takes_head_sizes(problem, capability)) return false;
   // It is free to find a row's maximum before it scales.
   if (!(problem.by.scale > 0)) return false;
   return std::ranges::all_of(problem.roles(), [&](Role role) {
@@ -111,7 +117,8 @@ CudnnSizes::CudnnSizes(const AttentionProblem& problem, const Budget& budget)
     scratch_bytes += batch * kv_heads * score_gradient_bytes(problem);
     // Each query head has a dk and a dv of its own, until its group's are added up.
     if (problem.group() > 1)
-      scratch_bytes += 2 * queries / problem.seq * problem.keys * problem.d * bf16_bytes;
+      scratch_bytes +=
+          queries / problem.seq * problem.keys * (problem.d + problem.value_size) * bf16_bytes;
   }
   scratch = partition.take(scratch_bytes);
   bytes = partition.bytes();

@@ -25,6 +25,7 @@ struct AttentionProblem {
   // How many query heads share a key-value head.
   int64_t group() const { return heads / kv_heads; }
 
+  int64_t head_size(Role role) const { return tensor(role).shape.back(); }
   int64_t widest_head() const { return std::max(d, value_size); }
 
   std::vector<Tensor> operands;

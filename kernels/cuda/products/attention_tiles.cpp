@@ -23,7 +23,7 @@ bool suits_tiles(const AttentionProblem& problem, int capability, const Budget& 
   // The sums are rounded into rows that hold all the heads.
   const auto has_rows = [&](Role role) {
     const Tensor& result = problem.tensor(role);
-    return result.shape[2] == 1 || result.strides[2] == problem.d;
+    return result.shape[2] == 1 || result.strides[2] == result.shape[3];
   };
   return has_plain_scores(problem, capability) && !is_padded && run >= budget.least_run &&
          run % cudnn_block == 0 && problem.by.first_query % cudnn_block == 0 &&
@@ -52,8 +52,8 @@ AttentionTiles::AttentionTiles(const AttentionProblem& problem, const Budget& bu
   for (const Role role : results_of(problem)) {
     const Tensor& tile = largest.tensor(role);
     total_bytes = problem.tensor(role).shape[1] * tile.strides[1] * fp32_bytes;
-    sums.push_back({role, tile.shape[2], partition.take(tile.bytes()), partition.take(total_bytes),
-                    total_bytes});
+    sums.push_back({role, tile.shape[2], tile.strides[1], partition.take(tile.bytes()),
+                    partition.take(total_bytes), total_bytes});
   }
   logsumexp = partition.take(largest.tensor(Role::logsumexp).bytes());
   scratch = partition.take(CudnnSizes(largest, budget).bytes);
@@ -69,9 +69,10 @@ AttentionProblem AttentionTiles::problem_of(const AttentionTile& tile) const {
   part.heads = kv_heads * whole_.group();
   part.kv_heads = kv_heads;
   for (const Role role : part.roles()) {
+    const int64_t size = whole_.head_size(role);
     part.operands[part.operand(role)].shape = is_of_keys(role)
-                                                  ? Shape{1, part.keys, kv_heads, part.d}
-                                                  : Shape{1, part.seq, part.heads, part.d};
+                                                  ? Shape{1, part.keys, kv_heads, size}
+                                                  : Shape{1, part.seq, part.heads, size};
   }
   for (const Role role : results_of(part))
     part.operands[part.operand(role)].strides = dense_strides(part.tensor(role).shape);

@@ -25,6 +25,7 @@ class AttentionTiles {
   struct Sum {
     Role role;
     int64_t heads;  // Of a slice.
+    int64_t width;  // The elements at one position.
     Place tile;     // In bf16.
     Place total;    // In fp32.
     int64_t total_bytes;

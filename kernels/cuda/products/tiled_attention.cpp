@@ -36,9 +36,8 @@ class TiledAttention {
     }
     for (const AttentionTiles::Sum& sum : tiles_.sums) {
       const Tensor& result = problem.tensor(sum.role);
-      const int64_t width = sum.heads * problem.d;
-      roundings_.push_back(
-          copy_rows(DType::bf16, result.strides[1], DType::f32, width, result.shape[1], width));
+      roundings_.push_back(copy_rows(DType::bf16, result.strides[1], DType::f32, sum.width,
+                                     result.shape[1], sum.width));
     }
   }
 
@@ -70,9 +69,8 @@ class TiledAttention {
     steps.pack_logsumexp =
         copy_rows(DType::f32, part.seq, DType::f32, whole_.seq, part.heads, part.seq);
     for (const AttentionTiles::Sum& sum : tiles_.sums) {
-      const int64_t width = sum.heads * part.d;
-      steps.adds.push_back(copy_rows(DType::f32, width, DType::bf16, width,
-                                     part.tensor(sum.role).shape[1], width, true));
+      steps.adds.push_back(copy_rows(DType::f32, sum.width, DType::bf16, sum.width,
+                                     part.tensor(sum.role).shape[1], sum.width, true));
     }
     return steps;
   }
@@ -102,8 +100,7 @@ class TiledAttention {
       return (is_of_keys(role) ? tile.keys : tile.queries).start;
     };
     const auto total_of = [&](const AttentionTiles::Sum& sum) {
-      return address(sum.total + start_of(sum.role) * sum.heads * whole_.d * size_of(DType::f32),
-                     launch);
+      return address(sum.total + start_of(sum.role) * sum.width * size_of(DType::f32), launch);
     };
     for (size_t i = 0; i < roles_.size(); ++i) {
       const Tensor& tensor = whole_.operands[i];
@@ -128,7 +125,7 @@ class TiledAttention {
     const AttentionTiles::Sum& y = tiles_.sums[0];
     merge_tile({.queries = tile.queries.size,
                 .heads = y.heads,
-                .d = whole_.d,
+                .d = whole_.value_size,
                 .tile = reinterpret_cast<const uint16_t*>(address(y.tile, launch)),
                 .total = reinterpret_cast<float*>(total_of(y)),
                 .tile_logsumexp = reinterpret_cast<const float*>(packed),

@@ -65,17 +65,20 @@ std::vector<Case> batched_matmul_cases() {
 }
 
 std::vector<Kernel> kernels_of(const Layer& layer) {
-  const Tensor y = dense(layer.dtype, {layer.batch, layer.seq, layer.heads, layer.d});
+  const Tensor y = dense(layer.dtype, {layer.batch, layer.seq, layer.heads, layer.value_size});
   const Tensor logs = dense(f32, {layer.batch, layer.heads, layer.seq});
-  Tensor q = y;
+  Tensor q = dense(layer.dtype, {layer.batch, layer.seq, layer.heads, layer.d});
   const int64_t keys = layer.by.first_query + layer.seq * layer.by.queries.over.size;
   Tensor k = dense(layer.dtype, {layer.batch, keys, layer.kv_heads, layer.d});
   if (layer.fused_qkv) {
     q.strides = dense_strides({layer.batch, layer.seq, layer.heads + 2 * layer.kv_heads, layer.d});
     k.strides = q.strides;
   }
-  std::vector forward{q, k, k, y, logs};
-  std::vector backward{y, q, k, k, y, logs, q, k, k};
+  const Tensor v = layer.fused_qkv
+                       ? k
+                       : dense(layer.dtype, {layer.batch, keys, layer.kv_heads, layer.value_size});
+  std::vector forward{q, k, v, y, logs};
+  std::vector backward{y, q, k, v, y, logs, q, k, v};
   if (layer.by.isolated) {
     const Tensor documents = dense(i32, {layer.batch, layer.seq});
     forward.insert(forward.end() - 2, documents);

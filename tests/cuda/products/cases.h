@@ -21,6 +21,7 @@ struct Layer {
   kernel::AttentionOptions by{.scale = 0.125F};
   DType dtype = DType::bf16;
   std::vector<int64_t> document_lengths;  // If isolated. They repeat, on from sample to sample.
+  int64_t value_size = d;
 };
 
 // Forward, deterministic backward and fast backward.

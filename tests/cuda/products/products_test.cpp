@@ -101,6 +101,9 @@ TEST_CASE("cuDNN computes the attention that it is meant to", "[cuda][products]"
   CHECK_THAT(rig.mismatch(cases_of({2, 128, 2, 2, 64, true})), nothing());
   CHECK_THAT(rig.mismatch(cases_of({1, 256, 4, 2, 16})), nothing());
   CHECK_THAT(rig.mismatch(cases_of({2, 128, 3, 1, 24, false, {0.2F, false}})), nothing());
+  CHECK_THAT(rig.mismatch(cases_of(
+                 {.batch = 1, .seq = 128, .heads = 2, .kv_heads = 1, .d = 24, .value_size = 16})),
+             nothing());
   CHECK_THAT(rig.notes, nothing());
 }
 
@@ -129,6 +132,13 @@ TEST_CASE("cuDNN takes long attention, and a rank's share of it, tile by tile",
     CHECK_THAT(rig.notes, nothing());
   };
   check({2, 384, 4, 2, 16, true}, 1);
+  check({.batch = 1,
+         .seq = 128,
+         .heads = 2,
+         .kv_heads = 2,
+         .d = 16,
+         .by = {.scale = 0.3F, .first_query = 128},
+         .value_size = 8});
   check({1, 384, 2, 2, 8, false, {.scale = 0.3F, .queries = {{3, 4}, 128, 384}}});
   check({2, 384, 2, 1, 8, false, {.scale = 0.3F, .first_query = 128}});
   check({1, 128, 1, 1, 40, false, {.scale = 0.2F, .causal = false, .queries = {{3, 4}, 128, 384}}});

@@ -185,6 +185,11 @@ TEST_CASE("cuDNN compiles other attentions", "[.sweep]") {
   }
 }
 
+TEST_CASE("cuDNN compiles latent attention", "[.sweep]") {
+  check_accepted_by_all(
+      {.batch = 1, .seq = 4096, .heads = 128, .kv_heads = 128, .d = 192, .value_size = 128});
+}
+
 TEST_CASE("cuDNN compiles the tiles of context parallelism", "[.sweep]") {
   check_accepted_by_all({1, 4096, 8, 1, 128, false, {.queries = {{8, 1}, 512, 4096}}});
   check_accepted_by_all({1, 1280, 4, 4, 64, false, {.queries = {{3, 1}, 640, 1920}}});
