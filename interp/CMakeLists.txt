@@ -15,10 +15,15 @@ set(stdlib
   stdlib/gemma2.ppl
   stdlib/olmo.ppl
   stdlib/phi3.ppl
+  stdlib/experts.ppl
+  stdlib/mixtral.ppl
   stdlib/decoder.ppl
   stdlib/llama.ppl
   stdlib/gemma.ppl
   stdlib/qwen3.ppl
+  stdlib/qwen3_moe.ppl
+  stdlib/deepseek.ppl
+  stdlib/gpt_oss.ppl
   stdlib/configs.ppl
   stdlib/paddlenlp.ppl
   stdlib/exports.ppl

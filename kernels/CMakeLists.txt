@@ -22,12 +22,14 @@ add_library(ppl_kernels STATIC
   cpu/cpu.cpp
   cpu/copies.cpp
   cpu/generators.cpp
+  cpu/grouped_matmul.cpp
   cpu/indexing.cpp
   cpu/map.cpp
   cpu/matmul.cpp
   cpu/one_row.cpp
   cpu/optimizer.cpp
   cpu/products/onednn.cpp
+  cpu/routing.cpp
   cpu/rowwise.cpp
   cpu/simd/element_loops.cpp
   cpu/simd/row_loops.cpp

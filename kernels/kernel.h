@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 // What every device computes: the closed set of kernels, as plain data.
 //
 // Each comment lists the operands as `inputs -> outputs`. Unless it says otherwise:
@@ -20,6 +21,21 @@
 
 namespace ppl {
 
+// How rows that are sorted by expert divide among a rank's experts. It is on the host. A launch
+// sees a window of those rows, and what is left of its operands after the last group is padding.
+struct RowGroups {
+  const int32_t* ends = nullptr;  // Of each group's rows.
+  int64_t first = 0;              // The window's.
+
+  // In a window of so many rows. The group after the last starts where the padding does.
+  constexpr int64_t start(int64_t group, int64_t rows) const {
+    return group == 0 ? 0 : std::clamp<int64_t>(ends[group - 1] - first, 0, rows);
+  }
+  constexpr int64_t size(int64_t group, int64_t rows) const {
+    return start(group + 1, rows) - start(group, rows);
+  }
+};
+
 // Where in the run a launch falls: all that changes between two launches, addresses aside.
 struct LaunchContext {
   int64_t step = 1;
@@ -27,6 +43,7 @@ struct LaunchContext {
   // Generation splits a sequence over time as `cp` does over ranks. Its turns are then one more
   // axis of the mesh, the outermost, and this counts on through them.
   int64_t rank = 0;
+  RowGroups groups;  // Only for a grouped product.
 };
 
 namespace kernel {
@@ -53,6 +70,42 @@ struct Matmul {
   // multiple of 8, b lies by columns, and there are no leading axes.
   int64_t whole_columns = 0;
 };
+
+// a [rows, k], b [groups, k, n] -> c [rows, n]
+// Each of the context's groups of rows takes its own matrix, and c's padding gets zeros. The dtypes
+// and b's strides are as in a Matmul.
+struct GroupedMatmul {
+  int64_t usual_rows = 1;  // Of all the groups together. A device may choose its method by it.
+};
+
+// a [rows, m], b [rows, n] -> c [groups, m, n]: for each group, a's rows transposed times b's.
+struct GroupedMatmulGrad {
+  int64_t usual_rows = 1;
+  bool accumulate = false;
+};
+
+inline constexpr int64_t most_choices = 256;  // The k of the next four.
+
+// choices [..., k] -> places, slots, counts [experts], all in int32. The first three have one
+// shape, and a slot is a flat index into it. Sorts the slots by their expert, and stably: slot s
+// comes to row places[s], and row r has slot slots[r]. A choice outside the experts has the place
+// -1, and so the last rows may have the slot -1.
+struct GroupRows {};
+
+// x [..., d], slots [..., k], gates like them if `gated` -> rows [slots' elements, d]
+// A row is its slot's vector of x, times that slot's gate. With the slot -1 it is zeros.
+struct Dispatch {
+  bool gated = false;
+};
+
+// rows [places' elements, d], places [..., k], gates like them if `gated` -> y [..., d]
+// Adds up the k rows at a token's places, in order, each times its gate. The place -1 adds nothing.
+struct Combine {
+  bool gated = false;
+};
+
+// dy [..., d], rows, places [..., k] -> dgates [..., k], in fp32
+struct GateGrad {};
 
 // x... -> y. Inputs have y's dtype (int32 too) and any strides.
 struct Concat {
@@ -305,10 +358,12 @@ struct AdamW {
   bool operator==(const AdamW&) const = default;
 };
 
-using Operation = std::variant<Matmul, Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp,
-                               TopK, Take, TakeGrad, Norm, NormGrad, Embedding, EmbeddingGrad,
-                               RopeTable, Rope, Attention, AttentionGrad, CrossEntropy,
-                               CrossEntropyGrad, RandomNormal, SumSquares, GradientNorm, AdamW>;
+using Operation =
+    std::variant<Matmul, GroupedMatmul, GroupedMatmulGrad, GroupRows, Dispatch, Combine, GateGrad,
+                 Map, Concat, Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take, TakeGrad,
+                 Norm, NormGrad, Embedding, EmbeddingGrad, RopeTable, Rope, Attention,
+                 AttentionGrad, CrossEntropy, CrossEntropyGrad, RandomNormal, SumSquares,
+                 GradientNorm, AdamW>;
 
 }  // namespace kernel
 

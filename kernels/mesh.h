@@ -46,15 +46,18 @@ struct Slice {
 };
 
 // A rank's part of a weight: its slice, flattened, and cut into equal shards over another axis.
+// A stack of experts is first cut into equal blocks, of which the rank has one.
 struct TensorShard {
   Slice slice;
   MeshAxis shards;
   int64_t slice_elements = std::numeric_limits<int64_t>::max();  // What follows them is padding.
+  MeshAxis blocks;
 
   // In the whole weight, of element j of a shard that has n.
   constexpr int64_t index(int64_t rank, int64_t n, int64_t j) const {
     const int64_t i = shards.coordinate(rank) * n + j;
-    return i < slice_elements ? slice.index(rank, i) : padding;
+    if (i >= slice_elements) return padding;
+    return slice.index(rank, blocks.coordinate(rank) * slice_elements + i);
   }
 
   // How many elements from j on have consecutive indices, or are all padding. At least 1.

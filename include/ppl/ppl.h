@@ -112,6 +112,9 @@ struct Plan {
   std::string json;     // What `ppl plan --json` prints, which is more than these fields.
   std::string csv;      // What `ppl plan --csv` prints: the jobs, in PyTorch's schedule format.
   int cp = 1;
+  int ep = 1;
+  int64_t active_parameters = 0;  // That one token uses.
+  double worst_step_seconds = 0;  // However the tokens choose their experts.
 };
 
 // A program's text, and values to set in it. It is read and compiled by plan(), check() and Run,

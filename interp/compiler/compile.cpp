@@ -12,6 +12,7 @@
 #include "interp/compiler/jobs/fuse_elementwise.h"
 #include "interp/compiler/jobs/gather_weights.h"
 #include "interp/compiler/jobs/offload.h"
+#include "interp/compiler/jobs/open_loops.h"
 #include "interp/compiler/jobs/overlap_collectives.h"
 #include "interp/compiler/jobs/overlap_zero.h"
 #include "interp/compiler/jobs/replay.h"
@@ -19,6 +20,7 @@
 #include "interp/compiler/lower/add_second_entry.h"
 #include "interp/compiler/lower/verify.h"
 #include "interp/compiler/meaning/add_epilogues.h"
+#include "interp/compiler/meaning/add_overflow.h"
 #include "interp/compiler/meaning/block_products.h"
 #include "interp/compiler/meaning/build_state_graphs.h"
 #include "interp/compiler/meaning/declare_state.h"
@@ -27,6 +29,7 @@
 #include "interp/compiler/meaning/mark_sublayers.h"
 #include "interp/compiler/meaning/merge_products.h"
 #include "interp/compiler/meaning/propagate_layouts.h"
+#include "interp/compiler/meaning/split_experts.h"
 #include "interp/compiler/meaning/split_tokens.h"
 #include "interp/compiler/meaning/stream_logits.h"
 
@@ -65,9 +68,11 @@ void meaning_passes(Passes& run, const Strategy& strategy, std::vector<Diagnosti
   run("trace", [](Graph graph) { return graph; });
   run("mark_sublayers", mark_sublayers);
   run("split_tokens", split_tokens, strategy.cp_span, warnings);
+  run("split_experts", split_experts, strategy.ep_span, warnings);
   run("propagate_layouts", propagate_layouts, strategy.mesh_span, warnings);
   run("differentiate", differentiate);
   run("fold_views", fold_views);
+  run("add_overflow", add_overflow);
   run("stream_logits", [&](Graph graph) {
     return strategy.whole_logits ? std::move(graph) : stream_logits(std::move(graph));
   });
@@ -89,6 +94,7 @@ void job_passes(Passes& run) {
   run("overlap_collectives", overlap_collectives);
   run("overlap_zero", overlap_zero);
   run("offload", offload);
+  run("open_loops", open_loops);
 }
 
 }  // namespace
@@ -168,6 +174,12 @@ Compiled finish_plan(Compiled compiled, Meaning cut, const Variants& variants,
   list_for_reports(compiled, cut.graph, variants);
   compiled.recompute = price_rules(std::move(cut.graph), variants, strategy.recompute,
                                    strategy.pipeline.stages(), reports ? &options.rates : nullptr);
+  compiled.worst_step_seconds = compiled.step.seconds;
+  if (reports && compiled.graph.mesh.ep > 1) {
+    compiled.worst_step_seconds =
+        std::max(compiled.step.seconds,
+                 estimate_worst_step(compiled.graph, compiled.assembly, options.rates));
+  }
   compiled.warnings = std::move(cut.warnings);
   compiled.rates = options.rates;
   compiled.memory_bytes = strategy.memory_bytes;

@@ -1,6 +1,7 @@
 #include "interp/compiler/compiled.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace ppl {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 std::vector<JobCollective> list_collectives(const Graph& graph) {
   std::vector<JobCollective> collectives;
   for (const Node& node : graph.nodes) {
-    if (!node.collective() || node.variant > 0) continue;
+    if (!node.collective() || node.variant > 0 || node.loop != no_id) continue;
     collectives.push_back({fmt::format("{}:{}", graph.path_of(node.origin), node.op->name),
                            *node.collective(),
                            {node.stage, node.job},
@@ -60,7 +61,11 @@ void list_for_reports(Compiled& compiled, const Graph& cut, const Variants& vari
   compiled.kept = list_kept(cut, variants);
   compiled.collectives = list_collectives(compiled.graph);
   compiled.narrowed = list_narrowed(cut);
-  for (const Weight& weight : cut.weights) compiled.parameters += count_elements(weight.shape);
+  for (const Weight& weight : cut.weights) {
+    const int64_t elements = weight.is_buffer ? 0 : count_elements(weight.shape);
+    compiled.parameters += elements;
+    compiled.active_parameters += std::llround(static_cast<double>(elements) * weight.active_share);
+  }
 }
 
 }  // namespace ppl

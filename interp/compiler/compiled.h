@@ -12,7 +12,7 @@
 
 namespace ppl {
 
-// A collective inside a job.
+// A collective inside a job, when no expert overflows.
 struct JobCollective {
   std::string name;  // "MODULE_PATH:all_reduce"
   Collective collective;
@@ -36,10 +36,12 @@ struct Compiled {
   std::vector<Diagnostic> warnings;
 
   int64_t parameters = 0;
-  double model_flops = 0;  // Of a step.
+  int64_t active_parameters = 0;  // That one token uses.
+  double model_flops = 0;         // Of a step.
   double mfu = 0;
-  StepEstimate step;
-  int64_t memory_bytes = 0;  // That each rank may take.
+  StepEstimate step;              // With any experts equally loaded.
+  double worst_step_seconds = 0;  // However the tokens choose.
+  int64_t memory_bytes = 0;       // That each rank may take.
   int64_t host_memory_bytes = std::numeric_limits<int64_t>::max();
 
   bool fits() const { return assembly.fits(memory_bytes) && fits_on_host(); }

@@ -20,12 +20,14 @@ struct Strategy {
   bool whole_logits = false;
   Span mesh_span;
   Span cp_span;
+  Span ep_span;
 
   Pipeline pipeline;                      // Checked.
   std::optional<StageSizes> stage_sizes;  // Even, if absent.
   Span layers_span;
   std::vector<EachRule> recompute;
 
+  bool pairs_jobs = true;  // Where that hides all-to-alls.
   bool evaluates = false;  // If so, the plan also has a step of forward jobs alone.
 
   int threads = 1;                                                  // Of each rank.

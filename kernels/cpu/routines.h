@@ -18,6 +18,18 @@ using Operands = std::vector<Tensor>;
 Routine routine(const kernel::Matmul& op, const Operands& operands);
 int64_t workspace(const kernel::Matmul& op, const Operands& operands, int threads);
 
+// grouped_matmul.cpp
+Routine routine(const kernel::GroupedMatmul& op, const Operands& operands);
+Routine routine(const kernel::GroupedMatmulGrad& op, const Operands& operands);
+int64_t workspace(const kernel::GroupedMatmul& op, const Operands& operands, int threads);
+int64_t workspace(const kernel::GroupedMatmulGrad& op, const Operands& operands, int threads);
+
+// routing.cpp
+Routine routine(const kernel::GroupRows& op, const Operands& operands);
+Routine routine(const kernel::Dispatch& op, const Operands& operands);
+Routine routine(const kernel::Combine& op, const Operands& operands);
+Routine routine(const kernel::GateGrad& op, const Operands& operands);
+
 // attention.cpp
 Routine routine(const kernel::Attention& op, const Operands& operands);
 Routine routine(const kernel::AttentionGrad& op, const Operands& operands);

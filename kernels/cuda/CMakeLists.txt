@@ -31,6 +31,7 @@ add_library(ppl_cuda_kernels STATIC
   norms.cu
   optimizer.cu
   rope.cu
+  routing.cu
   slices.cu
   softmax.cu
   sums.cu)

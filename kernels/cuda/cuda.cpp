@@ -20,7 +20,8 @@ void note_once(const std::string& message) {
 }
 
 template <class T>
-concept Product = std::same_as<T, kernel::Matmul> || std::same_as<T, kernel::Attention> ||
+concept Product = std::same_as<T, kernel::Matmul> || std::same_as<T, kernel::GroupedMatmul> ||
+    std::same_as<T, kernel::GroupedMatmulGrad> || std::same_as<T, kernel::Attention> ||
     std::same_as<T, kernel::AttentionGrad>;
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-// The kernels that need no library: one `routine` for each Operation but the three products.
+// The kernels that need no library: one `routine` for each Operation but the products.
 
 #include <span>
 #include <vector>
@@ -23,6 +23,10 @@ Routine routine(const kernel::Reslice&, const Operands&, Alignments);
 Routine routine(const kernel::TopK&, const Operands&, Alignments);
 Routine routine(const kernel::Take&, const Operands&, Alignments);
 Routine routine(const kernel::TakeGrad&, const Operands&, Alignments);
+Routine routine(const kernel::GroupRows&, const Operands&, Alignments);
+Routine routine(const kernel::Dispatch&, const Operands&, Alignments);
+Routine routine(const kernel::Combine&, const Operands&, Alignments);
+Routine routine(const kernel::GateGrad&, const Operands&, Alignments);
 Routine routine(const kernel::Sum&, const Operands&, Alignments);
 Routine routine(const kernel::Softmax&, const Operands&, Alignments);
 Routine routine(const kernel::SoftmaxGrad&, const Operands&, Alignments);

@@ -17,7 +17,8 @@ bool is(const Kernel& kernel) {
 
 int64_t workspace_bytes(const Kernel& kernel) {
   const Tensor& x = kernel.operands[0];
-  if (is<kernel::Matmul, kernel::Attention, kernel::AttentionGrad>(kernel)) {
+  if (is<kernel::Matmul, kernel::GroupedMatmul, kernel::GroupedMatmulGrad, kernel::Attention,
+         kernel::AttentionGrad>(kernel)) {
     return products::workspace_bytes(kernel);
   }
   if (is<kernel::Sum>(kernel)) {

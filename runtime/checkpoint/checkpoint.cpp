@@ -62,11 +62,13 @@ FloatReader Checkpoint::open(const std::string& name) const {
   const int64_t shards = saved.tiling.shards_of_slice(count_elements(saved.shape));
   return [this, &saved, shards, name, slices = std::vector<Open>(saved.tiling.slices())](
              int64_t first, std::span<float> out) mutable {
-    const auto [row, run, length] = saved.tiling;
+    const auto [row, run, length, blocks] = saved.tiling;
+    const int64_t block = count_elements(saved.shape) / blocks;
     while (!out.empty()) {
       const int64_t column = first % row;
-      const int64_t in_slice = first / row * run + column % run;
-      const int64_t shard = column / run * shards + in_slice / length;
+      const int64_t in_slice = first % block / row * run + column % run;
+      const int64_t shard =
+          (first / block * std::ssize(slices) + column / run) * shards + in_slice / length;
       const int64_t count =
           std::min({std::ssize(out), row - column, run - column % run, length - in_slice % length});
       Open& slice = slices[column / run];

@@ -158,11 +158,13 @@ SavedTensor read_tensor(const Members& entry, const Manifest& manifest) {
     elements *= extent;
   }
   Tiling& tiling = tensor.tiling;
-  tiling.row = entry.count("row", 1, elements);
-  entry.require(elements % tiling.row == 0, "row");
+  if (entry.has("blocks")) tiling.blocks = entry.count("blocks", 1, elements);
+  tiling.row = entry.count("row", 1, elements / tiling.blocks);
+  entry.require(elements % (tiling.blocks * tiling.row) == 0, "row");
   tiling.run = entry.count("run", 1, tiling.row);
-  tiling.shard = entry.count("shard", 1, elements / tiling.row * tiling.run);
-  entry.require(std::ssize(tensor.ranks) == tiling.slices() * tiling.shards_of_slice(elements),
+  tiling.shard = entry.count("shard", 1, elements / tiling.blocks / tiling.row * tiling.run);
+  entry.require(std::ssize(tensor.ranks) ==
+                    tiling.blocks * tiling.slices() * tiling.shards_of_slice(elements),
                 "ranks");
   entry.require(has_files(tensor, manifest), "ranks");
   return tensor;
@@ -193,12 +195,13 @@ std::string print_file(const SavedFile& file) {
 }
 
 std::string print_members(const SavedTensor& tensor) {
-  return fmt::format(R"("shape": [{}], "dtype": "{}", "file": "{}", "updates": {}, )"
-                     R"("row": {}, "run": {}, "shard": {}, "ranks": [{}])",
-                     fmt::join(tensor.shape, ", "), name_of(tensor.dtype),
-                     file_kinds.at(static_cast<size_t>(tensor.file)), tensor.updates,
-                     tensor.tiling.row, tensor.tiling.run, tensor.tiling.shard,
-                     fmt::join(tensor.ranks, ","));
+  return fmt::format(
+      R"("shape": [{}], "dtype": "{}", "file": "{}", "updates": {}, )"
+      R"({}"row": {}, "run": {}, "shard": {}, "ranks": [{}])",
+      fmt::join(tensor.shape, ", "), name_of(tensor.dtype),
+      file_kinds.at(static_cast<size_t>(tensor.file)), tensor.updates,
+      tensor.tiling.blocks > 1 ? fmt::format(R"("blocks": {}, )", tensor.tiling.blocks) : "",
+      tensor.tiling.row, tensor.tiling.run, tensor.tiling.shard, fmt::join(tensor.ranks, ","));
 }
 
 // A weight's entry just names the state that is saved as it is, which keeps a large manifest small.

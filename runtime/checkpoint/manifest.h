@@ -47,11 +47,14 @@ struct Tiling {
   int64_t row = 1;
   int64_t run = 1;
   int64_t shard = 1;
+  int64_t blocks = 1;  // A stack of experts is first cut into so many, each of which is tiled so.
 
   bool operator==(const Tiling&) const = default;
 
   int64_t slices() const { return (row - 1) / run + 1; }
-  int64_t shards_of_slice(int64_t elements) const { return (elements / row * run - 1) / shard + 1; }
+  int64_t shards_of_slice(int64_t elements) const {
+    return (elements / blocks / row * run - 1) / shard + 1;
+  }
 };
 
 struct SavedTensor {
@@ -60,7 +63,7 @@ struct SavedTensor {
   TensorFile file = TensorFile::weights;
   int64_t updates = 0;  // Of a weight, those that its optimizer's state has seen.
   Tiling tiling;
-  std::vector<int64_t> ranks;  // Who wrote each shard, slice by slice.
+  std::vector<int64_t> ranks;  // Who wrote each shard, by block and slice.
 
   bool operator==(const SavedTensor&) const = default;
 

@@ -18,9 +18,10 @@ namespace fs = std::filesystem;
 
 Tiling tiling_of(const SavedVariable& variable) {
   const Slice& slice = variable.shard.slice;
-  if (slice.over.size > 1) return {slice.whole, slice.run, variable.elements};
-  const int64_t elements = count_elements(variable.shape);
-  return {elements, elements, variable.elements};
+  const int64_t blocks = variable.shard.blocks.size;
+  if (slice.over.size > 1) return {slice.whole, slice.run, variable.elements, blocks};
+  const int64_t elements = count_elements(variable.shape) / blocks;
+  return {elements, elements, variable.elements, blocks};
 }
 
 TensorFile file_of(const SavedVariable& variable) {
@@ -129,7 +130,7 @@ std::vector<SavedTensor> share_out(const Plan& plan) {
     std::vector<int64_t>& load = loads[saved.file];
     load.resize(plan.mesh.ranks());
     const int64_t shards = saved.tiling.shards_of_slice(count_elements(variable.shape));
-    saved.ranks.assign(saved.tiling.slices() * shards, -1);
+    saved.ranks.assign(saved.tiling.blocks * saved.tiling.slices() * shards, -1);
     for (int pipeline_rank = 0; pipeline_rank < plan.mesh.pp; ++pipeline_rank) {
       if (!plan.ranks[pipeline_rank].variables[i]) continue;
       for (int peer = 0; peer < plan.mesh.peers().size; ++peer) {
@@ -137,7 +138,8 @@ std::vector<SavedTensor> share_out(const Plan& plan) {
         const int64_t slice = variable.shard.slice.over.coordinate(rank);
         const int64_t shard = variable.shard.shards.coordinate(rank);
         if (slice >= saved.tiling.slices() || shard >= shards) continue;  // It has only padding.
-        int64_t& writer = saved.ranks[slice * shards + shard];
+        const int64_t block = variable.shard.blocks.coordinate(rank);
+        int64_t& writer = saved.ranks[(block * saved.tiling.slices() + slice) * shards + shard];
         if (writer < 0 || load[rank] < load[writer]) writer = rank;
       }
     }

@@ -285,10 +285,11 @@ StoredTensors list_safetensors(const fs::path& folder) {
 
 bool holds_floats(const StoredTensor& tensor) {
   const std::string& dtype = tensor.dtype;
-  return dtype == "F32" || dtype == "BF16" || dtype == "F16" || dtype == "F64";
+  return tensor.open || dtype == "F32" || dtype == "BF16" || dtype == "F16" || dtype == "F64";
 }
 
 FloatReader open_floats(const StoredTensor& tensor) {
+  if (tensor.open) return tensor.open();
   if (!holds_floats(tensor)) {
     throw RunError("`{}`: a tensor of {} can't be read as floats", tensor.file.string(),
                    tensor.dtype);
@@ -297,10 +298,11 @@ FloatReader open_floats(const StoredTensor& tensor) {
              int64_t first, std::span<float> out) { read_floats(*file, tensor, first, out); };
 }
 
-std::string safetensors_header(const std::vector<TensorEntry>& tensors, DType dtype) {
+std::string safetensors_header(const std::vector<TensorEntry>& tensors, DType usual) {
   std::string text = R"({"__metadata__":{"format":"pt"})";
   int64_t end = 0;
-  for (const auto& [name, shape] : tensors) {
+  for (const auto& [name, shape, own] : tensors) {
+    const DType dtype = own.value_or(usual);
     const int64_t begin = std::exchange(end, end + count_elements(shape) * size_of(dtype));
     text += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                         json_string(name), traits_of(dtype).safetensors_name, fmt::join(shape, ","),

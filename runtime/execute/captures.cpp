@@ -43,7 +43,7 @@ std::vector<Capture> find_stretches(const Body& body, int64_t first, int64_t end
   int64_t bytes = 0;
   for (int64_t i = first; i <= end; ++i) {
     const auto* launch = i < end ? std::get_if<Launch>(&body.actions[i]) : nullptr;
-    if (launch && !follows_context(launch->kernel, takes_turns) &&
+    if (launch && launch->route == no_route && !follows_context(launch->kernel, takes_turns) &&
         !is_wide_attention(launch->kernel)) {
       for (const Tensor& operand : launch->kernel.operands) bytes += operand.bytes();
       continue;
@@ -51,6 +51,8 @@ std::vector<Capture> find_stretches(const Body& body, int64_t first, int64_t end
     const int64_t count = i - first;
     if (count >= fewest_captured && bytes <= count * most_mean_bytes)
       stretches.push_back({first, i});
+    const auto* repeat = i < end ? std::get_if<Repeat>(&body.actions[i]) : nullptr;
+    if (repeat) i = repeat->end - 1;
     first = i + 1;
     bytes = 0;
   }

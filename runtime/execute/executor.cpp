@@ -68,6 +68,20 @@ std::set<HostCopy> host_copies_of(const RankPlan& plan) {
   return directions;
 }
 
+std::map<int32_t, Route> routes_of(const RankPlan& plan) {
+  std::map<int32_t, Route> routes;
+  for (const Body& body : plan.bodies) {
+    for (const Action& action : body.actions) {
+      if (const auto* read = std::get_if<ReadCounts>(&action)) routes[read->route.id] = read->route;
+    }
+  }
+  return routes;
+}
+
+int64_t count_bytes(const Route& route) {
+  return route.over.size * route.experts * size_of(DType::i32);
+}
+
 int find_group(const Topology& topology, MeshAxis axis, int rank) {
   const auto& groups = topology.groups;
   return static_cast<int>(std::ranges::find(groups, group_of(axis, rank)) - groups.begin());
@@ -94,6 +108,12 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
       passed_(program_.step.size()),
       compute_(device.make_stream(Purpose::compute)) {
   tensors_.reserve(most_tensors(program_));
+  int64_t most_counts = 0;
+  for (const auto& [id, route] : routes_of(program_)) {
+    routings_.try_emplace(id, plan.batch.microbatches, Routing(route, rank));
+    most_counts = std::max(most_counts, count_bytes(route));
+  }
+  if (most_counts > 0) counts_ = device.allocate_host(most_counts);
   const auto merged = merge_slots(program_);
   for (size_t body = 0; body < program_.bodies.size(); ++body) {
     bodies_.push_back(prepare(device, program_.bodies[body], merged[body]));
@@ -112,12 +132,12 @@ Executor::Executor(const Plan& plan, const Topology& topology, int rank, Device&
   captures_ = capture_jobs(program_, plan.takes_turns, device, *compute_,
                            [&](const Run& job, int64_t action) {
                              launch(std::get<Launch>(program_.bodies[job.body].actions[action]),
-                                    *bodies_[job.body][action], job.slots, {.rank = rank});
+                                    *bodies_[job.body][action], job, {.rank = rank});
                            });
 }
 
 std::byte* Executor::at(const Ref& ref, std::span<const int64_t> slots) const {
-  return at(ref.offset + ref.per_replica * plan_.mesh.replicas().coordinate(rank_) +
+  return at(ref.offset + ref.per_replica * ref.replicas.coordinate(rank_) +
             (ref.slot == Ref::fixed ? 0 : slots[ref.slot]));
 }
 
@@ -176,6 +196,8 @@ void Executor::set_up() {
 void Executor::step(Transport& transport, const Batch& batch, int64_t step,
                     std::span<const float> inputs, const std::atomic<bool>* drop, int64_t turn) {
   const Dropping dropping{drop, reinterpret_cast<float*>(at(program_.inputs)) + step_input::abort};
+  // The ranks of `tp` would route by different leftovers, and then disagree on the rounds.
+  const bool may_drop = plan_.mesh.tp == 1 || plan_.mesh.ep == 1;
   stepping_ = true;
   LaunchContext context{.step = step, .rank = rank_ + turn * plan_.mesh.ranks()};
   const int64_t replica = plan_.mesh.data_axis().coordinate(rank_);
@@ -190,7 +212,7 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
                      context.microbatch = int64_t{job.job.microbatch} * plan_.mesh.dp + replica;
                      const bool of_passes =
                          is_scheduled(job.job.kind) || job.job.kind == JobKind::replay;
-                     compute_->allow_dropping(of_passes ? dropping : Dropping{});
+                     compute_->allow_dropping(of_passes && may_drop ? dropping : Dropping{});
                      // A name is short enough for a string to hold without allocating.
                      compute_->begin(name_of(job.job).c_str());
                      recorder_.time(*compute_, Lap::whole, [&] {
@@ -200,7 +222,7 @@ void Executor::step(Transport& transport, const Batch& batch, int64_t step,
                      compute_->end();
                      compute_->record(passed);
                    },
-                   [&](const Start& transfer) { start(&transport, transfer, passed); },
+                   [&](const Start& transfer) { start(&transport, transfer, passed, {}); },
                    [&](const Await& await) {
                      compute_->wait(*events_[await.event]);
                      compute_->record(passed);
@@ -254,34 +276,86 @@ void Executor::run(const Body& body, const Run& part, const Routines& routines, 
       continue;
     }
     std::visit(Overloaded{
-                   [&](const Launch& kernel) { launch(kernel, *routines[i], slots, context); },
+                   [&](const Launch& kernel) { launch(kernel, *routines[i], part, context); },
                    [&](const Upload& upload) {
                      std::byte* to = at(upload.to, slots);
                      if (!batch) return compute_->clear(to, plan_.batch.upload_bytes());
                      compute_->copy(to, batch->rows(upload.field, context.microbatch),
                                     plan_.batch.upload_bytes());
                    },
-                   [&](const Start& call) { start(transport, call, *operands_ready_, i, slots); },
+                   [&](const Start& call) { start(transport, call, *operands_ready_, part, i); },
                    [&](const Await& await) {
                      recorder_.time(*compute_, i, [&] { compute_->wait(*events_[await.event]); });
+                   },
+                   [&](const ReadCounts& read) {
+                     if (batch) read_counts(read, part);
+                   },
+                   [&](const Repeat& repeat) {
+                     recorder_.time_as_one(*compute_, i, [&] {
+                       const int32_t rounds = routing_of(repeat.route, part).rounds();
+                       for (int32_t round = batch ? 1 : 0; round < rounds; ++round)
+                         run_round(body, part, routines, i, round, transport, context);
+                     });
+                     i = repeat.end - 1;
                    },
                },
                body.actions[i]);
   }
 }
 
-void Executor::launch(const Launch& launch, const Routine& routine, std::span<const int64_t> slots,
-                      const LaunchContext& context) {
+void Executor::run_round(const Body& body, const Run& part, const Routines& routines,
+                         int64_t repeat, int32_t round, Transport* transport,
+                         const LaunchContext& context) {
+  for (int64_t i = repeat + 1; i < std::get<Repeat>(body.actions[repeat]).end; ++i) {
+    const Action& action = body.actions[i];
+    if (const auto* kernel = std::get_if<Launch>(&action)) {
+      launch(*kernel, *routines[i], part, context, round);
+    } else if (const auto* call = std::get_if<Start>(&action)) {
+      start(transport, *call, *operands_ready_, part, i, round);
+    } else {
+      compute_->wait(*events_[std::get<Await>(action).event]);
+    }
+  }
+}
+
+void Executor::read_counts(const ReadCounts& read, const Run& part) {
+  compute_->copy(counts_->base(), at(read.from, part.slots), count_bytes(read.route));
+  compute_->synchronize();
+  routing_of(read.route.id, part)
+      .set_counts({reinterpret_cast<const int32_t*>(counts_->base()),
+                   static_cast<size_t>(read.route.over.size * read.route.experts)});
+}
+
+void Executor::launch(const Launch& launch, const Routine& routine, const Run& part,
+                      LaunchContext context, int32_t round) {
+  if (launch.route != no_route) context.groups = routing_of(launch.route, part).groups(round);
   std::array<std::byte*, max_launch_operands> operands{};
   std::ranges::transform(launch.operands, operands.begin(),
-                         [&](const Ref& ref) { return at(ref, slots); });
+                         [&](const Ref& ref) { return at(ref, part.slots); });
   compute_->launch(routine, {operands.data(), launch.operands.size()}, at(program_.workspace),
                    context);
 }
 
+// The padding gets zeros, so that it adds nothing to any sum over the rows.
+void Executor::swap_rows(Transport& transport, const Start& start, Stream& stream, int group,
+                         const Run& part, int32_t round) {
+  const auto& [from, to, row_bytes] = start.tensors.front();
+  const Routing& routing = routing_of(start.route, part);
+  const AllToAll call{&routing,
+                      at(from, part.slots),
+                      at(to, part.slots),
+                      row_bytes,
+                      round,
+                      start.collective()->kind == Collective::Kind::from_experts};
+  if (const auto [first, count] = routing.padding(round); count > 0 && !call.returns)
+    stream.clear(call.to + first * row_bytes, count * row_bytes);
+  transport.all_to_all(stream, group, call);
+}
+
 // It follows all earlier work, so its input is written, and its output's last use has ended.
-void Executor::start(Transport* transport, const Start& start, Event& after, int64_t action,
-                     std::span<const int64_t> slots) {
+void Executor::start(Transport* transport, const Start& start, Event& after, const Run& part,
+                     int64_t action, int32_t round) {
+  const std::span slots(part.slots);
   const Transfer* transfer = start.transfer();
   const HostCopy* copy = start.host_copy();
   if (!transport && !copy) return;
@@ -296,6 +370,8 @@ void Executor::start(Transport* transport, const Start& start, Event& after, int
     if (copy) {
       for (const auto& [from, to, bytes] : start.tensors)
         stream.copy(at(to, slots), at(from, slots), bytes);
+    } else if (start.route != no_route) {
+      swap_rows(*transport, start, stream, lane.other_end, part, round);
     } else if (!transfer) {
       tensors_.clear();
       for (const auto& [from, to, bytes] : start.tensors)

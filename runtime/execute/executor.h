@@ -69,14 +69,24 @@ class Executor {
   // Between the staging buffer and a part of this variable.
   void copy_and_wait(size_t variable, std::byte* to, const std::byte* from, int64_t bytes);
   // Outside a step there is neither batch nor transport: uploads give zeros, and nothing is sent.
+  // Each route then has one round of equal groups.
   void run(const Body& body, const Run& part, const Routines& routines, const Batch* batch,
            Transport* transport, const LaunchContext& context,
            std::span<const Capture> captures = {});
+  // Runs the actions of the Repeat at this index, for one round.
+  void run_round(const Body& body, const Run& part, const Routines& routines, int64_t repeat,
+                 int32_t round, Transport* transport, const LaunchContext& context);
   void run_whole(const Body& body, const Routines& routines);
-  void launch(const Launch& launch, const Routine& routine, std::span<const int64_t> slots,
-              const LaunchContext& context);
-  void start(Transport* transport, const Start& start, Event& after, int64_t action = Lap::whole,
-             std::span<const int64_t> slots = {});
+  void launch(const Launch& launch, const Routine& routine, const Run& part, LaunchContext context,
+              int32_t round = 0);
+  void start(Transport* transport, const Start& start, Event& after, const Run& part,
+             int64_t action = Lap::whole, int32_t round = 0);
+  void swap_rows(Transport& transport, const Start& start, Stream& stream, int group,
+                 const Run& part, int32_t round);
+  void read_counts(const ReadCounts& read, const Run& part);
+  Routing& routing_of(int32_t route, const Run& part) {
+    return routings_.at(route)[part.job.microbatch];
+  }
 
   // A peer or the host, with a direction; or a group. Each has a stream, so a transfer that waits
   // holds up no other.
@@ -94,6 +104,8 @@ class Executor {
   std::unique_ptr<Arena> staging_;     // On the host, as are the next two.
   std::unique_ptr<Arena> inputs_;
   std::unique_ptr<Arena> outputs_;
+  std::unique_ptr<Arena> counts_;  // Likewise, for any route's. Null if there is none.
+  std::map<int32_t, std::vector<Routing>> routings_;  // By route and microbatch.
   Routines initialize_;
   Routines setup_;
   std::vector<Routines> bodies_;

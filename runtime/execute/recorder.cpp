@@ -8,7 +8,8 @@ int64_t most_laps(const RankPlan& plan) {
   std::vector<int64_t> inside(plan.bodies.size());
   std::ranges::transform(plan.bodies, inside.begin(), [](const Body& body) {
     return std::ranges::count_if(body.actions, [](const Action& action) {
-      return std::holds_alternative<Start>(action) || std::holds_alternative<Await>(action);
+      return std::holds_alternative<Start>(action) || std::holds_alternative<Await>(action) ||
+             std::holds_alternative<Repeat>(action);
     });
   });
   int64_t laps = std::ssize(plan.step);

@@ -6,6 +6,7 @@
 
 #include "runtime/devices/device.h"
 #include "runtime/plan/plan.h"
+#include "support/scoped.h"
 
 namespace ppl {
 
@@ -19,7 +20,8 @@ struct Lap {
   double end = 0;
 };
 
-// A step has no more: one for each instruction, and for each collective and wait inside a job.
+// A step has no more: one for each instruction, and for each collective, wait and Repeat inside a
+// job.
 int64_t most_laps(const RankPlan& plan);
 
 // Times one rank's steps. It only adds marks to the streams, so the work and its order stay as they
@@ -46,6 +48,15 @@ class Recorder {
     stream.mark(*stopwatch_, 2 * lap + 1);
     enqueue();
     stream.mark(*stopwatch_, 2 * lap + 2);
+  }
+
+  // The same, with no laps inside it.
+  template <typename Enqueue>
+  void time_as_one(Stream& stream, int64_t action, Enqueue enqueue) {
+    time(stream, action, [&] {
+      const Scoped paused(running_, false);
+      enqueue();
+    });
   }
 
   // Of the last step, which must have ended on every stream. They are in the plan's order.

@@ -266,7 +266,7 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
     }
   };
 
-  std::vector<double> sums(plan_.means.size());
+  std::vector<double> sums(plan_.mean_count());
   std::vector<double> counts(sums.size());
   int64_t first = 0;
   bool flagged = false;
@@ -288,11 +288,13 @@ Evaluation Trainer::evaluate(const Samples& samples, int64_t count, int64_t step
     in_second_entry_ = false;
     const std::span<const float> outputs = second_executors_[0]->outputs();
     if (std::isnan(outputs[step_output::abort])) return {.flagged = true};
-    for (size_t i = 0; i < sums.size(); ++i) {
-      const auto terms = static_cast<double>(plan_.means[i].per_sample ? input.batch->samples()
-                                                                       : input.batch->counted());
-      sums[i] += outputs[step_output::count + i] * terms;
-      counts[i] += terms;
+    for (int64_t i = 0; const PlannedMean& mean : plan_.means) {
+      const auto terms =
+          static_cast<double>(mean.per_sample ? input.batch->samples() : input.batch->counted());
+      for (const int64_t end = i + mean.width; i < end; ++i) {
+        sums[i] += outputs[step_output::count + i] * terms;
+        counts[i] += terms;
+      }
     }
     flagged = outputs[step_output::flag] > 0;
   }

@@ -16,7 +16,7 @@
 namespace ppl {
 namespace {
 
-struct Route {
+struct Channel {
   std::unique_ptr<Event> ready;  // The sender's.
   std::unique_ptr<Event> done;   // The receiver's.
 
@@ -29,6 +29,7 @@ struct Member {
   std::unique_ptr<Event> ready;
   std::unique_ptr<Event> done;
   const std::byte* offered = nullptr;
+  AllToAll call{};
 };
 
 struct Group {
@@ -39,7 +40,7 @@ struct Group {
 };
 
 struct Hub {
-  std::map<std::pair<int, int>, Route> routes;
+  std::map<std::pair<int, int>, Channel> routes;
   std::deque<Group> groups;
 };
 
@@ -59,7 +60,7 @@ class LocalTransport final : public OrderedTransport {
   }
 
   void send(Stream& stream, int peer, const std::byte* from, int64_t /*bytes*/) override {
-    Route& route = hub_->routes.at({rank(), peer});
+    Channel& route = hub_->routes.at({rank(), peer});
     stream.record(*route.ready);
     std::unique_lock lock(route.mutex);
     route.offered = from;
@@ -69,7 +70,7 @@ class LocalTransport final : public OrderedTransport {
   }
 
   void receive(Stream& stream, int peer, std::byte* to, int64_t bytes) override {
-    Route& route = hub_->routes.at({peer, rank()});
+    Channel& route = hub_->routes.at({peer, rank()});
     std::unique_lock lock(route.mutex);
     route.changed.wait(lock, [&] { return route.offered != nullptr; });
     stream.wait(*route.ready);
@@ -101,6 +102,19 @@ class LocalTransport final : public OrderedTransport {
           stream.copy(terms + i * bytes, all[i].offered + parts.offset(parts.own) + first, bytes);
         }
         stream.sum(part + first, terms, parts.members, bytes / size_of(parts.dtype), parts.dtype);
+      }
+    });
+  }
+
+  void swap_pieces(Stream& stream, int group, const AllToAll& call) override {
+    const int own = index_in(group).value();
+    hub_->groups[group].members[own].call = call;
+    exchange(stream, {.group = group, .own = own}, nullptr, [&](const std::vector<Member>& all) {
+      for (int i = 0; i < std::ssize(all); ++i) {
+        for (int64_t piece = 0; piece < call.pieces(); ++piece) {
+          const auto [to, bytes] = call.received(i, piece);
+          if (bytes > 0) stream.copy(to, all[i].call.sent(own, piece).first, bytes);
+        }
       }
     });
   }

@@ -1,5 +1,7 @@
 #include "runtime/links/ordered_transport.h"
 
+#include "support/diagnostic.h"
+
 namespace ppl {
 
 OrderedTransport::OrderedTransport(Device& device, int rank, const Topology& topology)
@@ -35,7 +37,16 @@ void OrderedTransport::collective(Collective::Kind kind, Stream& stream, int gro
       sum(stream, parts, from, to + parts.offset(parts.own));
       gather(stream, parts, to + parts.offset(parts.own), to);
       break;
+    case Collective::Kind::to_experts:
+    case Collective::Kind::from_experts: throw InternalError("an all-to-all lacks its routing");
   }
+  stream.record(*own.last_call);
+}
+
+void OrderedTransport::all_to_all(Stream& stream, int group, const AllToAll& call) {
+  const Membership& own = *memberships_[group];
+  stream.wait(*own.last_call);
+  swap_pieces(stream, group, call);
   stream.record(*own.last_call);
 }
 

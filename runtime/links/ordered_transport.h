@@ -39,6 +39,7 @@ class OrderedTransport : public Transport {
  public:
   void collective(Collective::Kind kind, Stream& stream, int group, const std::byte* from,
                   std::byte* to, int64_t count, DType dtype) final;
+  void all_to_all(Stream& stream, int group, const AllToAll& call) final;
 
  protected:
   OrderedTransport(Device& device, int rank, const Topology& topology);
@@ -49,6 +50,8 @@ class OrderedTransport : public Transport {
 
   // `part` gets the sum of this rank's part of every member's `whole`.
   virtual void sum(Stream& stream, const Parts& parts, const std::byte* whole, std::byte* part) = 0;
+
+  virtual void swap_pieces(Stream& stream, int group, const AllToAll& call) = 0;
 
   int rank() const { return rank_; }
   std::optional<int> index_in(int group) const;

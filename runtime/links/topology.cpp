@@ -61,6 +61,10 @@ Topology topology_of(const Plan& plan) {
     topology.groups.push_back(members);
     topology.blocks.push_back(blocks);
   }
+  for (int group = 0; mesh.ep > 1 && group < std::ssize(topology.groups); ++group) {
+    const std::vector<int>& members = topology.groups[group];
+    if (members == group_of(mesh.expert_axis(), members[0])) topology.with_all_to_all.insert(group);
+  }
   return topology;
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "runtime/devices/device.h"
+#include "runtime/links/routing.h"
 #include "runtime/plan/mesh.h"
 
 namespace ppl {
@@ -17,6 +19,7 @@ struct Topology {
   std::vector<std::vector<int>> groups;     // Each is ascending. Group 0 is everybody.
   std::vector<int> blocks;                  // That NCCL may use for each group.
   int64_t nccl_bytes = 0;                   // That the plan expects it to take of each GPU.
+  std::set<int> with_all_to_all;            // The groups in which each member sends to each.
 };
 
 // One rank's link to the others. Each call puts its work on `stream`, and may block the host until
@@ -51,6 +54,10 @@ class Transport : public Resource {
     for (const auto& [from, to, count] : tensors)
       collective(kind, stream, group, from, to, count, dtype);
   }
+
+  // Each member's pieces for another fill that one's pieces from it. The routing must stay as it is
+  // until the stream has run the call.
+  virtual void all_to_all(Stream& stream, int group, const AllToAll& call) = 0;
 
   // Any thread may call these two, while the host is in another call.
 

@@ -21,6 +21,8 @@ struct Mesh {
   // The blocks of tokens in which tp's collectives run beside their products. With 0, the compiler
   // chooses by their size.
   int tp_blocks = 0;
+  int ep = 1;                     // So many neighbouring replicas share the experts out.
+  double expert_capacity = 1.25;  // A rank's room for rows, as a multiple of the balanced load.
 
   struct NamedAxis {
     std::string_view name;
@@ -54,6 +56,10 @@ struct Mesh {
     return {size, peers().size / size};
   }
 
+  // The two factors of those: ranks that have different experts, and ranks that have the same.
+  MeshAxis expert_axis() const { return {ep, replicas().stride}; }
+  MeshAxis expert_replicas() const { return {replicas().size / ep, replicas().stride * ep}; }
+
   int ranks() const { return pp * peers().size; }
 
   // Whether the members of a group differ on an axis. A group may be a factor of one axis, or the
@@ -64,10 +70,13 @@ struct Mesh {
            std::min(group.stride * group.size, named.stride * named.size);
   }
 
-  bool is_of_replicas(MeshAxis group) const { return group.size > 1 && group == replicas(); }
+  bool is_of_replicas(MeshAxis group) const {
+    return group.size > 1 && (group == replicas() || group == expert_replicas());
+  }
 
   // "tp", or "dp and tp".
   std::string name_of(MeshAxis group) const {
+    if (ep > 1 && ep < replicas().size && group == expert_axis()) return "ep";
     std::string names;
     for (const NamedAxis& named : axes) {
       if (spans(group, named.size))
@@ -83,11 +92,31 @@ struct Mesh {
 };
 
 struct Collective {
-  enum class Kind : uint8_t { all_reduce, all_gather, reduce_scatter };
+  // The last two are all-to-alls, which take a route's rows to their experts' ranks, and back.
+  enum class Kind : uint8_t { all_reduce, all_gather, reduce_scatter, to_experts, from_experts };
 
   Kind kind = Kind::all_reduce;
   MeshAxis over;
+
+  bool is_all_to_all() const { return kind >= Kind::to_experts; }
 };
+
+// One call of `route`. In each microbatch, the ranks of a group sort their tokens' choices into
+// rows, and swap their counts for each expert. A rank then takes the rows for its own experts in
+// rounds, in the order of expert, sender and token.
+struct Route {
+  int32_t id = 0;
+  MeshAxis over;
+  int64_t experts = 1;
+  int64_t rows = 1;         // That each rank sends, and so gets when the load is balanced.
+  int64_t room = 1;         // For the rows of one round.
+  int64_t most_rounds = 1;  // If a token chooses no expert twice.
+
+  int64_t own_experts() const { return experts / over.size; }
+  bool can_overflow() const { return room < over.size * rows; }
+};
+
+inline constexpr int32_t no_route = -1;
 
 // Between a rank's device and its host.
 enum class HostCopy : uint8_t { offload, reload };
@@ -97,9 +126,11 @@ constexpr std::string_view name_of(HostCopy copy) {
 }
 
 constexpr std::string_view name_of(Collective::Kind kind) {
-  return kind == Collective::Kind::all_reduce   ? "all_reduce"
-         : kind == Collective::Kind::all_gather ? "all_gather"
-                                                : "reduce_scatter";
+  using enum Collective::Kind;
+  return kind == all_reduce       ? "all_reduce"
+         : kind == all_gather     ? "all_gather"
+         : kind == reduce_scatter ? "reduce_scatter"
+                                  : "all_to_all";
 }
 
 }  // namespace ppl

@@ -27,11 +27,13 @@ inline int blocks_of(const Mesh& mesh, MeshAxis group) {
   return std::clamp(32 / group.stride, 4, 16);
 }
 
-// These three are generous estimates.
+// These four are generous estimates.
 inline constexpr int64_t context_bytes = int64_t{1}
                                          << 30;            // With libraries' code, and CUDA graphs.
 inline constexpr int64_t code_bytes = int64_t{512} << 20;  // NCCL's kernels and their stacks.
 inline constexpr int64_t tables_bytes = int64_t{16} << 20;  // Of each communicator.
+
+inline constexpr int64_t peer_bytes = int64_t{20} << 20;  // For each peer of an all-to-all.
 
 // A block's buffers take 12 MiB over NVLink, and 10 MiB in each direction over a network.
 constexpr int64_t communicator_bytes(int blocks) {
@@ -47,6 +49,13 @@ inline int64_t nccl_bytes(const Mesh& mesh) {
     if (axis.size > 1) bytes += communicator_bytes(blocks_of(mesh, axis));
   }
   if (mesh.cp > 1 && mesh.dp > 1) bytes += communicator_bytes(blocks_of(mesh, mesh.replicas()));
+  if (mesh.ep > 1) {
+    for (const MeshAxis axis : {mesh.expert_axis(), mesh.expert_replicas()}) {
+      if (axis.size > 1 && axis != mesh.replicas())
+        bytes += communicator_bytes(blocks_of(mesh, axis));
+    }
+    bytes += (mesh.ep - 1) * peer_bytes;
+  }
   // To and from both neighbours, and the other holder of a tied weight.
   return bytes + 2 * std::min(mesh.pp - 1, 3) * communicator_bytes(route_blocks);
 }

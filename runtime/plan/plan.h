@@ -27,12 +27,14 @@ struct Ref {
 
   int32_t slot = fixed;
   int64_t offset = 0;
-  int64_t per_replica = 0;  // Times the rank's place among the replicas: to its own shard.
+  int64_t per_replica = 0;  // Times the rank's place among these replicas: to its own shard.
+  MeshAxis replicas;
 };
 
 struct Launch {
   Kernel kernel;
   std::vector<Ref> operands;
+  int32_t route = no_route;  // Whose groups of rows it works on, if it is a grouped product.
 };
 
 // Copies one microbatch's rows of a field from the host, in turn with the kernels.
@@ -55,7 +57,8 @@ struct Transfer {
 struct Buffers {
   Ref from;  // For a transfer, both are the same.
   Ref to;
-  int64_t bytes = 0;  // Of a collective, those of one member's part, as Transport counts.
+  // Of a collective, those of one member's part, as Transport counts. Of an all-to-all, a row's.
+  int64_t bytes = 0;
 };
 
 // Starts a transfer, a collective or a copy, after all that the rank has run so far and beside what
@@ -65,6 +68,7 @@ struct Start {
   std::vector<Buffers> tensors;  // A transfer has one, and the others any number.
   int32_t event = 0;             // Marks its end, and that of all before it on the same link.
   DType dtype = DType::f32;
+  int32_t route = no_route;  // Of an all-to-all.
 
   const Transfer* transfer() const { return std::get_if<Transfer>(&what); }
   const Collective* collective() const { return std::get_if<Collective>(&what); }
@@ -76,7 +80,21 @@ struct Await {
   int32_t event = 0;
 };
 
-using Action = std::variant<Launch, Upload, Start, Await>;
+// The host waits for all that the rank has run so far, and reads a route's counts: those of each
+// member for each expert. They serve all the jobs of the microbatch.
+struct ReadCounts {
+  Ref from;
+  Route route;
+};
+
+// The actions from the next one to before `end` run once for each of the route's rounds but the
+// first, which is mostly not at all. All the members of its group agree on that number.
+struct Repeat {
+  int32_t route = no_route;
+  int32_t end = 0;
+};
+
+using Action = std::variant<Launch, Upload, Start, Await, ReadCounts, Repeat>;
 
 // What a job does, stored once for all its microbatches.
 struct Body {
@@ -125,6 +143,9 @@ struct PlannedMean {
   bool per_sample = false;  // Otherwise it is over the targets that count.
   bool is_loss = false;     // If so, it must be finite.
   int64_t width = 1;        // Its numbers.
+  // If so, those are a route's rows for each expert and then the rows past the ranks' room, all
+  // times one factor.
+  bool counts_rows = false;
 };
 
 // A variable that a checkpoint saves: a weight, or a tensor of its optimizer's state.

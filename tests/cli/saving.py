@@ -85,12 +85,14 @@ def read_state(folder):
     for name, tensor in list_tensors(manifest).items():
         size = 2 if tensor["dtype"] == "bf16" else 4
         row, run, ranks = size * tensor["row"], size * tensor["run"], tensor["ranks"]
-        each = len(ranks) // math.ceil(row / run)
+        blocks, in_block = tensor.get("blocks", 1), math.ceil(row / run)
+        each = len(ranks) // blocks // in_block
         shards = [files[f"{tensor['file']}-{rank:05}.safetensors"][name]["data"] for rank in ranks]
         slices = [b"".join(shards[i : i + each]) for i in range(0, len(shards), each)]
         state[name] = b"".join(
-            b"".join(part[run * r : run * (r + 1)] for part in slices)[:row]
-            for r in range(math.prod(tensor["shape"]) // tensor["row"])
+            b"".join(part[run * r : run * (r + 1)] for part in slices[b : b + in_block])[:row]
+            for b in range(0, len(slices), in_block)
+            for r in range(math.prod(tensor["shape"]) // blocks // tensor["row"])
         )
     return state
 

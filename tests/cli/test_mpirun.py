@@ -49,10 +49,12 @@ class Mpirun(Launching):
     def test_a_mesh_of_processes_gives_the_bits_of_threads(self):
         llama = "llama(layers = 2, dim = 16, heads = 4, kv_heads = 2, ffn = 24, vocab = 31)"
         gpt2 = "gpt2(layers = 2, dim = 12, heads = 2, vocab = 29, positions = 9, dropout = 0.1)"
+        mixtral = "mixtral(layers = 2, dim = 16, heads = 4, ffn = 8, vocab = 31, experts = 6)"
         for ranks, model, mesh, rest in (
             (4, llama, "tp = 4; sequence_parallel = true", "train { precision = bf16 }"),
             (3, gpt2, "dp = 3; zero = 3", "recompute { each decoder_layer }"),
             (6, llama, "cp = 3; tp = 2", ""),
+            (3, mixtral, "dp = 3; ep = 3; expert_capacity = 1", ""),
             (4, gpt2, "dp = 2; pp = 2; zero = 2", "train { precision = bf16 }"),
             (
                 8,

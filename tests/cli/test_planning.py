@@ -52,7 +52,8 @@ class Planning(Scratch):
         cases: list[tuple[dict, str, bool]] = [
             ({"num_experts": 0}, "programs/qwen3.ppl", True),
             ({"sliding_window": 4096}, "programs/qwen3.ppl", True),
-            ({"num_local_experts": 8}, "routing of tokens to experts", False),
+            ({"num_local_experts": 8}, "programs/qwen3.ppl", True),
+            ({"index_topk": 2048}, "the keys that an indexer picks", False),
             ({"text_config": {"mamba_head_dim": 64}, "vision_config": {}}, "layers; images", False),
         ]
         for keys, words, can_be_written in cases:

@@ -68,6 +68,14 @@ LONG_PHI3 = PHI3 | {"partial_rotary_factor": 0.75, "rope_scaling": LONG_ROPE}
 LONG_PHI3 |= {"max_position_embeddings": 32}
 OLMO2 = LLAMA | {"model_type": "olmo2"}
 OLMO3 = WIDE_HEADS | SLIDING | {"model_type": "olmo3", "rope_theta": 500000}
+MIXTRAL = LLAMA | {"model_type": "mixtral", "num_local_experts": 3, "num_experts_per_tok": 2}
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 6}
+QWEN3_MOE = QWEN3 | EXPERTS | {"model_type": "qwen3_moe", "num_experts": 4}
+GPT_OSS = MIXTRAL | SLIDING | {"model_type": "gpt_oss", "head_dim": 8, "attention_bias": True}
+DEEPSEEK = LLAMA | EXPERTS | {"model_type": "deepseek_v3", "num_key_value_heads": 4}
+DEEPSEEK |= {"n_routed_experts": 6, "n_group": 3, "topk_group": 2, "n_shared_experts": 2}
+DEEPSEEK |= {"q_lora_rank": 6, "kv_lora_rank": 10, "first_k_dense_replace": 1}
+DEEPSEEK |= {"qk_nope_head_dim": 2, "qk_rope_head_dim": 8, "v_head_dim": 6}
 
 CONFIGS = {
     "llama": LLAMA,
@@ -97,6 +105,13 @@ CONFIGS = {
     "phi3 long": LONG_PHI3 | {"original_max_position_embeddings": 15},
     "olmo2": OLMO2 | {"attention_bias": True},
     "olmo3": OLMO3 | {"rope_scaling": YARN | {"attention_factor": 1.3}},
+    "mixtral": MIXTRAL | {"sliding_window": 5},
+    "qwen3_moe": QWEN3_MOE | {"mlp_only_layers": [0]},
+    "gpt_oss": GPT_OSS | {"swiglu_limit": 0.5},
+    "deepseek": DEEPSEEK | {"rope_scaling": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}},
+    "deepseek plain": DEEPSEEK
+    | {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False}
+    | {"n_group": 1, "topk_group": 1, "attention_bias": True},
     "gpt2": GPT2,
     "gpt2 untied": GPT2 | {"tie_word_embeddings": False, "n_inner": 7, "layer_norm_epsilon": 0.01},
     "gpt2 by layer": GPT2 | {"scale_attn_by_inverse_layer_idx": True},
@@ -133,6 +148,11 @@ FROM_TRANSFORMERS = {
     "phi3 long": (5.46206600, 6.61411503, 5.03684587, 4.81487025),
     "olmo2": (5.56936582, 2.33865552, 4.51057431, 2.06577133),
     "olmo3": (5.27259618, 4.13209511, 4.66965190, 3.75435562),
+    "mixtral": (5.60765007, 3.99786076, 4.88631770, 3.38273484),
+    "qwen3_moe": (5.50458192, 4.20990857, 4.70088005, 2.75234409),
+    "gpt_oss": (5.03572556, 2.60616121, 4.28859949, 2.00201860),
+    "deepseek": (5.71776960, 4.07471940, 5.05581448, 4.49405322),
+    "deepseek plain": (5.61207630, 4.20474816, 5.39464113, 4.74413684),
     "gpt2": (5.06518651, 2.78971901, 4.34337611, 1.53769163),
     "gpt2 untied": (5.76616764, 2.07395415, 5.13157114, 1.37524039),
     "gpt2 by layer": (5.07040709, 2.76944393, 4.35306415, 1.63457627),
@@ -148,9 +168,51 @@ FROM_TRANSFORMERS = {
 # Rounding in fp32 accounts for up to 2e-6, and the two forms of GELU differ by 2e-5.
 TOLERANCE = 1e-5
 
+EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
+
 
 def without(record, *keys):
     return {key: value for key, value in record.items() if key not in keys}
+
+
+def mixture_shapes(config):
+    """Of what takes the place of the MLP, by the names in the hub's files."""
+    dim, family = config["hidden_size"], config["model_type"]
+    ffn = config.get("moe_intermediate_size", config["intermediate_size"])
+    count = next(config[key] for key in EXPERT_COUNTS if key in config)
+    if family == "gpt_oss":
+        shapes = {"mlp.router.weight": [count, dim], "mlp.router.bias": [count]}
+        for name, inputs, outputs in (("gate_up", dim, 2 * ffn), ("down", ffn, dim)):
+            shapes[f"mlp.experts.{name}_proj"] = [count, inputs, outputs]
+            shapes[f"mlp.experts.{name}_proj_bias"] = [count, outputs]
+        return shapes
+    block = "block_sparse_moe" if family == "mixtral" else "mlp"
+    names = ["w1", "w3", "w2"] if family == "mixtral" else ["gate_proj", "up_proj", "down_proj"]
+    sizes = {f"experts.{expert}": ffn for expert in range(count)}
+    shapes = {f"{block}.gate.weight": [count, dim]}
+    if "n_shared_experts" in config:
+        sizes["shared_experts"] = config["n_shared_experts"] * ffn
+        shapes["mlp.gate.e_score_correction_bias"] = [count]
+    for expert, size in sizes.items():
+        for name, shape in zip(names, ([size, dim], [size, dim], [dim, size]), strict=True):
+            shapes[f"{block}.{expert}.{name}.weight"] = shape
+    return shapes
+
+
+def latent_attention(config):
+    dim, heads, bias = config["hidden_size"], config["num_attention_heads"], config.get("attention_bias")
+    q_rank, kv_rank, value = config["q_lora_rank"], config["kv_lora_rank"], config["v_head_dim"]
+    plain, turned = config["qk_nope_head_dim"], config["qk_rope_head_dim"]
+    queries = {"q_proj": ([heads * (plain + turned), dim], False)}
+    if q_rank:
+        queries = {"q_a_proj": ([q_rank, dim], bias), "q_a_layernorm": ([q_rank], False)}
+        queries["q_b_proj"] = [heads * (plain + turned), q_rank], False
+    return queries | {
+        "kv_a_proj_with_mqa": ([kv_rank + turned, dim], bias),
+        "kv_a_layernorm": ([kv_rank], False),
+        "kv_b_proj": ([heads * (plain + value), kv_rank], False),
+        "o_proj": ([dim, heads * value], bias),
+    }
 
 
 def llama_shapes(config):
@@ -173,17 +235,28 @@ def llama_shapes(config):
         for name, size in (("q", q), ("k", kv), ("v", kv)):
             layer[f"self_attn.{name}_proj"] = [size, dim], qkv_bias
         layer["mlp.gate_proj"] = layer["mlp.up_proj"] = [ffn, dim], mlp_bias
-    if family in ("qwen3", "gemma3_text"):
+    if family in ("qwen3", "qwen3_moe", "gemma3_text"):
         layer["self_attn.q_norm"] = layer["self_attn.k_norm"] = [head_dim], False
     if family in ("gemma2", "gemma3_text"):
         layer["pre_feedforward_layernorm"] = layer["post_feedforward_layernorm"] = [dim], False
     if family in ("olmo2", "olmo3"):
         layer["post_feedforward_layernorm"] = layer.pop("input_layernorm")
         layer |= {"self_attn.q_norm": ([q], False), "self_attn.k_norm": ([kv], False)}
+    if "kv_lora_rank" in config:
+        layer = {name: part for name, part in layer.items() if "self_attn" not in name}
+        layer |= {f"self_attn.{name}": part for name, part in latent_attention(config).items()}
 
     shapes = {"model.embed_tokens.weight": [vocab, dim], "model.norm.weight": [dim]}
+    dense = config.get("mlp_only_layers", range(config.get("first_k_dense_replace", 0)))
     for index in range(config["num_hidden_layers"]):
-        for name, (shape, bias) in layer.items():
+        own = layer
+        if index not in dense and any(key in config for key in EXPERT_COUNTS):
+            own = {name: part for name, part in layer.items() if not name.startswith("mlp.")}
+            for name, shape in mixture_shapes(config).items():
+                shapes[f"model.layers.{index}.{name}"] = shape
+        if family == "gpt_oss":
+            shapes[f"model.layers.{index}.self_attn.sinks"] = [config["num_attention_heads"]]
+        for name, (shape, bias) in own.items():
             shapes[f"model.layers.{index}.{name}.weight"] = shape
             if bias:
                 shapes[f"model.layers.{index}.{name}.bias"] = shape[:1]

@@ -1,5 +1,6 @@
 # The cases and their expected results know no device.
-add_library(ppl_kernel_cases STATIC builder.cpp cases.cpp map_cases.cpp memory.cpp reference.cpp)
+add_library(ppl_kernel_cases STATIC builder.cpp cases.cpp map_cases.cpp memory.cpp reference.cpp
+  routing_cases.cpp)
 target_link_libraries(ppl_kernel_cases PUBLIC ppl_map_programs PRIVATE fmt::fmt)
 target_compile_options(ppl_kernel_cases PRIVATE -O1)
 

@@ -482,7 +482,9 @@ std::vector<Case> product_cases() {
     cases.epilogues(dtype);
     cases.ranges(dtype);
   }
-  return cases.take();
+  std::vector<Case> all = cases.take();
+  std::ranges::move(grouped_cases(), std::back_inserter(all));
+  return all;
 }
 
 std::vector<Case> epilogue_cases() {
@@ -517,6 +519,7 @@ std::vector<Case> other_cases() {
   cases.indexing(i32);
   cases.fp32_only();
   std::vector<Case> all = cases.take();
+  std::ranges::move(routing_cases(), std::back_inserter(all));
   std::ranges::move(map_cases(), std::back_inserter(all));
   return all;
 }

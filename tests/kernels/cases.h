@@ -28,8 +28,10 @@ struct Case {
 std::vector<Case> product_cases();   // Matmul and attention.
 std::vector<Case> epilogue_cases();  // Those of them that have an epilogue, in bf16.
 std::vector<Case> range_cases();     // Those with `whole_columns`.
-std::vector<Case> map_cases();       // Each instruction, and long programs.
-std::vector<Case> other_cases();     // With those of the Map.
+std::vector<Case> grouped_cases();   // Those of experts.
+std::vector<Case> routing_cases();
+std::vector<Case> map_cases();    // Each instruction, and long programs.
+std::vector<Case> other_cases();  // With those of routing and of the Map.
 
 // A tensor's memory, from its first element to its last. The gaps hold NaNs.
 using Bytes = std::vector<std::byte>;

@@ -159,6 +159,72 @@ struct Reference {
       generate([&](int64_t i) { return v[c][i] * evaluate(Function::gelu_tanh, v[2][i]).slope; });
   }
 
+  // That of a row of the window, or `groups` for padding.
+  int64_t group_of(int64_t index, int64_t groups) const {
+    int64_t group = 0;
+    while (group < groups && context.groups.ends[group] <= context.groups.first + index) ++group;
+    return group;
+  }
+
+  void operator()(const GroupedMatmul& /*op*/) const {
+    const int64_t k = shape(0)[1];
+    clear(2);
+    for (int64_t i = 0; i < rows(0); ++i) {
+      const int64_t group = group_of(i, shape(1)[0]);
+      for (int64_t j = 0; j < k && group < shape(1)[0]; ++j)
+        add_scaled(row(2, i), v[0][i * k + j], row(1, group * k + j));
+    }
+  }
+
+  void operator()(const GroupedMatmulGrad& op) const {
+    const int64_t m = shape(0)[1];
+    if (!op.accumulate) clear(2);
+    for (int64_t i = 0; i < rows(0); ++i) {
+      const int64_t group = group_of(i, shape(2)[0]);
+      for (int64_t j = 0; j < m && group < shape(2)[0]; ++j)
+        add_scaled(row(2, group * m + j), v[0][i * m + j], row(1, i));
+    }
+  }
+
+  void operator()(const GroupRows& /*op*/) const {
+    std::ranges::fill(v[1], -1);
+    std::ranges::fill(v[2], -1);
+    clear(3);
+    for (int64_t expert = 0, next = 0; expert < std::ssize(v[3]); ++expert) {
+      for (int64_t slot = 0; slot < std::ssize(v[0]); ++slot) {
+        if (integer(0, slot) != expert) continue;
+        v[1][slot] = static_cast<double>(next);
+        v[2][next++] = static_cast<double>(slot);
+        ++v[3][expert];
+      }
+    }
+  }
+
+  void operator()(const Dispatch& op) const {
+    clear(v.size() - 1);
+    for (int64_t i = 0; i < std::ssize(v[1]); ++i) {
+      if (const int64_t slot = integer(1, i); slot >= 0)
+        add_scaled(row(v.size() - 1, i), op.gated ? v[2][slot] : 1, row(0, slot / shape(1).back()));
+    }
+  }
+
+  void operator()(const Combine& op) const {
+    clear(v.size() - 1);
+    for (int64_t slot = 0; slot < std::ssize(v[1]); ++slot) {
+      if (const int64_t place = integer(1, slot); place >= 0)
+        add_scaled(row(v.size() - 1, slot / shape(1).back()), op.gated ? v[2][slot] : 1,
+                   row(0, place));
+    }
+  }
+
+  void operator()(const GateGrad& /*op*/) const {
+    generate([&](int64_t slot) {
+      const Row dy = row(0, slot / shape(2).back());
+      const int64_t place = integer(2, slot);
+      return place < 0 ? 0 : std::inner_product(dy.begin(), dy.end(), row(1, place).begin(), 0.0);
+    });
+  }
+
   // Of element i, given the earlier values. Only a narrow dtype rounds.
   double execute(const Map& op, const ScalarInstruction& instruction, const Values& earlier,
                  int64_t i) const {

@@ -8,19 +8,14 @@ from pathlib import Path
 from harness import Scratch
 
 SHARED = Path(os.environ["PPL_SHARED"]).resolve()
-EXPERTS, SCAN, IMAGES = "routing of tokens to experts", "a scan along the sequence", "images"
+SCAN, IMAGES = "a scan along the sequence", "images"
 REFUSED = {
-    "Mixtral-8x7B": EXPERTS,
-    "DeepSeek-V3": EXPERTS,
-    "GLM-5": EXPERTS,
-    "Kimi-K2-Instruct": EXPERTS,
-    "Llama-4-Scout-17B-16E-Instruct": EXPERTS,
+    "GLM-5": "the keys that an indexer picks",
+    "Llama-4-Scout-17B-16E-Instruct": "supplies your own",
     "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": SCAN,
-    "Qwen3-30B-A3B": EXPERTS,
     "Qwen3-VL-8B-Instruct": IMAGES,
     "Qwen3.5-27B": SCAN,
-    "gemma-4-26B-A4B": EXPERTS,
-    "gpt-oss-20b": EXPERTS,
+    "gemma-4-26B-A4B": IMAGES,
 }
 
 

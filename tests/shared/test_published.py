@@ -18,14 +18,30 @@ RUNS = json.loads((PUBLISHED / "runs.json").read_text())
 ROWS = RUNS["rows"]
 
 
+DEEPSEEK = "deepseek_v3(dim = 7168, heads = 128, ffn = 18432, expert_ffn = 2048, vocab = 129280, "
+MIXTURES = {
+    "deepseek-v3": DEEPSEEK + "layers = 61)",
+    "deepseek-v3-4-layers": DEEPSEEK + "layers = 4, dense_layers = 1)",
+    "gpt-oss-120b": "gpt_oss(layers = 36, dim = 2880, heads = 64, kv_heads = 8, head_dim = 64, "
+    "ffn = 2880, vocab = 201088, experts = 128)",
+    "grok1-314b": "mixtral(layers = 64, dim = 6144, heads = 48, kv_heads = 8, ffn = 32768, "
+    "vocab = 131072)",
+    "qwen3-30b-a3b": "qwen3_moe(layers = 48, dim = 2048, heads = 32, kv_heads = 4, head_dim = 128, "
+    "expert_ffn = 768, vocab = 151936)",
+}
+
+
 def program_of(row):
-    """For a Llama that has no program of its own."""
+    """For a run that has no program of its own."""
     sizes = [f"{key} = {n}" for key, n in RUNS["models"][row["model"]].items() if key != "family"]
+    model = MIXTURES.get(row["model"], f"llama({', '.join(sizes)})")
     axes = ("dp", "cp", "tp", "pp", "sequence_parallel", "zero")
     mesh = [f"{key} = {json.dumps(row[key])}" for key in axes]
+    # Where Megatron's `ep` takes in the ranks of `tp` too, here those split each expert.
+    mesh += [f"ep = {min(row['ep'], row['dp'] * row['cp'])}", "expert_capacity = 1"]
     mesh += [] if row["system"].startswith("NeMo") else ["tp_blocks = 1"]
     return f"""
-        model llama({", ".join(sizes)})
+        model {model}
         cluster {{ device = {row["gpu"].lower()} }}
         mesh {{ {"; ".join(mesh)} }}
         pipeline {{ chunks = {row["virtual_chunks"]}; layers = even }}
@@ -78,6 +94,18 @@ class Published(Scratch):
                 print(f"{row['id']}: {seconds:.2f} ({error:+.0%})")
             with self.subTest(row["id"]):
                 self.assertLessEqual(abs(error), 0.2)
+
+    def test_experts(self):
+        rows = [row for row in ROWS if row["kind"] == "moe"]
+        self.assertEqual(len(rows), 6)
+        for row in rows:
+            self.write("p.ppl", program_of(row) + "cluster { memory = 1TiB }")
+            plan = self.plan("p.ppl")
+            error = plan["step_seconds"] / row["step_seconds"] - 1
+            if "-v" in sys.argv:
+                print(f"{row['id']}: {plan['step_seconds']:.2f} ({error:+.0%})", plan["pairs"], plan["exposed_communication_seconds"], max(r["memory"]["peak"] for r in plan["ranks"])/2**30)
+            with self.subTest(row["id"]):
+                self.assertLessEqual(abs(error), 0.25)
 
     def test_a_step_grows_little_from_4_replicas_to_512(self):
         for chunks in (1, 8):

@@ -77,6 +77,14 @@ Costs estimate_costs(const Graph& graph, const Rates& rates, int stages) {
   std::vector<StageCost> all =
       time_jobs(graph, rates, variants * stages, job_of, &costs.node_seconds);
 
+  if (graph.mesh.ep > 1 && rates.overlaps()) {
+    costs.expert_contention = rates.contention(graph.mesh.expert_axis());
+    for (const Node& node : graph.nodes) {
+      costs.own_seconds.push_back(
+          node.op->role == Role::compute ? rates.seconds_of(node) / node.turns() : 0);
+    }
+  }
+
   std::map<JobType, int64_t> sent_bytes;
   for (const Handoff& handoff : Handoffs(graph).list) {
     if (handoff.on_host) continue;

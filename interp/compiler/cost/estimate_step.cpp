@@ -89,4 +89,10 @@ StepEstimate estimate_step(const Graph& graph, const Assembly& assembly, const C
           rates.error()};
 }
 
+double estimate_worst_step(const Graph& graph, const Assembly& assembly, const Rates& rates) {
+  const Rates worst = rates.at_worst();
+  const Costs costs = estimate_costs(graph, worst, assembly.pipeline.stages());
+  return StepEnding(assembly, simulate(assembly.pipeline, costs), costs, worst).step_seconds();
+}
+
 }  // namespace ppl

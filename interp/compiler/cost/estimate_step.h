@@ -33,4 +33,7 @@ struct StepEnding {
 StepEstimate estimate_step(const Graph& graph, const Assembly& assembly, const Costs& costs,
                            const Rates& rates);
 
+// The step's time if, in every route, one rank got all the rows that its experts can be sent.
+double estimate_worst_step(const Graph& graph, const Assembly& assembly, const Rates& rates);
+
 }  // namespace ppl

@@ -24,6 +24,7 @@ double JobClock::run(const Graph& graph, NodeId id, double seconds, const Rates&
       now_ = std::max(now_, ends->second.back());
     }
   }
+  if (node.loop != no_id && seconds == 0) return now_ - before;  // It doesn't run.
   if (node.host_copy()) {
     copy(graph, id, seconds);
   } else if (node.collective()) {

@@ -12,6 +12,9 @@ namespace {
 // To wake a rank's other threads for a kernel, and to wait for the last of them.
 constexpr double fork_and_join_seconds = 30e-6;
 
+// For the host to learn that a stream has run dry, and to give it work again.
+constexpr double round_trip_seconds = 40e-6;
+
 auto flops_in(const Speeds& speeds, DType precision) {
   switch (precision) {
     case DType::bf16: return speeds.bf16;
@@ -53,11 +56,10 @@ double gpu_attention_seconds(const Node& node, const Speeds& speeds) {
 
 // A GPU's SMs take a product's tiles in waves, and on average half of them idle during the last.
 // cuBLASLt shares out a deeper sum than this.
-double idle_flops(const Node& product, int sms) {
+double idle_flops(int64_t depth, int sms) {
   constexpr double tile_elements = 128 * 256;
   constexpr int64_t most_depth = 4096;
-  const int64_t depth = std::min(product.inputs[0].shape().back(), most_depth);
-  return sms * tile_elements * static_cast<double>(depth);
+  return sms * tile_elements * static_cast<double>(std::min(depth, most_depth));
 }
 
 }  // namespace
@@ -84,7 +86,26 @@ Rates Rates::with_free_links() const {
   return rates;
 }
 
+Rates Rates::at_worst() const {
+  Rates rates = *this;
+  rates.at_worst_ = true;
+  return rates;
+}
+
 double Rates::seconds_of(const Node& node) const {
+  if (node.round) return 0;
+  if (node.loop == no_id) return seconds_once(node);
+  return at_worst_ ? node.most_repeats * seconds_once(node) : 0;
+}
+
+double Rates::seconds_once(const Node& node) const {
+  if (node.counted_route()) return round_trip_seconds;
+  if (node.is_grouped()) return grouped_seconds(node);
+  if (node.is_all_to_all()) {
+    const int64_t room = std::max(node.inputs[0].tensor.bytes(), node.outputs[0].bytes());
+    return all_to_all_seconds(node.collective()->over,
+                              static_cast<double>(at_worst_ ? room : collective_bytes(node)));
+  }
   if (node.host_copy()) return host_copy_seconds(static_cast<double>(node.outputs[0].bytes()));
   const Collective* collective = node.collective();
   if (!collective) return kernel_seconds(node);
@@ -98,11 +119,52 @@ double Rates::kernel_seconds(const Node& node) const {
   double flops = flops_of(node);
   if (node.operation_if<kernel::Matmul>()) {
     bytes += static_cast<double>((node.turns() - 1) * distinct_bytes(node.inputs[1].tensor));
-    if (overlaps_) flops += std::min(flops, node.turns() * idle_flops(node, speeds_.sms));
+    if (overlaps_)
+      flops +=
+          std::min(flops, node.turns() * idle_flops(node.inputs[0].shape().back(), speeds_.sms));
   }
   const Speeds::Flops rates = flops_in(speeds_, flops > 0 ? node.inputs[0].dtype() : precision_);
   return node.turns() * speeds_.launch_seconds + bytes / speeds_.bytes_per_s +
          flops / (node.op->attention ? rates.attention : rates.products);
+}
+
+// A GPU launches a product for each expert.
+double Rates::grouped_seconds(const Node& node) const {
+  const auto* gradient = node.operation_if<kernel::GroupedMatmulGrad>();
+  const int64_t usual =
+      gradient ? gradient->usual_rows : node.operation<kernel::GroupedMatmul>().usual_rows;
+  const int64_t rows = at_worst_ ? node.inputs[0].shape()[0] : usual;
+  const int64_t experts = (gradient ? node.outputs[0].shape : node.inputs[1].shape())[0];
+  const double launches = overlaps_ ? static_cast<double>(experts) : 1;
+  double flops = flops_of(node) * static_cast<double>(rows) / static_cast<double>(usual);
+  const int64_t depth = gradient ? rows / experts : node.inputs[0].shape()[1];
+  if (overlaps_) flops += std::min(flops, launches * idle_flops(depth, speeds_.sms));
+  return launches * speeds_.launch_seconds + moved_bytes(node) / speeds_.bytes_per_s +
+         flops / flops_in(speeds_, node.inputs[0].dtype()).products;
+}
+
+// A rank sends an equal share to each member, over its own adapter to those on other nodes.
+double Rates::all_to_all_seconds(MeshAxis group, double bytes) const {
+  if (free_links_) return 0;
+  const double near = members_on_a_node(group);
+  const int blocks = nccl_budget::blocks_of(mesh_, group);
+  const auto seconds_to = [&](double members, const Link& link) {
+    return members > 0
+               ? link.seconds + bytes * members / group.size / bytes_per_s(link.bytes_per_s, blocks)
+               : 0;
+  };
+  // A CPU copies its own share too.
+  const double within = seconds_to(overlaps_ ? near - 1 : near, speeds_.within_node);
+  return speeds_.launch_seconds +
+         std::max(within, seconds_to(group.size - near, speeds_.between_nodes));
+}
+
+bool Rates::crosses_nodes(MeshAxis group) const {
+  return mesh_.ranks() > per_node_ && per_node_ % (group.size * group.stride) != 0;
+}
+
+int Rates::members_on_a_node(MeshAxis group) const {
+  return crosses_nodes(group) ? std::clamp(per_node_ / group.stride, 1, group.size) : group.size;
 }
 
 double Rates::update_seconds(const Graph& graph, const Node& node) const {
@@ -128,9 +190,9 @@ double Rates::host_copy_seconds(double bytes) const {
 // each member reads from all the others at once.
 double Rates::collective_seconds(const Collective& collective, double bytes) const {
   if (free_links_) return 0;
-  const auto [size, stride] = collective.over;
-  const bool crosses = mesh_.ranks() > per_node_ && per_node_ % (size * stride) != 0;
-  const double on_a_node = crosses ? std::clamp(per_node_ / stride, 1, size) : size;
+  const int size = collective.over.size;
+  const bool crosses = crosses_nodes(collective.over);
+  const double on_a_node = members_on_a_node(collective.over);
   const Link& near = speeds_.within_node;
   const Link& far = speeds_.between_nodes;
   const double link =

@@ -14,6 +14,9 @@ class Rates {
   // The same rank, if communication took no time.
   Rates with_free_links() const;
 
+  // The same rank, if it got all the rows that the experts of its group can be sent.
+  Rates at_worst() const;
+
   // Of its kernel, its collective or its copy.
   double seconds_of(const Node& node) const;
   // The same for a node of the update, whose operands are in no cache. State on the host comes
@@ -37,7 +40,12 @@ class Rates {
   double peak_flops_of_all() const;
 
  private:
+  double seconds_once(const Node& node) const;
   double kernel_seconds(const Node& node) const;
+  double grouped_seconds(const Node& node) const;
+  double all_to_all_seconds(MeshAxis group, double bytes) const;
+  bool crosses_nodes(MeshAxis group) const;
+  int members_on_a_node(MeshAxis group) const;
   double share_of_sms(int blocks) const;
   // A GPU's link moves no more than the blocks that serve it can copy.
   double bytes_per_s(double link_bytes_per_s, int blocks) const;
@@ -46,6 +54,7 @@ class Rates {
   Speeds speeds_;  // Of all the rank's threads.
   DType precision_;
   bool free_links_ = false;
+  bool at_worst_ = false;
   int per_node_;
   double full_speed_ranks_;
   bool overlaps_;

@@ -358,7 +358,7 @@ Batched extreme(Builder& b, const Batched& x, int64_t axis, bool keep_axis, bool
   return reduced(b, best.value, best.batch, from_end(b, op, x, axis), keep_axis);
 }
 
-Batched matmul(Builder& b, const Batched& x, const Batched& y) {
+Batched matmul(Builder& b, const Batched& x, const Batched& y, bool in_fp32) {
   b.need_axes("matmul", x.seen(), y.axes() == 2 ? 1 : 2);
   b.need_axes("matmul", y.seen(), 2);
   // A hidden axis can become a leading one only.
@@ -367,7 +367,7 @@ Batched matmul(Builder& b, const Batched& x, const Batched& y) {
   if (is_within_matrices(y.batch)) plain(b, x);
 
   const auto [values, batch] = line_up(b, {x, y});
-  const Value product = ops::matmul(b, values[0], values[1]);
+  const Value product = ops::matmul(b, values[0], values[1], in_fp32);
   if (x.axes() == 1 && batch == hidden_axis)
     return {ops::reshape(b, product, with_samples(b, {-1})), batch};
   const bool adds_samples = is_along(x.batch, -1) || is_along(y.batch, -2);

@@ -92,7 +92,7 @@ Batched take(Builder& b, const Batched& x, Batched indices, std::optional<int64_
 // The largest or the smallest element along the axis.
 Batched extreme(Builder& b, const Batched& x, int64_t axis, bool keep_axis, bool largest);
 
-Batched matmul(Builder& b, const Batched& x, const Batched& y);
+Batched matmul(Builder& b, const Batched& x, const Batched& y, bool in_fp32);
 Batched embedding(Builder& b, const Batched& table, const Batched& ids, int64_t padding_id);
 Batched rope(Builder& b, const Batched& x, const Batched& positions, std::vector<float> frequencies,
              int64_t seq_len);

@@ -113,6 +113,8 @@ class GraphChecker {
     const Node& source = graph_.nodes[value.node];
     require(source.accumulator == no_id || source.variable_of(value.output) == no_id,
             "reads what went to an accumulator");
+    require(source.loop == no_id || source.loop == node.loop,
+            "reads a tensor of a loop from outside");
     require(source.variant == node.variant, "reads a node of another variant");
   }
 
@@ -120,8 +122,9 @@ class GraphChecker {
     const bool launches = std::holds_alternative<kernel::Operation>(node.attributes);
     switch (node.op->role) {
       case Role::compute:
-        require(launches || node.is_asynchronous(), "has no kernel, collective or copy");
         require(!node.inputs.empty(), "has no input, and is no constant");
+        if (node.round || node.counted_route()) return;
+        require(launches || node.is_asynchronous(), "has no kernel, collective or copy");
         if (node.host_copy())
           return require(node.inputs[0].tensor == node.outputs[0], "copies a part of a tensor");
         return launches ? check_kernel(node) : check_collective(node);
@@ -146,9 +149,10 @@ class GraphChecker {
     const Tensor& tensor = node.outputs[0];
     // A traced graph has whole weights, and already their splits.
     require(tensor.shape == weight.local_shape() ||
-                (!is_differentiated() && tensor.shape == weight.shape),
+                (!is_differentiated() &&
+                 (tensor.shape == weight.shape || tensor.shape == weight.block_shape())),
             "lacks its weight's shape");
-    require(tensor.dtype == graph_.precision, "is a weight in another precision");
+    require(tensor.dtype == graph_.dtype_of(use->weight), "is a weight in another precision");
   }
 
   void check_joined_weights(const Node& node) const {
@@ -187,6 +191,8 @@ class GraphChecker {
         "has too many operands");
     if (const auto* product = node.operation_if<Matmul>())
       check_product(*product, operands, result);
+    require(!node.is_grouped() || node.origin.route != no_route,
+            "is a grouped product of no route");
     if (const auto* map = node.operation_if<Map>()) check_map(*map->program, operands, results);
     for (const Value& x : operands) {
       if (launches_one_of<Map, Softmax, SoftmaxGrad>(node))
@@ -194,8 +200,8 @@ class GraphChecker {
       if (launches_one_of<Concat, Reslice>(node))
         require(x.dtype() == result.dtype, "has operands of different dtypes");
       if (launches_one_of<Reslice, Sum, Softmax, SoftmaxGrad, LogSumExp, TopK, Take, TakeGrad, Norm,
-                          NormGrad, Embedding, EmbeddingGrad, CrossEntropy, CrossEntropyGrad>(
-              node)) {
+                          NormGrad, Embedding, EmbeddingGrad, CrossEntropy, CrossEntropyGrad,
+                          GroupRows, Dispatch, Combine, GateGrad, GroupedMatmulGrad>(node)) {
         require(x.tensor.is_dense(), "has an operand that isn't dense");
       }
     }
@@ -241,6 +247,13 @@ class GraphChecker {
     const auto [kind, over] = *node.collective();
     require(is_within_peers(over) || (!is_microbatch() && over == graph_.mesh.pipeline_axis()),
             "communicates over no axis of the mesh");
+    if (node.is_all_to_all()) {
+      const Value& rows = node.inputs[0];
+      return require(node.origin.route != no_route && rows.tensor.is_dense() &&
+                         rows.dtype() == node.outputs[0].dtype &&
+                         rows.shape().back() == node.outputs[0].shape.back(),
+                     "swaps no rows of a route");
+    }
     const std::vector<Value> results = graph_.results_of(id_);
     require(node.inputs.size() == results.size(), "lacks a result for each input");
     const int64_t gathers = kind == Collective::Kind::all_gather ? over.size : 1;
@@ -292,7 +305,8 @@ class GraphChecker {
       return false;
     };
     const auto* operation = std::get_if<kernel::Operation>(&node.attributes);
-    require(operation && std::visit(accumulates, *operation), "overwrites its accumulator");
+    require(node.round || (operation && std::visit(accumulates, *operation)),
+            "overwrites its accumulator");
     int64_t elements = 0;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.variable_of(i) == no_id) continue;

@@ -30,18 +30,18 @@ const Node& Node::maker(size_t output) const {
 Variable Graph::variable_like(WeightId weight, Variable::Kind kind, DType dtype) const {
   using enum Variable::Kind;
   const int sharded_from = kind == optimizer ? 1 : kind == gradients ? 2 : 3;
-  const bool sharded = mesh.zero >= sharded_from && mesh.replicas().size > 1;
-  const MeshAxis shards = sharded ? mesh.replicas() : MeshAxis{};
   const Weight& like = this->weights[weight];
+  const bool sharded = mesh.zero >= sharded_from && replicas_of(weight).size > 1 && !like.is_buffer;
+  const MeshAxis shards = sharded ? replicas_of(weight) : MeshAxis{};
   const int64_t slice_elements = count_elements(like.local_shape());
   return {.name = like.path(),
           .kind = kind,
           .dtype = dtype,
           .elements = (slice_elements + shards.size - 1) / shards.size,
-          .on_host = kind == optimizer && optimizer_on_host,
+          .on_host = kind == optimizer && optimizer_on_host && !like.is_buffer,
           .owner = weight,
           .shape = like.shape,
-          .shard = {like.slice(), shards, slice_elements}};
+          .shard = {like.slice(), shards, slice_elements, like.experts_over}};
 }
 
 std::vector<Value> Graph::results_of(NodeId node) const {
@@ -86,9 +86,9 @@ std::vector<bool> Graph::find_trained() const {
   const auto is_trained = [&](const Value& x) -> bool { return trained[x.node]; };
   for (NodeId id = 0; id < size(); ++id) {
     const Node& node = nodes[id];
-    trained[id] = node.weight_use()
-                      ? !weights[node.weight_use()->weight].frozen
-                      : node.op->gradient && std::ranges::any_of(node.inputs, is_trained);
+    const Weight* weight = node.weight_use() ? &weights[node.weight_use()->weight] : nullptr;
+    trained[id] = weight ? !weight->frozen && !weight->is_buffer
+                         : node.op->gradient && std::ranges::any_of(node.inputs, is_trained);
   }
   return trained;
 }
@@ -134,6 +134,14 @@ void Graph::rearrange(const std::vector<NodeId>& order) {
     if (to != id) nodes[to] = std::move(nodes[id]);
   }
   nodes.resize(kept);
+}
+
+std::vector<Route> list_routes(const Graph& graph) {
+  std::vector<Route> routes(graph.routes);
+  for (const Node& node : graph.nodes) {
+    if (const Route* route = node.counted_route()) routes[route->id] = *route;
+  }
+  return routes;
 }
 
 std::string describe(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }

@@ -25,6 +25,7 @@ namespace ppl {
 
 struct Op;
 struct Fusion;
+struct Graph;
 struct ModelState;
 struct OptimizerRule;
 
@@ -55,10 +56,10 @@ struct WeightUse {
   MeshAxis partial;  // The ranks over which this use's gradient must be summed, replicas aside.
 };
 
-// What a node needs beside its inputs: its kernel, collective or copy, the axes of a view, or the
-// leaf that it names.
+// What a node needs beside its inputs: its kernel, collective or copy, the axes of a view, the
+// leaf that it names, or the route whose counts it shows the host.
 struct Attributes : std::variant<std::monostate, kernel::Operation, Collective, Shape, WeightUse,
-                                 BatchField, HostCopy> {
+                                 BatchField, HostCopy, Route> {
   using variant::variant;
 
   Attributes() = default;
@@ -81,6 +82,7 @@ struct Origin {
   // In a graph that runs once: the variable on whose ranks the node runs. With none, it runs on
   // all.
   VariableId variable = no_id;
+  int32_t route = no_route;  // If it works on the rows that a rank's experts take in one round.
 
   // It is -1 before the first layer, and the count of layers after the last.
   int32_t layer() const { return (sublayer + 1) / 2 - 1; }
@@ -113,10 +115,17 @@ struct Node {
   // the one can start on the other's first block.
   int32_t blocks = 1;
   bool in_turn = false;
-  bool adds_to_input = false;  // Its last input is no operand: the output is added to it, in place.
-  bool urgent = false;         // It stays in the I job, since what it reads must not wait for W.
-  std::vector<Layout> layouts;           // Of its first outputs, where they are known. For reports.
+  // Its last input is no operand: the output is added to it in place, or fills in rows of it.
+  bool adds_to_input = false;
+  bool urgent = false;          // It stays in the I job, since what it reads must not wait for W.
+  std::vector<Layout> layouts;  // Of its first outputs, where they are known. For reports.
   std::shared_ptr<const Fusion> fusion;  // If it does the work of several nodes. For reports.
+
+  // Of an `overflow` node, what it runs in each further round (see add_overflow.h). The nodes that
+  // take its place in the end have its id as their `loop`.
+  std::shared_ptr<const Graph> round;
+  NodeId loop = no_id;
+  int32_t most_repeats = 0;
 
   int32_t turns() const { return in_turn ? blocks : 1; }
 
@@ -138,6 +147,11 @@ struct Node {
   const Collective* collective() const { return std::get_if<Collective>(&attributes); }
   const HostCopy* host_copy() const { return std::get_if<HostCopy>(&attributes); }
 
+  const Route* counted_route() const { return std::get_if<Route>(&attributes); }
+  bool is_all_to_all() const { return collective() && collective()->is_all_to_all(); }
+  bool is_grouped() const {
+    return operation_if<kernel::GroupedMatmul>() || operation_if<kernel::GroupedMatmulGrad>();
+  }
   bool copies_to_host() const { return host_copy() && *host_copy() == HostCopy::offload; }
 
   // Whether it runs beside the kernels that follow it.
@@ -182,16 +196,29 @@ struct Weight {
   Shape shape;
   std::optional<kernel::RandomNormal> initializer;  // None if it is read from a file.
   bool frozen = false;
-  std::optional<Split> split;  // It may be over a single rank, where more would split a head.
-  Span rule;                   // That splits it.
-  bool in_layer = false;       // Whether one of the model's layers reads it.
+  std::optional<Split> split;   // It may be over a single rank, where more would split a head.
+  Span rule;                    // That splits it.
+  bool stacks_experts = false;  // Along its first axis, which `ep` splits.
+  MeshAxis experts_over;
+  double active_share = 1;  // That one token uses.
+  // A buffer is in fp32 and has no gradient. Its optimizer gets the sum of its tallies instead.
+  bool is_buffer = false;
+  bool in_layer = false;  // Whether one of the model's layers reads it.
 
   std::shared_ptr<const OptimizerRule> optimizer;  // Unless it is frozen.
   int64_t first_scalar = 0;                        // Of that rule's, among all the host's.
 
   const std::string& path() const { return paths.front(); }
   Slice slice() const { return split ? split->slice(shape) : Slice{}; }
-  Shape local_shape() const { return split ? Layout::of({*split}).local_shape(shape) : shape; }
+  // With only the rank's experts, and then with only its slice of those.
+  Shape block_shape() const {
+    Shape block = shape;
+    if (stacks_experts) block[0] /= experts_over.size;
+    return block;
+  }
+  Shape local_shape() const {
+    return split ? Layout::of({*split}).local_shape(block_shape()) : block_shape();
+  }
 };
 
 // A tensor that has one address for the whole run.
@@ -232,6 +259,7 @@ struct Mean {
   Value values;                       // In fp32. Both are gone once views have been folded.
   Value weights;
   int64_t width = 1;
+  bool counts_rows = false;  // As in PlannedMean.
 };
 
 struct Graph {
@@ -254,6 +282,7 @@ struct Graph {
   bool deterministic = true;
   bool optimizer_on_host = false;
   int32_t layers = 0;
+  int32_t routes = 0;
   int64_t micro_batch = 1;
   int64_t vocabulary = 0;                                   // Tokens must be below it.
   int64_t documents = std::numeric_limits<int64_t>::max();  // And a sample's documents below this.
@@ -267,6 +296,13 @@ struct Graph {
     return static_cast<VariableId>(weights.size() + mean);
   }
 
+  DType dtype_of(WeightId weight) const {
+    return weights[weight].is_buffer ? DType::f32 : precision;
+  }
+  // The ranks that have the same part of a weight, and different tokens.
+  MeshAxis replicas_of(WeightId weight) const {
+    return weights[weight].stacks_experts ? mesh.expert_replicas() : mesh.replicas();
+  }
   // A variable that has an element for each of a weight's, and is split as `mesh` says of its kind.
   Variable variable_like(WeightId weight, Variable::Kind kind, DType dtype) const;
 
@@ -307,6 +343,9 @@ struct Graph {
   // Keeps only the listed nodes, in that order, and renumbers them.
   void rearrange(const std::vector<NodeId>& order);
 };
+
+// By their ids, once each.
+std::vector<Route> list_routes(const Graph& graph);
 
 // "[2, 256, 64]"
 std::string describe(const Shape& shape);

@@ -60,11 +60,15 @@ struct Op {
   bool transparent = false;                     // The chains of `keep` rules look through it.
   bool attention = false;                       // Its products run at the rate of fused attention.
   bool reduction = false;  // It is cheap, and its result is far smaller than its inputs.
+  bool chooses = false;  // Its result is a choice, which is kept, so that no replay makes another.
+  bool always_placed = false;  // Its layout rule also serves where no input is split.
 };
 
-// Whether the node changes a variable, and so must run though nothing reads it.
+// Whether the node changes a variable or tells the host something, and so must run though nothing
+// reads it.
 inline bool has_effect(const Node& node) {
-  return node.accumulator != no_id || (node.op->role != Role::variable && !node.stored_in.empty());
+  return node.accumulator != no_id || node.counted_route() ||
+         (node.op->role != Role::variable && !node.stored_in.empty());
 }
 
 // Whether the node adds one turn's keys or values to those of the turns before, in generation.
@@ -73,8 +77,10 @@ inline bool fills_cache(const Node& node) {
   return operation && operation->keeps;
 }
 
-// Of a collective's whole tensors: what it gathers, scatters or sums.
+// Of a collective's whole tensors: what it gathers, scatters or sums. Of an all-to-all, the rows of
+// a balanced load.
 inline int64_t collective_bytes(const Node& node) {
+  if (node.is_all_to_all()) return std::min(node.inputs[0].tensor.bytes(), node.outputs[0].bytes());
   int64_t read = 0;
   int64_t written = 0;
   for (const Value& input : node.inputs) read += input.tensor.bytes();

@@ -85,7 +85,34 @@ Value take(Builder& b, const Value& x, const Value& indices, int64_t axis);
 void need_ids_below(Builder& b, std::string_view op, const Value& ids, int64_t count);
 
 // ops/matmul.cpp
-Value matmul(Builder& b, const Value& x, const Value& y);
+// With `in_fp32` the sums are left as they are, whatever the operands' dtype.
+Value matmul(Builder& b, const Value& x, const Value& y, bool in_fp32 = false);
+
+// ops/routing.cpp. The ops between these two work on `rows`, of which each is one token's vector
+// for one of its choices. They are sorted by expert.
+struct OpenRoute {
+  Route route;
+  Value places;
+  NodeId dispatch = no_id;
+  Value rows;
+};
+// x [..., d], choices [..., k]
+OpenRoute dispatch(Builder& b, const Value& x, const Value& choices, int64_t experts);
+// Each token's sum of its rows, times its gates [..., k].
+Value combine(Builder& b, const OpenRoute& open, const Value& rows, const Value& gates);
+bool is_room(const Node& node);  // Whether it is a constant that stands for its route's `room`.
+
+// ops/grouped_matmul.cpp. Both are for the rows of a route.
+// rows [rows, k], matrices [experts, k, n] -> [rows, n]
+Value grouped_matmul(Builder& b, const OpenRoute& open, const Value& rows, const Value& matrices);
+// table [experts, n] -> [rows, n]: for each row, its expert's.
+Value grouped_rows(Builder& b, const OpenRoute& open, const Value& table);
+// If the rows are a grouped product's, lets it leave any sum over `tp` to `combine`.
+void defer_reduction(Builder& b, const Value& rows);
+
+// ops/tally.cpp. Adds x [batch, seq, ...], summed over its tokens, to a buffer's total of the step.
+void tally(Builder& b, WeightId buffer, const Value& x);
+WeightId tallied_by(const Node& node);  // no_id for any other node.
 
 // ops/norm.cpp. With a bias it is LayerNorm, and without one RMSNorm.
 Value norm(Builder& b, const Value& x, const Value& weight, const std::optional<Value>& bias,

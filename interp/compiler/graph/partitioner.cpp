@@ -82,7 +82,8 @@ void Partitioner::place(NodeId id) {
   const auto is_split = [&](const Value& x) { return !layout(x).splits.empty(); };
   if (node.inputs.empty()) {
     results = place_leaf(node);
-  } else if (node.op->layout && std::ranges::any_of(node.inputs, is_split)) {
+  } else if (node.op->layout &&
+             (node.op->always_placed || std::ranges::any_of(node.inputs, is_split))) {
     results = node.op->layout(*this, node);
   }
   if (results.empty()) results = repeat(node);
@@ -97,6 +98,15 @@ Results Partitioner::place_leaf(const Node& node) {
     return {
         {repeat(node)[0].value,
          Layout::of(node.op->role == Role::batch ? std::vector{*tokens} : std::vector<Split>{})}};
+  }
+  if (is_expert_parallel()) {
+    const Layout layout = Layout::of(stacks_experts_(node) ? std::vector{Split{.over = group}}
+                                                           : std::vector<Split>{});
+    const Tensor& leaf = node.outputs[0];
+    const Value own =
+        b.add(*node.op, node.attributes, {}, leaf.dtype, layout.local_shape(leaf.shape));
+    b.graph.nodes[own.node].stored_in = node.stored_in;
+    return {{own, layout}};
   }
   const WeightUse* use = node.weight_use();
   if (!use || !whole.weights[use->weight].split) return {};
@@ -159,7 +169,9 @@ Value Partitioner::convert(const Value& x, const Layout& wanted) {
 // Whole and varying. That is done beneath any views, so that all the tensor's readers share it, and
 // their gradients are added up before they travel.
 Value Partitioner::spread(const Value& x) {
-  const auto key = [&](const Value& y) { return std::tuple(y.node, y.output, b.origin.sublayer); };
+  const auto key = [&](const Value& y) {
+    return std::tuple(y.node, y.output, b.origin.sublayer, b.origin.route);
+  };
   const auto is_spread = [&](const Value& y) { return layout(y) == Layout::of({}); };
   std::vector<const Value*> views;
   const Value* base = &x;
@@ -288,12 +300,13 @@ int Partitioner::choose_blocks(const Value& term) const {
 }
 
 Placed Partitioner::reduce(const Value& term, MeshAxis over) {
-  if (!tokens && b.graph.mesh.tp_blocks == 0) b.graph.mesh.tp_blocks = choose_blocks(term);
+  if (is_tensor_parallel() && b.graph.mesh.tp_blocks == 0)
+    b.graph.mesh.tp_blocks = choose_blocks(term);
   // Ranks that share a slice have equal terms.
   const double share = static_cast<double>(over.size) / group.size;
   const Value own = over == group ? term : ops::scale(b, term, share);
   const Layout rows =
-      !tokens && whole.mesh.sequence_parallel ? token_layout(term.shape()) : Layout{};
+      is_tensor_parallel() && whole.mesh.sequence_parallel ? token_layout(term.shape()) : Layout{};
   if (!rows.varying) return {ops::all_reduce(b, own, group), {}};
   split_tokens = true;
   return {ops::sum_to_slices(b, own, rows), rows};

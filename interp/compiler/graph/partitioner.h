@@ -54,6 +54,18 @@ class Partitioner {
         b(local),
         results_(whole.size()) {}
 
+  // Splits start from the leaves that stack experts, along their first axis. Every leaf is varying
+  // here too.
+  Partitioner(const Graph& whole, Graph& local, std::function<bool(const Node&)> stacks_experts)
+      : whole(whole),
+        group(local.mesh.expert_axis()),
+        b(local),
+        stacks_experts_(std::move(stacks_experts)),
+        results_(whole.size()) {}
+
+  bool is_expert_parallel() const { return stacks_experts_ != nullptr; }
+  bool is_tensor_parallel() const { return !tokens && !is_expert_parallel(); }
+
   const Graph& whole;
   const MeshAxis group;
   const std::optional<Split> tokens;
@@ -66,6 +78,9 @@ class Partitioner {
   bool split_tokens = false;
   std::optional<int32_t>
       fewest_ways;  // The fewest ways in which the input of a row-parallel product is split.
+
+  // If set, the rows of the route that is being placed are terms of a sum over these ranks.
+  std::optional<MeshAxis> unreduced;
 
   // Places each node, and has `settle` redo each of the local graph's means once it is known.
   void run(const std::function<void(Mean&)>& settle);
@@ -115,11 +130,12 @@ class Partitioner {
   Layout token_layout(const Shape& shape) const;
   int choose_blocks(const Value& term) const;
 
+  std::function<bool(const Node&)> stacks_experts_;
   NodeId current_ = no_id;
   std::vector<Results> results_;
   // What spread() made of each output. No sublayer shares it with another, so it never leaves its
-  // stage.
-  std::map<std::tuple<NodeId, int32_t, int32_t>, Value> spread_;
+  // stage. Nor do a route's rows share it with other nodes.
+  std::map<std::tuple<NodeId, int32_t, int32_t, int32_t>, Value> spread_;
   std::map<std::pair<NodeId, int32_t>, Value> fields_;  // Likewise, their slices.
 };
 

@@ -14,7 +14,10 @@ std::vector<NodeId> find_needed(const Graph& graph, const auto& is_wanted) {
   std::vector<NodeId> needed;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    if (node.variant > 0 || !(is_wanted(node) || read[id])) continue;
+    const bool completes =
+        node.loop != no_id && node.adds_to_input && read[node.inputs.back().node];
+    if (node.variant > 0 || !(is_wanted(node) || read[id] || completes || node.counted_route()))
+      continue;
     for (const Value& input : node.inputs) read[input.node] = true;
     needed.push_back(id);
   }

@@ -31,7 +31,7 @@ void gather(Builder& b, NodeId leaf) {
 }  // namespace
 
 Graph gather_weights(Graph graph) {
-  if (!graph.variable(0).is_sharded()) return graph;
+  if (graph.mesh.zero < 3) return graph;
   Builder b(graph);
   std::map<std::tuple<WeightId, int32_t, JobKind>, NodeId> gathers;
   std::vector<NodeId> order;
@@ -40,7 +40,7 @@ Graph gather_weights(Graph graph) {
       const Node& reader = graph.nodes[id];
       const NodeId leaf = reader.inputs[i].node;
       const WeightUse* use = graph.nodes[leaf].weight_use();
-      if (!use || reader.weight_use()) continue;
+      if (!use || reader.weight_use() || !graph.variable(use->weight).is_sharded()) continue;
       const auto [call, fresh] =
           gathers.try_emplace({use->weight, reader.origin.sublayer, reader.job}, graph.size());
       if (fresh) {

@@ -15,7 +15,7 @@ using Nodes = std::vector<NodeId>;
 bool names_collective(std::string_view word) {
   using enum Collective::Kind;
   return word == name_of(all_reduce) || word == name_of(all_gather) ||
-         word == name_of(reduce_scatter);
+         word == name_of(reduce_scatter) || word == name_of(to_experts);
 }
 
 RuleContext context_of(const Graph& graph, const Node& node, const std::vector<int>& rank_of_stage,
@@ -296,7 +296,7 @@ class Matcher {
       return not_covered(word, rule, covered)
           .note(
               "a layer has `all_reduce` if `mesh.tp` is above 1, or with `sequence_parallel` "
-              "`all_gather` and `reduce_scatter`");
+              "`all_gather` and `reduce_scatter`; it has `all_to_all` if `mesh.ep` is above 1");
     }
     extend(walk, covered);
     return Diagnostic(keep.span, "this `keep` rule matches nothing in `{}`", rule.target.text)

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "interp/compiler/graph/graph.h"
+#include "interp/compiler/graph/op.h"
 #include "interp/compiler/recompute_rules.h"
 #include "interp/compiler/schedule/order.h"
 
@@ -26,7 +26,7 @@ struct Mark {
   bool is_matched() const { return kept_by != no_id && !implied; }
   // Whether the backward pass of the reader's segment finds the node gone, and so replays it.
   bool drops(const Node& node, int32_t readers_segment) const {
-    return node.job == JobKind::forward && kept_by == no_id &&
+    return node.job == JobKind::forward && kept_by == no_id && !node.op->chooses &&
            (node.transient || (inner && (segment == readers_segment || alone)));
   }
 };

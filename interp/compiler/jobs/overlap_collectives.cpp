@@ -65,7 +65,7 @@ void join_idle_turns(Graph& graph) {
 }  // namespace
 
 Graph overlap_collectives(Graph graph) {
-  if (graph.mesh.tp == 1 && graph.mesh.cp == 1) return graph;
+  if (graph.mesh.tp == 1 && graph.mesh.cp == 1 && graph.mesh.ep == 1) return graph;
   join_idle_turns(graph);
   graph.rearrange(delay_weight_gradients(graph));
   return graph;

@@ -56,8 +56,8 @@ class ZeroOverlapper {
 
     // A sum's order may depend on what travels with it, and no cut divides a sublayer.
     const bool gathers = node.collective()->kind == Collective::Kind::all_gather;
-    const auto [entry, fresh] =
-        calls_.try_emplace({node.job, gathers ? no_id : node.origin.sublayer}, id);
+    const auto [entry, fresh] = calls_.try_emplace(
+        {node.job, gathers ? no_id : node.origin.sublayer, node.collective()->over}, id);
     if (fresh) return (gathers ? own.gathers : own.scatters).push_back(id);
     Node& call = graph_.nodes[entry->second];
     moved_[id] = {entry->second, static_cast<int32_t>(call.outputs.size())};
@@ -99,8 +99,8 @@ class ZeroOverlapper {
   Graph& graph_;
   std::vector<Stretch> stretches_;
   const Node* previous_ = nullptr;
-  std::map<std::pair<JobKind, int32_t>, NodeId> calls_;           // Of the latest stretch.
-  std::vector<std::optional<std::pair<NodeId, int32_t>>> moved_;  // To another call's output.
+  std::map<std::tuple<JobKind, int32_t, MeshAxis>, NodeId> calls_;  // Of the latest stretch.
+  std::vector<std::optional<std::pair<NodeId, int32_t>>> moved_;    // To another call's output.
   std::vector<NodeId> order_;
 };
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <span>
 #include <tuple>
 
 namespace ppl {
@@ -13,7 +14,7 @@ namespace {
 // With none, a receiver that is a little late would stall it.
 constexpr int64_t jobs_beside_a_send = 2;
 
-struct Route {
+struct Delivery {
   int32_t handoff;
   int to;
 };
@@ -33,7 +34,7 @@ struct Routes {
     }
   }
 
-  std::map<JobType, std::vector<Route>> outbound;
+  std::map<JobType, std::vector<Delivery>> outbound;
   std::map<JobType, std::vector<int32_t>> inbound;
 };
 
@@ -52,15 +53,18 @@ void for_each_entry(const std::map<JobType, std::vector<Entry>>& table, const Jo
 // One rank's list, as it grows.
 class Agenda {
  public:
-  void run(const Job& job, const JobType& part, const Routes& routes) {
+  // One job, or a pair.
+  void run(std::span<const Job> jobs, const Handoffs& handoffs, const Routes& routes) {
     finish_sends(jobs_ - jobs_beside_a_send);
-    for_each_entry(routes.inbound, part, [&](int32_t handoff) {
-      if (const auto receive = receives_.extract({handoff, job.microbatch})) {
-        tasks_.emplace_back(Finish{receive.mapped()});
-      }
-    });
-    tasks_.emplace_back(job);
-    ++jobs_;
+    for (const Job& job : jobs) {
+      for_each_entry(routes.inbound, handoffs.type_of(job), [&](int32_t handoff) {
+        if (const auto receive = receives_.extract({handoff, job.microbatch})) {
+          tasks_.emplace_back(Finish{receive.mapped()});
+        }
+      });
+    }
+    tasks_.insert(tasks_.end(), jobs.begin(), jobs.end());
+    jobs_ += std::ssize(jobs);
   }
 
   void start(const Message& message) {
@@ -97,6 +101,7 @@ std::vector<std::vector<Task>> add_communication(const Pipeline& pipeline, const
   std::vector<std::tuple<double, int64_t, int, size_t>> by_end;
   for (int rank = 0; rank < pipeline.ranks(); ++rank) {
     for (size_t i = 0; i < pipeline.order[rank].size(); ++i) {
+      if (timeline.ranks[rank][i].paired) continue;
       by_end.emplace_back(timeline.ranks[rank][i].end, timeline.ranks[rank][i].sequence, rank, i);
     }
   }
@@ -107,14 +112,18 @@ std::vector<std::vector<Task>> add_communication(const Pipeline& pipeline, const
   for (const auto& entry : by_end) {
     const double end = std::get<0>(entry);
     const int rank = std::get<2>(entry);
-    const Job& job = pipeline.order[rank][std::get<3>(entry)];
-    agendas[rank].run(job, handoffs.type_of(job), routes);
-    for_each_entry(routes.outbound, handoffs.type_of(job), [&](const Route& route) {
-      agendas[rank].start(
-          {Transfer::Direction::send, route.to, route.handoff, job.microbatch, end});
-      agendas[route.to].start(
-          {Transfer::Direction::receive, rank, route.handoff, job.microbatch, end});
-    });
+    const size_t last = std::get<3>(entry);
+    const size_t count = last > 0 && timeline.ranks[rank][last - 1].paired ? 2 : 1;
+    const std::span jobs = std::span(pipeline.order[rank]).subspan(last + 1 - count, count);
+    agendas[rank].run(jobs, handoffs, routes);
+    for (const Job& job : jobs) {
+      for_each_entry(routes.outbound, handoffs.type_of(job), [&](const Delivery& route) {
+        agendas[rank].start(
+            {Transfer::Direction::send, route.to, route.handoff, job.microbatch, end});
+        agendas[route.to].start(
+            {Transfer::Direction::receive, rank, route.handoff, job.microbatch, end});
+      });
+    }
   }
 
   std::vector<std::vector<Task>> tasks(agendas.size());

@@ -1,6 +1,7 @@
 #include "interp/compiler/lower/assemble.h"
 
 #include <algorithm>
+#include <set>
 
 #include "interp/compiler/graph/model_state.h"
 #include "support/interrupt.h"
@@ -42,6 +43,17 @@ int64_t workspace_bytes(const RankPlan& plan, int threads, const Machine& machin
   return aligned(most);
 }
 
+// Of each pair, one job is an F or else a W.
+std::vector<JobKind> kinds_to_move(const std::vector<Job>& jobs, const Pairs& pairs) {
+  std::set<JobKind> kinds;
+  for (const auto& [job, interleaving] : pairs) {
+    const bool has_forward =
+        jobs[job].kind == JobKind::forward || jobs[job + 1].kind == JobKind::forward;
+    kinds.insert(has_forward ? JobKind::forward : JobKind::weight);
+  }
+  return {kinds.begin(), kinds.end()};
+}
+
 Plan describe_plan(const Graph& graph, const Strategy& strategy) {
   Plan plan{.mesh = graph.mesh,
             .batch = strategy.batch,
@@ -50,7 +62,8 @@ Plan describe_plan(const Graph& graph, const Strategy& strategy) {
             .weight_count = std::ssize(graph.weights),
             .variables = graph.state->saved};
   for (const Mean& mean : graph.means)
-    plan.means.push_back({mean.name, mean.per_sample, mean.loss_weight.has_value(), mean.width});
+    plan.means.push_back(
+        {mean.name, mean.per_sample, mean.loss_weight.has_value(), mean.width, mean.counts_rows});
   return plan;
 }
 
@@ -59,6 +72,13 @@ Plan describe_plan(const Graph& graph, const Strategy& strategy) {
 int Assembly::fullest_rank() const {
   const auto peak = [](const RankUsage& rank) { return rank.memory.peak(); };
   return static_cast<int>(std::ranges::max_element(ranks, {}, peak) - ranks.begin());
+}
+
+int64_t Assembly::count_pairs() const {
+  int64_t count = 0;
+  for (const std::vector<Interval>& times : timeline.ranks)
+    count += std::ranges::count(times, true, &Interval::paired);
+  return count;
 }
 
 int64_t Assembly::host_bytes() const {
@@ -94,10 +114,31 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     buckets.push_back(std::move(update_jobs[rank].buckets));
   }
 
+  std::vector<Interleavings> interleavings;
+  interleavings.reserve(all_bodies.size());
+  for (const Bodies& bodies : all_bodies) interleavings.emplace_back(bodies, costs);
+  const auto interleave = [&](int rank, const Job& first, const Job& second) -> auto& {
+    const auto& index = all_bodies[rank].index;
+    return interleavings[rank].of(index.at(handoffs.type_of(first)),
+                                  index.at(handoffs.type_of(second)));
+  };
+  std::vector<Turn> turns;
+  if (strategy.pairs_jobs && !costs.own_seconds.empty() && !times) {
+    turns = pair_jobs(pipeline, costs, [&](int rank, const Job& first, const Job& second) {
+      return interleave(rank, first, second).saved_seconds;
+    });
+  }
+  std::vector<Pairs> pairs(pipeline.ranks());
+  for (const auto& [rank, job, seconds] : turns) {
+    if (seconds > 0)
+      pairs[rank][job] =
+          &interleave(rank, pipeline.order[rank][job], pipeline.order[rank][job + 1]);
+  }
+
   Assembly assembly{
       .plan = describe_plan(graph, strategy),
       .state = graph.state,
-      .timeline = spread_buckets(graph, pipeline, costs, handoffs, all_bodies, buckets),
+      .timeline = spread_buckets(graph, pipeline, turns, costs, handoffs, all_bodies, buckets),
       .handoffs = handoffs.list};
   if (!times) times = &assembly.timeline;
   const auto tasks = add_communication(pipeline, *times, handoffs);
@@ -107,7 +148,9 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     // Outside the scheduled jobs no slot is in use, so temporaries may run on into those.
     const RankState& own = state.ranks[rank];
     Bodies& bodies = all_bodies[rank];
-    PlacedStep step = place_slots(tasks[rank], rank, bodies, handoffs, rank_of, own);
+    if (!pairs[rank].empty())
+      move_apart(bodies, kinds_to_move(pipeline.order[rank], pairs[rank]), own.bytes);
+    PlacedStep step = place_slots(tasks[rank], pairs[rank], rank, bodies, handoffs, rank_of, own);
 
     constexpr JobKind once = JobKind::update;
     LoweredJob initialize =
@@ -122,7 +165,7 @@ Assembly assemble(const Graph& graph, const PlacedState& state, Pipeline pipelin
     StepEnd ending;
     plan.step = split_runs(std::move(step.instructions),
                            lower_buckets(plan, ending, model.update, own, buckets[rank]),
-                           tasks[rank], times->ranks[rank], bodies.footprints, costs);
+                           tasks[rank], times->ranks[rank], pairs[rank], bodies.footprints, costs);
     end_step(plan, ending, rank, model, state, update_jobs[rank]);
     plan.workspace = std::max({step.end, ending.end, initialize.end, setup.end});
     plan.arena_bytes = plan.workspace + workspace_bytes(plan, strategy.threads, machine);

@@ -30,6 +30,7 @@ struct Assembly {
   std::vector<RankUsage> ranks;
   std::optional<double> lower_bound_seconds;  // Of the makespan, if the order was searched for.
 
+  int64_t count_pairs() const;  // Of jobs, on all the pipeline's ranks.
   int fullest_rank() const;
   int64_t peak_bytes() const { return ranks[fullest_rank()].memory.peak(); }
   int64_t host_bytes() const;  // The most of any rank.

@@ -45,6 +45,7 @@ Ref& operand_of(Action& action, size_t index) {
     Buffers& buffers = call->tensors[index / 2];
     return index % 2 == 0 ? buffers.from : buffers.to;
   }
+  if (auto* read = std::get_if<ReadCounts>(&action)) return read->from;
   return std::get<Upload>(action).to;
 }
 
@@ -63,17 +64,9 @@ class Lowering {
     if (!is_scheduled(job_.kind)) visits_ = find_host_visits(graph_, nodes);
     for (size_t i = 0; i < nodes.size(); ++i) {
       fetch_state(i);
-      const NodeId id = nodes[i];
-      const Node& node = graph_.nodes[id];
-      // The blocks of a product and of its sum take turns.
-      const bool feeds_next = i + 1 < nodes.size() && !node.collective() &&
-                              reads_by_blocks(graph_.nodes[nodes[i + 1]], id, node);
-      prepare(node);
-      for (int32_t block = 0; block < node.turns(); ++block) {
-        node.is_asynchronous() ? start(id, block) : launch(id, block);
-        if (feeds_next) start(nodes[i + 1], block);
-      }
-      if (feeds_next) ++i;
+      i += (graph_.nodes[nodes[i]].loop == no_id ? lower_next(std::span(nodes).subspan(i))
+                                                 : lower_loop(std::span(nodes).subspan(i))) -
+           1;
       return_state(i);
     }
     await_returns();
@@ -106,6 +99,60 @@ class Lowering {
   void add(auto action, NodeId node = no_id) {
     body_.actions.emplace_back(std::move(action));
     footprint_.nodes.push_back(node);
+  }
+
+  // Both lower the first of these nodes, or the first few, and return how many.
+  size_t lower_next(std::span<const NodeId> nodes) {
+    const NodeId id = nodes[0];
+    const Node& node = graph_.nodes[id];
+    // The blocks of a product and of its sum take turns.
+    const bool feeds_next =
+        nodes.size() > 1 && !node.collective() && reads_by_blocks(graph_.nodes[nodes[1]], id, node);
+    prepare(node);
+    if (const Route* route = node.counted_route()) {
+      add(ReadCounts{locate(node.inputs[0], 0), *route}, id);
+      return 1;
+    }
+    for (int32_t block = 0; block < node.turns(); ++block) {
+      node.is_asynchronous() ? start(id, block) : launch(id, block);
+      if (feeds_next) start(nodes[1], block);
+    }
+    return feeds_next ? 2 : 1;
+  }
+
+  // A loop may run any number of times. So what it needs from before is there when it starts and
+  // lasts until it ends, and all that it starts ends within it.
+  size_t lower_loop(std::span<const NodeId> nodes) {
+    const Node& head = graph_.nodes[nodes[0]];
+    const auto is_outside = [&](NodeId id) { return graph_.nodes[id].loop != head.loop; };
+    nodes = {nodes.begin(), std::ranges::find_if(nodes, is_outside)};
+    for (const NodeId id : nodes) prepare(graph_.nodes[id]);
+    const int32_t first = next_action();
+    const size_t first_variable = footprint_.variables.size();
+    add(Repeat{head.origin.route});
+    for (size_t i = 0; i < nodes.size();) i += lower_next(nodes.subspan(i));
+    for (const NodeId id : nodes) await(id);
+    const int32_t last = next_action() - 1;
+    std::get<Repeat>(body_.actions[first]).end = last + 1;
+    footprint_.loops.push_back({first, last});
+
+    for (const NodeId id : nodes) {
+      for (const Value& x : graph_.nodes[id].inputs) {
+        const auto home = homes_.find({x.node, x.output});
+        if (is_outside(x.node) && home != homes_.end()) lifetime_of(home->second).last = last;
+      }
+    }
+    for (size_t i = first_variable, end = footprint_.variables.size(); i < end; ++i) {
+      footprint_.variables[i].first = first;
+      footprint_.variables.emplace_back(last, footprint_.variables[i].second);
+    }
+    return nodes.size();
+  }
+
+  // The node's result takes the place of its last input.
+  void share_home(NodeId id) {
+    const Value& last = graph_.nodes[id].inputs.back();
+    homes_[{id, 0}] = home_of(last);
   }
 
   bool takes_blocks_as_they_come(const Node& node, const Value& input) const {
@@ -185,6 +232,7 @@ class Lowering {
     const Node& node = graph_.nodes[id];
     if (node.in_turn && in_flight_.contains(node.inputs[0].node)) await_block(node.inputs[0].node);
     Launch launch{.kernel = {.operation = std::get<kernel::Operation>(node.attributes)}};
+    if (node.is_grouped()) launch.route = node.origin.route;
     launch.kernel.operands.reserve(node.inputs.size() + node.outputs.size());
     launch.operands.reserve(node.inputs.size() + node.outputs.size());
     const auto add_operand = [&](const Value& value, bool has_blocks) {
@@ -198,7 +246,7 @@ class Lowering {
     };
     std::span inputs(node.inputs);
     if (node.adds_to_input) {
-      homes_[{id, 0}] = homes_.at({inputs.back().node, inputs.back().output});
+      share_home(id);
       inputs = inputs.first(inputs.size() - 1);
     }
     // All of a product's matrices have its rows, but for the second.
@@ -214,7 +262,8 @@ class Lowering {
     if (node.collective()) call.what = *node.collective();
     if (node.host_copy()) call.what = *node.host_copy();
     const std::vector<Value> results = graph_.results_of(id);
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.adds_to_input) share_home(id);
+    for (size_t i = 0; i < results.size(); ++i) {
       const Value& from = node.inputs[i];
       const Value& to = results[i];
       const int64_t from_bytes = from.tensor.bytes() / node.blocks;
@@ -227,8 +276,12 @@ class Lowering {
         buffers.to.offset += block * to_bytes;
       }
     }
+    if (node.is_all_to_all()) {
+      call.route = node.origin.route;
+      call.tensors[0].bytes = results[0].tensor.bytes() / results[0].shape()[0];
+    }
     in_flight_[id].push_back(call.event);
-    if (node.collective()) footprint_.calls.push_back(next_action());
+    if (node.collective() && node.loop == no_id) footprint_.calls.push_back(next_action());
     add(std::move(call), id);
   }
 
@@ -293,9 +346,13 @@ class Lowering {
       return ref;
     }
 
+    return locate_in(home_of(value), offset, operand);
+  }
+
+  Home home_of(const Value& value) {
     const auto [entry, fresh] = homes_.try_emplace({value.node, value.output});
     if (fresh) entry->second = make_home(value);
-    return locate_in(entry->second, offset, operand);
+    return entry->second;
   }
 
   Ref locate_in(Home home, int64_t offset, size_t operand) {

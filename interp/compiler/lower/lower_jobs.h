@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "interp/compiler/jobs/handoffs.h"
@@ -48,7 +50,22 @@ struct Footprint {
   std::vector<NodeId> nodes;   // For each action, the node whose work it does, or no_id.
   std::vector<int32_t> calls;  // The actions that start a collective.
   std::vector<std::pair<int32_t, VariableId>> variables;  // That the actions use, in order.
-  int32_t replay_actions = 0;  // So many of the first need no gradient: see early_replays.h.
+  int32_t replay_actions = 0;   // So many of the first need no gradient: see early_replays.h.
+  std::vector<Lifetime> loops;  // Each Repeat, with its actions.
+
+  std::span<const Touch> touches_within(int32_t first, int32_t end) const {
+    const auto action_of = [&](const Touch& touch) {
+      return touch.last ? slots[touch.slot].lifetime.last : slots[touch.slot].lifetime.first;
+    };
+    return {std::ranges::lower_bound(touches, first, {}, action_of),
+            std::ranges::lower_bound(touches, end, {}, action_of)};
+  }
+
+  // Whether the step may do something else just before this action.
+  bool can_pause_at(int32_t action) const {
+    return std::ranges::none_of(
+        loops, [&](const Lifetime& loop) { return loop.first < action && action <= loop.last; });
+  }
 };
 
 // A job's nodes as actions. Its temporaries follow the state, and all jobs share their bytes.

@@ -19,11 +19,16 @@ class Placer {
     step_.events = bodies.events;
   }
 
-  PlacedStep place(const std::vector<Task>& tasks) {
+  PlacedStep place(const std::vector<Task>& tasks, const Pairs& pairs) {
     std::unordered_map<size_t, int32_t> event_of;
     for (size_t i = 0; i < tasks.size(); ++i) {
       std::visit(Overloaded{
-                     [&](const Job& job) { run(job); },
+                     [&](const Job& job) {
+                       const auto pair =
+                           pairs.find(static_cast<int32_t>(step_.occupancy.jobs.size()));
+                       if (pair == pairs.end()) return run(job);
+                       run_pair(job, std::get<Job>(tasks[++i]), *pair->second);
+                     },
                      [&](const Message& message) { event_of[i] = start(message); },
                      [&](const Finish& finish) {
                        end(std::get<Message>(tasks[finish.message]),
@@ -98,30 +103,49 @@ class Placer {
   }
 
   void run(const Job& job) {
+    begin(job);
+    Run& run = std::get<Run>(step_.instructions.back());
+    touch_slots(run, 0, run.end, step_.occupancy.jobs.size() - 1);
+  }
+
+  void run_pair(const Job& first, const Job& second, const Interleaving& interleaving) {
+    begin(first);
+    begin(second);
+    for (const auto [job, from, end] : interleaving.pieces) {
+      touch_slots(std::get<Run>(step_.instructions.end()[job - 2]), from, end,
+                  step_.occupancy.jobs.size() - 2 + job);
+    }
+  }
+
+  void begin(const Job& job) {
     const int32_t body = bodies_.index.at(handoffs_.type_of(job));
     const Footprint& footprint = bodies_.footprints[body];
-    std::vector<int64_t> addresses(footprint.slots.size());
+    step_.occupancy.jobs.push_back({body, held_bytes_, held_bytes_});
+    step_.instructions.emplace_back(Run{job, body, std::vector<int64_t>(footprint.slots.size()), 0,
+                                        static_cast<int32_t>(footprint.nodes.size())});
+  }
+
+  // Takes and frees what those actions do. `place` is the job's in the rank's order.
+  void touch_slots(Run& run, int32_t first, int32_t end, size_t place) {
+    const Footprint& footprint = bodies_.footprints[run.body];
+    const int32_t microbatch = run.job.microbatch;
     Occupancy& occupancy = step_.occupancy;
-    Occupancy::DuringJob during{body, held_bytes_, held_bytes_};
-    for (const auto [index, last] : footprint.touches) {
+    for (const auto [index, last] : footprint.touches_within(first, end)) {
       const Slot& slot = footprint.slots[index];
       Pool& pool = pool_of(slot.handoff);
       if (last) {
-        use(pool, job.microbatch, slot.readers);
+        use(pool, microbatch, slot.readers);
         continue;
       }
-      addresses[index] =
-          slot.written ? take(pool, job.microbatch) : pool.allocations[job.microbatch].address;
-      during.most_bytes = std::max(during.most_bytes, held_bytes_);
+      run.slots[index] =
+          slot.written ? take(pool, microbatch) : pool.allocations[microbatch].address;
+      occupancy.jobs[place].most_bytes = std::max(occupancy.jobs[place].most_bytes, held_bytes_);
       if (held_bytes_ > peak_bytes_) {
         peak_bytes_ = held_bytes_;
         peak_tick_ = tick_;
-        occupancy.peak_job = static_cast<int32_t>(occupancy.jobs.size());
+        occupancy.peak_job = static_cast<int32_t>(place);
       }
     }
-    occupancy.jobs.push_back(during);
-    step_.instructions.emplace_back(
-        Run{job, body, std::move(addresses), 0, static_cast<int32_t>(footprint.nodes.size())});
   }
 
   int32_t start(const Message& message) {
@@ -164,10 +188,10 @@ class Placer {
 
 }  // namespace
 
-PlacedStep place_slots(const std::vector<Task>& tasks, int rank, const Bodies& bodies,
-                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage,
-                       const RankState& state) {
-  return Placer(rank, bodies, handoffs, rank_of_stage, state).place(tasks);
+PlacedStep place_slots(const std::vector<Task>& tasks, const Pairs& pairs, int rank,
+                       const Bodies& bodies, const Handoffs& handoffs,
+                       const std::vector<int>& rank_of_stage, const RankState& state) {
+  return Placer(rank, bodies, handoffs, rank_of_stage, state).place(tasks, pairs);
 }
 
 }  // namespace ppl

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "interp/compiler/lower/add_communication.h"
-#include "interp/compiler/lower/lower_jobs.h"
+#include "interp/compiler/lower/interleave.h"
 
 namespace ppl {
 
@@ -31,8 +31,8 @@ struct PlacedStep {
 //
 // Slots are pooled by size, tensor by tensor. A transformer has few sizes, so what a job frees
 // serves the next job, or the rest of the same one, and nothing fragments as microbatches go by.
-PlacedStep place_slots(const std::vector<Task>& tasks, int rank, const Bodies& bodies,
-                       const Handoffs& handoffs, const std::vector<int>& rank_of_stage,
-                       const RankState& state);
+PlacedStep place_slots(const std::vector<Task>& tasks, const Pairs& pairs, int rank,
+                       const Bodies& bodies, const Handoffs& handoffs,
+                       const std::vector<int>& rank_of_stage, const RankState& state);
 
 }  // namespace ppl

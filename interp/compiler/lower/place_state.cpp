@@ -38,7 +38,8 @@ std::optional<Ref> RankState::find(const Graph& graph, VariableId id) const {
   const int64_t address = addresses[is_part ? variable.within : id];
   if (address == absent) return std::nullopt;
   return Ref{.offset = address + variable.offset * size_of(variable.dtype),
-             .per_replica = is_part && variable.is_sharded() ? variable.bytes() : 0};
+             .per_replica = is_part && variable.is_sharded() ? variable.bytes() : 0,
+             .replicas = variable.shard.shards};
 }
 
 PlacedState place_state(const Graph& graph, const std::vector<int>& rank_of_stage, int ranks) {

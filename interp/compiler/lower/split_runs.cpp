@@ -25,7 +25,7 @@ class RunSplitter {
     step_.reserve(whole_.size() + 2 * insertions_.size());
   }
 
-  std::vector<Instruction> run(const std::vector<Interval>& times) {
+  std::vector<Instruction> run(const std::vector<Interval>& times, const Pairs& pairs) {
     size_t next = 0;
     for (int32_t job = 0;; ++job) {
       const auto is_send = [&](size_t i) {
@@ -39,7 +39,11 @@ class RunSplitter {
       if (job == std::ssize(times)) break;
       size_t run = next;
       while (!std::holds_alternative<Run>(whole_[run])) ++run;
-      add_job(job, times[job], next, run);
+      if (const auto pair = pairs.find(job); pair != pairs.end()) {
+        add_pair(job++, *pair->second, next, run++);
+      } else {
+        add_job(job, times[job], next, run);
+      }
       next = run + 1;
     }
     step_.insert(step_.end(), whole_.begin() + static_cast<int64_t>(next), whole_.end());
@@ -94,12 +98,30 @@ class RunSplitter {
     step_.emplace_back(std::move(run));
   }
 
+  void add_pair(int32_t job, const Interleaving& interleaving, size_t first, size_t last) {
+    for (size_t i = first; i < last; ++i) {
+      if (const auto* message = std::get_if<Message>(&tasks_[i]))
+        ready_at_[message->peer] = message->ready_at;
+      step_.push_back(std::move(whole_[i]));
+    }
+    for (; inserted_ < insertions_.size() && insertions_[inserted_].point.job == job; ++inserted_)
+      step_.push_back(std::move(insertions_[inserted_].instruction));
+    for (const auto [own, from, end] : interleaving.pieces) {
+      Run part = std::get<Run>(whole_[last + own]);
+      part.first = from;
+      part.end = end;
+      step_.emplace_back(std::move(part));
+    }
+  }
+
   // The first action that starts after that time, or else the last.
   int32_t action_at(const Run& run, const Interval& time, double seconds) const {
     const std::vector<double> progress = progress_of(footprints_[run.body], costs_);
     const double share = (seconds - time.start) / (time.end - time.start);
     const auto found = std::ranges::lower_bound(progress, share) - progress.begin();
-    return std::min(static_cast<int32_t>(found), run.end - 1);
+    int32_t action = std::min(static_cast<int32_t>(found), run.end - 1);
+    while (!footprints_[run.body].can_pause_at(action)) --action;
+    return action;
   }
 
   std::vector<Instruction> whole_;
@@ -118,9 +140,10 @@ class RunSplitter {
 std::vector<Instruction> split_runs(std::vector<Instruction> step,
                                     std::vector<Insertion> insertions,
                                     const std::vector<Task>& tasks,
-                                    const std::vector<Interval>& times,
+                                    const std::vector<Interval>& times, const Pairs& pairs,
                                     const std::vector<Footprint>& footprints, const Costs& costs) {
-  return RunSplitter(std::move(step), std::move(insertions), tasks, footprints, costs).run(times);
+  return RunSplitter(std::move(step), std::move(insertions), tasks, footprints, costs)
+      .run(times, pairs);
 }
 
 }  // namespace ppl

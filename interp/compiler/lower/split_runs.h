@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "interp/compiler/lower/add_communication.h"
+#include "interp/compiler/lower/interleave.h"
 #include "interp/compiler/lower/spread_buckets.h"
 
 namespace ppl {
@@ -18,10 +19,11 @@ struct Insertion {
 //  - the waits for its inputs, past its R (see early_replays.h);
 //  - a receive that would be queued behind another, and so hold up the job's collectives. It is
 //    posted when that other one is due.
+// The runs of a pair take turns, and all else stays outside it.
 std::vector<Instruction> split_runs(std::vector<Instruction> step,
                                     std::vector<Insertion> insertions,
                                     const std::vector<Task>& tasks,
-                                    const std::vector<Interval>& times,
+                                    const std::vector<Interval>& times, const Pairs& pairs,
                                     const std::vector<Footprint>& footprints, const Costs& costs);
 
 }  // namespace ppl

@@ -1,6 +1,7 @@
 #include "interp/compiler/lower/spread_buckets.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <unordered_map>
 
@@ -36,8 +37,7 @@ class Spreader {
   std::pair<double, double> run(int32_t job, double now, double arrives, double seconds) {
     const double ready = std::max(now, arrives);
     if (buckets_.empty()) return {ready, 0};
-    // Its receives are posted next.
-    start_buckets({job}, now, in_order_ ? std::max(now, arrives - costs_.latency_seconds) : never);
+    start_before(job, now, arrives);
     now = ready;
     const bool has_news = (started_ < buckets_.size() && is_ready(started_, {job + 1})) ||
                           (is_gather(awaited_) && buckets_[awaited_].awaited.job == job);
@@ -47,6 +47,7 @@ class Spreader {
     const std::vector<double> progress = progress_of(body, costs_);
     double start = now;
     for (int32_t i = 0; i < std::ssize(body.nodes); ++i) {
+      if (!body.can_pause_at(i)) continue;
       await_weights({job, i}, now);
       if (progress[i] == 0) start = now;
       const auto call = std::ranges::lower_bound(body.calls, i);
@@ -57,6 +58,16 @@ class Spreader {
           after_computing(now, seconds * (progress[i + 1] - progress[i]), link_, costs_.contention);
     }
     return {start, std::max(now - start - seconds, 0.0)};
+  }
+
+  // The same for the pair that this job starts.
+  std::pair<double, double> run_pair(int32_t job, double now, double arrives, double seconds) {
+    start_before(job, now, arrives);
+    now = std::max(now, arrives);
+    for (size_t i = awaited_; is_gather(i) && buckets_[i].awaited.job <= job + 1; ++i)
+      buckets_[i].awaited = {job, 0};
+    await_weights({job, 0}, now);
+    return {now, after_computing(now, seconds, link_, costs_.contention) - now - seconds};
   }
 
   void finish(double now) {
@@ -112,6 +123,11 @@ class Spreader {
       start_next(point, now);
   }
 
+  // The job's receives are posted next.
+  void start_before(int32_t job, double now, double arrives) {
+    start_buckets({job}, now, in_order_ ? std::max(now, arrives - costs_.latency_seconds) : never);
+  }
+
   void await_weights(StepPoint point, double& now) {
     for (; is_gather(awaited_) && buckets_[awaited_].awaited <= point; ++awaited_) {
       if (started_ == awaited_) start_next(point, now);
@@ -145,7 +161,8 @@ std::vector<double> progress_of(const Footprint& footprint, const Costs& costs) 
   return progress;
 }
 
-Timeline spread_buckets(const Graph& graph, const Pipeline& pipeline, const Costs& costs,
+Timeline spread_buckets(const Graph& graph, const Pipeline& pipeline,
+                        const std::vector<Turn>& turns, const Costs& costs,
                         const Handoffs& handoffs, const std::vector<Bodies>& bodies,
                         std::vector<std::vector<Bucket>>& buckets) {
   std::vector<Spreader> ranks;
@@ -156,14 +173,33 @@ Timeline spread_buckets(const Graph& graph, const Pipeline& pipeline, const Cost
   Timeline timeline{.ranks = std::vector<std::vector<Interval>>(pipeline.ranks())};
   Clock clock(pipeline, costs);
   int64_t sequence = 0;
-  clock.run(pipeline.order, [&](int rank, const Job& job) {
+  const auto before = [&](int rank, const Job& job) {
     std::vector<Interval>& times = timeline.ranks[rank];
     const double seconds = costs.of(job).seconds(job.kind);
     const auto [start, delay] = ranks[rank].run(static_cast<int32_t>(times.size()), clock.now(rank),
                                                 clock.arrival(job).value(), seconds);
     clock.hold(rank, start + delay);
     times.push_back({start, clock.now(rank) + seconds, sequence++});
-  });
+  };
+  if (turns.empty()) clock.run(pipeline.order, before);
+  for (const auto& [rank, index, seconds] : turns) {
+    const Job& job = pipeline.order[rank][index];
+    if (seconds == 0) {
+      before(rank, job);
+      clock.advance(job);
+      continue;
+    }
+    const Job& second = pipeline.order[rank][index + 1];
+    const auto [start, delay] = ranks[rank].run_pair(
+        index, clock.now(rank), clock.arrival_of_pair(job, second).value(), seconds);
+    clock.hold(rank, start + delay);
+    clock.advance_pair(job, second, seconds);
+    const double own = costs.of(job).seconds(job.kind);
+    const double middle =
+        std::lerp(start, clock.now(rank), own / (own + costs.of(second).seconds(second.kind)));
+    timeline.ranks[rank].push_back({start, middle, sequence++, true});
+    timeline.ranks[rank].push_back({middle, clock.now(rank), sequence++});
+  }
   for (int rank = 0; rank < pipeline.ranks(); ++rank) ranks[rank].finish(clock.now(rank));
   timeline.makespan = clock.makespan();
   return timeline;

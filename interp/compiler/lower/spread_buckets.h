@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "interp/compiler/lower/lower_jobs.h"
-#include "interp/compiler/schedule/simulate.h"
+#include "interp/compiler/schedule/pair_jobs.h"
 
 namespace ppl {
 
@@ -36,8 +36,10 @@ std::vector<double> progress_of(const Footprint& footprint, const Costs& costs);
 // leave after the last that adds to them.
 //
 // A call that is queued behind another would hold up all the rank's later ones. So a bucket starts
-// only once its link will be free in time for the next of those.
-Timeline spread_buckets(const Graph& graph, const Pipeline& pipeline, const Costs& costs,
+// only once its link will be free in time for the next of those. If there are `turns`,
+// they say which jobs run as pairs, and no bucket starts or is awaited inside one.
+Timeline spread_buckets(const Graph& graph, const Pipeline& pipeline,
+                        const std::vector<Turn>& turns, const Costs& costs,
                         const Handoffs& handoffs, const std::vector<Bodies>& bodies,
                         std::vector<std::vector<Bucket>>& buckets);
 

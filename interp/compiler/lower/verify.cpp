@@ -4,114 +4,12 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <set>
 #include <unordered_map>
+#include "interp/compiler/lower/verify_bodies.h"
 
 namespace ppl {
 namespace {
-
-template <typename... Args>
-void insist(bool holds, int rank, fmt::format_string<Args...> format, Args&&... args) {
-  if (holds) return;
-  throw InternalError("verify: on rank {}, {}", rank,
-                      fmt::format(format, std::forward<Args>(args)...));
-}
-
-void check_temporaries(const std::vector<Footprint>& footprints, int64_t end, int rank) {
-  for (const Footprint& footprint : footprints) {
-    std::vector<const Temporary*> live;
-    for (const Temporary& next : footprint.temporaries) {
-      std::erase_if(live,
-                    [&](const Temporary* t) { return t->lifetime.last < next.lifetime.first; });
-      const bool apart = std::ranges::all_of(live, [&](const Temporary* t) {
-        return t->address + t->bytes <= next.address || next.address + next.bytes <= t->address;
-      });
-      insist(apart && next.address + next.bytes <= end, rank,
-             "the temporary at {} overlaps a live buffer", next.address);
-      live.push_back(&next);
-    }
-  }
-}
-
-// Bytes of the arena, or of a slot, that a collective reads or writes.
-struct Extent {
-  Ref start;
-  int64_t bytes = 0;
-
-  bool has(const Ref& ref) const {
-    return ref.slot == start.slot && ref.offset >= start.offset &&
-           ref.offset < start.offset + bytes;
-  }
-};
-
-Extent read_by(const Start& call, const Buffers& tensor) {
-  const auto [kind, over] = *call.collective();
-  return {tensor.from, tensor.bytes * (kind == Collective::Kind::reduce_scatter ? over.size : 1)};
-}
-
-Extent written_by(const Start& call, const Buffers& tensor) {
-  if (call.host_copy()) return {tensor.to, tensor.bytes};
-  const auto [kind, over] = *call.collective();
-  return {tensor.to, tensor.bytes * (kind == Collective::Kind::all_gather ? over.size : 1)};
-}
-
-template <typename Visit>
-void for_each_operand(const Action& action, Visit visit) {
-  if (const auto* launch = std::get_if<Launch>(&action)) {
-    std::ranges::for_each(launch->operands, visit);
-  } else if (const auto* call = std::get_if<Start>(&action)) {
-    for (const Buffers& tensor : call->tensors)
-      std::ranges::for_each(std::array{tensor.from, tensor.to}, visit);
-  }
-}
-
-// Returns whether all have ended when the body does.
-bool check_collectives(const Body& body, int rank) {
-  std::map<int32_t, const Start*> in_flight;
-  for (const Action& action : body.actions) {
-    for (const auto& entry : in_flight) {
-      for (const Buffers& tensor : entry.second->tensors) {
-        const Extent result = written_by(*entry.second, tensor);
-        for_each_operand(action, [&](const Ref& ref) {
-          insist(!result.has(ref), rank, "a collective's result is used before it is awaited");
-        });
-      }
-    }
-    if (const auto* call = std::get_if<Start>(&action)) {
-      in_flight[call->event] = call;
-    } else if (const auto* await = std::get_if<Await>(&action)) {
-      insist(in_flight.erase(await->event) == 1, rank, "event {} marks no collective",
-             await->event);
-    }
-  }
-  return in_flight.empty();
-}
-
-// Whether the buffer at `ref` is no other's from one action to another. State always is.
-bool is_held(const Footprint& footprint, const Ref& ref, Lifetime span) {
-  const auto covers = [&](Lifetime own) {
-    return own.first <= span.first && span.last <= own.last;
-  };
-  if (ref.slot != Ref::fixed) return covers(footprint.slots[ref.slot].lifetime);
-  return std::ranges::all_of(footprint.temporaries, [&](const Temporary& t) {
-    const bool there = t.address <= ref.offset && ref.offset < t.address + t.bytes;
-    return !there || t.lifetime.last < span.first || span.last < t.lifetime.first ||
-           covers(t.lifetime);
-  });
-}
-
-void check_held_until_awaited(const Body& body, const Footprint& footprint, int rank) {
-  std::map<int32_t, int32_t> starts;
-  for (int32_t i = 0; i < std::ssize(body.actions); ++i) {
-    if (const auto* call = std::get_if<Start>(&body.actions[i])) starts[call->event] = i;
-    const auto* await = std::get_if<Await>(&body.actions[i]);
-    if (!await) continue;
-    const Lifetime span{starts.at(await->event), i};
-    for (const Buffers& tensor : std::get<Start>(body.actions[span.first]).tensors) {
-      insist(is_held(footprint, tensor.from, span) && is_held(footprint, tensor.to, span), rank,
-             "a collective's buffer is given up before it is awaited");
-    }
-  }
-}
 
 struct Contents {
   int32_t handoff = no_id;
@@ -129,10 +27,13 @@ class Walker {
       : plan_(assembly.plan.ranks[rank]),
         usage_(assembly.ranks[rank]),
         jobs_(assembly.pipeline.order[rank]),
+        times_(assembly.timeline.ranks[rank]),
         handoffs_(assembly.handoffs),
         rank_(rank),
         in_flight_(plan_.events) {
     for (const Body& body : plan_.bodies) awaits_all_.push_back(check_collectives(body, rank));
+    for (size_t body = 0; body < usage_.footprints.size(); ++body)
+      routes_.push_back(check_routes(plan_.bodies[body], usage_.footprints[body], rank));
     // A weight is stale from the start of the step.
     for (const Instruction& instruction : plan_.step) {
       const auto* run = std::get_if<Run>(&instruction);
@@ -216,13 +117,17 @@ class Walker {
     if (run.job.kind != JobKind::replay && !is_scheduled(run.job.kind)) return run_unscheduled(run);
     const std::vector<Action>& actions = plan_.bodies[run.body].actions;
     insist(awaits_all_[run.body], rank_, "a collective outlives its job");
-    Job due_job = jobs_done_ < jobs_.size() ? jobs_[jobs_done_] : Job{.stage = no_id};
-    if (run.end < std::ssize(actions) && run.job.kind == JobKind::replay)
-      due_job.kind = JobKind::replay;
-    insist(run.job == due_job && run.first == next_action_, rank_, "job {} is out of turn",
-           jobs_done_);
-    next_action_ = run.end < std::ssize(actions) ? run.end : 0;
-    if (next_action_ == 0) ++jobs_done_;
+    take_turn(run);
+    const Footprint& footprint = usage_.footprints[run.body];
+    insist(footprint.can_pause_at(run.first), rank_, "{} pauses inside a loop", name_of(run.job));
+    if (run.first == 0) {
+      for (const int32_t route : routes_[run.body].needed) {
+        insist(counted_.contains({route, run.job.microbatch}), rank_,
+               "{} follows a route whose counts the host hasn't read", name_of(run.job));
+      }
+      for (const int32_t route : routes_[run.body].read)
+        counted_.emplace(route, run.job.microbatch);
+    }
 
     for (int32_t i = run.first; i < run.end && !reserved_.empty(); ++i) {
       for_each_operand(actions[i], [&](const Ref& ref) {
@@ -232,17 +137,32 @@ class Walker {
                name_of(std::prev(after)->second.second));
       });
     }
-    const Footprint& footprint = usage_.footprints[run.body];
-    for (const auto [index, last] : footprint.touches) {
+    for (const auto [index, last] : footprint.touches_within(run.first, run.end)) {
       const Slot& slot = footprint.slots[index];
-      const int32_t action = last ? slot.lifetime.last : slot.lifetime.first;
-      if (action < run.first || action >= run.end) continue;
       const Contents due{slot.handoff, run.job.microbatch};
       if (slot.written && !last) write(run.slots[index], handoffs_[slot.handoff].bytes, due);
       const Cell& cell = cells_[run.slots[index]];
       if (cell.contents == due && !cell.arriving) continue;
       insist(false, rank_, "{} doesn't find its tensor at {}", name_of(run.job), run.slots[index]);
     }
+  }
+
+  // Jobs run in the rank's order, each from its first action to its last. The two of a pair may
+  // take turns.
+  void take_turn(const Run& run) {
+    const int64_t size = std::ssize(plan_.bodies[run.body].actions);
+    const size_t count = jobs_done_ < jobs_.size() && times_[jobs_done_].paired ? 2 : 1;
+    const size_t own = count == 2 && run.job == jobs_[jobs_done_ + 1] ? 1 : 0;
+    Job due_job = jobs_done_ < jobs_.size() ? jobs_[jobs_done_ + own] : Job{.stage = no_id};
+    if (run.end < size && run.job.kind == JobKind::replay) due_job.kind = JobKind::replay;
+    insist(run.job == due_job && run.first == open_[own].next_action && !open_[own].has_ended,
+           rank_, "job {} is out of turn", jobs_done_ + own);
+    open_[own] = {run.body, run.end, run.end == size};
+    if (!open_[0].has_ended || (count == 2 && !open_[1].has_ended)) return;
+    if (count == 2 && paired_bodies_.emplace(open_[0].body, open_[1].body).second)
+      check_apart(plan_, usage_, open_[0].body, open_[1].body, rank_);
+    jobs_done_ += count;
+    open_ = {};
   }
 
   const Start& call_of(const Run& bucket) const {
@@ -254,7 +174,7 @@ class Walker {
     const Start& call = call_of(bucket);
     for (const Buffers& tensor : call.tensors) {
       const bool gathers = bucket.job.kind == JobKind::gather_weights;
-      const Extent extent = gathers ? written_by(call, tensor) : read_by(call, tensor);
+      const ByteRange extent = gathers ? written_by(call, tensor) : read_by(call, tensor);
       reserved_[extent.start.offset] = {extent, bucket.job};
     }
   }
@@ -299,17 +219,26 @@ class Walker {
   const RankPlan& plan_;
   const RankUsage& usage_;
   const std::vector<Job>& jobs_;
+  const std::vector<Interval>& times_;
   const std::vector<Handoff>& handoffs_;
   int rank_;
 
   size_t next_ = 0;
   size_t jobs_done_ = 0;
-  int32_t next_action_ = 0;  // Of the next job.
+  struct OpenJob {
+    int32_t body = 0;
+    int32_t next_action = 0;
+    bool has_ended = false;
+  };
+  std::array<OpenJob, 2> open_;  // The next job, and any that it is paired with.
+  std::set<std::pair<int32_t, int32_t>> paired_bodies_;
+  std::vector<RoutesOfBody> routes_;
+  std::set<std::pair<int32_t, int32_t>> counted_;  // Routes, with microbatches.
   std::unordered_map<int64_t, Cell> cells_;
   std::vector<const Start*> in_flight_;    // By event.
   std::vector<bool> awaits_all_;           // For each body: of the collectives that it starts.
   std::map<int32_t, const Run*> buckets_;  // In flight, by event.
-  std::map<int64_t, std::pair<Extent, Job>> reserved_;  // By address.
+  std::map<int64_t, std::pair<ByteRange, Job>> reserved_;  // By address.
 };
 
 // Lets ranks meet in pairs, until all have ended or wait at something else.

@@ -37,7 +37,7 @@ Value read_state(Builder& b, VariableId id, const Variable& weight) {
 
 bool has_padding(const Variable& variable) {
   const TensorShard& shard = variable.shard;
-  return variable.elements * shard.shards.size * shard.slice.over.size >
+  return variable.elements * shard.shards.size * shard.slice.over.size * shard.blocks.size >
          count_elements(variable.shape);
 }
 
@@ -140,13 +140,16 @@ std::vector<Weights> group_weights(const Weights& weights, auto sublayers_of, au
 void measure(Graph& graph, const Weights& trained, const ModelState& state,
              const VariableUsers& sublayers) {
   const auto first_of = [&](WeightId id) { return state.weights[id].gradients[0]; };
-  const auto copies_of = [&](WeightId id) {
+  // A buffer's total is no gradient, but must be finite too.
+  const auto share_of = [&](WeightId id) {
     const TensorShard& shard = graph.variable(first_of(id).reduced).shard;
-    return graph.mesh.peers().size / shard.slice.over.size / shard.shards.size;
+    const int parts = shard.slice.over.size * shard.shards.size * shard.blocks.size;
+    const int copies = graph.mesh.peers().size / parts;
+    return graph.weights[id].is_buffer ? 0 : 1 / static_cast<float>(copies);
   };
   for (const Weights& group : group_weights(
            trained, [&](WeightId id) { return sublayers[first_of(id).accumulator]; },
-           [&](WeightId a, WeightId b) { return copies_of(a) == copies_of(b); })) {
+           [&](WeightId a, WeightId b) { return share_of(a) == share_of(b); })) {
     std::vector<Value> sums;
     std::vector<VariableId> norms;
     for (const WeightId id : group) {
@@ -160,8 +163,7 @@ void measure(Graph& graph, const Weights& trained, const ModelState& state,
       norms.push_back(own.squared_norm);
     }
     Builder b = builder_for(graph, JobKind::measure_gradient, first_of(group[0]).accumulator);
-    ops::sum_squares(b, std::move(sums), 1 / static_cast<float>(copies_of(group[0])),
-                     std::move(norms));
+    ops::sum_squares(b, std::move(sums), share_of(group[0]), std::move(norms));
   }
 }
 
@@ -237,7 +239,9 @@ void run_traced(Builder& b, const Weight& weight, const WeightVariables& own, co
   for (const VariableId id : variables) old.push_back(read_state(b, id, like));
 
   const Value gradient = ops::read(b, own.gradients[0].reduced);
-  std::vector arguments{old[0], ops::arithmetic(b, Arithmetic::multiply, gradient, scale), inputs};
+  const Value clipped =
+      weight.is_buffer ? gradient : ops::arithmetic(b, Arithmetic::multiply, gradient, scale);
+  std::vector arguments{old[0], clipped, inputs};
   arguments.insert(arguments.end(), old.begin() + 1, old.end());
   const Value updates = ops::is_finite(b, scale);
   std::vector<Value> results =

@@ -29,6 +29,7 @@ class ShardedCall {
       : b_(b),
         function_(function),
         like_(like),
+        shape_(b.graph.weights[like.owner].block_shape()),
         may_gather_(may_gather),
         first_scalar_(step_input::count + b.graph.weights[like.owner].first_scalar),
         forms_(function.size()) {
@@ -42,7 +43,7 @@ class ShardedCall {
     b_.origin.span = node.origin.span;
     if (node.op->role == Role::variable) {
       const bool is_shard =
-          node.stored_in[0] != TracedFunction::scalars && node.outputs[0].shape == like_.shape;
+          node.stored_in[0] != TracedFunction::scalars && node.outputs[0].shape == shape_;
       Forms& forms = forms_[id].emplace_back();
       (is_shard ? forms.shard : forms.whole) = arguments[node.stored_in[0]];
       return;
@@ -52,7 +53,7 @@ class ShardedCall {
       return;
     }
     const bool on_shards =
-        is_elementwise(node) && node.outputs[0].shape == like_.shape &&
+        is_elementwise(node) && node.outputs[0].shape == shape_ &&
         std::ranges::any_of(node.inputs, [&](const Value& x) { return !forms_of(x).whole; });
     std::vector<Value> inputs;
     for (const Value& x : node.inputs) inputs.push_back(on_shards ? shard(x) : whole(x));
@@ -75,7 +76,7 @@ class ShardedCall {
       all.tensor = {all.dtype(), {like_.elements}, {0}};
       return all;
     }
-    const Value slice = ops::dense(b_, ops::take_slices(b_, all, like_.shape, {}, slices_));
+    const Value slice = ops::dense(b_, ops::take_slices(b_, all, shape_, {}, slices_));
     const Shape flat{slice.elements()};
     return *(forms.shard = ops::take_slices(b_, ops::reshape(b_, slice, flat), flat, {}, shards_));
   }
@@ -108,13 +109,14 @@ class ShardedCall {
           .help("for a tensor of another shape, write `full(shape, 0)`");
     }
     if (like_.is_sharded()) x = ops::all_gather(b_, x, like_.shard.shards);
-    x.tensor = Tensor::dense(x.dtype(), slices_.local_shape(like_.shape));  // Without the padding.
-    return slices_.splits.empty() ? x : ops::join_slices(b_, x, like_.shape, slices_);
+    x.tensor = Tensor::dense(x.dtype(), slices_.local_shape(shape_));  // Without the padding.
+    return slices_.splits.empty() ? x : ops::join_slices(b_, x, shape_, slices_);
   }
 
   Builder& b_;
   const Graph& function_;
   const Variable& like_;
+  Shape shape_;  // Of the weight, or of the rank's own experts.
   bool may_gather_;
   int64_t first_scalar_;  // In the step's inputs.
   Layout slices_;         // Of the weight, over `tp`.
@@ -129,9 +131,10 @@ std::vector<Value> call_on_shards(Builder& b, const TracedFunction& function,
                                   bool may_gather) {
   ShardedCall call(b, function.graph, like, may_gather);
   for (NodeId id = 0; id < function.graph.size(); ++id) call.add(id, arguments);
+  const Shape shape = b.graph.weights[like.owner].block_shape();
   std::vector<Value> results;
   for (const Value& x : function.results)
-    results.push_back(x.shape() == like.shape ? call.shard(x) : call.whole(x));
+    results.push_back(x.shape() == shape ? call.shard(x) : call.whole(x));
   return results;
 }
 

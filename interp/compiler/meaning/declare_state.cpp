@@ -93,12 +93,12 @@ class Declarer {
   void declare_values(WeightId id) {
     WeightVariables& own = state_.weights[id];
     const bool trained = !own.gradients.empty();
-    const bool frozen = graph_.weights[id].frozen;
+    const bool frozen = graph_.weights[id].frozen && !graph_.weights[id].is_buffer;
     Variable master =
         graph_.variable_like(id, trained ? Kind::optimizer : Kind::weights, DType::f32);
     master.name += ":master";
     own.values = own.copy = add_shard(id, master);
-    if (graph_.precision != DType::f32 && !frozen) own.values = add(std::move(master));
+    if (graph_.dtype_of(id) != DType::f32 && !frozen) own.values = add(std::move(master));
     using Saved = SavedVariable::Kind;
     save(own.values, frozen ? Saved::frozen : trained ? Saved::trained : Saved::unused, id);
   }
@@ -116,7 +116,7 @@ class Declarer {
       Variable state = like;
       state.name += ":" + rule.state_names[i];
       // A tensor of another shape is whole on each rank that has the weight.
-      if (const Value& start = rule.start.results[i]; start.shape() != weight.shape) {
+      if (const Value& start = rule.start.results[i]; start.shape() != weight.block_shape()) {
         state.shape = start.shape();
         state.elements = start.elements();
         state.shard = {};

@@ -27,7 +27,7 @@ class Differentiator {
       throw b_.error("there is nothing to train: the loss depends on no weight that isn't frozen");
     }
     for (WeightId id = 0; id < std::ssize(graph_.weights); ++id)
-      variables_.push_back(graph_.variable_like(id, Variable::Kind::weights, graph_.precision));
+      variables_.push_back(graph_.variable_like(id, Variable::Kind::weights, graph_.dtype_of(id)));
     std::multimap<NodeId, size_t> means;  // By the node after which they are known.
     for (const Mean& mean : graph_.means) {
       means.emplace(std::max(mean.values.node, mean.weights.node), means.size());
@@ -37,6 +37,7 @@ class Differentiator {
     for (NodeId id = last; id >= 0; --id) {
       for (auto mean = means.lower_bound(id); mean != means.upper_bound(id); ++mean)
         add_up(mean->second);
+      if (ops::tallied_by(graph_.nodes[id]) != no_id) add_tally(id);
       if (!gradients_[id].empty()) step_back(id);
     }
     graph_.variables = std::make_shared<const std::vector<Variable>>(std::move(variables_));
@@ -44,8 +45,9 @@ class Differentiator {
 
  private:
   void add_up(size_t index) {
-    const auto& [name, per_sample, loss_weight, values, weights, width] = graph_.means[index];
-    b_.origin = graph_.nodes[weights.node].origin;
+    const auto& [name, per_sample, loss_weight, values, weights, width, counts_rows] =
+        graph_.means[index];
+    b_.origin = graph_.nodes[counts_rows ? values.node : weights.node].origin;
     // A target that doesn't count may have an infinite loss, if the model rules its token out.
     Shape padded = weights.shape();
     padded.resize(values.axes(), 1);
@@ -55,6 +57,12 @@ class Differentiator {
                     width > 1 ? Shape{width} : Shape{});
     if (loss_weight && trained_[values.node])
       contribute(values, loss_weight == 1 ? weights : ops::scale(b_, weights, *loss_weight));
+  }
+
+  void add_tally(NodeId id) {
+    const WeightId buffer = ops::tallied_by(graph_.nodes[id]);
+    b_.origin = graph_.nodes[id].origin;
+    ops::accumulate(b_, graph_.output(id), accumulator_for({buffer}), graph_.weights[buffer].shape);
   }
 
   DType gradient_dtype(const Value& x) const {
@@ -74,7 +82,12 @@ class Differentiator {
     }
     const Gradients gradients = node.op->gradient(b_, call);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (call.wanted[i]) contribute(node.inputs[i], gradients.at(i).value());
+      if (!call.wanted[i]) continue;
+      // Where a gradient leaves a route's rows, it must be that of all the rounds.
+      const Node& source = graph_.nodes[node.inputs[i].node];
+      const bool stays = source.origin.route == node.origin.route && !source.weight_use();
+      b_.origin.route = stays ? node.origin.route : no_route;
+      contribute(node.inputs[i], gradients.at(i).value());
     }
   }
 
@@ -127,7 +140,7 @@ class Differentiator {
         graph_.variable_like(use.weight, Variable::Kind::gradients, DType::f32));
     sum.name += ":gradient";
     // It is still to be summed over the axes on which the use varies, less those that split it.
-    for (const MeshAxis axis : {use.partial, graph_.mesh.replicas()}) {
+    for (const MeshAxis axis : {use.partial, graph_.replicas_of(use.weight)}) {
       if (axis.size > 1 && axis != sum.shard.shards) sum.partial.push_back(axis);
     }
     return entry->second;

@@ -14,6 +14,9 @@ std::vector<NodeId> find_last_sharers(const Graph& graph, NodeId first, NodeId e
   std::vector<NodeId> sharers(end - first, no_id);
   std::map<std::pair<NodeId, int32_t>, NodeId> last_readers;
   for (NodeId id = end; id-- > first;) {
+    // A route's counts are on the host of the rank that sorted its rows.
+    if (graph.nodes[id].operation_if<kernel::Combine>())
+      sharers[graph.nodes[id].inputs[1].node - first] = id;
     for (const Value& input : graph.nodes[id].inputs) {
       const Value& base = graph.base(input);
       if (base.dtype() == DType::i32 || graph.nodes[base.node].op->role == Role::constant) continue;

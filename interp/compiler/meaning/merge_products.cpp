@@ -127,6 +127,7 @@ class Merger {
     const auto share_input = [&](NodeId Linear::*node, size_t input) {
       return are_same(nodes_[a.*node].inputs[input], nodes_[b.*node].inputs[input]);
     };
+    if (nodes_[a.forward].outputs[0].dtype != nodes_[b.forward].outputs[0].dtype) return false;
     if (a.dx_sum != b.dx_sum || !share_input(&Linear::forward, 0)) return false;
     if (a.dweight == no_id || b.dweight == no_id) return a.dweight == b.dweight;
     if (a.accumulator == no_id || b.accumulator == no_id)

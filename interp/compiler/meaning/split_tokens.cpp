@@ -52,16 +52,21 @@ Graph partition_tokens(Graph& graph, const Split& tokens, bool in_turns) {
   return local;
 }
 
-bool means_need_a_collective(const Graph& graph) {
-  std::vector<bool> needs(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    needs[id] = node.collective() || std::ranges::any_of(node.inputs, [&](const Value& x) -> bool {
-                  return needs[x.node];
-                });
+// A model may also compute what only training needs, such as a sum over all its tokens.
+void keep_only_logits(Graph& graph) {
+  Mean& logits = graph.means[0];
+  std::vector<bool> is_needed(graph.size());
+  is_needed[logits.values.node] = is_needed[logits.weights.node] = true;
+  std::vector<NodeId> order;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (!is_needed[id] && !has_effect(graph.nodes[id])) continue;
+    for (const Value& x : graph.nodes[id].inputs) is_needed[x.node] = true;
+    order.push_back(id);
   }
-  return std::ranges::any_of(graph.means,
-                             [&](const Mean& mean) -> bool { return needs[mean.values.node]; });
+  std::ranges::reverse(order);
+  for (Value* x : {&logits.values, &logits.weights})
+    x->node = static_cast<NodeId>(std::ranges::lower_bound(order, x->node) - order.begin());
+  graph.rearrange(order);
 }
 
 }  // namespace
@@ -89,8 +94,13 @@ Graph split_tokens(Graph graph, const Span& span, std::vector<Diagnostic>& warni
 }
 
 std::optional<Graph> split_into_turns(Graph graph, int32_t turns) {
-  Graph local = partition_tokens(graph, {1, {turns, graph.mesh.ranks()}}, true);
-  if (means_need_a_collective(local)) return std::nullopt;
+  const MeshAxis time{turns, graph.mesh.ranks()};
+  Graph local = partition_tokens(graph, {1, time}, true);
+  keep_only_logits(local);
+  const auto mixes_turns = [&](const Node& node) {
+    return node.collective() && node.collective()->over == time;
+  };
+  if (std::ranges::any_of(local.nodes, mixes_turns)) return std::nullopt;
   return local;
 }
 

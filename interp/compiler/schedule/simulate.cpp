@@ -13,6 +13,27 @@ Clock::Clock(const Pipeline& pipeline, const Costs& costs)
 
 double Clock::makespan() const { return std::ranges::max(now_); }
 
+std::optional<double> Clock::arrival_of_pair(const Job& first, const Job& second) const {
+  double latest = 0;
+  for (const Job& job : {first, second}) {
+    const std::optional<Job> need = dependency(job, static_cast<int>(rank_of_.size()));
+    if (!need) continue;
+    const double end = ends_[index(*need)];
+    if (end < 0) return std::nullopt;
+    const bool local = rank_of_[need->stage] == rank_of_[job.stage];
+    latest = std::max(latest, end + (local ? 0 : costs_.latency_seconds));
+  }
+  return latest;
+}
+
+void Clock::advance_pair(const Job& first, const Job& second, double seconds) {
+  double& now = now_[rank_of_[first.stage]];
+  now = std::max(now, arrival_of_pair(first, second).value()) + seconds;
+  for (const Job& job : {first, second}) {
+    if (job.kind != JobKind::weight) ends_[index(job)] = now;
+  }
+}
+
 Timeline simulate(const Pipeline& pipeline, const Costs& costs) {
   Timeline timeline{.ranks = std::vector<std::vector<Interval>>(pipeline.ranks())};
   Clock clock(pipeline, costs);

@@ -41,6 +41,10 @@ struct Costs {
   // update's graph.
   std::vector<double> node_seconds;
   std::vector<double> update_seconds;
+  // For pairs of jobs: what each of a node's blocks would take by itself, and the share of compute
+  // that an all-to-all takes. The list is empty unless compute can hide one.
+  std::vector<double> own_seconds;
+  double expert_contention = 1;
   double contention = 1;  // The share of a rank's compute that the replicas' collectives take.
   // Whether a message or a collective starts only once all the rank's earlier ones have, on any
   // link. NCCL's do.
@@ -77,6 +81,11 @@ class Clock {
 
   // Runs a job whose arrival is known.
   void advance(const Job& job) { advance(job, arrival(job).value()); }
+
+  // The same for two jobs that run as a pair. Neither starts before its whole input is there, and
+  // both end together.
+  std::optional<double> arrival_of_pair(const Job& first, const Job& second) const;
+  void advance_pair(const Job& first, const Job& second, double seconds);
 
   // Runs an order in some sequence that respects all dependencies, and returns how far each rank
   // got. `before(rank, job)` may run other jobs first, and returns nothing.
@@ -140,6 +149,7 @@ struct Interval {
   double start = 0;
   double end = 0;
   int64_t sequence = 0;  // Greater than that of every job that this one follows.
+  bool paired = false;   // With the rank's next job. Each of the two shows its share of their time.
 };
 
 struct Timeline {

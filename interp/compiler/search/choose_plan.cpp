@@ -69,9 +69,7 @@ Compiled search(const Graph& graph, const Request& request, const CompileOptions
   return std::move(candidates.best());
 }
 
-}  // namespace
-
-Compiled choose_plan(Graph traced, Request request, const CompileOptions& options) {
+Compiled choose_rest(Graph traced, Request request, const CompileOptions& options) {
   Strategy& strategy = request.strategy;
   if (request.is_decided()) return compile(std::move(traced), strategy, options);
 
@@ -86,6 +84,18 @@ Compiled choose_plan(Graph traced, Request request, const CompileOptions& option
   const Variants variants = match_variants(model.graph, strategy.recompute, strategy.pipeline);
   if (options.after_pass) form_jobs(model.graph, variants, options.after_pass);
   return finish_plan(std::move(best), std::move(model), variants, strategy, options);
+}
+
+}  // namespace
+
+// A pair holds two jobs' memory at once, so a plan that has no room for that does without.
+Compiled choose_plan(Graph traced, Request request, const CompileOptions& options) {
+  if (traced.mesh.ep > 1) {
+    Compiled paired = choose_rest(traced, request, options);
+    if (paired.fits() || paired.assembly.count_pairs() == 0) return paired;
+    request.strategy.pairs_jobs = false;
+  }
+  return choose_rest(std::move(traced), std::move(request), options);
 }
 
 }  // namespace ppl

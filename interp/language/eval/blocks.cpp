@@ -184,13 +184,17 @@ void apply_model(Evaluator& evaluator, const ast::Expr& value, const Env& env, P
 void read_layout(Evaluator& evaluator, const ast::Layout& layout, const Env& env,
                  std::vector<SplitRule>& rules) {
   for (const ast::Split& split : layout.rules) {
-    if (split.mesh_axis.text != "tp") {
-      throw Diagnostic(split.mesh_axis.span, "weights are split over `tp`, not `{}`",
+    if (split.mesh_axis.text != "tp" && split.mesh_axis.text != "ep") {
+      throw Diagnostic(split.mesh_axis.span, "weights are split over `tp` or `ep`, not `{}`",
                        split.mesh_axis.text);
     }
     SplitRule rule{.syntax = &split,
-                   .axis = evaluator.argument(*split.axis, env, "along").integer()};
+                   .axis = evaluator.argument(*split.axis, env, "along").integer(),
+                   .of_experts = split.mesh_axis.text == "ep"};
     if (split.parts) rule.parts = evaluator.argument(*split.parts, env, "parts").integer(1);
+    if (rule.of_experts && (rule.axis != 0 || rule.parts != 1)) {
+      throw Diagnostic(split.axis->span, "`ep` splits a stack of experts along 0, and in one part");
+    }
     for (const ast::ExprPtr& globs : split.globs) {
       for (const Argument& glob : evaluator.argument(*globs, env, "split").one_or_more()) {
         rule.globs.push_back({globs->span, glob.text()});

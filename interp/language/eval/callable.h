@@ -80,12 +80,13 @@ struct Builtin final : Boxed {
 
 using Builtins = std::vector<Builtin>;
 
-// `split GLOBS along AXIS [in N parts] over tp`
+// `split GLOBS along AXIS [in N parts] over tp`, or `split GLOBS along 0 over ep`
 struct SplitRule {
   const ast::Split* syntax = nullptr;
   std::vector<Label> globs;
   int64_t axis = 0;
   int64_t parts = 1;
+  bool of_experts = false;
 };
 
 // A module, with its weights. Calling it calls `forward`.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "interp/language/eval/callable.h"
+#include "support/scoped.h"
 
 namespace ppl {
 
@@ -12,21 +13,6 @@ struct Program;
 
 // What a `let`, a function or a module declares; null for any other statement.
 const ast::Name* declared_name(const ast::Statement& statement);
-
-// Sets a variable for as long as it lives.
-template <typename T>
-class Scoped {
- public:
-  Scoped(T& variable, std::type_identity_t<T> value)
-      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
-  Scoped(const Scoped&) = delete;
-  Scoped& operator=(const Scoped&) = delete;
-  ~Scoped() { variable_ = saved_; }
-
- private:
-  T& variable_;
-  T saved_;
-};
 
 // Evaluates expressions. Every mistake, and every excess, is a Diagnostic.
 class Evaluator {

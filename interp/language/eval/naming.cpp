@@ -42,6 +42,9 @@ void Naming::visit_module(NamedModule module, const LayerPtr& layer) {
     (layer->named ? layers : listed_).try_emplace(instance, layer);
   }
   const Scoped inside(in_listed_module_, in_listed_module_ || layer);
+  const Object* apart = instance->members.find("stored_apart");
+  const Scoped stack(stack_path_,
+                     apart && *apart == Object(true) ? module.path.size() : stack_path_);
   const Scoped deeper(depth_, depth_ + 1);
   for (const auto& [name, value] : instance->members.fields) {
     if (name == instance->wrapped && value.as<Instance>()) {
@@ -65,7 +68,10 @@ void Naming::visit(const Object& object, const std::string& path, const std::str
       throw Diagnostic(param->span, "two weights have the path `{}`", path)
           .help("give their `let`s different names");
     }
-    if (index.try_emplace(param, weights.size()).second) weights.push_back({param, {}});
+    if (index.try_emplace(param, weights.size()).second) {
+      const bool is_apart = stack_path_ && !param->shape.empty();
+      weights.push_back({param, {}, is_apart ? path.size() - *stack_path_ : 0});
+    }
     weights[index[param]].paths.push_back(path);
   } else if (const auto* instance = object.as<Instance>()) {
     visit_module({instance, path, name}, layer);
@@ -82,6 +88,11 @@ void Naming::visit(const Object& object, const std::string& path, const std::str
             of_layers ? std::make_shared<Layer>(Layer{.named = named}) : layer);
     }
   }
+}
+
+std::string name_of_expert(std::string name, size_t within_expert, int64_t expert) {
+  return name.insert(name.size() - std::min(within_expert, name.size()),
+                     fmt::format(".{}", expert));
 }
 
 bool matches(const std::string& glob, const std::vector<std::string>& paths) {

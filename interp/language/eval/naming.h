@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "interp/language/eval/callable.h"
+#include "runtime/checkpoint/widening.h"
 
 namespace ppl {
 
@@ -25,6 +26,7 @@ struct WeightSource {
   struct Entry {
     std::vector<std::string> names;  // Several if the weight is tied.
     Shape shape;
+    size_t within_expert = 0;  // As in NamedWeight.
   };
 
   std::filesystem::path path;
@@ -32,6 +34,7 @@ struct WeightSource {
   Span span;
   std::vector<Entry> entries;
   std::vector<std::string> ignored;  // Globs over the names of other tensors that it may have.
+  std::optional<Quantization> quantization;
 };
 
 // What `param` returns.
@@ -42,6 +45,8 @@ struct Param final : Boxed {
   Initializer initializer;
   Span span;
   bool frozen = false;
+  bool is_buffer = false;
+  Object optimizer;  // A buffer's own, if it has one.
 
   // If set, it starts as that entry's tensor, and not by its initializer.
   std::shared_ptr<const WeightSource> source;
@@ -61,6 +66,9 @@ struct Naming {
   struct NamedWeight {
     const Param* param;
     std::vector<std::string> paths;  // Several if it is tied.
+    // If it lies in a module that is `stored_apart`, the length of its path's end after that
+    // module.
+    size_t within_expert = 0;
   };
 
   struct NamedModule {
@@ -98,8 +106,13 @@ struct Naming {
   std::map<const Instance*, LayerPtr> listed_;
   bool in_listed_module_ = false;
   int depth_ = 0;
+  std::optional<size_t>
+      stack_path_;  // The length of that of a module around, which is `stored_apart`.
   std::unordered_map<std::string, const Param*> taken_;
 };
+
+// "experts.3.up.weight" for "experts.up.weight": the name under which one expert's part is stored.
+std::string name_of_expert(std::string name, size_t within_expert, int64_t expert);
 
 // Whether a shell-style glob matches one of a weight's paths, or that of a module above it.
 bool matches(const std::string& glob, const std::vector<std::string>& paths);

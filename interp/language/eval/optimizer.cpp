@@ -63,7 +63,8 @@ class GroupFinder {
     }
     const Record facts{{"path", Text(weight.path())},
                        {"shape", list_of(weight.shape)},
-                       {"in_layer", weight.in_layer}};
+                       {"in_layer", weight.in_layer},
+                       {"stacks_experts", weight.stacks_experts}};
     const auto budget = evaluator_.fresh_budget();
     const Object holds = evaluator_.call_with(group.selector, {facts}, group.span);
     if (holds.as<bool>()) return *holds.as<bool>();
@@ -101,6 +102,7 @@ class RuleTracer {
   template <typename Body>
   TracedFunction traced(Body body) {
     Tracer tracer(settings_);
+    if (weight_.stacks_experts) tracer.stack_of_experts = weight_.shape;
     const Scoped tracing(evaluator_.tracer, &tracer);
     const auto budget = evaluator_.fresh_budget();
     std::vector<Value> results = body(tracer);
@@ -181,6 +183,9 @@ class RuleTracer {
   }
 
   std::vector<Value> take(const FusedUpdate& fused) {
+    if (weight_.is_buffer)
+      throw Diagnostic(span_, "the buffer `{}` has no gradient for AdamW to follow",
+                       weight_.path());
     const auto alike = std::ranges::count(rule_.start.results, weight_.shape, &Value::shape);
     if (fused.states != rule_.state_names.size() || std::cmp_not_equal(alike, fused.states)) {
       throw Diagnostic(span_, "this fused update needs a state of {} tensors of the weight's shape",
@@ -217,24 +222,27 @@ Object value_at(const Object& number, const StepCount& count) {
 }
 
 // Weights of one shape share a trace, which keeps a deep model as quick to plan as a shallow one.
-OptimizerScalars OptimizerScalars::trace(Evaluator& evaluator, Settings& settings, Graph& model,
+OptimizerScalars OptimizerScalars::trace(Evaluator& evaluator, Settings& settings,
+                                         const Naming& naming, Graph& model,
                                          std::vector<Diagnostic>& warnings) {
   OptimizerScalars all;
   GroupFinder groups(evaluator, model);
-  std::map<std::pair<const Optimizer*, Shape>, size_t> known;
+  std::map<std::tuple<const Optimizer*, Shape, bool, bool>, size_t> known;
   std::vector<std::shared_ptr<const OptimizerRule>> rules;
   Object& logged_rate = settings.optimizer.learning_rate;
   int64_t scalars = 0;
   for (size_t id = 0; id < model.weights.size(); ++id) {
     Weight& weight = model.weights[id];
-    if (weight.frozen) continue;
-    const Optimizer& optimizer = *groups.find(settings.optimizer, weight);
-    const auto [entry, fresh] = known.try_emplace({&optimizer, weight.shape}, rules.size());
+    const auto* own = naming.weights[id].param->optimizer.as<Opaque<Optimizer>>();
+    if (weight.frozen || (weight.is_buffer && !own)) continue;
+    const Optimizer& optimizer = *groups.find(own ? own->value : settings.optimizer, weight);
+    const auto [entry, fresh] = known.try_emplace(
+        {&optimizer, weight.shape, weight.stacks_experts, weight.is_buffer}, rules.size());
     if (fresh) {
       RuleTracer tracer(evaluator, settings, optimizer, weight);
       rules.push_back(std::make_shared<const OptimizerRule>(tracer.trace()));
       all.of_rule_.push_back(std::move(tracer.scalars));
-      if (logged_rate.is_none()) logged_rate = tracer.first_rate;
+      if (logged_rate.is_none() && !own) logged_rate = tracer.first_rate;
     }
     weight.optimizer = rules[entry->second];
     weight.first_scalar = std::exchange(scalars, scalars + weight.optimizer->scalars);

@@ -11,6 +11,7 @@
 namespace ppl {
 
 struct Graph;
+struct Naming;
 struct Settings;
 
 // Either a rule for a weight, or groups of weights with an optimizer each.
@@ -61,8 +62,8 @@ class OptimizerScalars {
  public:
   // Traces `settings.optimizer`, and gives each weight that isn't frozen its rule. If that has no
   // rate for the log, it gets the first that its updates ask for.
-  static OptimizerScalars trace(Evaluator& evaluator, Settings& settings, Graph& model,
-                                std::vector<Diagnostic>& warnings);
+  static OptimizerScalars trace(Evaluator& evaluator, Settings& settings, const Naming& naming,
+                                Graph& model, std::vector<Diagnostic>& warnings);
 
   // As Weight::first_scalar numbers them. `updates` gives a weight's count, with this step's.
   void compute(Evaluator& evaluator, int64_t step, const std::function<int64_t(size_t)>& updates,

@@ -103,6 +103,9 @@ const std::array rows{
     Row{"mesh.pp", [](Settings& s, A a) { s.mesh.pp = count(a, Settings::max_ranks); }},
     Row{"mesh.dp", [](Settings& s, A a) { s.mesh.dp = count(a, Settings::max_mesh_ranks); }},
     Row{"mesh.cp", [](Settings& s, A a) { s.mesh.cp = count(a, Settings::max_mesh_ranks); }},
+    Row{"mesh.ep", [](Settings& s, A a) { s.mesh.ep = count(a, Settings::max_mesh_ranks); }},
+    Row{"mesh.expert_capacity",
+        [](Settings& s, A a) { s.mesh.expert_capacity = a.number_at_least(1); }},
     Row{"mesh.tp", [](Settings& s, A a) { s.mesh.tp = count(a, Settings::max_ranks); }},
     Row{"mesh.sequence_parallel", [](Settings& s, A a) { s.mesh.sequence_parallel = a.flag(); }},
     Row{"mesh.tp_blocks", [](Settings& s, A a) { s.mesh.tp_blocks = count(a, 16); }},
@@ -304,7 +307,8 @@ std::vector<std::string> setting_keys() {
 std::vector<std::string> words_of_setting(std::string_view key) {
   static const std::map<std::string_view, std::vector<std::string>> choices{
       {"pipeline.schedule",
-       {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v", "auto"}},
+       {"gpipe", "one_f_one_b", "vpp", "eager_1f1b", "looped_bfs", "zb_h1", "zb_v", "dualpipe_v",
+        "auto"}},
       {"pipeline.layers", {"balanced", "even"}},
       {"data.documents", {"joined", "isolated"}},
       {"data.packing", {"whole", "stream"}},

@@ -94,7 +94,8 @@ Tracer::Tracer(const Settings& settings, const Naming& naming)
     graph_.weights.push_back({.paths = weight.paths,
                               .shape = weight.param->shape,
                               .initializer = initializer_of(weight, settings.seed),
-                              .frozen = weight.param->frozen});
+                              .frozen = weight.param->frozen,
+                              .is_buffer = weight.param->is_buffer});
   }
   for (const Label& glob : settings.freeze) freeze(graph_.weights, glob);
 }
@@ -103,6 +104,7 @@ Graph Tracer::trace(Evaluator& evaluator, const Settings& settings, const Naming
                     StandIns stand_ins, Goal goal) {
   Tracer tracer(settings, naming);
   tracer.stand_ins = std::move(stand_ins);
+  tracer.goal_ = goal;
   const Scoped tracing(evaluator.tracer, &tracer);
   const auto budget = evaluator.fresh_budget();
   goal == Goal::loss ? tracer.trace_loss(evaluator) : tracer.trace_logits(evaluator);
@@ -167,6 +169,13 @@ void Tracer::trace_loss(Evaluator& evaluator) {
   const Value values = ops::cast(b, batched::plain(b, losses.as<Traced>()->tensor), DType::f32);
   std::vector<Mean>& means = graph_.means;
   means.insert(means.begin(), {"loss", false, 1, values, field(BatchField::loss_weights).value});
+  const auto is_of_routes = [](const Mean& mean) {
+    return !mean.counts_rows && std::ranges::count(route_fields, mean.name) > 0;
+  };
+  if (const auto own = std::ranges::find_if(means, is_of_routes);
+      own != means.end() && graph_.routes > 0)
+    throw Diagnostic(span, "the model logs `{}`, as ppl itself does for one with experts",
+                     own->name);
   std::ranges::stable_partition(means,
                                 [](const Mean& mean) { return mean.loss_weight.has_value(); });
 }
@@ -194,6 +203,23 @@ void Tracer::add_mean(const Argument& name, const Argument& x, std::optional<dou
       b, per_sample ? BatchField::sample_weights : BatchField::loss_weights, rows());
   if (per_sample) weights.tensor = {DType::f32, shape, {rows()[1]}};
   graph_.means.push_back({name.text(), per_sample, loss_weight, values, weights});
+}
+
+void Tracer::tally(const Argument& buffer, const Argument& x) {
+  const auto* param = buffer.value.as<Param>();
+  if (!param || param->optimizer.is_none())
+    throw buffer.mismatch("a `buffer` that has an `optimizer`");
+  const WeightId id = graph_.nodes[weight(*param, *buffer.span).value.node].weight_use()->weight;
+  Builder& b = at(*x.span);
+  const Value values = batched::plain(b, tensor(x));
+  Shape wanted = rows();
+  wanted.insert(wanted.end(), param->shape.begin(), param->shape.end());
+  if (values.shape() != wanted) {
+    throw Diagnostic(*x.span, "`tally` was given a tensor of shape {}, but needs one of {}",
+                     describe(values.shape()), describe(wanted))
+        .note("that is one like the buffer for each token");
+  }
+  if (goal_ == Goal::loss && !graph_.weights[id].frozen) ops::tally(b, id, values);
 }
 
 Tracer& Tracer::of(Evaluator& evaluator, const Span& span) {
@@ -231,7 +257,12 @@ Batched Tracer::weight(const Param& param, const Span& span) {
     throw Diagnostic(span, "this weight has no path: no chain of `let`s leads to it from the model")
         .help("bind the weight, and each module that holds it, with `let` in a module's body");
   }
-  graph_.weights[named->second].in_layer |= in_layer_;
+  Weight& used = graph_.weights[named->second];
+  used.in_layer |= in_layer_;
+  if (route && used.shape.size() > 1 && used.shape[0] == route->route.experts) {
+    const auto chosen = static_cast<double>(route->places.shape().back());
+    used.active_share = std::min(chosen / static_cast<double>(used.shape[0]), 1.0);
+  }
   NodeId& node = weight_nodes_[named->second];
   if (node == no_id) node = ops::weight(builder_, {static_cast<WeightId>(named->second)}).node;
   return {graph_.output(node)};

@@ -71,13 +71,18 @@ class Tracer {
   // Logs the mean of x, which has a value for each token or for each sample.
   void add_mean(const Argument& name, const Argument& x, std::optional<double> loss_weight);
 
+  // Adds x, summed over its tokens, to the buffer's total of the step.
+  void tally(const Argument& buffer, const Argument& x);
+
   const Settings& settings;
+  std::optional<ops::OpenRoute> route;  // Whose experts are being called.
   StandIns stand_ins;
   std::optional<Value> isolated_documents;  // The batch's, if attention must keep them apart.
 
   // Of an optimizer: the StepNumbers that its ops read, and the first rate that it asks for.
   std::vector<Object> scalars;
   Object first_rate;
+  std::optional<Shape> stack_of_experts;  // Its weight's shape, if that is one.
 
  private:
   Tracer(const Settings& settings, const Naming& naming);
@@ -90,6 +95,7 @@ class Tracer {
   Batched weight(const Param& param, const Span& span);
 
   const Naming* naming_ = nullptr;
+  Goal goal_ = Goal::loss;
   Graph graph_;
   Builder builder_{graph_};
   std::vector<NodeId> weight_nodes_;

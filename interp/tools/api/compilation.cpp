@@ -120,7 +120,10 @@ Plan Compilation::plan() const {
           .summary = plan_summary(compiled, prepared.settings, prepared.cluster),
           .json = to_json(plan_record(compiled)),
           .csv = plan_csv(compiled),
-          .cp = plan.mesh.cp};
+          .cp = plan.mesh.cp,
+          .ep = plan.mesh.ep,
+          .active_parameters = compiled.active_parameters,
+          .worst_step_seconds = compiled.worst_step_seconds};
 }
 
 void Compilation::check() {

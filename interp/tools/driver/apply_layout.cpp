@@ -22,11 +22,14 @@ void apply(const std::vector<SplitRule>& rules, const Naming& within, const Nami
   for (const SplitRule& rule : rules) {
     for (const Label& glob : rule.globs) {
       bool matched = false;
-      for (const auto& [param, paths] : within.weights) {
+      for (const auto& [param, paths, within_expert] : within.weights) {
         if (!param->leader.is_none() || !matches(glob.text, paths)) continue;
         matched = true;
         Weight& weight = graph.weights[naming.index.at(param)];
-        weight.split = split_by(rule, weight);
+        const Split split = split_by(rule, weight);
+        weight.stacks_experts |= rule.of_experts;
+        if (rule.of_experts && weight.split) continue;
+        if (!rule.of_experts) weight.split = split;
         weight.rule = glob.span;
       }
       if (matched) continue;
@@ -49,13 +52,28 @@ void follow_leader(const Param& param, const Naming& naming, Graph& graph) {
   if (found == naming.index.end()) return;
   follow_leader(*param.leader.as<Param>(), naming, graph);
   const Weight& leader = graph.weights[found->second];
+  Weight& weight = graph.weights[naming.index.at(&param)];
+  weight.stacks_experts =
+      leader.stacks_experts && !param.shape.empty() && param.leader_axes[0] == 0;
+  weight.rule = leader.rule;
   if (!leader.split) return;
   const auto axis =
       std::ranges::find(param.leader_axes, std::optional<int64_t>(leader.split->axis));
   if (axis == param.leader_axes.end()) return;
-  Weight& weight = graph.weights[naming.index.at(&param)];
   weight.split = leader.split->on(static_cast<int>(axis - param.leader_axes.begin()));
-  weight.rule = leader.rule;
+}
+
+void split_stack(Weight& weight, const Mesh& mesh, const Span& span) {
+  const Span& place = weight.rule.source->in_stdlib ? span : weight.rule;
+  if (weight.split && weight.split->axis == 0) {
+    throw Diagnostic(place, "`{}` is split along 0 over both `ep` and `tp`", weight.path())
+        .help("let `tp` split one of each expert's own axes");
+  }
+  if (weight.shape[0] % mesh.ep != 0) {
+    throw Diagnostic(place, "`mesh.ep` is {}, which doesn't divide the {} experts of `{}`", mesh.ep,
+                     weight.shape[0], weight.path());
+  }
+  weight.experts_over = mesh.expert_axis();
 }
 
 }  // namespace
@@ -83,6 +101,10 @@ void apply_layout(const std::vector<SplitRule>& rules, const Naming& naming, con
   const MeshAxis group = graph.mesh.tensor_axis();
   for (WeightId id = 0; id < std::ssize(graph.weights); ++id) {
     Weight& weight = graph.weights[id];
+    if (weight.is_buffer && (weight.split || weight.stacks_experts))
+      throw Diagnostic(weight.rule, "`{}` is a buffer, which every rank holds whole",
+                       weight.path());
+    if (weight.stacks_experts) split_stack(weight, graph.mesh, span);
     if (group.size == 1) weight.split.reset();
     if (!weight.split) continue;
     weight.split->over = group;

@@ -34,13 +34,15 @@ class OneText : public Samples {
 };
 
 // One token can't be shared out, so replicas would only repeat each other. They stay where each is
-// a process that waits for work, or holds a shard of the weights.
+// a process that waits for work, or holds a part of the weights. All then choose the same experts.
 Mesh mesh_for_one_text(const Mesh& trained, const Processes& processes) {
-  const bool needs_replicas = processes.launcher() || trained.zero == 3;
+  const bool needs_replicas = processes.launcher() || trained.zero == 3 || trained.ep > 1;
   return {.dp = needs_replicas ? trained.replicas().size : 1,
           .tp = trained.tp,
           .pp = trained.pp,
-          .zero = trained.zero};
+          .zero = trained.zero,
+          .ep = trained.ep,
+          .expert_capacity = static_cast<double>(trained.ep)};
 }
 
 }  // namespace

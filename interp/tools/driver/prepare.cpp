@@ -33,7 +33,17 @@ BatchShape read_batch(const Settings& settings) {
           *settings.seq_len, replicas};
 }
 
+void check_experts(const Settings& settings) {
+  const Mesh& mesh = settings.mesh;
+  if (int64_t{mesh.dp} * mesh.cp % mesh.ep == 0) return;
+  throw Diagnostic(settings.span_of("mesh.ep"),
+                   "`mesh.ep` is {}, which doesn't divide `dp * cp`, {}", mesh.ep,
+                   int64_t{mesh.dp} * mesh.cp)
+      .note("it shares the experts out among those ranks, and adds none");
+}
+
 void check_mesh(const Settings& settings) {
+  check_experts(settings);
   const double ranks =
       1.0 * settings.mesh.dp * settings.mesh.cp * settings.mesh.tp * settings.mesh.pp;
   if (ranks <= Settings::max_mesh_ranks) return;
@@ -69,6 +79,7 @@ Request read_request(const Program& program, const Settings& settings, const Tar
                     .whole_logits = settings.whole_logits,
                     .mesh_span = settings.span_of("mesh.tp", "model"),
                     .cp_span = settings.span_of("mesh.cp"),
+                    .ep_span = settings.span_of("mesh.ep"),
                     .layers_span = settings.span_of("pipeline.layers"),
                     .recompute = program.recompute.value_or(std::vector<EachRule>{}),
                     .evaluates = settings.validation != nullptr,
@@ -204,7 +215,7 @@ Prepared prepare(Evaluator& evaluator, const Program& program, const Span& file,
     prepared.settings.set({evaluator.call_with(make, {}, file), &file, "train.optimizer"});
   }
   std::vector<Diagnostic> warnings;
-  prepared.scalars = OptimizerScalars::trace(evaluator, prepared.settings, graph, warnings);
+  prepared.scalars = OptimizerScalars::trace(evaluator, prepared.settings, naming, graph, warnings);
   check_scalars(evaluator, prepared);
   prepared.vocabulary = graph.vocabulary;
   strategy.batch.documents = graph.documents;

@@ -110,7 +110,8 @@ Diagnostic another_model(const Checkpoint& checkpoint, const Span& span,
 
 std::string compare_weights(const Naming& naming, const Manifest& manifest) {
   std::map<std::string, Shape> weights;
-  for (const auto& [param, paths] : naming.weights) weights[paths.front()] = param->shape;
+  for (const auto& [param, paths, within_expert] : naming.weights)
+    weights[paths.front()] = param->shape;
   for (const auto& [path, shape] : weights) {
     const auto saved = manifest.weights.find(path);
     if (saved == manifest.weights.end()) return fmt::format("it lacks the weight `{}`", path);

@@ -81,6 +81,7 @@ void add_typed(const Settings& settings, SavedSettings& saved) {
   };
   add("mesh.dp", settings.mesh.dp);
   if (settings.mesh.cp == 1) saved.erase("mesh.cp");
+  if (settings.mesh.ep == 1) saved.erase("mesh.ep");
   if (!settings.optimizer_on_host) saved.erase("train.optimizer_state");
   add("mesh.tp", settings.mesh.tp);
   add("mesh.pp", settings.mesh.pp);

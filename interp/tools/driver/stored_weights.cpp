@@ -56,13 +56,26 @@ StoredTensor take(const WeightSource& source, const WeightSource::Entry& weight,
                    source.path.string());
 }
 
+StoredTensor take_whole(const WeightSource& source, const WeightSource::Entry& weight,
+                        StoredTensors& unused) {
+  if (weight.within_expert == 0) return take(source, weight, unused);
+  std::vector<StoredTensor> experts;
+  for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
+    WeightSource::Entry part{.shape = {weight.shape.begin() + 1, weight.shape.end()}};
+    for (const std::string& name : weight.names)
+      part.names.push_back(name_of_expert(name, weight.within_expert, expert));
+    experts.push_back(take(source, part, unused));
+  }
+  return stack(std::move(experts));
+}
+
 }  // namespace
 
 std::vector<StoredModel> list_stored_models(const Naming& naming) {
   std::vector<StoredModel> models;
   for (const auto& source : naming.sources()) {
     StoredModel& model = models.emplace_back(StoredModel{source});
-    for (const auto& [param, paths] : naming.weights) {
+    for (const auto& [param, paths, within_expert] : naming.weights) {
       if (param->source == source) model.entries[paths.front()] = param->entry;
     }
   }
@@ -77,7 +90,10 @@ std::vector<StoredModel> claim_stored_weights(const Naming& naming, Graph& graph
 }
 
 StoredTensors list_tensors(const WeightSource& source) {
-  return source.is_folder ? list_safetensors(source.path) : list_safetensors_file(source.path);
+  StoredTensors tensors =
+      source.is_folder ? list_safetensors(source.path) : list_safetensors_file(source.path);
+  if (source.quantization) widen(tensors, *source.quantization);
+  return tensors;
 }
 
 StoredTensors find_stored_weights(const std::vector<StoredModel>& models) {
@@ -90,7 +106,7 @@ StoredTensors find_stored_weights(const std::vector<StoredModel>& models) {
       std::vector<StoredTensor> taken;
       taken.reserve(source.entries.size());
       for (const WeightSource::Entry& entry : source.entries)
-        taken.push_back(take(source, entry, unused));
+        taken.push_back(take_whole(source, entry, unused));
       for (const auto& [path, entry] : model.entries) found[path] = taken[entry];
       std::erase_if(unused, [&](const auto& entry) {
         return std::ranges::any_of(

@@ -41,14 +41,30 @@ int64_t require_means(const Prepared& prepared, const Processes& processes, bool
 Record means_by_name(const Plan& plan, const std::vector<double>& means,
                      const std::string& prefix) {
   Record sums;
-  for (size_t i = 0; i < means.size(); ++i) {
-    const std::string name = prefix + plan.means[i].name;
-    const auto known = std::ranges::find(sums.fields, name, &Record::Field::first);
-    if (known == sums.fields.end()) {
-      sums.add(name, means[i]);
-    } else {
-      known->second = known->second.number() + means[i];
+  double heaviest = 0;
+  double rows = 0;
+  double rows_past_room = 0;
+  for (auto first = means.begin(); const PlannedMean& mean : plan.means) {
+    const std::span own(std::exchange(first, first + mean.width), mean.width);
+    if (mean.counts_rows) {
+      const std::span experts = own.first(own.size() - 1);
+      const double all = std::accumulate(experts.begin(), experts.end(), 0.0);
+      heaviest =
+          std::max(heaviest, std::ranges::max(experts) * static_cast<double>(experts.size()) / all);
+      rows += all;
+      rows_past_room += own.back();
+      continue;
     }
+    const auto known = std::ranges::find(sums.fields, prefix + mean.name, &Record::Field::first);
+    if (known == sums.fields.end()) {
+      sums.add(prefix + mean.name, own[0]);
+    } else {
+      known->second = known->second.number() + own[0];
+    }
+  }
+  if (rows > 0) {
+    sums.add(prefix + std::string(route_fields[0]), heaviest);
+    sums.add(prefix + std::string(route_fields[1]), rows_past_room / rows);
   }
   return sums;
 }
@@ -217,8 +233,9 @@ std::optional<Record> Training::train(const Samples* given) {
 std::vector<std::string> Training::log_fields() const {
   std::vector<std::string> names(step_fields.begin(), step_fields.end());
   const auto add_means = [&](const std::string& prefix) {
-    for (const PlannedMean& mean : plan_.means) {
-      if (std::ranges::count(names, prefix + mean.name) == 0) names.push_back(prefix + mean.name);
+    for (const std::string& name :
+         means_by_name(plan_, std::vector<double>(plan_.mean_count(), 1), prefix).names()) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
   };
   add_means("");

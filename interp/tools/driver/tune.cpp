@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "interp/compiler/jobs/cut_stages.h"
@@ -49,10 +50,11 @@ struct Candidate {
   int zero = 0;
   bool sequence_parallel = false;
   int cp = 1;
+  int ep = 1;
 
   // Candidates of one family differ too little for more than a few to be worth planning.
-  using Family = std::tuple<int, int, int, int>;
-  Family family() const { return {tp, pp, zero, cp}; }
+  using Family = std::tuple<int, int, int, int, int>;
+  Family family() const { return {tp, pp, zero, cp, ep}; }
 
   std::pair<int, int> mesh() const { return {tp, pp}; }
 
@@ -149,6 +151,7 @@ class Tuner {
   std::vector<Tuning> tune() && {
     explore(false);
     finish_other_meshes();
+    try_dualpipe();
     search_orders();
     lean_out();
     return list_alternatives(std::move(done_));
@@ -199,6 +202,16 @@ class Tuner {
     }
   }
 
+  // It is made for pairs of jobs, so it may win where all-to-alls are long.
+  void try_dualpipe() {
+    const auto best = std::ranges::find_if(
+        done_, [](const Entry& entry) { return entry.candidate.ep > 1 && entry.candidate.pp > 1; });
+    if (best != done_.end() && !is_pinned("pipeline.schedule") &&
+        (!is_pinned("pipeline.chunks") || settings_.chunks == 2)) {
+      finish(best->candidate.with(&Candidate::chunks, 2), "dualpipe_v");
+    }
+  }
+
   void search_orders() {
     if (is_pinned("pipeline.schedule") && !must_search()) return;
     std::vector<Candidate> leaders;
@@ -210,7 +223,7 @@ class Tuner {
         leaders.push_back(candidate);
     }
     if (must_search()) done_.clear();
-    for (const Candidate& candidate : leaders) finish(candidate, true);
+    for (const Candidate& candidate : leaders) finish(candidate, "auto");
     if (done_.empty()) throw std::move(refusal_).value();
   }
 
@@ -220,8 +233,7 @@ class Tuner {
     int64_t bytes = winner.tuning.outcome.peak_bytes;
     for (int i = 0; i < leaner_plans && winner.tuning.fits(); ++i) {
       const int64_t budget = a_tenth_less(bytes);
-      const std::optional<Outcome> lean =
-          finish(winner.candidate, winner.way.schedule == "auto", budget);
+      const std::optional<Outcome> lean = finish(winner.candidate, winner.way.schedule, budget);
       if (!lean || lean->peak_bytes > budget ||
           lean->seconds * (1 - least_gain_for_memory) > best_seconds())
         return;
@@ -256,7 +268,8 @@ class Tuner {
                     .tp = c.tp,
                     .pp = c.pp,
                     .sequence_parallel = c.sequence_parallel,
-                    .zero = c.zero};
+                    .zero = c.zero,
+                    .ep = c.ep};
     return memory_of_each(settings_, target_.machine, mesh);
   }
   bool best_fits() const { return !done_.empty() && done_[0].tuning.fits(); }
@@ -275,10 +288,11 @@ class Tuner {
       return value.empty() ? "" : fmt::format("{} = {}; ", name, value);
     };
     return fmt::format(
-        "mesh {{ dp = {}; {}tp = {}; pp = {}; sequence_parallel = {}; zero = {} }}\n"
+        "mesh {{ dp = {}; {}{}tp = {}; pp = {}; sequence_parallel = {}; zero = {} }}\n"
         "pipeline {{ {}chunks = {}; {}split_backward = {} }}\ntrain {{ micro_batch = {} }}\n{}",
-        dp(c), c.cp > 1 || settings_.mesh.cp > 1 ? setting("cp", std::to_string(c.cp)) : "", c.tp,
-        c.pp, c.sequence_parallel, c.zero, setting("schedule", way.schedule), c.chunks,
+        dp(c), c.cp > 1 || settings_.mesh.cp > 1 ? setting("cp", std::to_string(c.cp)) : "",
+        c.ep > 1 || settings_.mesh.ep > 1 ? setting("ep", std::to_string(c.ep)) : "", c.tp, c.pp,
+        c.sequence_parallel, c.zero, setting("schedule", way.schedule), c.chunks,
         setting("layers", way.layers), way.split, c.micro_batch, way.recompute);
   }
 
@@ -314,6 +328,25 @@ class Tuner {
     return std::nullopt;
   }
 
+  // The sizes of `ep` that divide the replicas and the experts, from 1 on.
+  std::vector<int> expert_groups(const Candidate& c) const {
+    const int64_t most = std::gcd<int64_t>(ranks_ / (c.tp * c.pp), experts_);
+    std::vector<int> sizes;
+    for (int size = 1; size <= most; ++size) {
+      if (most % size == 0) sizes.push_back(size);
+    }
+    return sizes;
+  }
+
+  // The largest whose rows stay within a node.
+  int likely_ep(const Candidate& c) const {
+    int likely = 1;
+    for (const int size : expert_groups(c)) {
+      if (size * c.tp <= settings_.per_node.value_or(8)) likely = size;
+    }
+    return likely;
+  }
+
   // Adds a candidate for each mesh, with a likely count of chunks.
   void start() {
     const Mesh& own = settings_.mesh;
@@ -338,11 +371,14 @@ class Tuner {
         if (const auto* sizes = std::get_if<StageSizes>(&settings_.layers);
             sizes && is_pinned("pipeline.layers"))
           first.chunks = std::max(static_cast<int>(sizes->size()) / pp, 1);
+        first.ep = likely_ep(first);
         // A pinned schedule may suit only one count.
         for (const int count : {first.chunks, settings_.chunks, 2}) {
           first.chunks = count;
           if (add(first) || !is_pinned("pipeline.schedule")) break;
         }
+        // The very first plan shows the experts.
+        if (std::exchange(first.ep, likely_ep(first)) != likely_ep(first)) add(first);
         if (replicated && pp <= 2) add(first.with(&Candidate::zero, 3));
         // Once a deeper pipeline is slower, and well behind, still deeper ones are too.
         const auto best = std::ranges::find(open_, first.mesh(),
@@ -381,10 +417,15 @@ class Tuner {
     }
     if (c.tp > 1) add(c.with(&Candidate::sequence_parallel, !c.sequence_parallel));
     if (const std::optional<int> cp = next_cp(c)) add(c.with(&Candidate::cp, *cp));
+    const std::vector<int> groups = expert_groups(c);
+    const auto larger = std::ranges::upper_bound(groups, c.ep);
+    if (larger != groups.end()) add(c.with(&Candidate::ep, *larger));
+    if (larger - groups.begin() > 1) add(c.with(&Candidate::ep, larger[-2]));
   }
 
   // Returns whether it could be planned.
   bool add(Candidate c) {
+    if (is_pinned("mesh.ep")) c.ep = settings_.mesh.ep;
     if (is_pinned("mesh.zero")) c.zero = settings_.mesh.zero;
     if (is_pinned("mesh.sequence_parallel")) c.sequence_parallel = settings_.mesh.sequence_parallel;
     if (is_pinned("pipeline.chunks")) c.chunks = settings_.chunks;
@@ -404,6 +445,10 @@ class Tuner {
   void weigh(const Candidate& c, const Way& way, const Prepared& plan) {
     const Compiled& compiled = plan.compiled;
     layers_ = std::max(compiled.graph.layers, 1);
+    experts_ = 0;
+    for (const Route& route : list_routes(compiled.graph))
+      experts_ = std::gcd(experts_, route.experts);
+    experts_ = std::max<int64_t>(experts_, 1);
     if (!compiled.warnings.empty() && c.tp > 1 && !by_memory_.empty() && !is_pinned("mesh.tp"))
       return;  // The warnings say that this `tp` wastes ranks.
 
@@ -414,6 +459,7 @@ class Tuner {
     const int64_t activation_bytes = compiled.assembly.peak_bytes() - state_bytes;
     // Full recompute leaves about an eighth of the activations.
     by_memory_.emplace(state_bytes + activation_bytes / 8, c);
+    if (room < activation_bytes / 8) add(c.with(&Candidate::ep, expert_groups(c).back()));
     if (room < activation_bytes / 8 && dp(c) * c.cp > 1 && c.zero < 3)
       add(c.with(&Candidate::zero, 3));
     if (const std::optional<int> cp = next_cp(c); cp && room > 0 && room < activation_bytes / 2)
@@ -437,11 +483,12 @@ class Tuner {
   }
 
   // Fits a cut and rules to the budget, which is by default all the memory.
-  std::optional<Outcome> finish(const Candidate& c, bool searches_order = false,
+  std::optional<Outcome> finish(const Candidate& c, const std::string& schedule = "",
                                 std::optional<int64_t> budget = {}) {
     finished_.insert(c);
     Way way = open_way(c);
-    if (searches_order) way.schedule = "auto";
+    if (!schedule.empty()) way.schedule = schedule;
+    const bool searches_order = schedule == "auto";
     std::optional<Prepared> plan =
         attempt(Thoroughness::plan, c, way, budget.value_or(memory_of(c)));
     if (plan && budget && !plan->compiled.fits()) return std::nullopt;
@@ -472,13 +519,13 @@ class Tuner {
     const Compiled& compiled = plan.compiled;
     Way way = settled(open, compiled);
     if (way.schedule.empty()) way.schedule = settings_.span_of("pipeline.schedule").text();
-    const std::string summary =
-        fmt::format("dp {}, {}tp {}, pp {}, zero {}, {}, micro batch {}, {}{}{}{}", dp(c),
-                    c.cp > 1 ? fmt::format("cp {}, ", c.cp) : "", c.tp, c.pp, c.zero,
-                    counted(c.chunks, "chunk"), c.micro_batch, shortened(way.schedule, 40),
-                    way.split && way.schedule != "auto" ? ", split" : "",
-                    c.sequence_parallel ? ", sequence parallel" : "",
-                    compiled.recompute.empty() ? "" : ", recompute");
+    const std::string summary = fmt::format(
+        "dp {}, {}{}tp {}, pp {}, zero {}, {}, micro batch {}, {}{}{}{}", dp(c),
+        c.cp > 1 ? fmt::format("cp {}, ", c.cp) : "", c.ep > 1 ? fmt::format("ep {}, ", c.ep) : "",
+        c.tp, c.pp, c.zero, counted(c.chunks, "chunk"), c.micro_batch, shortened(way.schedule, 40),
+        way.split && way.schedule != "auto" ? ", split" : "",
+        c.sequence_parallel ? ", sequence parallel" : "",
+        compiled.recompute.empty() ? "" : ", recompute");
     const Tuning tuning{summary,      blocks(c, way), outcome_of(compiled),
                         compiled.mfu, memory_of(c),   advice_on_precision(settings_, plan.cluster)};
     if (std::ranges::any_of(
@@ -497,6 +544,7 @@ class Tuner {
   Pins pins_;
 
   int layers_ = std::numeric_limits<int>::max();  // Until a plan has shown them.
+  int64_t experts_ = 1;                           // Likewise. It divides those of every route.
   int guesses_ = 0;
   std::set<Candidate> seen_;
   std::map<Candidate::Family, double> leaders_;

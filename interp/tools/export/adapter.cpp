@@ -11,7 +11,7 @@ ExportedAdapter export_adapter(Evaluator& evaluator, const Settings& settings, c
   const std::optional<std::filesystem::path>& base = settings.model.as<Instance>()->folder;
   List weights;
   std::map<std::string, const Param*> by_path;
-  for (const auto& [param, paths] : naming.weights) {
+  for (const auto& [param, paths, within_expert] : naming.weights) {
     const bool from_base = param->source && param->source->is_folder;
     const bool changed =
         values.is_trained(*param) ||
@@ -36,8 +36,8 @@ ExportedAdapter export_adapter(Evaluator& evaluator, const Settings& settings, c
   if (base) adapter.config["base_model_name_or_path"] = resolved(*base).string();
   for (const auto& tensor : described.at("tensors")) {
     const Param* weight = by_path.at(tensor.at("path"));
-    adapter.tensors.push_back(
-        {{tensor.at("name"), weight->shape}, [&values, weight] { return values.open(*weight); }});
+    WeightFiles::add(adapter.tensors, tensor.at("name"), naming.weights[naming.index.at(weight)],
+                     [&values, weight] { return values.open(*weight); });
   }
   return adapter;
 }

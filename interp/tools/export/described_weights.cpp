@@ -21,7 +21,7 @@ Diagnostic undescribed(const Span& span, const std::string& path) {
 void compare_with_module(const std::vector<MergedWeight>& weights, const Naming& wanted,
                          nlohmann::ordered_json& config, const Span& span) {
   std::map<std::string, const Param*> by_path;
-  for (const auto& [param, paths] : wanted.weights) {
+  for (const auto& [param, paths, within_expert] : wanted.weights) {
     for (const std::string& path : paths) by_path[path] = param;
   }
   std::set<const Param*> supplied;
@@ -36,7 +36,7 @@ void compare_with_module(const std::vector<MergedWeight>& weights, const Naming&
     throw Diagnostic(span, "the weight `{}` has shape {}, but config.json describes one of {}",
                      paths.front(), describe(param->shape), describe(found->second->shape));
   }
-  for (const auto& [param, paths] : wanted.weights) {
+  for (const auto& [param, paths, within_expert] : wanted.weights) {
     if (supplied.contains(param)) continue;
     throw Diagnostic(span, "config.json describes the weight `{}`, which the model lacks",
                      paths.front())
@@ -53,10 +53,13 @@ void compare_with_folder(const Naming& model, const std::filesystem::path& folde
   } catch (const RunError&) {
     return;  // It has only the config.
   }
-  for (const auto& [param, paths] : model.weights) {
-    const bool is_stored = std::ranges::any_of(paths, [&](const std::string& path) {
-      return stored.contains(path) || stored.contains(path.substr(path.find('.') + 1));
-    });
+  for (const auto& [param, paths, within_expert] : model.weights) {
+    const bool is_stored =
+        std::ranges::any_of(paths, [&, within = within_expert](std::string path) {
+          if (within > 0) path = name_of_expert(path, within, 0);
+          return stored.contains(path) || stored.contains(path.substr(path.find('.') + 1)) ||
+                 stored.contains(path + "_blocks");
+        });
     if (!is_stored) throw undescribed(span, paths.front());
   }
 }

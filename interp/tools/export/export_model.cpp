@@ -170,8 +170,8 @@ Exported export_model(Script& script, const ExportOptions& options) {
     }
   } else {
     for (const MergedWeight& weight : merged) {
-      tensors.push_back({{weight.paths.front(), weight.param->shape},
-                         [&weight, &values] { return weight.open(values); }});
+      WeightFiles::add(tensors, weight.paths.front(), naming.weights[naming.index.at(weight.param)],
+                       [&weight, &values] { return weight.open(values); });
     }
     if (auto rounded = check_digits(naming, values, newest.checkpoint->manifest().settings, span))
       warn(*rounded);

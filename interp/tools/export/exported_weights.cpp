@@ -26,10 +26,15 @@ bool ExportedWeights::is_trained(const Param& weight) const {
 std::optional<bool> ExportedWeights::is_as_stored(const Param& weight) const {
   const auto stored = stored_.find(path_of(weight));
   if (stored == stored_.end()) return std::nullopt;
+  if (!as_stored_.contains(&weight)) as_stored_[&weight] = has_values_of(stored->second, weight);
+  return as_stored_[&weight];
+}
+
+bool ExportedWeights::has_values_of(const StoredTensor& stored, const Param& weight) const {
   constexpr int64_t block = int64_t{1} << 18;
   const int64_t elements = count_elements(weight.shape);
-  const FloatReader read_stored = open_floats(stored->second);
-  const FloatReader read_saved = checkpoint_.open(stored->first);
+  const FloatReader read_stored = open_floats(stored);
+  const FloatReader read_saved = checkpoint_.open(path_of(weight));
   std::vector<float> before;
   std::vector<float> now;
   for (int64_t first = 0; first < elements; first += block) {

@@ -27,10 +27,12 @@ class ExportedWeights {
 
  private:
   const std::string& path_of(const Param& weight) const;
+  bool has_values_of(const StoredTensor& stored, const Param& weight) const;
 
   const Naming& naming_;
   const Checkpoint& checkpoint_;
   StoredTensors stored_;
+  mutable std::map<const Param*, bool> as_stored_;  // Each expert of a stack asks again.
   std::optional<Diagnostic> missing_sources_;
 };
 

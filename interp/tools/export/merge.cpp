@@ -15,23 +15,30 @@ LowRankUpdate read_update(const Object& given, const Naming& naming, const Span&
   };
   const auto matrix = [&](std::string_view name) {
     const auto* weight = field(name).value.as<Param>();
-    if (weight && weight->shape.size() == 2 && naming.index.contains(weight)) return weight;
+    if (weight && (weight->shape.size() == 2 || weight->shape.size() == 3) &&
+        naming.index.contains(weight))
+      return weight;
     throw Diagnostic(span, "the `{}` of `merged_update` must be one of the model's matrices", name);
   };
   const LowRankUpdate update{matrix("into"), matrix("left"), matrix("right"), field("scale").fp32(),
                              field("transposed").given() && field("transposed").flag()};
   const Shape &left = update.left->shape, &right = update.right->shape;
-  const Shape product = update.transposed ? Shape{right[1], left[0]} : Shape{left[0], right[1]};
-  if (left[1] == right[0] && product == update.into->shape) return update;
+  Shape product = left;
+  product.back() = right.back();
+  if (update.transposed) std::swap(product.back(), product.end()[-2]);
+  Shape fitting = left;
+  fitting.end()[-2] = left.back();
+  fitting.back() = right.back();
+  if (right == fitting && product == update.into->shape) return update;
   throw Diagnostic(span, "`merged_update` can't add the product of {} and {} to a weight of {}",
                    describe(left), describe(right), describe(update.into->shape));
 }
 
-// Adds an update to a weight, row by row.
+// Adds an update to a matrix, row by row. In a stack of experts, that is the one at `index`.
 class RowUpdater {
  public:
-  RowUpdater(const LowRankUpdate& update, const ExportedWeights& values)
-      : scale_(update.scale), rank_(update.left->shape[1]) {
+  RowUpdater(const LowRankUpdate& update, const ExportedWeights& values, int64_t index)
+      : scale_(update.scale), rank_(update.left->shape.back()), index_(index) {
     by_row_ = read(values, update.transposed ? *update.right : *update.left, !update.transposed);
     by_column_ = read(values, update.transposed ? *update.left : *update.right, update.transposed);
   }
@@ -57,8 +64,8 @@ class RowUpdater {
   // As `rank` lines, each padded to whole lanes.
   std::vector<float> read(const ExportedWeights& values, const Param& factor,
                           bool transpose) const {
-    std::vector<float> stored(count_elements(factor.shape));
-    values.open(factor)(0, stored);
+    std::vector<float> stored(factor.shape.end()[-2] * factor.shape.back());
+    values.open(factor)(index_ * std::ssize(stored), stored);
     const int64_t length = std::ssize(stored) / rank_;
     const int64_t padded = (length + lanes - 1) / lanes * lanes;
     std::vector<float> lines(rank_ * padded);
@@ -71,6 +78,7 @@ class RowUpdater {
 
   float scale_;
   int64_t rank_;
+  int64_t index_;
   std::vector<float> by_row_;
   std::vector<float> by_column_;
 };
@@ -110,16 +118,19 @@ std::vector<PlacedUpdate> find_updates(Evaluator& evaluator, const Naming& namin
 FloatReader MergedWeight::open(const ExportedWeights& values) const {
   FloatReader base = values.open(*param);
   if (updates.empty()) return base;
-  std::vector<RowUpdater> updaters;
-  updaters.reserve(updates.size());
-  for (const LowRankUpdate& update : updates) updaters.emplace_back(update, values);
-  return [base = std::move(base), updaters = std::move(updaters),
-          line = std::vector<float>(param->shape[1])](int64_t first, std::span<float> out) mutable {
+  return [this, &values, base = std::move(base), updaters = std::vector<RowUpdater>(),
+          matrix = int64_t{-1}, line = std::vector<float>(param->shape.back())](
+             int64_t first, std::span<float> out) mutable {
+    const int64_t rows = param->shape.end()[-2];
     const int64_t columns = std::ssize(line);
     while (!out.empty()) {
       const int64_t row = first / columns;
+      if (std::exchange(matrix, row / rows) != row / rows) {
+        updaters.clear();
+        for (const LowRankUpdate& update : updates) updaters.emplace_back(update, values, matrix);
+      }
       base(row * columns, line);
-      for (const RowUpdater& updater : updaters) updater.add(row, line);
+      for (const RowUpdater& updater : updaters) updater.add(row % rows, line);
       const int64_t count = std::min(std::ssize(out), columns - first % columns);
       std::copy_n(line.begin() + first % columns, count, out.begin());
       first += count;
@@ -136,7 +147,7 @@ std::vector<MergedWeight> merge_updates(Evaluator& evaluator, const Naming& nami
     factors.insert({placed.update.left, placed.update.right});
 
   std::vector<MergedWeight> merged;
-  for (const auto& [param, paths] : naming.weights) {
+  for (const auto& [param, paths, within_expert] : naming.weights) {
     if (factors.contains(param)) continue;
     std::map<std::vector<const PlacedUpdate*>, size_t> by_updates;
     for (const std::string& path : paths) {

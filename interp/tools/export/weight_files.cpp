@@ -7,12 +7,30 @@
 
 namespace ppl {
 
+void WeightFiles::add(std::vector<Tensor>& tensors, const std::string& name,
+                      const Naming::NamedWeight& weight, const std::function<FloatReader()>& open) {
+  const Shape& shape = weight.param->shape;
+  const std::optional<DType> dtype =
+      weight.param->is_buffer ? std::optional(DType::f32) : std::nullopt;
+  if (weight.within_expert == 0) return tensors.push_back({{name, shape, dtype}, open});
+  const Shape part(shape.begin() + 1, shape.end());
+  for (int64_t expert = 0; expert < shape[0]; ++expert) {
+    const auto open_part = [open, start = expert * count_elements(part)] {
+      return
+          [read = open(), start](int64_t first, std::span<float> out) { read(start + first, out); };
+    };
+    tensors.push_back(
+        {{name_of_expert(name, weight.within_expert, expert), part, dtype}, open_part});
+  }
+}
+
 WeightFiles::WeightFiles(std::string stem, std::vector<Tensor> tensors, DType precision,
                          int64_t shard_bytes)
     : stem_(std::move(stem)), precision_(precision) {
   int64_t filled = 0;
   for (Tensor& tensor : tensors) {
-    const int64_t bytes = count_elements(tensor.entry.shape) * size_of(precision);
+    const int64_t bytes =
+        count_elements(tensor.entry.shape) * size_of(tensor.entry.dtype.value_or(precision));
     if (filled > 0 && filled + bytes > shard_bytes) {
       shards_.emplace_back();
       filled = 0;
@@ -57,7 +75,7 @@ void WeightFiles::write_shard(const std::filesystem::path& path,
     for (int64_t first = 0; first < elements; first += piece) {
       values.resize(std::min(piece, elements - first));
       read(first, values);
-      switch (precision_) {
+      switch (entry.dtype.value_or(precision_)) {
         case DType::f32: file.write(std::as_bytes(std::span(values))); break;
         case DType::bf16:
           narrowed.resize(values.size());

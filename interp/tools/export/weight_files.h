@@ -1,5 +1,6 @@
 #pragma once
 
+#include "interp/language/eval/naming.h"
 #include "runtime/checkpoint/safetensors.h"
 
 namespace ppl {
@@ -11,6 +12,10 @@ class WeightFiles {
     TensorEntry entry;
     std::function<FloatReader()> open;
   };
+
+  // Adds a weight to a list: as one tensor, or as one for each expert if it is stored so.
+  static void add(std::vector<Tensor>& tensors, const std::string& name,
+                  const Naming::NamedWeight& weight, const std::function<FloatReader()>& open);
 
   WeightFiles(std::string stem, std::vector<Tensor> tensors, DType precision, int64_t shard_bytes);
 

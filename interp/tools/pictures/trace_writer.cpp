@@ -152,6 +152,11 @@ void TraceWriter::add_action(int rank, const Body& body, const Lap& lap, std::st
                          lap.end, fmt::format(R"({},"bytes":{})", args, call->tensors[0].bytes));
     }
     const Collective& collective = *call->collective();
+    if (collective.is_all_to_all()) {
+      return file_.slice(links_track(rank, link_of(plan_.mesh, collective.over)),
+                         name_of(collective.kind), "collective", lap.start, lap.end,
+                         fmt::format(R"({},"row_bytes":{})", args, call->tensors[0].bytes));
+    }
     const int64_t parts =
         collective.kind == Collective::Kind::all_reduce ? 1 : collective.over.size;
     int64_t bytes = 0;
@@ -160,6 +165,8 @@ void TraceWriter::add_action(int rank, const Body& body, const Lap& lap, std::st
                 "collective", lap.start, lap.end, fmt::format(R"({},"bytes":{})", args, bytes));
     return;
   }
+  if (std::holds_alternative<Repeat>(body.actions[lap.action]))
+    return file_.slice(jobs_track(rank), "overflow", "overflow", lap.start, lap.end, args);
   const Start* call = awaited(body, lap.action);
   file_.slice(jobs_track(rank),
               fmt::format("wait for {}", !call               ? "a collective"

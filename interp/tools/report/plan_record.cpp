@@ -73,11 +73,16 @@ Record rule_effect(const RuleEffect& effect) {
 
 Record plan_record(const Compiled& compiled) {
   const Mesh& mesh = compiled.assembly.plan.mesh;
+  Record sizes{{"dp", mesh.dp}, {"cp", mesh.cp}, {"tp", mesh.tp}, {"pp", mesh.pp}};
+  if (compiled.graph.routes > 0) sizes.add("ep", mesh.ep);
   return {
       {"parameters", compiled.parameters},
-      {"mesh", Record{{"dp", mesh.dp}, {"cp", mesh.cp}, {"tp", mesh.tp}, {"pp", mesh.pp}}},
+      {"active_parameters", compiled.active_parameters},
+      {"mesh", std::move(sizes)},
       {"microbatches", compiled.assembly.pipeline.microbatches},
       {"step_seconds", compiled.step.seconds},
+      {"worst_step_seconds", compiled.worst_step_seconds},
+      {"pairs", compiled.assembly.count_pairs()},
       {"step_error", compiled.step.error},
       {"tokens_per_s", compiled.tokens_per_s()},
       {"model_flops", compiled.model_flops},

@@ -23,8 +23,10 @@ std::vector<std::string> job_names(const std::vector<Job>& jobs) {
 }
 
 std::string describe_model(const Compiled& compiled, const Settings& settings) {
-  return fmt::format("{}: {} parameters, {}, {}", settings.model.as<Instance>()->type_name(),
+  const std::string active = format_count(static_cast<double>(compiled.active_parameters));
+  return fmt::format("{}: {} parameters{}, {}, {}", settings.model.as<Instance>()->type_name(),
                      format_count(static_cast<double>(compiled.parameters)),
+                     compiled.graph.routes > 0 ? fmt::format(" ({} active)", active) : "",
                      counted(compiled.graph.layers, "layer"), name_of(settings.precision));
 }
 
@@ -51,10 +53,27 @@ std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings
 }
 
 std::string describe_mesh(const Mesh& mesh) {
-  return fmt::format("{}: dp {}{}{} x tp {}{} x pp {}", counted(mesh.ranks(), "rank"), mesh.dp,
+  return fmt::format("{}: dp {}{}{} x tp {}{} x pp {}{}", counted(mesh.ranks(), "rank"), mesh.dp,
                      mesh.cp > 1 ? fmt::format(" x cp {}", mesh.cp) : "",
                      mesh.zero > 0 ? fmt::format(" (zero {})", mesh.zero) : "", mesh.tp,
-                     mesh.sequence_parallel ? " (sequence parallel)" : "", mesh.pp);
+                     mesh.sequence_parallel ? " (sequence parallel)" : "", mesh.pp,
+                     mesh.ep > 1 ? fmt::format(", with ep {}", mesh.ep) : "");
+}
+
+std::string describe_experts(const Compiled& compiled) {
+  const Route route = std::ranges::max(list_routes(compiled.graph), {}, &Route::most_rounds);
+  const int64_t pairs = compiled.assembly.count_pairs();
+  return fmt::format("{} of {} on a rank, with room for {} rows where balance brings {}; {}",
+                     route.own_experts(), route.experts, route.room, route.rows,
+                     pairs > 0 ? fmt::format("{} of jobs hide all-to-alls", counted(pairs, "pair"))
+                               : "no jobs are paired");
+}
+
+std::string describe_worst_step(const Compiled& compiled) {
+  const Route route = std::ranges::max(list_routes(compiled.graph), {}, &Route::most_rounds);
+  return fmt::format("that is if the experts are balanced; at worst {}, with {} in a layer",
+                     format_seconds(compiled.worst_step_seconds),
+                     counted(route.most_rounds, "round"));
 }
 
 std::string describe_memory(const Compiled& compiled) {
@@ -238,10 +257,12 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
     for (const RuleEffect& effect : compiled.recompute) rules.push_back(one_line(effect.rule));
     rows.push_back({"recompute", fmt::format("{}", fmt::join(rules, "; "))});
   }
+  if (plan.mesh.ep > 1) rows.push_back({"experts", describe_experts(compiled)});
   rows.push_back(
       {"step", fmt::format("about {} (±{:.0f}%), with a bubble of {:.1f}% ({})",
                            format_seconds(compiled.step.seconds), 100 * compiled.step.error,
                            100 * compiled.step.bubble, describe_machine(machine, plan))});
+  if (plan.mesh.ep > 1) rows.push_back({"", describe_worst_step(compiled)});
   rows.push_back(
       {"speed", fmt::format("{} tokens/s, at an MFU of {:.1f}%, with {} of communication exposed",
                             format_count(compiled.tokens_per_s()), 100 * compiled.mfu,

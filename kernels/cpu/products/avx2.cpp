@@ -193,8 +193,10 @@ class Avx2 final : public Multiplier {
   }
 
   Product prepare(const Form& form) const override {
-    return [form](const Tile& tile) { multiply(form, tile); };
+    return [form](const Tile& tile) { cpu::multiply(form, tile); };
   }
+
+  void multiply(const Form& form, const Tile& tile) const override { cpu::multiply(form, tile); }
 
   int64_t left_elements(int64_t rows, int64_t depth) const override {
     return rows * packed_stride(depth);

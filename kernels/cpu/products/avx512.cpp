@@ -250,8 +250,10 @@ class Avx512 final : public Multiplier {
   }
 
   Product prepare(const Form& form) const override {
-    return [form](const Tile& tile) { multiply(form, tile); };
+    return [form](const Tile& tile) { avx512::multiply(form, tile); };
   }
+
+  void multiply(const Form& form, const Tile& tile) const override { avx512::multiply(form, tile); }
 
   int64_t left_elements(int64_t rows, int64_t depth) const override {
     return round_up(rows, lanes) * (round_up(depth, 2) + 2);

@@ -58,6 +58,8 @@ class Multiplier {
   virtual Matrix pack_left(Matrix a, int64_t rows, int64_t depth, Pointer room) const = 0;
   virtual Pointer pack_right(Matrix b, int64_t depth, int64_t columns, Pointer room) const = 0;
   virtual Product prepare(const Form& form) const = 0;
+  // The same product, for a form that only the data decides.
+  virtual void multiply(const Form& form, const Tile& tile) const = 0;
 
   // The room that those need, at most. `accumulated` counts the sums that a product is added to.
   virtual int64_t left_elements(int64_t rows, int64_t depth) const = 0;

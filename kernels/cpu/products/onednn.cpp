@@ -132,6 +132,24 @@ Pointer make_dense(Matrix x, int64_t rows, int64_t columns, Pointer room) {
   return room;
 }
 
+void multiply_by(const Primitive& primitive, const Form& form, const Tile& tile) {
+  static const TileLoops& loops = tile_loops();
+  const Matrix sums{tile.sums, form.columns};
+  if (form.accumulate) {
+    // Asked to add, some of oneDNN's code goes on with one chain of sums, and loses accuracy.
+    const Pointer product = tile.scratch + scratch_for(form.depth * form.columns, form.dtype);
+    primitive.run(tile, product);
+    loops.add({product, form.columns}, sums, form.rows, form.columns);
+  } else {
+    primitive.run(tile, tile.sums);
+  }
+  if (tile.adds_to_result) {
+    loops.add(sums, tile.result, form.rows, form.columns);
+  } else if (tile.result.first) {
+    loops.copy(sums, tile.result, form.rows, form.columns);
+  }
+}
+
 class OneDnn final : public Multiplier {
  public:
   // The AVX-512 code holds 64 columns in registers, and reads a one element at a time, at any
@@ -155,22 +173,14 @@ class OneDnn final : public Multiplier {
   }
 
   Product prepare(const Form& form) const override {
-    return [form, &primitive = primitive_for(form), &loops = tile_loops()](const Tile& tile) {
-      const Matrix sums{tile.sums, form.columns};
-      if (form.accumulate) {
-        // Asked to add, some of oneDNN's code goes on with one chain of sums, and loses accuracy.
-        const Pointer product = tile.scratch + scratch_for(form.depth * form.columns, form.dtype);
-        primitive.run(tile, product);
-        loops.add({product, form.columns}, sums, form.rows, form.columns);
-      } else {
-        primitive.run(tile, tile.sums);
-      }
-      if (tile.adds_to_result) {
-        loops.add(sums, tile.result, form.rows, form.columns);
-      } else if (tile.result.first) {
-        loops.copy(sums, tile.result, form.rows, form.columns);
-      }
+    return [form, &primitive = primitive_for(form)](const Tile& tile) {
+      multiply_by(primitive, form, tile);
     };
+  }
+
+  // The first product of each form generates its code.
+  void multiply(const Form& form, const Tile& tile) const override {
+    multiply_by(primitive_for(form), form, tile);
   }
 
   int64_t left_elements(int64_t rows, int64_t depth) const override { return rows * depth; }

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "kernels/cpu/pointer.h"
 #include "kernels/map.h"
@@ -60,6 +61,11 @@ struct NormGradRow {
   float* bias_sums = nullptr;
 };
 
+struct ScaledRow {
+  Pointer x;
+  float factor = 1;
+};
+
 // Loops over a whole row of n elements.
 class RowLoops {
  public:
@@ -69,6 +75,8 @@ class RowLoops {
   // row or column alone. y[i] = x . rows[i], and y += the sum of x[i] * rows[i].
   virtual void dots(float* x, Matrix rows, int64_t count, int64_t n, float* y) const = 0;
   virtual void add_rows(float* x, Matrix rows, int64_t count, int64_t n, float* y) const = 0;
+  // y = the sum of the terms, in order.
+  virtual void add_scaled(std::span<const ScaledRow> terms, Pointer y, int64_t n) const = 0;
   virtual float log_sum_exp(Pointer x, int64_t n) const = 0;
   virtual void softmax(Pointer x, Pointer y, float* scratch, int64_t n) const = 0;
   virtual void softmax_grad(Pointer dy, Pointer y, Pointer dx, int64_t n) const = 0;

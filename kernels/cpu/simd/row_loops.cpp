@@ -135,6 +135,14 @@ class Loops final : public RowLoops {
                                     : add_rows_of<DType::bf16>)(x, rows, count, n, y);
   }
 
+  void add_scaled(std::span<const ScaledRow> terms, Pointer y, int64_t n) const override {
+    for_vectors(n, [=](auto at) {
+      Vector sum = all(0);
+      for (const auto& [x, factor] : terms) sum = hn::MulAdd(all(factor), at.load(x), sum);
+      at.store(y, sum);
+    });
+  }
+
   float log_sum_exp(Pointer x, int64_t n) const override {
     const float shift = safe_shift(x, n);
     return shift + std::log(sum_of(n, [=](auto at) { return quick_exp(at.load(x) - all(shift)); }));

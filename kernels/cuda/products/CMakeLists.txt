@@ -10,6 +10,7 @@ target_sources(ppl_cuda_host PRIVATE
   blas.cpp
   cudnn_attention.cpp
   cudnn_plan.cpp
+  grouped_matmul.cpp
   matmul.cpp
   products.cpp
   tiled_attention.cpp)

@@ -57,6 +57,12 @@ Owned<cublasLtMatrixLayoutOpaque_t> layout_of(const CublasLt& lt, const Matrix& 
   return layout;
 }
 
+void resize(const CublasLt& lt, const Owned<cublasLtMatrixLayoutOpaque_t>& layout,
+            const Matrix& matrix, int64_t rows, int64_t columns) {
+  set<uint64_t>(lt.cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_COLS,
+                matrix.by_columns ? columns : rows);
+}
+
 Owned<cublasLtMatmulDescOpaque_t> operation_of(const CublasLt& lt, const Gemm& gemm, int sm_count) {
   auto operation = create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
                           CUBLAS_COMPUTE_32F, CUDA_R_32F);
@@ -115,8 +121,8 @@ Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const CublasLt& lt, const 
   // The other schemes add the parts of a split sum in c's dtype. Where a sum is split at all, how
   // may follow from the number of columns.
   set<uint32_t>(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                gemm.whole_columns > 0 ? CUBLASLT_REDUCTION_SCHEME_NONE
-                                       : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+                gemm.whole_columns > 0 || gemm.resizable ? CUBLASLT_REDUCTION_SCHEME_NONE
+                                                         : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   for (const auto& [attribute, matrix] :
        {std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm.b},
         std::pair{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm.a},
@@ -142,6 +148,7 @@ std::vector<int64_t> key_of(const Gemm& gemm, int64_t scratch_bytes,
                            gemm.batch,
                            scratch_bytes,
                            gemm.whole_columns,
+                           gemm.resizable,
                            static_cast<int64_t>(gemm.epilogue),
                            epilogue_alignment(gemm, alignments)};
   for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c}) {
@@ -192,7 +199,7 @@ struct Blas::Algorithm {
   Owned<cublasLtMatmulDescOpaque_t> operation;
   Owned<cublasLtMatrixLayoutOpaque_t> a, b, c;
   cublasLtMatmulHeuristicResult_t choice{};
-  std::mutex mutex;  // The descriptor holds the address of the epilogue's input.
+  std::mutex mutex;  // The descriptors hold the sizes, and the address of the epilogue's input.
 };
 
 Blas::Blas(const CublasLt& library, int sm_count)
@@ -202,30 +209,52 @@ Blas::Blas(const CublasLt& library, int sm_count)
 
 Blas::~Blas() = default;
 
-Routine Blas::prepare(const Gemm& gemm, const BlasScratch& scratch,
-                      std::span<const int> alignments) {
+Blas::Algorithm& Blas::find_algorithm(const Gemm& gemm, const BlasScratch& scratch,
+                                      std::span<const int> alignments) {
   std::unique_ptr<Algorithm>& known = algorithms_[key_of(gemm, scratch.bytes, alignments)];
   if (!known) {
     known = std::make_unique<Algorithm>(library_, handle_.get(), sm_count_, gemm, scratch.bytes,
                                         alignments);
   }
+  return *known;
+}
 
-  return [&lt = library_, handle = handle_.get(), &algorithm = *known, gemm,
-          scratch](const Launch& launch) {
-    const float alpha = 1;
-    const float beta = gemm.accumulate ? 1 : 0;
-    std::byte* c = address(gemm.c.place, launch);
-    const std::scoped_lock lock(algorithm.mutex);
-    if (gemm.epilogue != kernel::Epilogue::none) {
-      set_epilogue_input(lt, algorithm.operation, gemm.epilogue,
-                         reinterpret_cast<uintptr_t>(address(gemm.epilogue_input, launch)));
-    }
-    check(
-        lt.cublasLtMatmul(handle, algorithm.operation.get(), &alpha, address(gemm.b.place, launch),
-                          algorithm.b.get(), address(gemm.a.place, launch), algorithm.a.get(),
-                          &beta, c, algorithm.c.get(), c, algorithm.c.get(), &algorithm.choice.algo,
-                          address(scratch.place, launch), scratch.bytes, launch.stream),
+void Blas::multiply(Algorithm& algorithm, const Gemm& gemm, const BlasScratch& scratch,
+                    const Launch& launch) const {
+  const float alpha = 1;
+  const float beta = gemm.accumulate ? 1 : 0;
+  std::byte* c = address(gemm.c.place, launch);
+  const std::scoped_lock lock(algorithm.mutex);
+  if (gemm.epilogue != kernel::Epilogue::none) {
+    set_epilogue_input(library_, algorithm.operation, gemm.epilogue,
+                       reinterpret_cast<uintptr_t>(address(gemm.epilogue_input, launch)));
+  }
+  if (gemm.resizable) {
+    resize(library_, algorithm.a, gemm.a, gemm.m, gemm.k);
+    resize(library_, algorithm.b, gemm.b, gemm.k, gemm.n);
+    resize(library_, algorithm.c, gemm.c, gemm.m, gemm.n);
+  }
+  check(library_.cublasLtMatmul(handle_.get(), algorithm.operation.get(), &alpha,
+                                address(gemm.b.place, launch), algorithm.b.get(),
+                                address(gemm.a.place, launch), algorithm.a.get(), &beta, c,
+                                algorithm.c.get(), c, algorithm.c.get(), &algorithm.choice.algo,
+                                address(scratch.place, launch), scratch.bytes, launch.stream),
         "launching a product");
+}
+
+Routine Blas::prepare(const Gemm& gemm, const BlasScratch& scratch,
+                      std::span<const int> alignments) {
+  return [this, &algorithm = find_algorithm(gemm, scratch, alignments), gemm,
+          scratch](const Launch& launch) { multiply(algorithm, gemm, scratch, launch); };
+}
+
+Blas::Resizable Blas::prepare_resizable(Gemm gemm, const BlasScratch& scratch,
+                                        std::span<const int> alignments) {
+  gemm.resizable = true;
+  return [this, &algorithm = find_algorithm(gemm, scratch, alignments), scratch](
+             const Launch& launch, Gemm own) {
+    own.resizable = true;
+    multiply(algorithm, own, scratch, launch);
   };
 }
 

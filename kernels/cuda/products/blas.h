@@ -21,6 +21,7 @@ struct Gemm {
   kernel::Epilogue epilogue = kernel::Epilogue::none;
   Place epilogue_input;
   int64_t whole_columns = 0;
+  bool resizable = false;  // See Blas::prepare_resizable.
 };
 
 struct NoAlgorithm : std::runtime_error {
@@ -38,8 +39,19 @@ class Blas {
   // timed, so every run and every rank takes the same one. Throws NoAlgorithm if it has none.
   Routine prepare(const Gemm& gemm, const BlasScratch& scratch, std::span<const int> alignments);
 
+  // One algorithm, which splits no sum, for products that are like `gemm` but for m or k, and for
+  // their places. Those are whole lines or batch strides further on.
+  using Resizable = std::function<void(const Launch&, const Gemm&)>;
+  Resizable prepare_resizable(Gemm gemm, const BlasScratch& scratch,
+                              std::span<const int> alignments);
+
  private:
   struct Algorithm;
+
+  Algorithm& find_algorithm(const Gemm& gemm, const BlasScratch& scratch,
+                            std::span<const int> alignments);
+  void multiply(Algorithm& algorithm, const Gemm& gemm, const BlasScratch& scratch,
+                const Launch& launch) const;
 
   const CublasLt& library_;
   int sm_count_;

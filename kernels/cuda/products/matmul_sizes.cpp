@@ -3,17 +3,6 @@
 namespace ppl::cuda::products {
 namespace {
 
-// The stride of an axis of extent 1 means nothing, but cuBLASLt checks it.
-Matrix matrix_of(const Kernel& kernel, int operand) {
-  const Tensor& tensor = kernel.operands[operand];
-  const int64_t rows = tensor.shape.end()[-2];
-  const int64_t columns = tensor.shape.back();
-  const int64_t row_stride = rows == 1 ? columns : tensor.strides.end()[-2];
-  const int64_t column_stride = columns == 1 ? 1 : tensor.strides.back();
-  const bool by_rows = column_stride == 1 && row_stride >= columns;
-  return {{operand}, tensor.dtype, !by_rows, by_rows ? row_stride : column_stride};
-}
-
 bool is_odd(const Matrix& matrix) {
   return matrix.line_stride * size_of(matrix.dtype) % vector_bytes != 0;
 }
@@ -24,6 +13,17 @@ bool repays_staging(int64_t m, int64_t n, int64_t k) {
 }
 
 }  // namespace
+
+// The stride of an axis of extent 1 means nothing, but cuBLASLt checks it.
+Matrix matrix_of(const Kernel& kernel, int operand) {
+  const Tensor& tensor = kernel.operands[operand];
+  const int64_t rows = tensor.shape.end()[-2];
+  const int64_t columns = tensor.shape.back();
+  const int64_t row_stride = rows == 1 ? columns : tensor.strides.end()[-2];
+  const int64_t column_stride = columns == 1 ? 1 : tensor.strides.back();
+  const bool by_rows = column_stride == 1 && row_stride >= columns;
+  return {{operand}, tensor.dtype, !by_rows, by_rows ? row_stride : column_stride};
+}
 
 MatmulSizes::MatmulSizes(const Kernel& kernel, const Budget& budget)
     : m(kernel.operands[0].shape.end()[-2]),

@@ -27,4 +27,15 @@ struct MatmulSizes {
 // The tiles along an axis. All sizes are multiples of 8 but for a last one, of less than 8.
 std::vector<Range> cut_into_tiles(int64_t extent, const Budget& budget);
 
+// The last two axes of an operand.
+Matrix matrix_of(const Kernel& kernel, int operand);
+
+inline bool is_grouped(const Kernel& kernel) {
+  return std::holds_alternative<kernel::GroupedMatmul>(kernel.operation) ||
+         std::holds_alternative<kernel::GroupedMatmulGrad>(kernel.operation);
+}
+
+// A grouped product splits no sum, and so needs no more, whatever its size.
+inline constexpr BlasScratch grouped_scratch{.bytes = 1 << 16};
+
 }  // namespace ppl::cuda::products

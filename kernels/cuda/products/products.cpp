@@ -9,7 +9,9 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/products/attention_tiles.h"
+#include "kernels/cuda/products/grouped_matmul.h"
 #include "kernels/cuda/products/matmul.h"
+#include "kernels/cuda/products/matmul_sizes.h"
 #include "kernels/cuda/products/own_attention.h"
 #include "kernels/cuda/products/tiled_attention.h"
 
@@ -55,6 +57,7 @@ Routine Products::prepare(const Kernel& kernel, std::span<const int> alignments)
   if (std::holds_alternative<kernel::Matmul>(kernel.operation)) {
     return prepare_matmul(blas_, kernel, alignments, budget_, report_);
   }
+  if (is_grouped(kernel)) return prepare_grouped_matmul(blas_, kernel, alignments);
   const AttentionProblem problem(kernel);
   const auto explain = [&](const std::exception& reason) {
     report_(fmt::format(

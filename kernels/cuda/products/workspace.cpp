@@ -11,6 +11,7 @@ int64_t workspace_bytes(const Kernel& kernel, const Budget& budget) {
   if (std::holds_alternative<kernel::Matmul>(kernel.operation)) {
     return MatmulSizes(kernel, budget).bytes;
   }
+  if (is_grouped(kernel)) return grouped_scratch.bytes;
   const AttentionProblem problem(kernel);
   // ppl's own kernels also take what cuDNN turns out to refuse.
   const int64_t own = OwnSizes(problem, budget).bytes;

@@ -17,6 +17,7 @@
 #include "runtime/devices/cuda/stream.h"
 #include "runtime/plan/nccl_budget.h"
 #include "support/barrier.h"
+#include "support/diagnostic.h"
 #include "support/error.h"
 
 namespace ppl::cuda {
@@ -106,6 +107,16 @@ void give_notices(const Topology& topology) {
   }
 }
 
+// The least all-to-all that connects each member to each.
+struct ByteForEach {
+  std::byte* from;
+  std::byte* to;
+
+  static int64_t pieces() { return 1; }
+  AllToAll::Piece sent(int member, int64_t /*piece*/) const { return {from + member, 1}; }
+  AllToAll::Piece received(int member, int64_t /*piece*/) const { return {to + member, 1}; }
+};
+
 class NcclTransport final : public Transport {
  public:
   NcclTransport(CudaDevice& device, const Topology& topology)
@@ -117,6 +128,7 @@ class NcclTransport final : public Transport {
 
   // All ranks go through the splits in one order, and each has at most one link in a split.
   void connect(std::span<const std::byte> id, int rank, Barrier& threads) {
+    rank_ = rank;
     groups_[0] = communicators_.join(id, topology_.ranks, rank, traits_of({0, rank}));
     std::vector<Share> shares = plan_splits(topology_, rank);
     for (const Share& share : shares) split(share);
@@ -171,13 +183,45 @@ class NcclTransport final : public Transport {
         return issue("ncclReduceScatter", nccl().ncclReduceScatter, ncclSum);
       case Collective::Kind::all_reduce:
         return issue("ncclAllReduce", nccl().ncclAllReduce, ncclSum);
+      case Collective::Kind::to_experts:
+      case Collective::Kind::from_experts: throw InternalError("an all-to-all lacks its routing");
     }
+  }
+
+  void all_to_all(Stream& stream, int group, const AllToAll& call) override {
+    swap_pieces(stream, group, call);
   }
 
   void check() override { communicators_.check(); }
   void abort() override { communicators_.abort(); }
 
  private:
+  // NCCL has no all-to-all of unequal parts, but runs a group of sends and receives as one.
+  void swap_pieces(Stream& stream, int group, const auto& call) {
+    ncclComm_t members = groups_.at(group);
+    const std::vector<int>& ranks = topology_.groups[group];
+    const int64_t size = std::ssize(ranks);
+    const auto own = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
+    for (int64_t piece = 0; piece < call.pieces(); ++piece) {
+      if (const auto [to, bytes] = call.received(own, piece); bytes > 0)
+        stream.copy(to, call.sent(own, piece).first, bytes);
+    }
+    communicators_.issue(members, "ncclSend and ncclRecv", [&] {
+      ncclResult_t status = nccl().ncclGroupStart();
+      for (int64_t i = 0; i < size * call.pieces() && status == ncclSuccess; ++i) {
+        const auto peer = static_cast<int>(i % size);
+        if (peer == own) continue;
+        if (const auto [from, bytes] = call.sent(peer, i / size); bytes > 0)
+          status = nccl().ncclSend(from, bytes, ncclUint8, peer, members, handle_of(stream));
+        const auto [to, bytes] = call.received(peer, i / size);
+        if (bytes > 0 && status == ncclSuccess)
+          status = nccl().ncclRecv(to, bytes, ncclUint8, peer, members, handle_of(stream));
+      }
+      const ncclResult_t ending = nccl().ncclGroupEnd();
+      return status == ncclSuccess ? ending : status;
+    });
+  }
+
   bool is_route(const Share& share) const { return share.link >= std::ssize(topology_.groups); }
 
   int peer_of(const Share& share) const {
@@ -219,6 +263,10 @@ class NcclTransport final : public Transport {
       collective(reduce_scatter, *warming_, share.link, all, own, 1, DType::f32);
       await_warming();
       collective(all_reduce, *warming_, share.link, all, all, 1, DType::f32);
+      if (topology_.with_all_to_all.contains(share.link)) {
+        await_warming();
+        swap_pieces(*warming_, share.link, ByteForEach{all, all + topology_.ranks});
+      }
     } else if (share.place == sender) {
       send(*warming_, peer_of(share), all, 1);
     } else {
@@ -237,6 +285,7 @@ class NcclTransport final : public Transport {
   }
 
   Topology topology_;
+  int rank_ = 0;
   // Kept to the end, since freeing them could wait for another rank's first step.
   std::unique_ptr<Arena> scratch_;
   std::unique_ptr<Event> warmed_;

@@ -118,6 +118,34 @@ class MpiTransport final : public OrderedTransport {
     });
   }
 
+  // The members go through the experts together, so each has at most two messages to each other.
+  void swap_pieces(Stream& stream, int group, const AllToAll& call) override {
+    run_on(stream, [=, this] {
+      const Parts parts{group, static_cast<int>(members(group).size()), index_in(group).value()};
+      for (int64_t piece = 0; piece < call.pieces(); ++piece) {
+        const auto [own, bytes] = call.received(parts.own, piece);
+        std::memcpy(own, call.sent(parts.own, piece).first, bytes);
+        for (int64_t first = 0; start_pieces(parts, call, piece, first); first += Mpi::max_bytes)
+          wait_for_all(parts);
+      }
+    });
+  }
+
+  // From their byte `first` on. Returns whether any reaches that far.
+  bool start_pieces(const Parts& parts, const AllToAll& call, int64_t piece, int64_t first) {
+    const auto rest = [&](int64_t bytes) {
+      return std::clamp<int64_t>(bytes - first, 0, Mpi::max_bytes);
+    };
+    for (int i = 0; i < parts.members; ++i) {
+      if (i == parts.own) continue;
+      const AllToAll::Piece in = call.received(i, piece);
+      const AllToAll::Piece out = call.sent(i, piece);
+      start_receive(parts, i, in.first + first, rest(in.bytes));
+      start_send(parts, i, out.first + first, rest(out.bytes));
+    }
+    return !requests_[parts.group].empty();
+  }
+
   void start_send(const Parts& parts, int member, const std::byte* from, int64_t bytes) {
     if (bytes == 0) return;
     requests_[parts.group].push_back(

@@ -75,7 +75,8 @@ void require_idle(ncclComm_t comm, const std::string& call) {
   require_existing(comm, call);
   if (comm->in_call) violation(call + " uses a communicator that another thread is calling");
   if (comm->gpu != current_gpu()) violation(call + " uses a communicator of another GPU");
-  if (group_depth > 0) violation(call + " is in a group, which is only for collectives and aborts");
+  if (group_depth > 0)
+    violation(call + " is in a group, which is only for communication and aborts");
 }
 
 std::vector<int> ranks_below(size_t count) {
@@ -139,15 +140,19 @@ void connect_route(Machine& machine) {
 }
 
 // Unless it is told which, NCCL takes a tree for a small collective, and a ring for a large one.
-ncclResult_t connect(Machine& machine, ncclComm& comm, const Collective::Call& call) {
-  const bool transfer = call.kind == Collective::Kind::transfer;
+// Each pair of ranks connects by itself, and a group connects all its pairs before it starts.
+ncclResult_t connect(Machine& machine, const Request& request, bool is_alone) {
+  ncclComm& comm = *request.comm;
+  const bool transfer = request.call.kind == Collective::Kind::transfer;
   if (!transfer && comm.setup.eager) return ncclSuccess;
-  const bool ring = comm.setup.only_rings || call.bytes() > 64;
-  if (!comm.connected.insert(transfer ? "route" : ring ? "ring" : "tree").second)
+  const bool ring = comm.setup.only_rings || request.call.bytes() > 64;
+  const std::string way = transfer ? "route" : ring ? "ring" : "tree";
+  if (!comm.connected.insert(fmt::format("{} {}", way, fmt::join(request.ends, " "))).second)
     return ncclSuccess;
   machine.may_wait_for_gpu("a connection of NCCL's");
-  if (transfer) connect_route(machine);
-  return take(machine, comm, comm.setup.connection_bytes());
+  if (transfer && is_alone) connect_route(machine);
+  return comm.connected.insert(way).second ? take(machine, comm, comm.setup.connection_bytes())
+                                           : ncclSuccess;
 }
 
 // `starts_kernel` is false for the later calls of a group.
@@ -160,7 +165,7 @@ ncclResult_t enqueue(Request request, bool starts_kernel) {
   if (!ends.empty() && comm->stream != &stream && !machine->known_to_hosts(comm->latest)) {
     violation(name + " uses a communicator that another stream is using");
   }
-  if (const ncclResult_t status = connect(*machine, *comm, call); status != ncclSuccess) {
+  if (const ncclResult_t status = connect(*machine, request, true); status != ncclSuccess) {
     return status;
   }
   call.order += comm->order;
@@ -191,19 +196,26 @@ ncclResult_t enqueue(Request request, bool starts_kernel) {
 }
 
 ncclResult_t communicate(Request request) {
-  if (group_depth == 0 || !request.ends.empty()) return enqueue(std::move(request), true);
+  if (group_depth == 0) return enqueue(std::move(request), true);
   grouped.push_back(std::move(request));
   return ncclSuccess;
 }
 
-// A group's collectives become one kernel, whose channels NCCL shares out by all their sizes.
+// A group's collectives become one kernel, whose channels NCCL shares out by all their sizes. Its
+// transfers run side by side, which here is one after another, in an order that all ranks share.
 ncclResult_t enqueue_group(std::vector<Request> requests) {
+  std::ranges::stable_sort(requests, {}, &Request::ends);
   uint64_t order = 0;
   for (const Request& request : requests) {
     if (request.comm != requests[0].comm || request.stream != requests[0].stream) {
       violation("a group has several communicators or streams, and makes each wait for all");
     }
-    if (requests.size() > 1) order = 31 * order + request.call.bytes();
+    if (requests.size() > 1 && request.ends.empty()) order = 31 * order + request.call.bytes();
+    if (request.ends.empty()) continue;
+    const Machine::Lock machine;
+    require_existing(request.comm, request.name);
+    if (const ncclResult_t status = connect(*machine, request, false); status != ncclSuccess)
+      return status;
   }
   for (Request& request : requests) {
     request.call.order = order;

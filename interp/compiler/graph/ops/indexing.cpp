@@ -12,7 +12,7 @@ Results top_k_layout(Partitioner& p, const Node& node) {
   return p.map(node, {leading_axes(node.inputs[0], 1)});
 }
 
-const Op top_k_op{.name = "top_k", .layout = top_k_layout};
+const Op top_k_op{.name = "top_k", .layout = top_k_layout, .chooses = true};
 
 // It touches only the elements that the indices name.
 double take_bytes(const Node& node) {

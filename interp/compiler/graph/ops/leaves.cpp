@@ -15,7 +15,8 @@ const Op document_mask_op{.name = "causal_mask"};
 }  // namespace
 
 Value weight(Builder& b, WeightUse use) {
-  return b.add(weight_op, use, {}, b.graph.precision, b.graph.weights[use.weight].local_shape());
+  return b.add(weight_op, use, {}, b.graph.dtype_of(use.weight),
+               b.graph.weights[use.weight].local_shape());
 }
 
 Value batch_field(Builder& b, BatchField field, const Shape& shape) {

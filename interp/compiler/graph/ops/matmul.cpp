@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "interp/compiler/graph/ops.h"
+#include "interp/compiler/graph/ops/matrices.h"
 #include "interp/compiler/graph/partitioner.h"
 
 namespace ppl::ops {
@@ -18,23 +19,6 @@ double matmul_flops(const Node& node) {
 
 const Op matmul_op{
     .name = "matmul", .gradient = matmul_gradient, .layout = matmul_layout, .flops = matmul_flops};
-
-// Whether each matrix of x lies in memory with axis `along` contiguous, and its lines apart.
-bool runs_along(const Value& x, int along) {
-  const int across = 2 * x.axes() - 3 - along;
-  const Tensor& t = x.tensor;
-  return t.strides[along] == 1 && t.strides[across] >= t.shape[along];
-}
-
-bool by_rows(const Value& x) { return runs_along(x, x.axes() - 1); }
-bool by_columns(const Value& x) { return runs_along(x, x.axes() - 2); }
-
-Value as_matrices(Builder& b, const Value& x) {
-  if (by_rows(x) || by_columns(x)) return x;
-  Value packed = dense(b, x);
-  packed.tensor.strides = dense_strides(x.shape());  // Those of axes of extent 1 may be anything.
-  return packed;
-}
 
 // The operands have equal leading axes.
 Value product(Builder& b, const Value& x, const Value& y, DType dtype) {
@@ -54,7 +38,7 @@ Value product_like(Builder& b, const Value& like, const Value& x, const Value& y
 Gradients matmul_gradient(Builder& b, const Backward& call) {
   const Value& x = call.input(0);
   const Value& y = call.input(1);
-  const Value dy = as_matrices(b, call.dy());
+  const Value dy = as_matrices(b, cast(b, call.dy(), x.dtype()));
   return {product_like(b, x, dy, transpose(b, y), call.wanted[0].value_or(x.dtype())),
           product_like(b, y, transpose(b, x), dy, call.wanted[1].value_or(y.dtype()))};
 }
@@ -63,7 +47,8 @@ Gradients matmul_gradient(Builder& b, const Backward& call) {
 Results matmul_layout(Partitioner& p, const Node& node) {
   // A weight that is whole only because a split would split a head still acts on all the tokens.
   const std::vector<Split>& splits = p.layout(node.inputs[0]).splits;
-  if (!p.tokens && p.layout(node.inputs[1]) == Layout::of({}) && !splits[0].origin) return {};
+  if (p.is_tensor_parallel() && p.layout(node.inputs[1]) == Layout::of({}) && !splits[0].origin)
+    return {};
 
   const int m = node.inputs[0].axes() - 2;
   const int k = m + 1;
@@ -98,7 +83,7 @@ Value with_leading_axes(Builder& b, const Value& x, Shape shape) {
 
 }  // namespace
 
-Value matmul(Builder& b, const Value& x, const Value& y) {
+Value matmul(Builder& b, const Value& x, const Value& y, bool in_fp32) {
   b.need_floats("matmul", x);
   b.need_floats("matmul", y);
   b.need_axes("matmul", x, y.axes() == 2 ? 1 : 2);
@@ -118,16 +103,17 @@ Value matmul(Builder& b, const Value& x, const Value& y) {
   const DType dtype = x.dtype() == y.dtype() ? x.dtype() : b.graph.precision;
   const Value left = cast(b, x, dtype);
   const Value right = cast(b, y, dtype);
+  const DType sums = in_fp32 ? DType::f32 : dtype;
   if (y.axes() == 2) {  // One tall product, rather than one for each leading index.
     Shape shape = x.shape();
     shape.back() = y.shape().back();
-    return reshape(b, product(b, reshape(b, left, {-1, columns}), right, dtype), shape);
+    return reshape(b, product(b, reshape(b, left, {-1, columns}), right, sums), shape);
   }
   const std::optional<Shape> leading = common_shape({x.shape().begin(), x.shape().end() - 2},
                                                     {y.shape().begin(), y.shape().end() - 2});
   if (!leading) throw mismatch("their leading axes don't broadcast");
   const Value wide_left = with_leading_axes(b, left, *leading);
-  return product(b, wide_left, with_leading_axes(b, right, *leading), dtype);
+  return product(b, wide_left, with_leading_axes(b, right, *leading), sums);
 }
 
 }  // namespace ppl::ops

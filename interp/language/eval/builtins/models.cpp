@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "interp/compiler/graph/builder.h"
 #include "interp/language/eval/builtins.h"
 #include "interp/language/eval/from_json.h"
 #include "interp/language/eval/naming.h"
@@ -21,18 +22,20 @@ Object read_json(const std::filesystem::path& path, const Span& span) {
 }
 
 // Builds the model of config.json, and then again with the call's further arguments.
-Instance from_config(const Call& call) {
+Instance build_model(const Call& call, bool is_pretrained) {
   Evaluator& evaluator = call.evaluator;
   const std::filesystem::path path = call[0].path() / "config.json";
   const Object config = read_json(path, *call[0].span);
   if (!config.as<Record>())
     throw Diagnostic(*call[0].span, "{} holds {}, not a record", path.string(), config.kind());
 
+  Record described = *config.as<Record>();
+  if (is_pretrained) described.add("pretrained", true, call.span);
   const Object& architecture =
       call[1].given() ? call[1].value : evaluator.globals.at("known_architecture");
   Object built;
   try {
-    built = evaluator.call_with(architecture, {config}, call.span);
+    built = evaluator.call_with(architecture, {described}, call.span);
   } catch (Diagnostic& error) {
     throw std::move(error).note(fmt::format("the model is built from {}", path.string()));
   }
@@ -86,30 +89,45 @@ Object with_source(const Call& call, const Object& model, WeightSource source,
   return rewrite(call.evaluator, model, change, call.span);
 }
 
-void refuse_quantized(const Argument& folder) {
+std::optional<Quantization> read_quantization(const Argument& folder) {
   const std::filesystem::path path = folder.path() / "config.json";
   const Object config = read_json(path, *folder.span);
-  const Object* quantization = config.as<Record>()->find("quantization_config");
-  if (!quantization || quantization->is_none()) return;
-  throw Diagnostic(*folder.span,
-                   "config.json has `quantization_config` = {}, and ppl reads no quantized weights",
-                   describe(*quantization, 120))
+  const Object* given = config.as<Record>()->find("quantization_config");
+  if (!given || given->is_none()) return std::nullopt;
+  const auto field = [&](std::string_view name) {
+    const Object* value = given->as<Record>() ? given->as<Record>()->find(name) : nullptr;
+    return Argument{value ? *value : Object(), folder.span, name};
+  };
+  if (field("quant_method").value == Text("mxfp4"))
+    return Quantization{Quantization::Method::mxfp4};
+  if (field("quant_method").value == Text("fp8")) {
+    const Argument block = field("weight_block_size");
+    if (!block.given()) return Quantization{Quantization::Method::fp8};
+    if (block.items().size() != 2) throw block.mismatch("two integers");
+    return Quantization{Quantization::Method::fp8,
+                        block.items()[0].integer(1, Builder::max_elements),
+                        block.items()[1].integer(1, Builder::max_elements)};
+  }
+  throw Diagnostic(
+      *folder.span,
+      "config.json has `quantization_config` = {}, and ppl reads only `fp8` and `mxfp4`",
+      describe(*given, 120))
       .note(fmt::format("the model is built from {}", path.string()))
       .help("download the model that it was made from; `from_config` plans this one as it is");
 }
 
 Object pretrained(const Call& call) {
-  Instance model = from_config(call);
-  refuse_quantized(call[0]);
+  Instance model = build_model(call, true);
   model.folder = call[0].path();
-  WeightSource source{.path = call[0].path(), .span = *call[0].span};
+  WeightSource source{
+      .path = call[0].path(), .span = *call[0].span, .quantization = read_quantization(call[0])};
   if (const Object* globs = model.members.find("ignored_tensors"))
     source.ignored = texts_of({*globs, call[0].span, "ignored_tensors"});
   std::map<const Boxed*, size_t> entries;
-  for (const auto& [param, paths] : Naming(model, source.span).weights) {
+  for (const auto& [param, paths, within_expert] : Naming(model, source.span).weights) {
     // A part that an inner `pretrained` made keeps its own source.
     if (!param->source) entries[param] = source.entries.size();
-    source.entries.push_back({paths, param->shape});
+    source.entries.push_back({paths, param->shape, within_expert});
   }
   return with_source(call, std::move(model), std::move(source), entries);
 }
@@ -129,7 +147,8 @@ Object load_weights(const Call& call) {
   }
 
   std::map<const Boxed*, size_t> entries;
-  for (const auto& [param, paths] : Naming(call[0].as<Instance>(), call.span).weights) {
+  for (const auto& [param, paths, within_expert] :
+       Naming(call[0].as<Instance>(), call.span).weights) {
     std::vector<std::string> names;
     for (const std::string& path : paths) {
       const Object given = call[2].given()
@@ -137,11 +156,14 @@ Object load_weights(const Call& call) {
                                : Text(path);
       std::ranges::move(texts_of({given, call[2].span, "names"}), std::back_inserter(names));
     }
-    const auto is_stored = [&](const std::string& name) { return stored.contains(name); };
+    const auto is_stored = [&, within = within_expert](const std::string& name) {
+      return stored.contains(name) ||
+             (within > 0 && stored.contains(name_of_expert(name, within, 0)));
+    };
     const auto covers = [&own = paths](const std::string& glob) { return matches(glob, own); };
     if (std::ranges::any_of(names, is_stored)) {
       entries[param] = source.entries.size();
-      source.entries.push_back({std::move(names), param->shape});
+      source.entries.push_back({std::move(names), param->shape, within_expert});
     } else if (std::ranges::any_of(required, covers)) {
       throw Diagnostic(source.span, "the tensor `{}` is missing from {}",
                        names.empty() ? paths.front() : names.front(), source.path.string());
@@ -173,7 +195,9 @@ Object data_sets(const Call& call) {
 
 Builtins model_builtins() {
   return {
-      {"from_config", {"folder", "architecture?", "..."}, from_config},
+      {"from_config",
+       {"folder", "architecture?", "..."},
+       [](const Call& call) { return build_model(call, false); }},
       {"pretrained", {"folder", "architecture?", "..."}, pretrained},
       {"load_weights", {"model", "file", "names?", "required?", "ignored?"}, load_weights},
       {"data_sets", {"folder"}, data_sets},

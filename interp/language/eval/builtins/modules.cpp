@@ -112,7 +112,7 @@ Object set_frozen(const Call& call, bool frozen) {
   for (const Argument& glob : call[1].given() ? call[1].one_or_more() : Arguments()) {
     call.evaluator.spend(std::ssize(naming.weights), call.span);
     bool matched = false;
-    for (const auto& [param, paths] : naming.weights) {
+    for (const auto& [param, paths, within_expert] : naming.weights) {
       if (!matches(glob.text(), paths)) continue;
       chosen.insert(param);
       matched = true;

@@ -90,6 +90,12 @@ Object fused_adamw(const Call& call) {
   return result;
 }
 
+Object stacks_experts(const Call& call) {
+  if (!is_tensor(call[0].value)) throw call[0].mismatch("a tensor");
+  const Tracer* tracer = call.evaluator.tracer;
+  return tracer && tracer->stack_of_experts == shape_of(call[0].value);
+}
+
 Object log_mean(const Call& call, std::optional<double> loss_weight) {
   Tracer::of(call.evaluator, call.span).add_mean(call[0], call[1], loss_weight);
   return call[1].value;
@@ -101,6 +107,13 @@ Builtins optimizer_builtins() {
   return {
       {"optimizer", {"update", "state?", "lr?", "settings?"}, make_optimizer},
       {"by_path", {"groups"}, by_path},
+      {"stacks_experts", {"weight"}, stacks_experts},
+      {"tally",
+       {"buffer", "x"},
+       [](const Call& call) {
+         Tracer::of(call.evaluator, call.span).tally(call[0], call[1]);
+         return call[1].value;
+       }},
       {"rate_at", {"lr", "step"}, rate_at},
       {"fused_adamw",
        {"beta1", "beta2", "eps", "decay", "step_size", "root_correction"},

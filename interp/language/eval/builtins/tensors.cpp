@@ -6,6 +6,7 @@
 #include "interp/compiler/graph/ops.h"
 #include "interp/language/eval/builtins.h"
 #include "interp/language/eval/operators.h"
+#include "interp/language/eval/optimizer.h"
 #include "interp/language/eval/tensor_operators.h"
 
 namespace ppl {
@@ -20,6 +21,8 @@ struct OpCall {
 
   const Argument& operator[](size_t index) const { return call[index]; }
   Batched tensor(size_t index) const { return tracer.tensor(call[index]); }
+  Value plain(size_t index) const { return batched::plain(b, tensor(index)); }
+
   // For an op of the first argument that leaves its axes as they are.
   template <typename... Rest>
   Batched map(Value (*op)(Builder&, const Value&, Rest...), Rest... rest) const {
@@ -72,6 +75,15 @@ Object param(const Call& call) {
   }
   param.span = call.span;
   return param;
+}
+
+Object buffer(const Call& call) {
+  Param state = *param(call).as<Param>();
+  state.is_buffer = true;
+  if (call[2].given()) call[2].unwrap<Optimizer>();
+  state.optimizer = call[2].value;
+  state.hold(state.optimizer, call.span);
+  return state;
 }
 
 Object normal(const Call& call) {
@@ -235,6 +247,40 @@ Batched take(O c) {
                        c[2].given() ? std::optional(c[2].integer()) : std::nullopt);
 }
 
+Batched matmul(O c) {
+  if (c[2].given() && c[2].text() != name_of(DType::f32)) throw c[2].mismatch("only `fp32`");
+  return batched::matmul(c.b, c.tensor(0), c.tensor(1), c[2].given());
+}
+
+Batched route(O c) {
+  constexpr int64_t most_experts = 1 << 16;
+  const int64_t count = c[3].integer(1, most_experts);
+  const Mesh& mesh = c.b.graph.mesh;
+  if (c.tracer.route) throw c.b.error("the experts of a `route` can't call `route` again");
+  if (c.b.graph.weights.empty()) throw c.b.error("only a model's `forward` can call `route`");
+  if (count % mesh.ep != 0) {
+    throw Diagnostic(c.tracer.settings.span_of("mesh.ep"),
+                     "`mesh.ep` is {}, which doesn't divide the {} experts", mesh.ep, count);
+  }
+  const Value x = c.plain(0);
+  const Value choices = c.plain(1);
+  const Value gates = c.plain(2);
+  const Scoped open(c.tracer.route, ops::dispatch(c.b, x, choices, count));
+  const Argument rows{
+      c.call.evaluator.call_with(c[4].value, {Traced({c.tracer.route->rows})}, c.call.span),
+      c[4].span, "route"};
+  if (!rows.value.as<Traced>()) throw rows.mismatch("experts that return a tensor");
+  Builder& b = c.tracer.at(c.call.span);
+  const Value y = ops::combine(b, *c.tracer.route, batched::plain(b, c.tracer.tensor(rows)), gates);
+  return (c.tensor(0).batch.kind == BatchAxis::Kind::none ? c.tensor(1) : c.tensor(0)).with(y);
+}
+
+const ops::OpenRoute& open_route(O c, std::string_view op) {
+  if (c.tracer.route) return *c.tracer.route;
+  throw c.b.error("only the experts of a `route` can call `{}`", op)
+      .note("it takes the rows that `route` has sorted by expert");
+}
+
 Batched swiglu(O c) {
   return batched::elementwise(c.b, {c.tensor(0), c.tensor(1)},
                               [&](const auto& x) { return ops::swiglu(c.b, x[0], x[1]); });
@@ -245,6 +291,7 @@ Batched swiglu(O c) {
 Builtins tensor_builtins() {
   return {
       {"param", {"shape", "init"}, param},
+      {"buffer", {"shape", "init", "optimizer?"}, buffer},
       {"normal", {"std", "zero_row?"}, normal},
 
       op("full", {"shape", "value"},
@@ -301,7 +348,17 @@ Builtins tensor_builtins() {
       op("cross_entropy", {"logits", "targets"},
          [](O c) { return batched::cross_entropy(c.b, c.tensor(0), c.tensor(1)); }),
 
-      op("matmul", {"a", "b"}, [](O c) { return batched::matmul(c.b, c.tensor(0), c.tensor(1)); }),
+      op("matmul", {"a", "b", "precision?"}, matmul),
+      op("route", {"x", "choices", "gates", "count", "experts"}, route),
+      op("grouped_matmul", {"rows", "matrices"},
+         [](O c) {
+           const ops::OpenRoute& open = open_route(c, "grouped_matmul");
+           return Batched{ops::grouped_matmul(c.b, open, c.plain(0), c.plain(1))};
+         }),
+      op("grouped_rows", {"table"},
+         [](O c) {
+           return Batched{ops::grouped_rows(c.b, open_route(c, "grouped_rows"), c.plain(0))};
+         }),
       op("embedding", {"table", "ids", "padding?"}, embedding),
       op("rms_norm", {"x", "weight", "eps?"},
          [](O c) {

@@ -165,13 +165,16 @@ struct Algorithm {
     return (hash >> 63 != 0) != (beta != 0) ? Order::descending : Order::ascending;
   }
 
-  // One that splits no sum also takes fewer rows of a transposed A.
+  // One that splits no sum also takes other counts of columns, which change no alignment, and
+  // fewer rows of a transposed A.
   bool suits(Problem other) const {
-    if (preference.reduction_schemes == CUBLASLT_REDUCTION_SCHEME_NONE && other.transposes_a() &&
-        other.c.rows < problem.c.rows) {
-      other.a.columns = other.c.rows = problem.c.rows;
+    if (preference.reduction_schemes != CUBLASLT_REDUCTION_SCHEME_NONE) return other == problem;
+    if (other.transposes_a() && other.c.rows < problem.c.rows) {
+      other.c.rows = problem.c.rows;
       other.c.ld = problem.c.ld;
     }
+    for (const auto layout : {&Problem::a, &Problem::b, &Problem::c})
+      (other.*layout).columns = (problem.*layout).columns;
     return other == problem;
   }
 };
@@ -267,8 +270,9 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t descripto
                                                 const void* value, size_t bytes) {
   auto& layout = open<Layout>(descriptor);
   if (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return assign(layout.batch, value, bytes);
+  if (attribute == CUBLASLT_MATRIX_LAYOUT_COLS) return assign(layout.columns, value, bytes);
   require(attribute == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-          "a layout must stay column-major, and may only be batched");
+          "a layout must stay column-major, and may only be batched or get other columns");
   return assign(layout.batch_stride, value, bytes);
 }
 
