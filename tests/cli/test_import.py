@@ -18,6 +18,7 @@ LLAMA = {
     "intermediate_size": 48,
     "vocab_size": 64,
 }
+MIXTRAL = {"model_type": "mixtral", "num_local_experts": 8}
 GPT2 = {"model_type": "gpt2", "n_layer": 2, "n_embd": 16, "n_head": 2, "n_positions": 8}
 COMPILED = {"enable_auto_parallel": 1, "to_static": 1}
 
@@ -236,10 +237,9 @@ class Accounting(Importing):
         self.assertEqual([name for name in arguments if name not in unused], ["warmup_steps"])
 
     def test_what_ppl_lacks_is_refused_by_name(self):
-        error = self.refused(pissa=True, n_routed_experts=8, expert_parallel_degree=2, do_ptq=1)
-        for name in ("pissa", "n_routed_experts", "expert_parallel_degree", "do_ptq"):
+        error = self.refused(pissa=True, moe_token_drop=True, do_ptq=1)
+        for name in ("pissa", "moe_token_drop", "do_ptq"):
             self.assertRegex(error, f"`{name}` asks for .*, which ppl lacks")
-        self.assertIn("use_dualpipev", self.refused(pipeline_parallel_config="use_dualpipev"))
         self.assertIn("adafactor", self.refused(optim="adafactor"))
         self.assertIn("both on", self.refused(fp16=1, bf16=1))
         self.assertIn("`VPP`?", self.refused(pipeline_schedule_mode="vpp"))
@@ -380,8 +380,22 @@ class Parallelism(Importing):
         newer = self.of(8, **common, **values)
         self.assertEqual(*(re.sub(r"\s*#.*", "", text).split() for text in (older, newer)))
         self.assertEqual([name for name in names if name not in newer], [])
-        error = self.refused(expert_model_parallel_size=2, use_dualpipev=True)
-        self.assertRegex(error, "(?s)`expert_model_parallel_size` asks.*`use_dualpipev` asks")
+
+    def test_experts_and_dualpipe(self):
+        self.assertIn("the model has none", self.refused(2, expert_model_parallel_size=2))
+        self.assertIn("the model is none", self.refused(n_routed_experts=8))
+        self.write("model/config.json", json.dumps(LLAMA | MIXTRAL))
+        self.of(
+            8,
+            num_local_experts=4,
+            expert_model_parallel_size=2,
+            pipeline_parallel_degree=2,
+            use_dualpipev=True,
+            gradient_accumulation_steps=4,
+        )
+        self.expect("plan().mesh.ep == 2", "len(plan().stages) == 4")
+        self.of(8, num_local_experts=4, moe_group="dp")
+        self.assert_warned("over 8 ranks, and ppl over 4")
 
     def test_either_way_to_share_out_tokens_is_cp(self):
         for name in ("context_parallel_degree", "sep_parallel_degree"):

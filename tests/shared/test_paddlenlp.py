@@ -1,4 +1,4 @@
-"""PaddleNLP's own files of arguments import and plan, or are refused for what ppl lacks."""
+"""PaddleNLP's own files of arguments import and plan."""
 
 import json
 import os
@@ -16,6 +16,7 @@ GPT3_13B = "--num_hidden_layers 40 --hidden_size 5120 --num_attention_heads 40 -
 # The model, further flags, and the ranks; then dp, tp, pp, stages, microbatches, and whether the
 # backward pass is split. Baichuan2 has the layers of Llama 2.
 PLANS = {
+    "auto_deepseek_v3_moe.json": ("../configs/DeepSeek-V3", "", 8, [8, 1, 1, 1, 16, False]),
     "auto_gpt3_13b.json": ("gpt2", GPT3_13B, 32, [4, 2, 4, 4, 32, True]),
     "auto_llama2_13b.json": ("Llama-2-13B", "", 32, [8, 1, 4, 20, 4, True]),
     "auto_llama2_70b.json": ("Llama-2-70B", "", 32, [1, 4, 8, 40, 32, False]),
@@ -26,15 +27,12 @@ PLANS = {
     "dygraph_qwen2_7b_lora.json": ("Qwen2.5-7B", "", 8, [2, 4, 1, 1, 4, False]),
     "pr9679_fragment.yaml": ("Llama-2-7B", "--use_flash_attention", 1, [1, 1, 1, 1, 1, False]),
 }
-REFUSALS = {
-    "auto_deepseek_v3_moe.json": "`n_routed_experts`",
-}
 
 
 class PaddleNLP(Scratch):
     def test_every_file_is_here(self):
         self.assertEqual(
-            {path.name for path in FILES.iterdir()}, {*PLANS, *REFUSALS, "SOURCES.txt"}
+            {path.name for path in FILES.iterdir()}, {*PLANS, "SOURCES.txt"}
         )
 
     def test_files_plan_and_name_every_argument(self):
@@ -57,11 +55,7 @@ class PaddleNLP(Scratch):
                 splits = any("W" in job for job in plan["ranks"][-1]["jobs"])
                 self.assertEqual([*counts, splits], expected)
                 self.assertEqual(len(plan["kept"]), 96 if "refined_ops_patterns" in keys else 0)
-
-    def test_refusals_name_the_feature(self):
-        for name, argument in REFUSALS.items():
-            error = self.fails("import", "paddlenlp", FILES / name, "--ranks", 8)
-            self.assertRegex(error, f"{argument} asks? for .*, which ppl lacks")
+                self.assertEqual(plan["mesh"].get("ep"), 8 if "moe_group" in keys else None)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ struct Model {
   bool at_hand = false;  // Its config.json is.
   bool gpt = false;
   std::optional<int64_t> layers;
+  std::optional<int64_t> experts;
   std::optional<bool> flash;  // Unknown if the program has no model and the arguments don't say.
   // Expressions for a model of two layers with the same ops, or for each that it may be.
   std::vector<std::string> samples;

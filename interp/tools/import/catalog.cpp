@@ -18,7 +18,10 @@ constexpr std::array all_groups{
           "lora lora_path lora_rank lora_alpha rslora lora_plus_scale "
           "dataset_name_or_path src_length max_length zero_padding chat_template "
           "tensor_parallel_degree pipeline_parallel_degree data_parallel_degree sequence_parallel "
-          "context_parallel_degree sep_parallel_degree "
+          "context_parallel_degree sep_parallel_degree use_dualpipev "
+          "expert_parallel_degree expert_tensor_parallel_degree use_expert_parallel moe_group "
+          "n_routed_experts num_experts num_local_experts num_experts_per_tok n_shared_experts "
+          "moe_intermediate_size first_k_dense_replace aux_loss_alpha "
           "sharding sharding_degree sharding_parallel_degree virtual_pp_degree "
           "pipeline_schedule_mode pipeline_parallel_config split_backward n_microbatches "
           "recompute recompute_granularity no_recompute_layers pp_recompute_interval "
@@ -79,7 +82,7 @@ constexpr std::array all_groups{
           "skip_profile_timer count_trained_tokens job_schedule_profiler_start "
           "job_schedule_profiler_end profiler_options nvprof_start nvprof_end"},
     Group{listed, "Options of features that are off",
-          "expert_max_capacity expert_min_capacity first_k_dense_replace "
+          "expert_max_capacity expert_min_capacity "
           "task_name max_prompt_len intokens lazy "
           "dataset_text_field dataset_num_proc dataset_batch_size dataset_kwargs "
           "model_init_kwargs eval_packing vera_rank lokr_dim num_prefix_tokens "
@@ -87,12 +90,7 @@ constexpr std::array all_groups{
           "strategy_name weight_blocksize weight_double_quant weight_double_quant_block_size "
           "quant_type smooth* shift* ptq_step gptq_step awq_step auto_clip autoclip_step"},
 
-    Group{refused_above_one, "expert parallelism",
-          "expert_parallel_degree expert_tensor_parallel_degree"},
-    Group{refused, "the DualPipeV schedule", "use_dualpipev"},
-    Group{refused, "a mixture of experts",
-          "use_expert_parallel use_moe moe_* n_routed_experts n_shared_experts num_experts* "
-          "num_local_experts aux_loss_alpha"},
+    Group{refused, "an option of a mixture of experts", "use_moe moe_* num_experts_*"},
     Group{refused, "an adapter other than plain LoRA",
           "pissa lora_use_mixer use_mora loraga loraga_* dislora* vera lokr lokr_path "
           "prefix_tuning prefix_path reft"},

@@ -12,9 +12,8 @@ namespace ppl::paddle {
 
 struct Group {
   enum class Fate : uint8_t {
-    listed,             // As having no effect, unless the program has made use of it.
-    refused,            // If it is on.
-    refused_above_one,  // A degree.
+    listed,   // As having no effect, unless the program has made use of it.
+    refused,  // If it is on.
   };
 
   Fate fate;

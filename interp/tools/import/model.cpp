@@ -64,6 +64,33 @@ void override_llama(const Arguments& arguments, const Json& config, Overrides& o
     overrides.emplace_back("padding", "none");
 }
 
+// A model that is not at hand may have experts. `first_k_dense_replace` is also set where none has.
+void override_experts(const Arguments& arguments, const Json& config, Model& model,
+                      Overrides& overrides, Draft::Names& sources) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> names{{
+      {"n_routed_experts", "experts"},
+      {"num_experts", "experts"},
+      {"num_local_experts", "experts"},
+      {"num_experts_per_tok", "chosen"},
+      {"n_shared_experts", "shared_experts"},
+      {"moe_intermediate_size", "expert_ffn"},
+      {"aux_loss_alpha", "balance"},
+      {"first_k_dense_replace", "dense_layers"},
+  }};
+  model.experts = count_in(config, {"n_routed_experts", "num_experts", "num_local_experts"});
+  for (const auto& [argument, parameter] : names) {
+    const Given* given = arguments.find(argument);
+    if (!given || (!model.experts && (parameter == "dense_layers" || !given->is_on()))) continue;
+    if (model.at_hand && !model.experts)
+      throw Diagnostic(given->value.span, "`{}` is for a mixture of experts, and the model is none",
+                       argument);
+    if (parameter == "experts") model.experts = arguments.count(argument, 0);
+    std::erase_if(overrides, [own = parameter](const auto& entry) { return entry.first == own; });
+    overrides.emplace_back(parameter, literal(arguments.number(argument, 0, Given::max_count)));
+    sources.push_back(argument);
+  }
+}
+
 bool has_type(const Json& config, const char* type) {
   return config.contains("model_type") && config["model_type"] == type;
 }
@@ -187,10 +214,11 @@ Model write_model(const Arguments& arguments, std::optional<fs::path> folder, Dr
     override_gpt(arguments, config, overrides);
     sources.insert(sources.end(), {"max_position_embeddings", "hidden_dropout_prob",
                                    "attention_probs_dropout_prob"});
-  } else {
+  } else if (!config.contains("kv_lora_rank")) {
     override_llama(arguments, config, overrides);
     sources.emplace_back("num_key_value_heads");
   }
+  override_experts(arguments, config, model, overrides, sources);
   if (complete && !model.flash) model.flash = false;
   if (model.flash == false) overrides.emplace_back("attention", "plain_attention");
   sources.emplace_back("use_flash_attention");

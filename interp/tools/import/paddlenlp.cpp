@@ -67,8 +67,7 @@ std::optional<Diagnostic> find_failure(const std::string& program, const Argumen
 }
 
 bool is_refused(const Group& group, const Given* given) {
-  if (!given || group.fate == Group::Fate::listed) return false;
-  return group.fate == Group::Fate::refused ? given->is_on() : given->integer() > 1;
+  return given && group.fate == Group::Fate::refused && given->is_on();
 }
 
 }  // namespace

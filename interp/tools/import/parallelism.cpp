@@ -128,7 +128,44 @@ void write_zero(const Arguments& arguments, const Shape& shape, Draft& draft) {
   }
 }
 
-void write_mesh(const Arguments& arguments, const Shape& shape, Draft& draft) {
+// Without a degree, Paddle shares the experts out over the group that `moe_group` names.
+void write_experts(const Arguments& arguments, const Model& model, const Shape& shape,
+                   Draft& draft) {
+  constexpr std::string_view degree_name = "expert_parallel_degree";
+  const std::string group = arguments.text("moe_group", "none");
+  const std::vector<std::string> groups{"dp",     "data",  "mp",   "tp",  "model",
+                                        "expert", "dummy", "none", "None"};
+  if (std::ranges::count(groups, group) == 0)
+    throw arguments.find("moe_group")
+        ->mismatch(fmt::format("one of `{}`", fmt::join(groups, "`, `")));
+  const int64_t replicas = shape.dp * shape.cp;
+  const bool over_replicas =
+      group == "dp" || group == "data" || arguments.flag("use_expert_parallel") == true;
+  const int64_t degree = arguments.positive(degree_name).value_or(1);
+  const int64_t asked = degree > 1 ? degree : over_replicas ? replicas : 1;
+  if (asked == 1) return;
+  const std::string_view cause = degree > 1                    ? degree_name
+                                 : arguments.find("moe_group") ? "moe_group"
+                                                               : "use_expert_parallel";
+  if (model.at_hand && !model.experts)
+    throw Diagnostic(arguments.span(cause), "`{}` shares out experts, but the model has none",
+                     cause);
+  const int64_t ep = std::gcd(std::gcd(asked, replicas), model.experts.value_or(asked));
+  if (ep != asked) {
+    draft.warn(cause,
+               fmt::format("`{}` shares the experts out over {} ranks, and ppl over {}, since "
+                           "`ep` divides the experts and `dp * cp`; that computes the same",
+                           cause, asked, ep));
+  }
+  if (arguments.positive("expert_tensor_parallel_degree").value_or(shape.tp) != shape.tp) {
+    draft.warn("expert_tensor_parallel_degree",
+               "`expert_tensor_parallel_degree` is left out: `tp` splits each expert, which "
+               "computes the same");
+  }
+  draft.code(fmt::format("ep = {}", ep), {cause});
+}
+
+void write_mesh(const Arguments& arguments, const Model& model, const Shape& shape, Draft& draft) {
   draft.open("mesh");
   draft.code(
       fmt::format("dp = {}", shape.dp), {"data_parallel_degree"},
@@ -143,6 +180,7 @@ void write_mesh(const Arguments& arguments, const Shape& shape, Draft& draft) {
       draft.warn("sequence_parallel", "`sequence_parallel` is ignored, since `tp` is 1");
     }
   }
+  write_experts(arguments, model, shape, draft);
   write_zero(arguments, shape, draft);
   draft.close();
 }
@@ -156,6 +194,7 @@ struct Split {
 
 struct Config {
   std::optional<Split> split;
+  std::optional<std::string_view> dualpipe;  // The argument that asks for it.
   std::vector<std::string> others;
 };
 
@@ -180,14 +219,14 @@ Config read_config(const Arguments& arguments) {
   Config config;
   if (constexpr std::string_view name = "split_backward"; arguments.flag(name) == true)
     config.split = {name, name, arguments.span(name)};
+  if (arguments.flag("use_dualpipev") == true) config.dualpipe = "use_dualpipev";
   const Given* given = arguments.find(config_name);
   if (!given) return config;
   for (const Given& word : given->items()) {
     const std::string& text = word.text();
     if (text == "use_dualpipev") {
-      throw Diagnostic(word.value.span,
-                       "`use_dualpipev` asks for the DualPipeV schedule, which ppl lacks")
-          .help("import without it, and then try `schedule = zb_v`, which has the same stages");
+      config.dualpipe = config_name;
+      continue;
     }
     if (std::ranges::count(known, text) == 0) {
       throw Diagnostic(word.value.span, "`{}` has no option {}", config_name, syntax::quote(text))
@@ -309,7 +348,15 @@ void write_pipeline(const Arguments& arguments, const Model& model, Shape& shape
     draft.comment(fmt::format("Of `{}`, these have no effect here: {}.", config_name,
                               fmt::join(config.others, ", ")));
   }
-  if (shape.pp > 1) write_schedule(mode, shape, config.split.has_value(), draft);
+  if (config.dualpipe && shape.pp == 1) {
+    draft.warn(*config.dualpipe, "`use_dualpipev` is ignored without a pipeline");
+  } else if (config.dualpipe) {
+    shape.chunks = 2;
+    draft.code("schedule = dualpipe_v", {*config.dualpipe});
+    draft.code("chunks = 2", {"virtual_pp_degree"}, "as the schedule needs");
+  } else if (shape.pp > 1) {
+    write_schedule(mode, shape, config.split.has_value(), draft);
+  }
   if (config.split) write_split(arguments, *config.split, mode, shape, draft);
   if (shape.pp > 1) write_layers(model, shape, draft);
   if (has_block) draft.close();
@@ -319,7 +366,7 @@ void write_pipeline(const Arguments& arguments, const Model& model, Shape& shape
 
 Shape write_parallelism(const Arguments& arguments, const Model& model, int ranks, Draft& draft) {
   Shape shape = read_shape(arguments, ranks);
-  write_mesh(arguments, shape, draft);
+  write_mesh(arguments, model, shape, draft);
   write_pipeline(arguments, model, shape, draft);
   return shape;
 }
