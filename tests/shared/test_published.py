@@ -37,8 +37,7 @@ def program_of(row):
     model = MIXTURES.get(row["model"], f"llama({', '.join(sizes)})")
     axes = ("dp", "cp", "tp", "pp", "sequence_parallel", "zero")
     mesh = [f"{key} = {json.dumps(row[key])}" for key in axes]
-    # Where Megatron's `ep` takes in the ranks of `tp` too, here those split each expert.
-    mesh += [f"ep = {min(row['ep'], row['dp'] * row['cp'])}", "expert_capacity = 1"]
+    mesh += [f"ep = {row['ep']}", "expert_capacity = 1"]
     mesh += [] if row["system"].startswith("NeMo") else ["tp_blocks = 1"]
     return f"""
         model {model}
@@ -99,11 +98,14 @@ class Published(Scratch):
         rows = [row for row in ROWS if row["kind"] == "moe"]
         self.assertEqual(len(rows), 6)
         for row in rows:
-            self.write("p.ppl", program_of(row) + "cluster { memory = 1TiB }")
-            plan = self.plan("p.ppl")
-            error = plan["step_seconds"] / row["step_seconds"] - 1
+            # Where Megatron gives whole experts to the ranks of `tp`, ppl needs `cp` for that.
+            folded = {"cp": row["tp"], "tp": 1, "sequence_parallel": False}
+            program = program_of(row | folded if row["ep"] > row["dp"] * row["cp"] else row)
+            self.write("p.ppl", program + "cluster { memory = 1TiB }")
+            seconds = self.plan("p.ppl")["step_seconds"]
+            error = seconds / row["step_seconds"] - 1
             if "-v" in sys.argv:
-                print(f"{row['id']}: {plan['step_seconds']:.2f} ({error:+.0%})", plan["pairs"], plan["exposed_communication_seconds"], max(r["memory"]["peak"] for r in plan["ranks"])/2**30)
+                print(f"{row['id']}: {seconds:.2f} ({error:+.0%})")
             with self.subTest(row["id"]):
                 self.assertLessEqual(abs(error), 0.25)
 

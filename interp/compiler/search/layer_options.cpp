@@ -75,6 +75,8 @@ class Pricer {
     return option;
   }
 
+  double seconds_of(NodeId id) const { return seconds_[id]; }
+
  private:
   const Graph& layer_;
   std::vector<double> seconds_;
@@ -112,6 +114,7 @@ class OptionSearch {
     KeepWords words;
     Nodes nodes;
     int64_t bytes = 0;
+    double seconds = 0;
   };
 
   struct Choice {
@@ -120,7 +123,7 @@ class OptionSearch {
     double seconds = 0;
   };
 
-  // They bound the search in a layer of very many ops.
+  // They bound the search in a layer of very many ops, where the cheapest go without a rule.
   static constexpr size_t max_keeps = 40;
   static constexpr size_t max_tries = 40'000;
 
@@ -168,6 +171,7 @@ class OptionSearch {
         if ((*marks)[id].kept_by == no_id || !bare[id].inner) continue;
         keep.nodes.push_back(id);
         keep.bytes += layer_.nodes[id].outputs[0].bytes();
+        keep.seconds += pricer_.seconds_of(id);
       }
       for (const NodeId id : keep.nodes) {
         const auto [best, fresh] = narrowest.try_emplace(id, keep);
@@ -176,9 +180,10 @@ class OptionSearch {
     }
     for (const auto& [id, keep] : narrowest) {
       const bool known = std::ranges::count(keeps_, keep.nodes, &Keep::nodes) > 0;
-      if (!known && !layer_.nodes[id].transient && keeps_.size() < max_keeps)
-        keeps_.push_back(keep);
+      if (!known && !layer_.nodes[id].transient) keeps_.push_back(keep);
     }
+    while (keeps_.size() > max_keeps)
+      keeps_.erase(std::ranges::min_element(keeps_, {}, &Keep::seconds));
   }
 
   // Toggles one or two rules of each choice on the Pareto front, until that finds no more.
