@@ -5,7 +5,7 @@ pkg_check_modules(yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
 
 add_subdirectory(language/syntax)
 
-# In the order of evaluation. Of two definitions of a name, programs see the later.
+# Of two definitions of a name, programs see the later.
 set(stdlib
   stdlib/basics.ppl
   stdlib/layers.ppl

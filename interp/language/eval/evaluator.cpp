@@ -99,12 +99,11 @@ Object Evaluator::evaluate(const ast::Variable& variable, const Span& span, cons
     return binding->value;
   }
   spend(passed / 64, span);
-  for (const Names* names : {&env->file->declarations, &std::as_const(globals)}) {
-    const auto found = names->find(variable.name);
-    if (found == names->end()) continue;
-    if (found->second.is_none()) break;  // The file's own hides stdlib's, even before it exists.
-    return found->second;
-  }
+  const Names& own = env->file->declarations;
+  const auto declared = own.find(variable.name);
+  // The file's own hides stdlib's, even before it exists.
+  const Object* found = declared != own.end() ? &declared->second : globals.find(variable.name);
+  if (found && !found->is_none()) return *found;
   throw unknown_name(variable.name, span, env);
 }
 
@@ -123,9 +122,8 @@ Diagnostic Evaluator::unknown_name(const std::string& name, const Span& span,
   for (const Binding* binding = env.get(); binding->outer; binding = binding->outer.get()) {
     known.emplace_back(binding->name);
   }
-  for (const Names* names : {&env->file->declarations, &globals}) {
-    for (const auto& entry : *names) known.push_back(entry.first);
-  }
+  for (const auto& entry : env->file->declarations) known.push_back(entry.first);
+  std::ranges::move(globals.names(), std::back_inserter(known));
   known.insert(known.end(), {"true", "false", "none"});
   Diagnostic unknown =
       Diagnostic(span, "unknown name `{}`", name).label("not defined here").suggest(name, known);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "interp/language/eval/callable.h"
+#include "interp/language/eval/globals.h"
 #include "support/scoped.h"
 
 namespace ppl {
@@ -46,7 +47,7 @@ class Evaluator {
   // Starts a new budget, until the result is destroyed.
   [[nodiscard]] Scoped<int64_t> fresh_budget() { return {steps_, 0}; }
 
-  Names globals;                     // The builtins and stdlib.
+  Globals globals;
   Tracer* tracer = nullptr;          // While a model's forward pass is traced.
   const Program* program = nullptr;  // The current one.
   std::map<std::pair<const Source*, uint32_t>, Quoted> strings;  // The user's, by their places.

@@ -130,10 +130,10 @@ class Describer {
     for (const Binding* binding = env.get(); binding; binding = binding->outer.get()) {
       if (binding->name == name) return binding->value;
     }
-    for (const Names* names : {&env->file->declarations, &evaluator_.globals}) {
-      if (const auto found = names->find(name); found != names->end()) return found->second;
-    }
-    return {};
+    const Names& own = env->file->declarations;
+    if (const auto found = own.find(name); found != own.end()) return found->second;
+    const Object* global = evaluator_.globals.find(name);
+    return global ? *global : Object();
   }
 
   const Evaluator& evaluator_;

@@ -23,6 +23,20 @@ std::map<std::string_view, Object> exports(const Env& env) {
   return names;
 }
 
+// stdlib is formatted, so its definitions, and only those, start their lines with these words.
+std::vector<std::string> names_defined_in(std::string_view text) {
+  std::vector<std::string> names;
+  for (size_t line = 0; line < text.size();
+       line = std::min(text.find('\n', line), text.size()) + 1) {
+    for (const std::string_view word : {"fn ", "let ", "module "}) {
+      if (!text.substr(line).starts_with(word)) continue;
+      const std::string_view rest = text.substr(line + word.size());
+      names.emplace_back(rest.substr(0, rest.find_first_of(" (")));
+    }
+  }
+  return names;
+}
+
 ast::Name trimmed_name(const SourcePtr& source, size_t begin, size_t end) {
   while (begin < end && source->text[begin] == ' ') ++begin;
   while (begin < end && source->text[end - 1] == ' ') --end;
@@ -57,12 +71,16 @@ Script::Script(const Builtins& more) {
         schedule_builtins(), training_builtins(), optimizer_builtins(), readers}) {
     for (const Builtin& builtin : builtins) evaluator.globals[std::string(builtin.title)] = builtin;
   }
-  for (const auto& [name, text] : stdlib_files()) {
-    const SourcePtr source =
-        make_source({.name = std::string(name), .text = std::string(text), .in_stdlib = true});
-    for (const auto& [defined, value] : exports(evaluate_file(source, tests))) {
-      evaluator.globals[std::string(defined)] = value;
-    }
+  for (const EmbeddedFile& file : stdlib_files()) {
+    evaluator.globals.defer(names_defined_in(file.text), [this, &file] {
+      const Scoped<Tracer*> untraced(evaluator.tracer, nullptr);
+      const Env env = evaluate_file(
+          make_source(
+              {.name = std::string(file.name), .text = std::string(file.text), .in_stdlib = true}),
+          tests);
+      const auto defined = exports(env);
+      return Names(defined.begin(), defined.end());
+    });
   }
 }
 
@@ -210,6 +228,7 @@ Env Script::evaluate_statements(const ast::File& parsed, Env env, FileScope& sco
 
 Env Script::declare(const ast::Statement& statement, const Env& env, FileScope& scope) {
   const auto* let = std::get_if<ast::Let>(&statement.node);
+  if (let && let->name.span.source->in_stdlib) return evaluator.declare(statement, env);
   if (!let) {
     Env extended = evaluator.declare(statement, env);
     const auto first = scope.declarations.find(extended->name);

@@ -21,8 +21,7 @@ std::string_view argument_of(std::string_view key) {
 
 // Plain data reads as JSON, and one of stdlib's functions was saved by its name. Throws RunError.
 Object read_value(const Evaluator& evaluator, const std::string& text) {
-  const auto global = evaluator.globals.find(text);
-  if (global != evaluator.globals.end()) return global->second;
+  if (const Object* global = evaluator.globals.find(text)) return *global;
   return from_json(parse_json(text, "a saved argument"), {});
 }
 

@@ -122,7 +122,7 @@ std::string help_on(const Span& topic, const std::vector<Repl::Command>& command
     return fmt::format("`{}` starts a statement: see docs/language.md.\n", name);
   std::vector<std::string> known;
   for (const Repl::Command& other : commands) known.emplace_back(other.name);
-  for (const auto& entry : script.evaluator.globals) known.push_back(entry.first);
+  std::ranges::move(script.evaluator.globals.names(), std::back_inserter(known));
   throw Diagnostic(topic, "no command, block of settings or definition is named `{}`", name)
       .suggest(name, known);
 }

@@ -20,7 +20,7 @@ Words keywords() {
 
 Words names_in_scope(const Script& script) {
   Words words{"true", "false", "none", "with"};
-  for (const auto& entry : script.evaluator.globals) words.insert(entry.first);
+  for (const std::string& name : script.evaluator.globals.names()) words.insert(name);
   for (const Binding* binding = script.names().get(); binding->outer;
        binding = binding->outer.get())
     words.emplace(binding->name);
@@ -208,8 +208,7 @@ const Object* find_name(const Script& script, std::string_view name, bool with_s
        binding = binding->outer.get()) {
     if (binding->name == name) return &binding->value;
   }
-  const auto global = script.evaluator.globals.find(name);
-  return with_stdlib && global != script.evaluator.globals.end() ? &global->second : nullptr;
+  return with_stdlib ? script.evaluator.globals.find(name) : nullptr;
 }
 
 Completions complete(const Repl& repl, Workspace& workspace, Entry entry, const std::string& line) {
