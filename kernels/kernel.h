@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 // What every device computes: the closed set of kernels, as plain data.
 //
 // Each comment lists the operands as `inputs -> outputs`. Unless it says otherwise:
@@ -11,6 +10,7 @@
 // A kernel's bits depend on its operands' shapes, strides and values, and never on their
 // addresses or on the number of threads.
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <variant>

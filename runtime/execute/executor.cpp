@@ -336,7 +336,7 @@ void Executor::launch(const Launch& launch, const Routine& routine, const Run& p
                    context);
 }
 
-// The padding gets zeros, so that it adds nothing to any sum over the rows.
+// The padding gets zeros, as it does from a grouped product.
 void Executor::swap_rows(Transport& transport, const Start& start, Stream& stream, int group,
                          const Run& part, int32_t round) {
   const auto& [from, to, row_bytes] = start.tensors.front();

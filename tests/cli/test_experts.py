@@ -5,10 +5,10 @@ import struct
 import unittest
 import zlib
 
-from saving import Saving, read_state, read_tensors
+from saving import ROUNDING, Saving, read_state, read_tensors, sets
 from test_export import Exporting
 from test_lora import Adapting
-from test_pretrained import CONFIGS, DEEPSEEK, GPT_OSS, MIXTRAL, weights
+from test_pretrained import CONFIGS, DEEPSEEK, GPT_OSS, MIXTRAL, weights, without
 
 FP4 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
 FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [4, 6]}
@@ -98,6 +98,18 @@ class HubFiles(Exporting):
             self.assert_refused(names[0])
         self.save(config | {"quantization_config": FP8 | {"weight_block_size": [4, 4]}}, stored)
         self.assert_refused("don't fit")
+        fused = {"model.layers.1.mlp.experts.gate_up_proj": f32([1], [0])}
+        self.save(DEEPSEEK, without(weights(DEEPSEEK), up) | fused)
+        self.assert_refused("save_original_format")
+
+    def test_padding_is_not_balanced(self):
+        self.save(DEEPSEEK)
+        self.use('pretrained("m", balance = 0.1, bias_rate = 0.1)')
+        self.write("a.jsonl", '{"prompt": "to be or", "completion": " not to be"}')
+        options = sets('data.source=jsonl("a.jsonl")', "train.global_batch=1")
+        short, long = (self.train("p.ppl", *options, f"--set=data.seq_len={n}") for n in (20, 37))
+        for field in ("loss", "aux_loss", "grad_norm"):
+            self.assertAlmostEqual(short[2][field] / long[2][field], 1, delta=ROUNDING)
 
 
 class Adapters(Adapting):

@@ -54,6 +54,23 @@ TINY = {"dim": 16, "ffn": 8, "seq_len": 4}
 def sets(changes):
     return [word for name, value in changes.items() for word in ["--set", f"{name}={value}"]]
 
+TILTED = """
+let dim = 256
+module tilted() {
+  let embed = embedding_layer(8, dim)
+  let experts = expert_mlp(4, dim, 8)
+  let head = linear(dim, 8)
+  forward(batch) {
+    let choices = reshape(batch.tokens, batch.tokens.shape + [1]) * 0 * arange(4)
+    head(route(embed(batch.tokens), choices, choices + 0.5, 4, experts))
+  }
+}
+model tilted()
+mesh { dp = 4; ep = 4; expert_capacity = 1 }
+data { source = random_tokens(); seq_len = 2048 }
+train { steps = 1; global_batch = 4 }
+"""
+
 
 class Inspecting(Scratch):
     def setUp(self):
@@ -107,6 +124,16 @@ class Inspecting(Scratch):
                 products = 4 * (layer + 2 * 256 * 128) + 128 * 64  # For each token.
                 self.assertEqual(plan["model_flops"], 6 * products * 4 * 256)
         self.assertGreater(min(abs(total - totals[0]) for total in totals[1:]), ALLOWANCE)
+
+    @unittest.skipIf(SANITIZED, "shadow memory is in no plan")
+    def test_experts_that_all_tokens_choose_take_the_planned_memory(self):
+        self.write("p.ppl", TILTED)
+        excess, plan = self.unplanned_bytes({})
+        base, small = self.unplanned_bytes({"dim": 4})
+        more = plan["ranks"][0]["memory"]["peak"] - small["ranks"][0]["memory"]["peak"]
+        self.assertGreater(more, 4 * ALLOWANCE)
+        self.assertAlmostEqual(excess - 3 * more, base, delta=ALLOWANCE)  # The plan lists one of four.
+        self.assertEqual(self.train("p.ppl", "--set=dim=4")[0]["overflow"], 0.75)
 
     def test_each_step_prints_its_true_loss_whichever_rank_computes_it(self):
         changes = {**TINY, "train.steps": 3, "cluster.device": "a100"}

@@ -554,7 +554,7 @@ class WrongConfigs(Folder):
 
     def test_what_stdlib_lacks_is_refused_by_name(self):
         for config, key, value in [
-            (LLAMA, "model_type", "mixtral"),
+            (LLAMA, "model_type", "jamba"),
             (LLAMA, "hidden_act", "gelu"),
             (LLAMA, "partial_rotary_factor", 0.5),
             (LLAMA, "rope_scaling", {"type": "dynamic", "factor": 2.0}),

@@ -90,6 +90,12 @@ class Tune(Scratch):
         pins = [f"--set=mesh.{axis}=1" for axis in ("dp", "tp", "pp")]
         self.assertIn("cp = 4", ppl("tune", "p.ppl", "--ranks", 4, *pins, cwd=self.folder).stdout)
 
+    def test_experts_are_shared_out(self):
+        model = "mixtral(layers = 2, dim = 4096, heads = 32, ffn = 14336, vocab = 32000)"
+        self.write("p.ppl", f"{PROGRAM}model {model}")
+        result = ppl("tune", "p.ppl", "--ranks", 4, "--set=mesh.pp=1", cwd=self.folder)
+        self.assertRegex(result.stdout, "ep = [24];")
+
     def test_a_plan_must_fit_on_the_host_too(self):
         self.write("p.ppl", SMALL + "train { optimizer_state = host }; cluster { host_memory = 1 }")
         self.assertIn("the host's memory", self.fails("tune", "p.ppl", "--ranks", 2))

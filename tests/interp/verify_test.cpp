@@ -119,5 +119,43 @@ TEST_CASE("the verifier finds collectives that race") {
   CHECK_THROWS_WITH(verify(assembly), testing::contains(complaint));
 }
 
+TEST_CASE("the verifier finds rounds that can't repeat") {
+  Assembly assembly = sound_assembly(R"(
+    model mixtral(layers = 2, dim = 8, heads = 2, ffn = 8, vocab = 9)
+    mesh { dp = 2; ep = 2 }
+    train { global_batch = 4 }
+  )");
+  REQUIRE_NOTHROW(verify(assembly));
+  RankPlan& plan = assembly.plan.ranks[0];
+  const auto forward = std::ranges::find_if(plan.step, [](const Instruction& instruction) {
+    const auto* run = std::get_if<Run>(&instruction);
+    return run && run->job.kind == JobKind::forward;
+  });
+  const int32_t body = std::get<Run>(*forward).body;
+  std::vector<Action>& actions = plan.bodies[body].actions;
+  const auto loop = std::ranges::find_if(
+      actions, [](const Action& action) { return std::holds_alternative<Repeat>(action); });
+  Repeat& repeat = std::get<Repeat>(*loop);
+  std::string complaint;
+
+  SECTION("a loop that ends before it awaits its rows") {
+    while (!std::holds_alternative<Start>(actions[repeat.end - 1])) --repeat.end;
+    complaint = "outlives its loop";
+  }
+  SECTION("a tensor that only a loop makes") {
+    for (Temporary& temporary : assembly.ranks[0].footprints[body].temporaries) {
+      if (temporary.lifetime.first > loop - actions.begin() &&
+          temporary.lifetime.last == repeat.end - 1)
+        ++temporary.lifetime.last;
+    }
+    complaint = "is used after it";
+  }
+  SECTION("counts that nobody reads") {
+    ++repeat.route;
+    complaint = "whose counts the host hasn't read";
+  }
+  CHECK_THROWS_WITH(verify(assembly), testing::contains(complaint));
+}
+
 }  // namespace
 }  // namespace ppl

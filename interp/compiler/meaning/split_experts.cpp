@@ -8,6 +8,7 @@
 #include "interp/compiler/graph/optimizer_rule.h"
 #include "interp/compiler/graph/partitioner.h"
 #include "interp/compiler/graph/rows.h"
+#include "interp/compiler/meaning/mask_padding.h"
 
 namespace ppl {
 namespace {
@@ -48,6 +49,7 @@ void split_optimizers(Graph& graph) {
 }  // namespace
 
 Graph split_experts(Graph graph, const Span& span, std::vector<Diagnostic>& warnings) {
+  if (graph.routes > 0 && (graph.mesh.ep > 1 || graph.mesh.cp > 1)) mask_padding(graph);
   if (graph.routes > 0) size_rows(graph);
   if (graph.mesh.ep == 1) return graph;
   if (graph.routes == 0) {

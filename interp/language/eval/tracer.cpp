@@ -125,15 +125,21 @@ void Tracer::trace_logits(Evaluator& evaluator) {
   for (Weight& weight : graph_.weights) weight.frozen = true;
 }
 
+Record Tracer::batch(const Span& span) {
+  if (!naming_) throw Diagnostic(span, "only a model's `forward` and its loss have a batch");
+  const auto field = [&](BatchField which) {
+    return Traced(batched::field(at(span), which, rows()));
+  };
+  return {{"tokens", field(BatchField::tokens)},
+          {"positions", field(BatchField::positions)},
+          {"documents", field(BatchField::documents)},
+          {"counted", field(BatchField::counted)}};
+}
+
 std::pair<Record, Object> Tracer::call_model(Evaluator& evaluator) {
   const Span& span = settings.span_of("model");
   const Shape rows = this->rows();
-  const auto field = [&](BatchField which) { return batched::field(at(span), which, rows); };
-
-  const Record batch{{"tokens", Traced(field(BatchField::tokens))},
-                     {"positions", Traced(field(BatchField::positions))},
-                     {"documents", Traced(field(BatchField::documents))},
-                     {"counted", Traced(field(BatchField::counted))}};
+  const Record batch = this->batch(span);
   if (settings.isolated) isolated_documents = batch.find("documents")->as<Traced>()->tensor.value;
   const Object logits = evaluator.call_with(settings.model, {batch}, span);
   const Shape shape = logits.as<Traced>() ? shape_of(logits) : Shape{};
@@ -207,8 +213,9 @@ void Tracer::add_mean(const Argument& name, const Argument& x, std::optional<dou
 
 void Tracer::tally(const Argument& buffer, const Argument& x) {
   const auto* param = buffer.value.as<Param>();
-  if (!param || param->optimizer.is_none())
-    throw buffer.mismatch("a `buffer` that has an `optimizer`");
+  if (!param || !param->is_buffer) throw buffer.mismatch("a `buffer`");
+  if (param->optimizer.is_none())
+    throw Diagnostic(*buffer.span, "this buffer has no `optimizer` to take the tally");
   const WeightId id = graph_.nodes[weight(*param, *buffer.span).value.node].weight_use()->weight;
   Builder& b = at(*x.span);
   const Value values = batched::plain(b, tensor(x));

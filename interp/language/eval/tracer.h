@@ -68,6 +68,9 @@ class Tracer {
   Builder& at(const Span& span);
   Batched tensor(const Argument& argument);
 
+  // What the model's `forward` is given.
+  Record batch(const Span& span);
+
   // Logs the mean of x, which has a value for each token or for each sample.
   void add_mean(const Argument& name, const Argument& x, std::optional<double> loss_weight);
 

@@ -7,6 +7,14 @@
 namespace ppl {
 namespace {
 
+// gpt-oss has this name by right, with a bias beside it.
+bool has_fused_experts(const StoredTensors& tensors) {
+  return std::ranges::any_of(tensors, [&](const auto& entry) {
+    return entry.first.ends_with(".experts.gate_up_proj") &&
+           !tensors.contains(entry.first + "_bias");
+  });
+}
+
 bool equal_values(const StoredTensor& a, const StoredTensor& b) {
   constexpr int64_t piece = int64_t{1} << 18;
   const int64_t elements = count_elements(a.shape);
@@ -52,8 +60,12 @@ StoredTensor take(const WeightSource& source, const WeightSource::Entry& weight,
     found = tensor;
   }
   if (found) return *found;
-  throw Diagnostic(source.span, "the tensor `{}` is missing from {}", weight.names.front(),
-                   source.path.string());
+  Diagnostic missing(source.span, "the tensor `{}` is missing from {}", weight.names.front(),
+                     source.path.string());
+  if (!has_fused_experts(unused)) throw std::move(missing);
+  throw std::move(missing)
+      .note("its experts are fused, as transformers saves them with `save_original_format=False`")
+      .help("load it in transformers, and save it without that option");
 }
 
 StoredTensor take_whole(const WeightSource& source, const WeightSource::Entry& weight,

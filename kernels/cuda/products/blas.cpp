@@ -234,11 +234,16 @@ void Blas::multiply(Algorithm& algorithm, const Gemm& gemm, const BlasScratch& s
     resize(library_, algorithm.b, gemm.b, gemm.k, gemm.n);
     resize(library_, algorithm.c, gemm.c, gemm.m, gemm.n);
   }
-  check(library_.cublasLtMatmul(handle_.get(), algorithm.operation.get(), &alpha,
-                                address(gemm.b.place, launch), algorithm.b.get(),
-                                address(gemm.a.place, launch), algorithm.a.get(), &beta, c,
-                                algorithm.c.get(), c, algorithm.c.get(), &algorithm.choice.algo,
-                                address(scratch.place, launch), scratch.bytes, launch.stream),
+  const auto call = [&](const cublasLtMatmulAlgo_t* chosen) {
+    return library_.cublasLtMatmul(handle_.get(), algorithm.operation.get(), &alpha,
+                                   address(gemm.b.place, launch), algorithm.b.get(),
+                                   address(gemm.a.place, launch), algorithm.a.get(), &beta, c,
+                                   algorithm.c.get(), c, algorithm.c.get(), chosen,
+                                   address(scratch.place, launch), scratch.bytes, launch.stream);
+  };
+  // If the algorithm refuses a group's size, cuBLASLt takes the one that it has for that size.
+  const cublasStatus_t status = call(&algorithm.choice.algo);
+  check(gemm.resizable && status == CUBLAS_STATUS_NOT_SUPPORTED ? call(nullptr) : status,
         "launching a product");
 }
 

@@ -2,8 +2,6 @@
 // own tokens, so the rows are no slice of a whole tensor: they have a nominal count, until
 // `split_experts` gives them their real one.
 
-#include <limits>
-
 #include "interp/compiler/graph/ops.h"
 #include "interp/compiler/graph/partitioner.h"
 #include "interp/compiler/graph/rows.h"
@@ -47,9 +45,10 @@ bool has_split_experts(const Partitioner& p, const Node& dispatch) {
 }
 
 // The ranks of `tp` add up their gradients once those are back at their tokens, which are fewer.
+// On the other axes no two ranks have the same rows, even if their vectors are the same.
 Results dispatch_layout(Partitioner& p, const Node& node) {
   const Value& x = node.inputs[0];
-  const bool varying = p.layout(x).varying || has_split_experts(p, node);
+  const bool varying = !p.is_tensor_parallel() || p.layout(x).varying || has_split_experts(p, node);
   const Value own = dense(p.b, p.get(x, layout_of_tokens(p, node.inputs[1], varying)));
   return {{p.b.add(*node.op, node.attributes, {own, p.get(node.inputs[1])}, node.outputs),
            {.varying = varying}}};

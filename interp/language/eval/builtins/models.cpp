@@ -30,7 +30,7 @@ Instance build_model(const Call& call, bool is_pretrained) {
     throw Diagnostic(*call[0].span, "{} holds {}, not a record", path.string(), config.kind());
 
   Record described = *config.as<Record>();
-  if (is_pretrained) described.add("pretrained", true, call.span);
+  if (is_pretrained) described.add("_is_pretrained", true, call.span);
   const Object& architecture =
       call[1].given() ? call[1].value : evaluator.globals.at("known_architecture");
   Object built;

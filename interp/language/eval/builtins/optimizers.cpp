@@ -108,6 +108,9 @@ Builtins optimizer_builtins() {
       {"optimizer", {"update", "state?", "lr?", "settings?"}, make_optimizer},
       {"by_path", {"groups"}, by_path},
       {"stacks_experts", {"weight"}, stacks_experts},
+      {"current_batch",
+       {},
+       [](const Call& call) { return Tracer::of(call.evaluator, call.span).batch(call.span); }},
       {"tally",
        {"buffer", "x"},
        [](const Call& call) {
