@@ -1,6 +1,7 @@
-"""LoRA beside peft, and a small Gemma 3 and generation beside transformers."""
+"""LoRA beside peft; a small Gemma 3, experts and generation beside transformers."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -21,16 +22,16 @@ def smollm2() -> Path:
     return folder
 
 
-def run_peer(python: str, script: str, *arguments: object) -> Run:
-    output = subprocess.check_output([python, BENCH / script, *map(str, arguments)])
+def run_peer(python: str, script: object, *arguments: object) -> Run:
+    output = subprocess.check_output([python, BENCH / str(script), *map(str, arguments)])
     speed, resident = output.split()
     return Run(float(speed), int(resident), 0)
 
 
-def compare_training(options: argparse.Namespace, program: str, script: str, folder: Path) -> None:
+def compare_training(options: argparse.Namespace, program: str, *script: object) -> None:
     heading("Precision", "Peer", "ppl, tokens/s", "Peer's", "Ratio", "ppl, MiB", "Peer's")
     for precision in options.precision:
-        peer = partial(run_peer, options.python, script, folder, precision)
+        peer = partial(run_peer, options.python, *script, precision)
         own = partial(train, program, f"train.precision={precision}")
         ours, *theirs = take_turns([own, peer, partial(peer, BASELINE)], options.rounds)
         for name, runs in zip(("As installed", "Tuned"), theirs, strict=True):
@@ -44,7 +45,24 @@ def lora(options: argparse.Namespace) -> None:
 
 
 def gemma(options: argparse.Namespace) -> None:
-    compare_training(options, "gemma3.ppl", "transformers_gemma.py", BENCH / "gemma3")
+    workload = json.dumps({"batch": 2, "seq_len": 2048})
+    compare_training(options, "gemma3.ppl", "transformers_train.py", BENCH / "gemma3", workload)
+
+
+def experts(options: argparse.Namespace) -> None:
+    """transformers' third mode, `batched_mm`, copies an expert's weights for each token."""
+    heading("Precision", "Peer", "ppl, tokens/s", "Peer's", "Ratio")
+    for precision in options.precision:
+        own = partial(train, "experts.ppl", f"train.precision={precision}", threads=2)
+        peers = {"ppl, dense": partial(own, "dense=true")}
+        for mode in ("eager", "grouped_mm"):
+            workload = {"batch": 32, "seq_len": 256, "options": {"experts_implementation": mode}}
+            arguments = "transformers_train.py", BENCH / "experts", json.dumps(workload), precision
+            peers[f"`{mode}`"] = partial(run_peer, options.python, *arguments)
+            peers[f"`{mode}`, tuned"] = partial(run_peer, options.python, *arguments, BASELINE)
+        ours, *theirs = take_turns([own, *peers.values()], options.rounds)
+        for name, runs in zip(peers, theirs, strict=True):
+            row(precision, name, f"{rate(ours):.0f}", f"{rate(runs):.0f}", ratio(ours, runs))
 
 
 def generate(precision: str, prompt: str) -> Run:

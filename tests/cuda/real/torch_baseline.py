@@ -1,7 +1,8 @@
 """Usage: torch_baseline.py WORKLOAD eager|compile cuda|cpu
 
-Trains GPT-2 or a Llama in PyTorch as ppl does in bf16: fp32 weights, fused attention, clipping and
-AdamW. WORKLOAD is tests/gpu's, in JSON. It prints a line of JSON, and a profile by kernel.
+Trains GPT-2, a Llama or transformers' Qwen3-MoE in PyTorch as ppl does in bf16: fp32 weights, fused
+attention, clipping and AdamW. WORKLOAD is tests/gpu's, in JSON. It prints a line of JSON, and a
+profile by kernel.
 """
 
 import json
@@ -101,9 +102,34 @@ class Model(nn.Module):
         return self.head(self.layers(x), self.tokens.weight, rows[:, 1:])
 
 
+class Experts(nn.Module):
+    def __init__(self, work):
+        from transformers import AutoModelForCausalLM, Qwen3MoeConfig
+
+        super().__init__()
+        sizes = SimpleNamespace(**work.sizes)
+        config = Qwen3MoeConfig(
+            num_hidden_layers=sizes.layers,
+            hidden_size=sizes.dim,
+            num_attention_heads=sizes.heads,
+            num_key_value_heads=sizes.heads,
+            num_experts=sizes.experts,
+            num_experts_per_tok=sizes.chosen,
+            moe_intermediate_size=sizes.expert_ffn,
+            vocab_size=sizes.vocab,
+            norm_topk_prob=True,
+            tie_word_embeddings=True,
+        )
+        self.model = AutoModelForCausalLM.from_config(config, experts_implementation="grouped_mm")
+
+    def forward(self, rows):
+        logits = self.model(rows[:, :-1], use_cache=False).logits
+        return functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
+
+
 def main(work, mode, device):
     with torch.device(device):
-        model = Model(work)
+        model = Experts(work) if work.model == "qwen3_moe" else Model(work)
     if mode == "compile":
         # The layers share one graph, which takes a fraction of the whole model's time to compile.
         for module in (*model.layers, model.head):
