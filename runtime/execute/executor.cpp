@@ -320,7 +320,9 @@ void Executor::run_round(const Body& body, const Run& part, const Routines& rout
 
 void Executor::read_counts(const ReadCounts& read, const Run& part) {
   compute_->copy(counts_->base(), at(read.from, part.slots), count_bytes(read.route));
+  compute_->begin("wait for the counts");
   compute_->synchronize();
+  compute_->end();
   routing_of(read.route.id, part)
       .set_counts({reinterpret_cast<const int32_t*>(counts_->base()),
                    static_cast<size_t>(read.route.over.size * read.route.experts)});

@@ -87,13 +87,14 @@ void CudaStream::sum(std::byte* to, const std::byte* terms, int parts, int64_t c
 
 void CudaStream::begin(const char* name) {
   nvtxRangePushA(name);
+  if (open_ranges_++ > 0) return;  // Only the outermost is a job.
   if (profile_) profile_->set_job(name);
   if (caller_.debugging()) caller_.set_job(name);
 }
 
 void CudaStream::end() {
   nvtxRangePop();
-  if (!caller_.debugging()) return;
+  if (--open_ranges_ > 0 || !caller_.debugging()) return;
   synchronize();
   caller_.set_job({});
 }

@@ -69,6 +69,7 @@ class CudaStream final : public Stream {
   Caller& caller_;
   Profile* profile_;
   cudaStream_t handle_ = nullptr;
+  int open_ranges_ = 0;
 };
 
 }  // namespace ppl::cuda

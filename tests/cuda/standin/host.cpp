@@ -21,7 +21,10 @@ std::string Host::in_range(const std::string& name) const {
 
 void Host::enqueued() { drives_ = enqueued_since_wait_ = true; }
 
-void Host::waited() { step_.waits += std::exchange(enqueued_since_wait_, false); }
+void Host::waited() {
+  const bool is_for_a_route = !ranges.empty() && ranges.back() == "wait for the counts";
+  step_.waits += std::exchange(enqueued_since_wait_, false) && !is_for_a_route;
+}
 
 void Host::allocated(const char* call) {
   if (capturing) violation(fmt::format("{} during a capture", call));
