@@ -41,6 +41,10 @@ add_subdirectory(runtime)
 add_subdirectory(interp)
 include(cmake/Library.cmake)
 
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(python)
+endif()
+
 if(PPL_INSTALL)
   include(cmake/Install.cmake)
 elseif(NOT PROJECT_IS_TOP_LEVEL)

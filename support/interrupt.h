@@ -1,6 +1,6 @@
 #pragma once
 
-// Ctrl-C at the REPL. Its signal handler sets the flag, and long computations look at it.
+// Ctrl-C, at the REPL or in a host. Somebody sets a flag, and long computations look at it.
 
 #include <atomic>
 #include <exception>
@@ -12,10 +12,10 @@ struct Interrupted : std::exception {
   const char* what() const noexcept override { return "interrupted"; }
 };
 
-inline std::atomic<bool> interrupt_requested = false;
+inline thread_local const std::atomic<bool>* interruption = nullptr;  // This thread's flag.
 
 inline void check_interrupt() {
-  if (interrupt_requested.load(std::memory_order_relaxed)) throw Interrupted();
+  if (interruption && interruption->load(std::memory_order_relaxed)) throw Interrupted();
 }
 
 }  // namespace ppl

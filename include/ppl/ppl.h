@@ -1,6 +1,6 @@
 #pragma once
 
-// ppl as a library: load a program, read its plan, train it step by step, and sample its model.
+// ppl as a library: load a program, read its plan, train it step by step, and sample or export it.
 // Needs C++17.
 //
 // Every failure is an Error. The library never ends the process, prints nothing, and handles no
@@ -71,6 +71,9 @@ struct Options {
   const std::atomic<bool>* stop = nullptr;
   // On a CPU, a stop then drops the step that it meets, so that the save comes at once.
   bool stop_at_once = false;
+  // While this is true, reading, planning or tuning a program fails with "interrupted". It must
+  // outlive what is made with these options.
+  const std::atomic<bool>* interrupt = nullptr;
 };
 
 // One training step, as the compiler laid it out.
@@ -149,6 +152,9 @@ class Program {
   // The same with code, as `--set` takes it: "zb_h1", "80GiB" or "adamw(lr = 1e-3)".
   Program& set_expression(std::string_view name, std::string_view expression);
 
+  // Adds text to the program's end, such as the blocks that tune() finds.
+  Program& append(std::string_view blocks);
+
   // Replaces `data.source`, if there is one, by the batches that Run::step() will be given.
   Program& take_batches_from_host();
 
@@ -171,7 +177,52 @@ class Program {
   std::optional<std::string> text_;
   std::vector<std::string> overrides_;
   bool host_batches_ = false;
+  std::string appended_;
 };
+
+// What a flag of `ppl plan` prints, without `--json` and with it.
+struct View {
+  std::string text;
+  std::string json;
+};
+
+// A compiled plan, which is kept so that it can be asked why.
+class Inspection {
+ public:
+  explicit Inspection(const Program& program, const Options& options = {});
+  Inspection(Inspection&& other) noexcept;
+  Inspection& operator=(Inspection&& other) noexcept;
+  ~Inspection();
+
+  const Plan& plan() const;
+
+  // A view and its arguments have the language's names: view("memory", {{"rank", "3"}}).
+  View view(std::string_view name, const std::map<std::string, std::string>& arguments = {},
+            int width = 100);
+  // With the plan that also has these blocks, or with that of the file that they name.
+  View compare(std::string_view other, int width = 100);
+
+  std::string svg();   // The timeline, as a picture,
+  std::string html();  // and as a page.
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+// A way to run a program, and what its plan says.
+struct Tuning {
+  std::string summary;  // "dp 4, tp 2..."
+  std::string blocks;   // For Program::append().
+  double step_seconds = 0;
+  int64_t peak_bytes = 0;
+  double mfu = 0;
+  bool fits = false;
+};
+
+// As `ppl tune`: the best plan for that many ranks, and then its alternatives. What the program was
+// given by set() stays. If no plan fits, it returns only the leanest.
+std::vector<Tuning> tune(const Program& program, int ranks, const Options& options = {});
 
 // The means over `data.validation`.
 struct Validation {
@@ -335,6 +386,27 @@ class Generation {
   class State;
   std::unique_ptr<State> state_;
 };
+
+// The options of `ppl export`.
+struct Export {
+  std::filesystem::path folder;
+  std::optional<std::filesystem::path> checkpoint;  // In place of the newest.
+  bool bf16 = false;
+  int64_t shard_bytes = 5'000'000'000;
+  std::optional<std::filesystem::path> tokenizer;  // In place of the data's.
+  bool adapter = false;
+  bool same_model = false;
+};
+
+struct Exported {
+  std::filesystem::path checkpoint;
+  int64_t step = 0;
+  std::vector<std::string> files;
+  std::vector<Message> warnings;
+};
+
+// Writes the program's newest checkpoint as a Hugging Face folder.
+Exported export_model(const Program& program, const Export& request);
 
 // Remarks that belong to no call, such as a GPU kernel's slower path, go to this function as whole
 // lines. Any thread may call it, but one at a time, and it must not throw. There is one for the

@@ -9,6 +9,7 @@ Each page's fenced blocks run from the top, in one folder, by their kind:
                    prompts are typed, and a block that starts with one continues the last session
   sh               each line is a command
   cpp              is part of a file in examples/ or include/
+  python           is run by tests/python, where the package is installed
   text             is no example
 
 `<!-- not run: REASON -->` above a block leaves only its flags to be checked. If there is a script
@@ -166,7 +167,7 @@ class Manual(Scratch):
                 steps.append(
                     (title, self.check_program if info == "ppl" else self.check_excerpt, text)
                 )
-            elif info != "text":
+            elif info not in ["text", "python"]:
                 steps.append((title, self.fail, f"a block of the kind `{info}` can't be checked"))
         return steps
 

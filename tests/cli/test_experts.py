@@ -84,7 +84,10 @@ class HubFiles(Exporting):
                 self.assertTrue(self.round_trip(*ep(size, "mesh.tp=2")) == weights(CONFIGS[name]))
 
     def test_quantized_weights_are_widened(self):
-        for config, stored, wide in (in_fp8(DEEPSEEK), in_mxfp4(GPT_OSS | {"num_local_experts": 2})):
+        for config, stored, wide in (
+            in_fp8(DEEPSEEK),
+            in_mxfp4(GPT_OSS | {"num_local_experts": 2}),
+        ):
             with self.subTest(config["model_type"]):
                 self.save(config, stored)
                 self.assertTrue(self.round_trip(*ep(2, "mesh.tp=2")) == wide)
@@ -117,7 +120,9 @@ class Adapters(Adapting):
         self.save(MIXTRAL)
         loss = self.three_steps('lora(pretrained("m"), rank = 2)')[2]["loss"]
         names = read_tensors(self.folder / "adapter/adapter_model.safetensors")
-        self.assertIn("base_model.model.model.layers.1.block_sparse_moe.experts.2.w3.lora_B.weight", names)
+        self.assertIn(
+            "base_model.model.model.layers.1.block_sparse_moe.experts.2.w3.lora_B.weight", names
+        )
         self.assert_exports_have(loss)
 
 

@@ -54,6 +54,7 @@ TINY = {"dim": 16, "ffn": 8, "seq_len": 4}
 def sets(changes):
     return [word for name, value in changes.items() for word in ["--set", f"{name}={value}"]]
 
+
 TILTED = """
 let dim = 256
 module tilted() {
@@ -132,7 +133,9 @@ class Inspecting(Scratch):
         base, small = self.unplanned_bytes({"dim": 4})
         more = plan["ranks"][0]["memory"]["peak"] - small["ranks"][0]["memory"]["peak"]
         self.assertGreater(more, 4 * ALLOWANCE)
-        self.assertAlmostEqual(excess - 3 * more, base, delta=ALLOWANCE)  # The plan lists one of four.
+        self.assertAlmostEqual(
+            excess - 3 * more, base, delta=ALLOWANCE
+        )  # The plan lists one of four.
         self.assertEqual(self.train("p.ppl", "--set=dim=4")[0]["overflow"], 0.75)
 
     def test_each_step_prints_its_true_loss_whichever_rank_computes_it(self):

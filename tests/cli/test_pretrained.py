@@ -200,7 +200,11 @@ def mixture_shapes(config):
 
 
 def latent_attention(config):
-    dim, heads, bias = config["hidden_size"], config["num_attention_heads"], config.get("attention_bias")
+    dim, heads, bias = (
+        config["hidden_size"],
+        config["num_attention_heads"],
+        config.get("attention_bias"),
+    )
     q_rank, kv_rank, value = config["q_lora_rank"], config["kv_lora_rank"], config["v_head_dim"]
     plain, turned = config["qk_nope_head_dim"], config["qk_rope_head_dim"]
     queries = {"q_proj": ([heads * (plain + turned), dim], False)}

@@ -31,9 +31,7 @@ PLANS = {
 
 class PaddleNLP(Scratch):
     def test_every_file_is_here(self):
-        self.assertEqual(
-            {path.name for path in FILES.iterdir()}, {*PLANS, "SOURCES.txt"}
-        )
+        self.assertEqual({path.name for path in FILES.iterdir()}, {*PLANS, "SOURCES.txt"})
 
     def test_files_plan_and_name_every_argument(self):
         for name, (model, flags, ranks, expected) in PLANS.items():

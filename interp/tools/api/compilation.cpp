@@ -9,6 +9,7 @@
 #include "interp/tools/report/plan_record.h"
 #include "interp/tools/report/plan_text.h"
 #include "runtime/processes/shared_machine.h"
+#include "support/interrupt.h"
 
 namespace ppl::api {
 namespace {
@@ -80,10 +81,12 @@ Loaded::Loaded(const Program& program, const Options& options, const Machine& ma
     : session(target_for(machine, options, runs)),
       name(program.path_.string()),
       host_batches(program.host_batches_) {
+  interruption = options.interrupt;
   const std::filesystem::path path = way_to(program.path_, program.start_);
   if (!program.text_) file = path;
   Source source = file ? *read_source(path) : Source{name, *program.text_, path.parent_path()};
   source.name = name;
+  source.text += program.appended_;
   session.script.load(make_source(std::move(source)), program.overrides_);
   if (host_batches) session.script.program.settings.erase("data.source");
 }
@@ -99,7 +102,7 @@ Compilation::Compilation(const Program& program, const Options& options, const M
   }
 }
 
-Plan Compilation::plan() const {
+Plan plan_of(const Prepared& prepared) {
   const Compiled& compiled = prepared.compiled;
   const ppl::Plan& plan = compiled.assembly.plan;
   return {.parameters = compiled.parameters,

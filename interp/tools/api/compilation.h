@@ -13,11 +13,16 @@ Machine machine_for(const Options& options);
 // One on which a run can be made, and which all the processes plan for.
 Machine machine_for(const Options& options, ppl::Team& team);
 
+Plan plan_of(const Prepared& prepared);
+
 // A program, read and evaluated. It lives in a supervisor's tasks.
 class Loaded {
  public:
   // With `runs`, plans have the workspace that the machine's kernels need.
   Loaded(const Program& program, const Options& options, const Machine& machine, bool runs);
+  // For this machine, and not to be run.
+  Loaded(const Program& program, const Options& options)
+      : Loaded(program, options, machine_for(options), false) {}
 
   Session session;
   std::string name;
@@ -33,7 +38,7 @@ class Compilation : public Loaded {
   Compilation(const Program& program, const Options& options)
       : Compilation(program, options, machine_for(options), false) {}
 
-  Plan plan() const;
+  Plan plan() const { return plan_of(prepared); }
   void check();
   void check_data();
 

@@ -7,6 +7,7 @@
 #include "interp/tools/driver/team.h"
 #include "kernels/notices.h"
 #include "runtime/execute/supervisor.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace ppl::api {
@@ -67,6 +68,8 @@ Error current_error() {
     const std::string line = text.substr(0, text.find('\n'));
     return {Error::Kind::abandoned,
             {.headline = line.substr(line.find(' ') + 1), .text = text, .colored = text}};
+  } catch (const Interrupted& error) {
+    return {Error::Kind::failure, message_of(Diagnostic({}, "{}", error.what()))};
   } catch (const FailedElsewhere& error) {
     return {Error::Kind::elsewhere, message_of(Diagnostic({}, "{}", error.what()))};
   } catch (const std::exception&) {

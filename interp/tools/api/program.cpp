@@ -33,6 +33,11 @@ Program& Program::set(std::string_view name, std::string_view text) {
   return set_expression(name, describe(Text(std::string(text)), longest_escape * text.size() + 2));
 }
 
+Program& Program::append(std::string_view blocks) {
+  appended_ += fmt::format("\n{}", blocks);
+  return *this;
+}
+
 Program& Program::take_batches_from_host() {
   host_batches_ = true;
   return *this;

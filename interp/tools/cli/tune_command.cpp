@@ -102,7 +102,7 @@ Command tune_command() {
             .into = &options->ranks,
             .help = "The ranks to use",
             .required = true,
-            .range = {{1, 1 << 20}}}},
+            .range = {{1, most_tuned_ranks}}}},
           [options] { return print_best(*options); }};
 }
 

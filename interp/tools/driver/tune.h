@@ -21,6 +21,8 @@ struct Tuning {
   bool fits() const { return outcome.peak_bytes <= memory_bytes; }
 };
 
+inline constexpr int most_tuned_ranks = 1 << 20;
+
 // Searches the mesh, zero, chunks, micro batch, layers, schedule and recompute rules for this many
 // ranks, at the program's global batch. What a `--set` sets stays as it is. Returns the plan that
 // choose_outcome() prefers, and if that fits, its alternatives: the fastest, those of other meshes,

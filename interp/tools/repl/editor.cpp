@@ -25,6 +25,8 @@
 namespace ppl {
 namespace {
 
+std::atomic<bool> interrupt_requested = false;
+
 // A signal may come to any thread, so its number goes through a pipe to the one that reads keys.
 std::array<int, 2> signal_pipe{-1, -1};
 
@@ -37,6 +39,7 @@ void on_editing_signal(int number) {
 }
 
 void handle(int number) {
+  interruption = &interrupt_requested;
   struct sigaction action {};
   action.sa_handler = on_editing_signal;
   action.sa_flags = SA_RESTART;

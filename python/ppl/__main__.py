@@ -1,0 +1,18 @@
+"""The `ppl` command."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Python ignores these, which the command would inherit.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(__file__).parent / "bin/ppl", ["ppl", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()
