@@ -169,7 +169,7 @@ void bind_programs(py::module_& m) {
       .def("set_float", [](Program& p, std::string_view name, double x) { p.set(name, x); })
       .def("set_expression",
            [](Program& p, std::string_view name, std::string_view x) { p.set_expression(name, x); })
-      .def("append", [](Program& p, std::string blocks) { p.append(std::move(blocks)); })
+      .def("append", [](Program& p, std::string_view blocks) { p.append(blocks); })
       .def("take_batches_from_host", [](Program& p) { p.take_batches_from_host(); })
       .def("plan", planning(&Program::plan))
       .def("check", planning(&Program::check))

@@ -45,7 +45,7 @@ class ProgramWarning(UserWarning):
 def message_of(fields: dict[str, Any]) -> Message:
     """A file's name may be any bytes, and a headline may quote one."""
     headline, file = fields["headline"].decode(errors="replace"), os.fsdecode(fields["file"])
-    return Message(**fields | {"headline": headline, "file": file})
+    return Message(headline, file, fields["line"], fields["column"], fields["text"])
 
 
 def error_of(kind: Kind, fields: dict[str, Any]) -> Error:

@@ -6,7 +6,7 @@ import numbers
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Program:
 
     __copy__ = copy
 
-    def set(self, name: str, value: bool | int | float | AnyPath | None) -> Program:
+    def set(self, name: str, value: SupportsFloat | AnyPath | None) -> Program:
         """Gives a value to a setting or a top-level `let`. A string is never read as code."""
         need("name", name, str, "a string")
         if value is None or isinstance(value, bool | np.bool_):
@@ -88,7 +88,7 @@ class Program:
     def check(
         self, *, data: bool = False, device: Device = "auto", threads: int | None = None
     ) -> Plan:
-        """Also requires that the plan fits, and checks the weights' files, and if asked the data."""
+        """Also requires that the plan fits, and checks the weights, and if asked the data."""
         method = _native.Program.check_data if data else _native.Program.check
         plan = self._plan(method, device, threads)
         warn(plan.warnings)

@@ -132,7 +132,7 @@ class Checkpoints(Saving):
         " groups = 1, chosen_groups = 1, dense_layers = 0, q_rank = none, kv_rank = 4,"
         " head_dim = 2, rope_dim = 2, value_dim = 3, bias_rate = 0.01, std = 0.2)"
     )
-    MESHES = (
+    MESHES: tuple[list[str], ...] = (
         ep(3, "mesh.pp=2"),
         ep(2, "mesh.dp=4", "mesh.tp=2", "mesh.zero=3"),
         [],

@@ -13,6 +13,7 @@ import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -111,16 +112,18 @@ class Plans(Scratch):
         self.assertEqual((error.headline, error.kind), ("unknown name `lama`", "failure"))
 
     def test_wrong_arguments_raise(self):
-        program, plan = self.program, self.program.plan()
+        program: Any = self.program  # The type checker would refuse most of these too.
+        module: Any = ppl
+        plan = program.plan()
         for kind, call in [
             (TypeError, lambda: program.set("train.skip", [1])),
             (TypeError, lambda: program.set(None, 1)),
             (TypeError, lambda: program.plan(threads=1.5)),
-            (TypeError, lambda: ppl.Program("p.ppl")),
-            (TypeError, lambda: ppl.Run("p.ppl")),
-            (TypeError, lambda: ppl.generate(program, [1, 2])),
+            (TypeError, lambda: module.Program("p.ppl")),
+            (TypeError, lambda: module.Run("p.ppl")),
+            (TypeError, lambda: module.generate(program, [1, 2])),
             (ValueError, lambda: program.plan(device="tpu")),
-            (ValueError, lambda: ppl.export(program, "out", precision="fp8")),
+            (ValueError, lambda: module.export(program, "out", precision="fp8")),
             (ppl.Error, lambda: program.plan(threads=0)),
             (ppl.Error, lambda: program.copy().set("train.steps", 2**70).plan()),
             (ppl.Error, lambda: ppl.Program.from_file("absent\udcff.ppl").plan()),
@@ -212,7 +215,8 @@ class Runs(Scratch):
     def test_the_trained_model_is_read_evaluated_sampled_and_exported(self):
         run = ppl.Run(self.saving)
         last = list(run)[-1]
-        self.assertEqual(ppl.evaluate(self.saving), ppl.Validation(4, {"val_loss": last.val_loss}))
+        validation = ppl.evaluate(self.saving)
+        self.assertEqual((validation.step, validation.values), (4, {"val_loss": last.val_loss}))
         options = ['--set=checkpoint.dir="saved"', "--prompt=1 t", "--tokens=5"]
         printed = command("generate", "p.ppl", *options)
         self.assertEqual(ppl.generate(self.saving, "1 t", tokens=5).strip(), printed.strip())
