@@ -27,6 +27,10 @@ endif()
 target_compile_options(ppl_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-semantic-interposition
   $<$<BOOL:${PPL_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It takes a reference that a temporary view returns for one into that view.
+  target_compile_options(ppl_options INTERFACE -Wno-dangling-reference)
+endif()
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)

@@ -3,7 +3,7 @@
 //
 //   kernel_bench [FILTER [THREADS]]      times the lines that contain FILTER
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>

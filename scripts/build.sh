@@ -4,6 +4,7 @@
 #   PPL_PRESET                   default, asan or tsan, from CMakePresets.json
 #   PPL_WERROR                   ON or OFF; the build directory remembers it
 #   PPL_CUDA, PPL_MPI            ON, OFF or AUTO; it remembers these too
+#   PPL_CONDA                    ON builds with conda-forge's packages; it remembers that too
 #   CMAKE_BUILD_PARALLEL_LEVEL   how many cores to use
 
 root=$(readlink -f "${BASH_SOURCE[0]%/*}/..")
@@ -18,6 +19,21 @@ case $preset in
   asan | tsan) build_dir=$root/build/$preset ;;
   *) die "PPL_PRESET is \`$preset\`, and must be default, asan or tsan" ;;
 esac
+
+# shellcheck source=scripts/conda.sh
+source "$root/scripts/conda.sh"
+
+provide_packages() {
+  if uses_conda || [[ ${PPL_CONDA:-} == ON ]]; then
+    provide_conda
+  elif has_all "${build_packages[@]}"; then
+    return
+  elif ! can_install && find_conda >/dev/null; then
+    provide_conda
+  else
+    require "${build_packages[@]}"
+  fi
+}
 
 is_cached() { grep -qsxF -- "$1" "$build_dir/CMakeCache.txt"; }
 
@@ -62,7 +78,7 @@ build() (
   exec {lock}<"$build_dir"
   flock "$lock"
 
-  require "${build_packages[@]}"
+  provide_packages
   configure
   cd "$build_dir" || exit
   ninja -j "$cores" "$@" |

@@ -35,6 +35,8 @@ mpi_packages=(libopenmpi-dev openmpi-bin)
 # For chat templates and for Parquet. Debian 12 has no pyarrow, so these come from pip.
 python_packages=('jinja2>=3.1.6' pyarrow)
 
+conda_advice="Or install micromamba, mamba or conda, and ppl will take conda-forge's packages."
+
 has_mpi() { mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null; }
 
 die() {
@@ -63,8 +65,9 @@ install_packages() {
   local as_root=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
   local missing="these Debian packages are missing: $*"
   local advice=("Install them, as root, with:" "  apt-get update && apt-get install $*")
+  advice+=("$conda_advice")
 
-  command -v apt-get >/dev/null || die "$missing" "Install this system's equivalents."
+  command -v apt-get >/dev/null || die "$missing" "Install this system's equivalents." "$conda_advice"
   if ((EUID != 0)); then
     as_root=(sudo)
     # With nobody to ask for a password, sudo must not wait for one.
@@ -77,6 +80,12 @@ install_packages() {
   "${as_root[@]}" "${apt[@]}" update >&2 </dev/null || true
   "${as_root[@]}" "${apt[@]}" install -y --no-install-recommends "$@" >&2 </dev/null ||
     die "$missing" "${advice[@]}"
+}
+
+# has_all PACKAGE=PROOF...
+has_all() {
+  local entry
+  for entry in "$@"; do is_installed "${entry#*=}" || return; done
 }
 
 # require PACKAGE=PROOF...

@@ -1,6 +1,6 @@
 #include "runtime/execute/stall.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fmt/ranges.h>
 

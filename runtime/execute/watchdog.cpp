@@ -1,6 +1,6 @@
 #include "runtime/execute/watchdog.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

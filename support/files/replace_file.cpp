@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -45,7 +46,7 @@ void replace_file(const fs::path& path, std::string_view text) {
   std::error_code error;
   const fs::path target = exists ? fs::canonical(path, error) : path;
   if (error) throw failure(error.value());
-  const fs::path draft = target.parent_path() / fmt::format(".ppl-{}.tmp", gettid());
+  const fs::path draft = target.parent_path() / fmt::format(".ppl-{}.tmp", syscall(SYS_gettid));
   unlink(draft.c_str());  // A killed process of the same number may have left one.
   const int descriptor =
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);

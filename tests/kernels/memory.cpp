@@ -1,6 +1,6 @@
 // Between the values of a Case and the bytes that a device works on.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 // One set of checks, for ranks that are threads and for ranks that mpirun starts.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

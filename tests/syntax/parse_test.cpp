@@ -1,6 +1,6 @@
 #include "interp/language/syntax/parse.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -301,7 +301,7 @@ std::string KeepWords::text() const {
 
 KeepRule KeepWords::rule(const Span& span) const {
   const auto chain = [&](const std::string& word) {
-    return word.empty() ? std::vector<Label>{} : std::vector<Label>{{span, word}};
+    return std::vector<Label>(word.empty() ? 0 : 1, {span, word});
   };
   return {span, only_first ? std::optional<int64_t>(1) : std::nullopt, chain(after), chain(op),
           chain(before)};

@@ -22,7 +22,7 @@ size_t choice(A a, std::initializer_list<std::string_view> words, std::string_vi
   const auto* text = a.value.as<Text>();
   const auto* found = text ? std::ranges::find(words, text->text) : words.end();
   if (found == words.end())
-    throw a.mismatch(fmt::format("`{}`{}", fmt::join(words, "` or `"), more));
+    throw a.mismatch(fmt::format("`{}`{}", fmt::join(words.begin(), words.end(), "` or `"), more));
   return found - words.begin();
 }
 

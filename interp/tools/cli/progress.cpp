@@ -1,6 +1,6 @@
 #include "interp/tools/cli/progress.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "interp/tools/pictures/escape.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -1,7 +1,7 @@
 #include "interp/tools/pictures/trace_file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "interp/tools/pictures/trace_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

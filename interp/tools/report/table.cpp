@@ -1,6 +1,6 @@
 #include "interp/tools/report/table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

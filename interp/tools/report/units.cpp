@@ -1,6 +1,6 @@
 #include "interp/tools/report/units.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <initializer_list>

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/products/blas.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <mutex>
 #include <numeric>

@@ -1,6 +1,6 @@
 #include "kernels/cuda/products/cudnn_plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

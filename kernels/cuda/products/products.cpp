@@ -1,6 +1,6 @@
 #include "kernels/cuda/products/products.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <cstdlib>

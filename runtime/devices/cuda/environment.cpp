@@ -2,7 +2,7 @@
 
 #include "runtime/devices/cuda/environment.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <array>

@@ -1,7 +1,7 @@
 #include "runtime/devices/cuda/gpus.h"
 
 #include <cuda_runtime_api.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <exception>

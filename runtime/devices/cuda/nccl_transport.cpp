@@ -3,6 +3,7 @@
 // waits for a peer then holds up no other.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 #include <map>

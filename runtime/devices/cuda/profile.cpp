@@ -1,6 +1,7 @@
 #include "runtime/devices/cuda/profile.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>

@@ -1,6 +1,6 @@
 // Prints what the tests without a GPU have to assume.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 

@@ -1,6 +1,6 @@
 #include "tests/cuda/standin/collectives.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstring>

@@ -2,7 +2,7 @@
 // link.
 
 #include <cuda_runtime_api.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

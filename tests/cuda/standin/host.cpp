@@ -1,6 +1,6 @@
 #include "tests/cuda/standin/host.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <utility>

@@ -2,7 +2,7 @@
 // call of Context::prepare and cuda::sum_parts through here, where the operands are known.
 // A graph's launch says nothing of its step, so cuda::capture comes through here too.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "tests/cuda/standin/memory.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -1,6 +1,7 @@
 // NCCL's calls that ppl may use, on blocking communicators.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nccl.h>
 #include <unistd.h>
 

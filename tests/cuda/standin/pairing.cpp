@@ -1,6 +1,6 @@
 #include "tests/cuda/standin/pairing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <numeric>

@@ -1,6 +1,6 @@
 #include "tests/cuda/standin/settings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

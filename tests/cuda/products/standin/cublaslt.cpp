@@ -3,7 +3,7 @@
 // allow, and needs it.
 
 #include <cublasLt.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>

@@ -4,7 +4,7 @@
 
 #include "tests/cuda/products/standin/cudnn.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,6 @@
 // The rules of cuDNN's fused attention. The library itself checks few of them.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,0 +1,30 @@
+# What a build needs, from conda-forge. ./ppl makes this environment in build/conda where the
+# system's packages can't serve.
+name: ppl
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx_linux-64
+  - sysroot_linux-64=2.28  # That of RHEL 8, so that the build runs there and on anything later.
+  - cmake
+  - ninja
+  - pkg-config
+  - antlr
+  - antlr-cpp-runtime
+  - catch2
+  - cli11
+  - fmt
+  - libarchive
+  - libedit
+  - libhwy
+  - libutf8proc
+  - mimalloc
+  - nlohmann_json
+  - onednn
+  - oniguruma
+  - xxhash
+  - yaml
+  - zlib
+  - python
+  - pip
