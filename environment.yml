@@ -23,6 +23,7 @@ dependencies:
   - nlohmann_json
   - onednn
   - oniguruma
+  - pybind11
   - xxhash
   - yaml
   - zlib

@@ -46,8 +46,9 @@ std::map<size_t, double> hide_non_finite(std::string& text) {
 // The library's message, without its code, its place and its echo of the input.
 std::string cause_of(const Json::exception& error) {
   const std::string_view message = error.what();
+  if (message.starts_with("[json.exception.out_of_range")) return "a number is out of range";
   const size_t dash = message.find(" - ");
-  if (dash == std::string_view::npos) return "a number is out of range";
+  if (dash == std::string_view::npos) return "unexpected end of input";  // As 3.12 has it.
   const std::string_view cause = message.substr(dash + 3);
   return std::string(cause.substr(0, cause.find("; last read")));
 }
