@@ -52,6 +52,14 @@ def program_of(row):
     """
 
 
+def step_error(plan, row):
+    """The predicted step's relative error against the published one."""
+    error = plan["step_seconds"] / row["step_seconds"] - 1
+    if "-v" in sys.argv:
+        print(f"{row['id']}: {plan['step_seconds']:.2f} ({error:+.0%})")
+    return error
+
+
 class Published(Scratch):
     def planned(self, name, *settings):
         options = [word for setting in settings for word in ("--set", setting)]
@@ -69,9 +77,7 @@ class Published(Scratch):
         errors = []
         for row in (row for row in ROWS if row["kind"] == "dense"):
             plan = self.as_it_ran(row)
-            errors.append(plan["step_seconds"] / row["step_seconds"] - 1)
-            if "-v" in sys.argv:
-                print(f"{row['id']}: {plan['step_seconds']:.2f} ({errors[-1]:+.0%})")
+            errors.append(step_error(plan, row))
             with self.subTest(row["id"]):
                 self.assertLessEqual(abs(errors[-1]), 0.2)
                 if row.get("memory_measure") == "peak allocated":
@@ -87,10 +93,7 @@ class Published(Scratch):
         self.assertEqual(len(rows), 6)
         for row in rows:
             self.write("p.ppl", program_of(row))
-            seconds = self.plan("p.ppl")["step_seconds"]
-            error = seconds / row["step_seconds"] - 1
-            if "-v" in sys.argv:
-                print(f"{row['id']}: {seconds:.2f} ({error:+.0%})")
+            error = step_error(self.plan("p.ppl"), row)
             with self.subTest(row["id"]):
                 self.assertLessEqual(abs(error), 0.2)
 
@@ -102,10 +105,7 @@ class Published(Scratch):
             folded = {"cp": row["tp"], "tp": 1, "sequence_parallel": False}
             program = program_of(row | folded if row["ep"] > row["dp"] * row["cp"] else row)
             self.write("p.ppl", program + "cluster { memory = 1TiB }")
-            seconds = self.plan("p.ppl")["step_seconds"]
-            error = seconds / row["step_seconds"] - 1
-            if "-v" in sys.argv:
-                print(f"{row['id']}: {seconds:.2f} ({error:+.0%})")
+            error = step_error(self.plan("p.ppl"), row)
             with self.subTest(row["id"]):
                 self.assertLessEqual(abs(error), 0.25)
 
