@@ -6,7 +6,8 @@ Each page's fenced blocks run from the top, in one folder, by their kind:
   KIND file=NAME   is written to that file, for a later command
   console          each `$ command` gives the lines below it, if there are any; `...` matches
                    anything. It exits with 0, unless it ends in `# fails`. Lines after the REPL's
-                   prompts are typed, and a block that starts with one continues the last session
+                   prompts are typed, and a block that starts with one continues the last session.
+                   A line `^C` interrupts the command once it has printed the line above
   sh               each line is a command
   cpp              is part of a file in examples/ or include/
   python           is run by tests/python, where the package is installed
@@ -16,12 +17,16 @@ Each page's fenced blocks run from the top, in one folder, by their kind:
 tests/docs/PAGE.py, it first makes the files that the page takes for granted.
 """
 
+import fcntl
 import functools
 import os
 import re
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import unittest
 from dataclasses import dataclass, field
 
@@ -110,8 +115,33 @@ class Manual(Scratch):
             command = [sys.executable, "-B", str(script)]
             subprocess.run(command, check=True, cwd=self.folder, env=self.environment)
 
+    def check_interrupted(self, line, expected):
+        # This pipe holds a single write, so the command can't run far ahead of its reader.
+        reader, writer = os.pipe2(os.O_DIRECT | os.O_CLOEXEC)
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+        process = subprocess.Popen(
+            shlex.split(line), stdout=writer, stderr=writer, cwd=self.folder, env=self.environment
+        )
+        os.close(writer)
+        watchdog = threading.Timer(PATIENCE_SECONDS, process.kill)
+        watchdog.start()
+        self.addCleanup(watchdog.cancel)
+        awaited, output = expected[expected.index("^C") - 1], []
+        with open(reader) as lines:
+            for printed in lines:
+                output.append(printed)
+                if "^C" not in output and first_mismatch([awaited], [printed]) is None:
+                    process.send_signal(signal.SIGINT)
+                    output.append("^C")
+        shown = "".join(output)
+        self.assertEqual(process.wait(), 0, shown)
+        self.assertIsNone(first_mismatch(expected, output), f"\nThe output was:\n{shown}")
+
     def check_command(self, command):
         line, expected = command.line, command.output
+        if "^C" in expected:
+            self.check_interrupted(line, expected)
+            return
         status = 1 if line.endswith("# fails") else 0
         typed = [PROMPT.sub("", one, count=1) + "\n" for one in expected if PROMPT.match(one)]
         if typed:
