@@ -123,6 +123,11 @@ void Graph::rearrange(const std::vector<NodeId>& order) {
     renumbered[id] = kept++;
     if (node.origin.forward != no_id) node.origin.forward = renumbered[node.origin.forward];
   }
+  for (Mean& mean : means) {
+    for (Value* x : {&mean.values, &mean.weights}) {
+      if (x->node != no_id) x->node = renumbered[x->node];
+    }
+  }
   // A node displaces the one at its new index, which then moves on, unless it is dropped.
   for (NodeId id = 0; id < size(); ++id) {
     NodeId to = std::exchange(renumbered[id], no_id);

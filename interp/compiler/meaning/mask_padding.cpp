@@ -17,12 +17,7 @@ class PaddingMasker {
 
   void run() && {
     for (NodeId id = 0; id < std::ssize(is_shared_); ++id) place(id);
-    if (graph_.size() == std::ssize(is_shared_)) return;
-    for (Mean& mean : graph_.means) {
-      for (Value* x : {&mean.values, &mean.weights})
-        x->node = static_cast<NodeId>(std::ranges::find(order_, x->node) - order_.begin());
-    }
-    graph_.rearrange(order_);
+    if (graph_.size() > std::ssize(is_shared_)) graph_.rearrange(order_);
   }
 
  private:

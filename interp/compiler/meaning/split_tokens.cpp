@@ -54,7 +54,7 @@ Graph partition_tokens(Graph& graph, const Split& tokens, bool in_turns) {
 
 // A model may also compute what only training needs, such as a sum over all its tokens.
 void keep_only_logits(Graph& graph) {
-  Mean& logits = graph.means[0];
+  const Mean& logits = graph.means[0];
   std::vector<bool> is_needed(graph.size());
   is_needed[logits.values.node] = is_needed[logits.weights.node] = true;
   std::vector<NodeId> order;
@@ -63,10 +63,7 @@ void keep_only_logits(Graph& graph) {
     for (const Value& x : graph.nodes[id].inputs) is_needed[x.node] = true;
     order.push_back(id);
   }
-  std::ranges::reverse(order);
-  for (Value* x : {&logits.values, &logits.weights})
-    x->node = static_cast<NodeId>(std::ranges::lower_bound(order, x->node) - order.begin());
-  graph.rearrange(order);
+  graph.rearrange({order.rbegin(), order.rend()});
 }
 
 }  // namespace
