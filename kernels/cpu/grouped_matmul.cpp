@@ -26,14 +26,14 @@ class Strips {
         most_depth_(std::min(left.shape[1], blocking_.depth)),
         columns_{columns, std::min(columns, blocking_.columns)},
         strip_panels_(std::min(columns_.pieces(), strip_columns / columns_.length)),
-        tile_floats_(round_up(most_rows_ * columns_.length, 16)),
+        tile_floats_(round_up(most_rows_, row_unit) * columns_.length),
         dtype_(product_dtype(left.dtype)),
         accumulate_(accumulate),
         left_(scratch.take(by_->left_elements(most_rows_, most_depth_), dtype_)),
         right_(scratch.take(by_->right_elements(most_depth_, columns_.length), dtype_)),
         sums_(scratch.take(tile_floats_ * (left.shape[1] > most_depth_ ? strip_panels_ : 1))),
-        spare_(scratch.take(
-            by_->scratch_floats(most_depth_ * columns_.length, tile_floats_, dtype_))) {}
+        spare_(scratch.take(by_->scratch_floats(by_->right_elements(most_depth_, columns_.length),
+                                                tile_floats_, dtype_))) {}
 
   // `product_of(group)` has `rows` or `depth` from the groups' sizes, in a window of so many rows.
   void run(const Launch& launch, int64_t groups, int64_t window, const auto& product_of) const {
@@ -96,7 +96,7 @@ class Strips {
     }
   }
 
-  const Multiplier* by_ = &multiplier();
+  const Multiplier* by_ = &multiplier().for_any_form();
   Blocking blocking_;
   int64_t most_rows_, most_depth_;
   Cut columns_;

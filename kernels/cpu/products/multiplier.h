@@ -23,6 +23,8 @@ struct Form {
   auto operator<=>(const Form&) const = default;
 };
 
+inline constexpr int64_t row_unit = 32;
+
 // Runs of bytes that lie a stride apart.
 struct Runs {
   const std::byte* first = nullptr;
@@ -60,6 +62,8 @@ class Multiplier {
   virtual Product prepare(const Form& form) const = 0;
   // The same product, for a form that only the data decides.
   virtual void multiply(const Form& form, const Tile& tile) const = 0;
+  // The multiplier to use for such forms. The tile's `sums` then need room for whole `row_unit`s.
+  virtual const Multiplier& for_any_form() const { return *this; }
 
   // The room that those need, at most. `accumulated` counts the sums that a product is added to.
   virtual int64_t left_elements(int64_t rows, int64_t depth) const = 0;

@@ -70,8 +70,9 @@ struct Primitive {
       : description(describe(form)),
         matmul(description),
         index(index),
+        scratch_floats(scratch_for(form.depth * form.columns, form.dtype)),
         scratch_suffices(description.scratchpad_desc().get_size() <=
-                         scratch_for(form.depth * form.columns, form.dtype) * sizeof(float)) {}
+                         scratch_floats * sizeof(float)) {}
 
   Binding bind() const {
     Binding binding;
@@ -105,6 +106,7 @@ struct Primitive {
   dnnl::matmul::primitive_desc description;
   dnnl::matmul matmul;
   size_t index;
+  int64_t scratch_floats;
   bool scratch_suffices;
 };
 
@@ -132,12 +134,13 @@ Pointer make_dense(Matrix x, int64_t rows, int64_t columns, Pointer room) {
   return room;
 }
 
+// The primitive may have more rows and depth than the form.
 void multiply_by(const Primitive& primitive, const Form& form, const Tile& tile) {
   static const TileLoops& loops = tile_loops();
   const Matrix sums{tile.sums, form.columns};
   if (form.accumulate) {
     // Asked to add, some of oneDNN's code goes on with one chain of sums, and loses accuracy.
-    const Pointer product = tile.scratch + scratch_for(form.depth * form.columns, form.dtype);
+    const Pointer product = tile.scratch + primitive.scratch_floats;
     primitive.run(tile, product);
     loops.add({product, form.columns}, sums, form.rows, form.columns);
   } else {
@@ -150,7 +153,7 @@ void multiply_by(const Primitive& primitive, const Form& form, const Tile& tile)
   }
 }
 
-class OneDnn final : public Multiplier {
+class OneDnn : public Multiplier {
  public:
   // The AVX-512 code holds 64 columns in registers, and reads a one element at a time, at any
   // alignment. Older code packs a again in each call, and so wants fewer calls. A slice of a isn't
@@ -183,12 +186,55 @@ class OneDnn final : public Multiplier {
     multiply_by(primitive_for(form), form, tile);
   }
 
+  const Multiplier& for_any_form() const override;
+
   int64_t left_elements(int64_t rows, int64_t depth) const override { return rows * depth; }
   int64_t right_elements(int64_t depth, int64_t columns) const override { return depth * columns; }
   int64_t scratch_floats(int64_t b_elements, int64_t accumulated, DType dtype) const override {
     return scratch_for(b_elements, dtype) + accumulated;
   }
 };
+
+// Generated code is kept for good, outside the planned memory. So where the data decides the rows
+// or the depth, this pads them with zeros to one of a few sizes.
+class PaddingOneDnn final : public OneDnn {
+ public:
+  Matrix pack_left(Matrix a, int64_t rows, int64_t depth, Pointer room) const override {
+    return pad(a, rows, depth, {room, padded(depth)});
+  }
+
+  Pointer pack_right(Matrix b, int64_t depth, int64_t columns, Pointer room) const override {
+    return pad(b, depth, columns, {room, columns}).first;
+  }
+
+  void multiply(const Form& form, const Tile& tile) const override {
+    multiply_by(primitive_for({padded(form.rows), form.columns, padded(form.depth), form.dtype}),
+                form, tile);
+  }
+
+  int64_t left_elements(int64_t rows, int64_t depth) const override {
+    return padded(rows) * padded(depth);
+  }
+  int64_t right_elements(int64_t depth, int64_t columns) const override {
+    return padded(depth) * columns;
+  }
+
+ private:
+  static int64_t padded(int64_t extent) { return round_up(extent, row_unit); }
+
+  static Matrix pad(Matrix x, int64_t rows, int64_t columns, Matrix room) {
+    tile_loops().copy(x, room, rows, columns);
+    for (int64_t row = 0; columns < room.row_stride && row < rows; ++row)
+      room.from(row, columns).first.fill(room.row_stride - columns, 0);
+    room.from(rows, 0).first.fill((padded(rows) - rows) * room.row_stride, 0);
+    return room;
+  }
+};
+
+const Multiplier& OneDnn::for_any_form() const {
+  static constexpr PaddingOneDnn instance;
+  return instance;
+}
 
 }  // namespace
 
