@@ -2,7 +2,7 @@
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
-find_library(HWY_LIBRARY hwy REQUIRED)
+find_library(HWY_LIBRARY hwy REQUIRED) # Only its assertions need it.
 
 # oneDNN starts no threads only if the OpenMP runtime that it was built with says so. Distributions
 # build it with GCC's, whichever compiler builds ppl.

@@ -1,6 +1,5 @@
 #include "kernels/cpu/core.h"
 
-#include <hwy/targets.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include <cstdlib>
@@ -28,13 +27,7 @@ Instructions ask_onednn() {
 }  // namespace
 
 Instructions instructions() {
-  static const Instructions best = [] {
-    const Instructions found = ask_onednn();
-    hwy::DisableTargets((found < Instructions::avx512_bf16 ? HWY_AVX3_DL : 0) |
-                        (found < Instructions::avx512 ? HWY_AVX3 : 0) |
-                        (found < Instructions::avx2 ? HWY_AVX2 : 0));
-    return found;
-  }();
+  static const Instructions best = ask_onednn();
   return best;
 }
 

@@ -8,8 +8,8 @@ namespace ppl::cpu {
 
 enum class Instructions : uint8_t { baseline, avx2, avx512, avx512_bf16, amx };
 
-// The best that this machine has and that ONEDNN_MAX_CPU_ISA allows. The first call holds Highway
-// to the same limit, so that one variable moves all the kernels to an older instruction set.
+// The best that this machine has and that ONEDNN_MAX_CPU_ISA allows. That one variable
+// moves all the kernels to an older instruction set.
 Instructions instructions();
 
 // The dtype in which operands of this dtype are multiplied: bf16 is widened to fp32 unless the

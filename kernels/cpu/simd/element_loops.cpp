@@ -4,7 +4,6 @@
 #include <numbers>
 #include <type_traits>
 
-#include "kernels/cpu/core.h"
 #include "kernels/cpu/simd/loops.h"
 #include "kernels/cpu/simd/targets.h"
 #include "kernels/philox.h"
@@ -387,12 +386,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ppl::cpu {
 
-HWY_EXPORT(loops);
-
-const ElementLoops& element_loops() {
-  instructions();
-  return *HWY_DYNAMIC_DISPATCH(loops)();
-}
+const ElementLoops& element_loops() { return *PPL_FOR_THIS_PROCESSOR(loops)(); }
 
 }  // namespace ppl::cpu
 #endif

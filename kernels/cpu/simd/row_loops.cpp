@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "kernels/cpu/core.h"
 #include "kernels/cpu/simd/loops.h"
 #include "kernels/cpu/simd/targets.h"
 
@@ -224,12 +223,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ppl::cpu {
 
-HWY_EXPORT(loops);
-
-const RowLoops& row_loops() {
-  instructions();
-  return *HWY_DYNAMIC_DISPATCH(loops)();
-}
+const RowLoops& row_loops() { return *PPL_FOR_THIS_PROCESSOR(loops)(); }
 
 }  // namespace ppl::cpu
 #endif

@@ -1,8 +1,35 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/core.h"
+
 // Include before Highway. It leaves two kinds of AVX-512, AVX2 and the compiler's baseline: the
 // other sets would only add to the build, and SVE's vectors cannot be members of arrays.
-// Highway has no set for bf16, so instructions() allows HWY_AVX3_DL only where it has that too.
 #define HWY_WANT_AVX3_DL
 #define HWY_DISABLED_TARGETS \
   ((HWY_AVX3_DL - 1) | HWY_SSE4 | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+
+// The form of a function that instructions() allows. Highway's own choice would heed no limit, and
+// need its library.
+#define PPL_FOR_THIS_PROCESSOR(function)                                                     \
+  ppl::cpu::choose_form<decltype(&HWY_STATIC_DISPATCH(function))>(                           \
+      {&HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function), \
+       HWY_CHOOSE_AVX3_DL(function)})
+
+namespace ppl::cpu {
+
+// The forms are in the order of Instructions. One that the build's own flags surpass is null.
+template <class Function>
+Function choose_form(const std::array<Function, 4>& forms) {
+  Instructions best = std::min(instructions(), Instructions::avx512_bf16);
+#ifdef __x86_64__
+  // Highway has no set for bf16. Its nearest needs more, which Cooper Lake lacks.
+  if (!__builtin_cpu_supports("avx512vbmi2")) best = std::min(best, Instructions::avx512);
+#endif
+  const Function form = forms[static_cast<size_t>(best)];
+  return form ? form : forms[0];
+}
+
+}  // namespace ppl::cpu

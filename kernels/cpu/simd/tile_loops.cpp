@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cpu/core.h"
 #include "kernels/cpu/simd/loops.h"
 #include "kernels/cpu/simd/targets.h"
 
@@ -277,12 +276,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ppl::cpu {
 
-HWY_EXPORT(loops);
-
-const TileLoops& tile_loops() {
-  instructions();
-  return *HWY_DYNAMIC_DISPATCH(loops)();
-}
+const TileLoops& tile_loops() { return *PPL_FOR_THIS_PROCESSOR(loops)(); }
 
 }  // namespace ppl::cpu
 #endif

@@ -2,17 +2,12 @@
 
 #include "kernels/cpu/core.h"
 
-#include <hwy/targets.h>
-
 #include "kernels/cpu/products/multiplier.h"
 
 namespace ppl::cpu {
 
 // The vector loops aren't emulated, and their AVX-512 forms may need what this processor lacks.
-Instructions instructions() {
-  [[maybe_unused]] static const bool held = (hwy::DisableTargets(HWY_AVX3_DL | HWY_AVX3), true);
-  return Instructions::avx2;
-}
+Instructions instructions() { return Instructions::avx2; }
 
 DType product_dtype(DType operands) { return operands; }
 const Multiplier& multiplier() { return avx512_multiplier(); }
