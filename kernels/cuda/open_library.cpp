@@ -6,6 +6,7 @@
 #include <glob.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
@@ -32,6 +33,18 @@ void add_matches(const std::string& pattern, Folders& folders) {
     folders.insert(folders.end(), matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   }
   globfree(&matches);
+}
+
+// They come before the machine's own, or a PyTorch that is imported later would be handed those.
+Folders own_wheels() {
+  Folders folders;
+  for (const std::string& nvidia : folders_in("PPL_NVIDIA_WHEELS")) {
+    std::error_code absent;
+    for (const auto& wheel : std::filesystem::directory_iterator(nvidia, absent))
+      folders.push_back(wheel.path() / "lib");
+  }
+  std::ranges::sort(folders);
+  return folders;
 }
 
 // Where installers leave libraries without telling the loader.
@@ -131,14 +144,16 @@ void* open_library(const WantedLibrary& wanted) {
     if (void* handle = search.open(copies[0])) return handle;
     throw MissingLibrary(search.failures());
   }
-  for (const std::vector<std::string>& names : {wanted.files, copies_in(usual_folders(), wanted)}) {
+  for (const std::vector<std::string>& names :
+       {copies_in(own_wheels(), wanted), wanted.files, copies_in(usual_folders(), wanted)}) {
     for (const std::string& name : names) {
       if (void* handle = search.open(name)) return handle;
     }
   }
   throw MissingLibrary(fmt::format(
       "can't find a {} that ppl can use in PPL_CUDA_LIBRARY_PATH ({}), on the loader's path, in "
-      "CUDA_HOME or /usr/local/cuda, or among the NVIDIA wheels of a Python on PATH ({})",
+      "CUDA_HOME or /usr/local/cuda, or among NVIDIA's wheels, which pip installs with "
+      "ppl-train[cuda] ({})",
       fmt::join(wanted.files, " or "),
       chosen.empty() ? "not set" : fmt::format("{}", fmt::join(chosen, ":")), search.failures()));
 }

@@ -23,9 +23,10 @@ struct WantedLibrary {
 
 // Returns dlopen's handle, from the first of these places that has a copy which can serve:
 //  1. the folders in PPL_CUDA_LIBRARY_PATH, which colons separate. A copy there must serve;
-//  2. the loader's own path;
-//  3. the toolkit, at CUDA_HOME or /usr/local/cuda;
-//  4. NVIDIA's wheels, in the Python environments on PATH and in the user's own.
+//  2. the `nvidia` packages in PPL_NVIDIA_WHEELS, which ppl's Python package sets;
+//  3. the loader's own path;
+//  4. the toolkit, at CUDA_HOME or /usr/local/cuda;
+//  5. NVIDIA's wheels, in the Python environments on PATH and in the user's own.
 void* open_library(const WantedLibrary& wanted);
 
 inline void* open_library(const std::string& file) {

@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 
 from ppl._batches import IGNORED, Batch
 from ppl._messages import Error, Message, ProgramWarning
@@ -41,3 +42,5 @@ __version__ = version("ppl-train")
 
 # This Python has the packages that chat templates and Parquet need.
 os.environ.setdefault("PPL_PYTHON", sys.executable)
+if (_nvidia := find_spec("nvidia")) and _nvidia.submodule_search_locations:
+    os.environ.setdefault("PPL_NVIDIA_WHEELS", os.pathsep.join(_nvidia.submodule_search_locations))

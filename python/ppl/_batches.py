@@ -1,14 +1,17 @@
 """A step's samples, from Python's arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Optional, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 IGNORED = -100  # A target that doesn't count in the loss.
 
-Integers = NDArray[np.int32] | None
+Integers = Optional[NDArray[np.int32]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Batch:
     documents: ArrayLike | None = None
 
 
-BatchLike = Batch | Mapping[str, ArrayLike] | ArrayLike
+BatchLike = Union[Batch, Mapping[str, ArrayLike], ArrayLike]
 
 
 def flattened(name: str, rows: ArrayLike | None, shape: tuple[int, int]) -> Integers:

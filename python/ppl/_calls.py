@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeVar
+from typing import Literal, Optional, TypeVar, Union
 
 from ppl import _native
 
 Device = Literal["auto", "cpu", "cuda"]
-AnyPath = str | os.PathLike[str]
-Options = tuple[Device, int | None, float]  # With the threads, and the timeout.
+AnyPath = Union[str, os.PathLike[str]]
+Options = tuple[Device, Optional[int], float]  # With the threads, and the timeout.
 Result = TypeVar("Result")
 
 TIMEOUT_SECONDS = 600.0

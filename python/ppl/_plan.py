@@ -1,5 +1,7 @@
 """A plan, and its views."""
 
+from __future__ import annotations
+
 import json
 import threading
 from collections.abc import Callable

@@ -47,13 +47,13 @@ class Program:
     def set(self, name: str, value: SupportsFloat | AnyPath | None) -> Program:
         """Gives a value to a setting or a top-level `let`. A string is never read as code."""
         need("name", name, str, "a string")
-        if value is None or isinstance(value, bool | np.bool_):
+        if value is None or isinstance(value, (bool, np.bool_)):
             self._native.set_expression(name, str(value).lower())
         elif isinstance(value, numbers.Integral):
             self._native.set_expression(name, str(int(value)))
         elif isinstance(value, numbers.Real):
             self._native.set_float(name, float(value))
-        elif isinstance(value, str | os.PathLike):
+        elif isinstance(value, (str, os.PathLike)):
             self._native.set_text(name, os.fsencode(value))
         else:
             raise TypeError(
@@ -128,7 +128,7 @@ def tune(
 ) -> list[Tuning]:
     """The best plan for that many ranks, and then its alternatives. What `set` has set stays.
 
-    If no plan fits, it is only the leanest.
+    If no plan fits, it is only the one that needs the least memory.
     """
     own, setup = snapshot(program), _native.Setup(device, threads, TIMEOUT_SECONDS)
     return [

@@ -102,7 +102,7 @@ class Run:
         self.plan = Plan(facts["plan"], own, place.options)
         self.steps: int = facts["steps"]  # Of the whole run.
         self.saves: bool = facts["saves"]  # Whether `checkpoint.dir` is set.
-        self.notes: list[str] = facts["notes"]  # What a resume has to say.
+        self.notes: list[str] = facts["notes"]  # After a resume: from where, and what changed.
         self.warnings = [message_of(each) for each in facts["warnings"]]
         warn([*self.plan.warnings, *self.warnings])
 

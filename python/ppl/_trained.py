@@ -1,5 +1,7 @@
 """Evaluating, sampling and exporting the newest checkpoint."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path

@@ -6,6 +6,8 @@ Instead the whole is rendered once more, with a mark at the end of each field. W
 out tells where each message is, and a mark that doesn't come out tells that its field was dropped.
 """
 
+from __future__ import annotations
+
 import bisect
 import itertools
 import json
@@ -118,7 +120,7 @@ class Rendering:
         parts = re.split(f"{self.stem}([0-9]{{{INDEX_DIGITS}}})", text)
         ends: dict[Field, int] = {}
         size = 0
-        for before, number in zip(parts[:-1:2], parts[1::2], strict=True):
+        for before, number in zip(parts[:-1:2], parts[1::2]):
             size += len(before)
             ends.setdefault(self.fields[int(number)], size)
         return "".join(parts[::2]), ends
@@ -198,7 +200,7 @@ class Turns:
 
     def end_of_match(self, other: str, begin: int) -> int:
         """How far the text agrees with the other from there on."""
-        pairs = zip(other, self.text[begin : begin + len(other)], strict=False)
+        pairs = zip(other, self.text[begin : begin + len(other)])
         return begin + sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def start(self, index: int) -> int:

@@ -7,6 +7,8 @@ has the text's `parts`, of which every second counts in the loss, and the `stops
 A request may instead have a user's `question`, and its one part is the prompt for the answer.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import re

@@ -28,7 +28,7 @@ namespace fs = std::filesystem;
 constexpr const char* bootstrap = R"(
 import sys
 sys.path[:] = filter(None, sys.path)
-if sys.version_info < (3, 10): sys.exit("ppl needs Python 3.10 or later")
+if sys.version_info < (3, 9): sys.exit("ppl needs Python 3.9 or later")
 import importlib.util, json
 sources = json.loads(sys.stdin.buffer.readline())
 class Embedded:

@@ -1,5 +1,7 @@
 """Renders a chat template as transformers does: in Jinja's sandbox, with the same functions."""
 
+from __future__ import annotations
+
 import json
 import traceback
 from datetime import datetime

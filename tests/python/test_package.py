@@ -12,6 +12,8 @@ import threading
 import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -145,7 +147,7 @@ class Plans(Scratch):
 
 class Runs(Scratch):
     def test_steps_have_the_bits_of_the_command(self):
-        for step, line in zip(ppl.Run(self.program), self.logged(), strict=True):
+        for step, line in zip_longest(ppl.Run(self.program), self.logged()):
             self.assertEqual({"step", *step.values()}, line.keys())
             for name in line.keys() & {"loss", "grad_norm", "lr", "val_loss"}:
                 self.assertEqual(step.values()[name], line[name])
@@ -237,6 +239,35 @@ class Runs(Scratch):
         launch = ["mpirun", "-n", "2", sys.executable, "-c", script]
         printed = subprocess.check_output(launch, env=os.environ | OPEN_MPI, timeout=200)
         self.assertEqual(json.loads(printed), [2, *self.expected()])
+
+
+class Neighbours(Scratch):
+    @unittest.skipUnless(find_spec("torch"), "it needs PyTorch")
+    def test_it_takes_turns_with_pytorch_whichever_comes_first(self):
+        script = """if True:
+            import {}
+            losses = []
+            for step in ppl.Run(ppl.Program.from_file("p.ppl")):
+                assert (torch.ones(99, 99) @ torch.ones(99, 99)).sum() == 99**3
+                losses.append(step.loss)
+            for fails in (ppl.Program.from_text("mesh {{").plan, lambda: torch.ones(2).view(3)):
+                try:
+                    fails()
+                except (ppl.Error, RuntimeError) as error:
+                    losses.append(type(error).__name__)
+            print(losses)
+        """
+        for order in ("ppl, torch", "torch, ppl"):
+            printed = subprocess.check_output([sys.executable, "-c", script.format(order)])
+            self.assertEqual(printed.decode(), f"{[*self.expected(), 'Error', 'RuntimeError']}\n")
+
+    def test_nvidias_wheels_are_named_to_the_library(self):
+        Path("packages/nvidia/cudnn/lib").mkdir(parents=True)
+        script = "import os, ppl; print(os.environ['PPL_NVIDIA_WHEELS'])"
+        variables = os.environ | {"PYTHONPATH": "packages"}
+        variables.pop("PPL_NVIDIA_WHEELS", None)
+        printed = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+        self.assertIn(str(Path("packages/nvidia").resolve()), printed.strip().split(":"))
 
 
 class Manual(Scratch):

@@ -56,15 +56,16 @@ bool is_loaded(const fs::path& path) {
   return dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
 }
 
-TEST_CASE("a library comes from the chosen path, the toolkit or a wheel, in that order") {
+TEST_CASE("a library comes from the chosen path, ppl's wheels, the toolkit or any wheel") {
   Installs installs;
   installs.point("HOME", "home");
   installs.point("PATH", "venv/bin");
   installs.point("CUDA_HOME", "toolkit");
+  installs.point("PPL_NVIDIA_WHEELS", "own [1]/nvidia");
   installs.point("PPL_CUDA_LIBRARY_PATH", "chosen");
-  for (const char* folder :
-       {"home/.local/lib/python3.11/site-packages/nvidia/cudnn/lib",
-        "venv/lib/python3.12/site-packages/nvidia/cu13/lib", "toolkit/lib64", "chosen"}) {
+  for (const char* folder : {"home/.local/lib/python3.11/site-packages/nvidia/cudnn/lib",
+                             "venv/lib/python3.12/site-packages/nvidia/cu13/lib", "toolkit/lib64",
+                             "own [1]/nvidia/cudnn/lib", "chosen"}) {
     const fs::path added = installs.add(folder, "libordered.so.1");
     CHECK(found("libordered.so.1") == added);
   }
