@@ -221,7 +221,7 @@ struct Tuning {
 };
 
 // As `ppl tune`: the best plan for that many ranks, and then its alternatives. What the program was
-// given by set() stays. If no plan fits, it returns only the leanest.
+// given by set() stays. If no plan fits, it returns only the smallest.
 std::vector<Tuning> tune(const Program& program, int ranks, const Options& options = {});
 
 // The means over `data.validation`.
@@ -314,8 +314,8 @@ class Run {
 
   const Plan& plan() const;
 
-  // What a resume has to say: its checkpoint and the settings that changed, and the damaged
-  // checkpoints that it passed over.
+  // After a resume: the checkpoint that was read, the settings that changed, and any damaged
+  // checkpoints that were skipped.
   const std::vector<std::string>& notes() const;
   const std::vector<Message>& warnings() const;
 

@@ -7,7 +7,7 @@ import unittest
 
 from launching import RUN, Launching, require_open_mpi, wait_until
 
-# It bounds the waits of the start too, which are long on a busy machine.
+# It bounds the waits during start-up too, which are long on a busy machine.
 TIMEOUT = 6
 
 # Notes each rank's process id and status. It outlives the SIGTERM that mpirun sends to both.

@@ -44,7 +44,7 @@ Flag Options::device_flag(std::string_view by_default) {
 Flag Options::timeout_flag() {
   return {.name = "--timeout",
           .into = &timeout_seconds,
-          .help = "Ends a run that stands still for this long (default: 600)",
+          .help = "Ends a run that makes no progress for this long (default: 600)",
           .value_name = "SECONDS",
           .check = [](const std::string& text) {
             return std::strtod(text.c_str(), nullptr) > 0 ? ""

@@ -73,7 +73,7 @@ Command export_command() {
        {"--tokenizer", &flags->tokenizer, "The tokenizer to include, if not the data's", "DIR"},
        {"--adapter", &flags->adapter, "Writes the adapters as a PEFT folder, and not merged"},
        {"--same-model", &flags->same_model,
-        "Takes your word that a rewritten model computes what the checkpoint's did"}},
+        "Skips the check that the model computes what the checkpoint's did"}},
       [flags] { return export_program(*flags); }};
 }
 

@@ -65,7 +65,7 @@ Command generate_command() {
             "Draws among the likeliest tokens that add up to this (default: 1)", "P"},
            {.name = "--seed",
             .into = &options->seed,
-            .help = "Of the draws (default: 0)",
+            .help = "Seeds the random sampling (default: 0)",
             .value_name = "S",
             .range = {{0, most}}},
            {"--json", &options->json, "Prints the new tokens and their text"},

@@ -29,7 +29,7 @@ class Team {
 
   Processes& processes() { return *processes_; }
 
-  // Every process takes this step of the start, which `what` names for the watchdog.
+  // Every process takes this step of start-up, which `what` names for the watchdog.
   // If it fails in any of them, all throw.
   void together(std::string_view what, const std::function<void()>& action);
 
