@@ -2,9 +2,9 @@
 # users need none of ppl's dependencies to build, and can have other versions of them.
 
 add_library(ppl_library SHARED
-  "$<FILTER:$<TARGET_OBJECTS:ppl_interp>,INCLUDE,/api/[a-z_]+[.]cpp|/unity_api[0-9]+_cxx>")
+  "$<FILTER:$<TARGET_OBJECTS:ppl_tools>,INCLUDE,/api/[a-z_]+[.]cpp|/unity_api[0-9]+_cxx>")
 add_library(ppl::ppl ALIAS ppl_library)
-target_link_libraries(ppl_library PRIVATE ppl_interp ppl_gpu)
+target_link_libraries(ppl_library PRIVATE ppl_tools ppl_gpu)
 target_include_directories(ppl_library INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -56,15 +56,29 @@ add_custom_command(OUTPUT tracer_version.cpp
   VERBATIM)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+set(tool_sources ${sources})
 set(command_sources ${sources})
-list(FILTER sources EXCLUDE REGEX "^(language/syntax|tools/(cli|repl|terminal))/")
+list(FILTER sources EXCLUDE REGEX "^(language/syntax|tools)/")
+list(FILTER tool_sources INCLUDE REGEX "^tools/")
+list(FILTER tool_sources EXCLUDE REGEX "^tools/(cli|repl|terminal)/")
 list(FILTER command_sources INCLUDE REGEX "^tools/(cli|repl|terminal)/")
 
 add_library(ppl_interp STATIC ${CMAKE_CURRENT_BINARY_DIR}/stdlib.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/tracer_version.cpp ${sources})
-target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::yaml)
+target_link_libraries(ppl_interp PUBLIC ppl_runtime ppl_syntax PRIVATE nlohmann_json::nlohmann_json)
 ppl_compile_in_batches(ppl_interp)
+
+# The tools only direct the compiler and the runtime, so optimizing them further would just slow
+# the build.
+set(lightly_optimized $<$<NOT:$<CONFIG:Debug>>:-O1>)
+
+add_library(ppl_tools STATIC ${tool_sources})
+target_link_libraries(ppl_tools PUBLIC ppl_interp
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::yaml)
+target_compile_options(ppl_tools PRIVATE ${lightly_optimized})
+ppl_compile_in_batches(ppl_tools)
+# In a batch, GCC would take its private state for a header's.
+set_source_files_properties(tools/api/run.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # No library can keep another's headers from its sources, so a script checks who includes whom.
 set(layered support kernels runtime interp)
@@ -83,30 +97,24 @@ add_subdirectory(tools/pictures)
 
 # The whole command but for the GPUs, so that the tests can link it to emulated ones.
 add_library(ppl_command OBJECT ${command_sources})
-target_link_libraries(ppl_command PUBLIC ppl_interp
+target_link_libraries(ppl_command PUBLIC ppl_tools
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::edit)
+target_compile_options(ppl_command PRIVATE ${lightly_optimized})
 ppl_compile_in_batches(ppl_command)
 # It only parses arguments, and CLI11 is slow to optimize.
 set_source_files_properties(tools/cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS PPL_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O0)
 
-# An executable that links this asks less of libstdc++ than the build's has.
-add_library(ppl_older_libstdcxx INTERFACE)
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set(wait _ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
-  add_library(ppl_older_wait OBJECT ${PROJECT_SOURCE_DIR}/cmake/older_libstdcxx.cpp)
-  target_compile_definitions(ppl_older_wait PRIVATE "WAIT_SYMBOL=\"${wait}\"")
-  target_sources(ppl_older_libstdcxx INTERFACE $<TARGET_OBJECTS:ppl_older_wait>)
-  target_link_options(ppl_older_libstdcxx INTERFACE LINKER:--wrap=${wait})
-endif()
-
 add_executable(ppl)
-target_link_libraries(ppl PRIVATE ppl_command ppl_gpu ppl_older_libstdcxx)
+target_link_libraries(ppl PRIVATE ppl_command ppl_gpu)
 add_dependencies(ppl ppl_layers)
 # Planning is mostly small allocations, and takes half the time with it. Sanitizers have their own.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)
+  # Not every build of it replaces malloc.
+  file(CONFIGURE OUTPUT allocator.cpp CONTENT "#include <mimalloc-new-delete.h>\n")
+  target_sources(ppl PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/allocator.cpp)
   target_link_libraries(ppl PRIVATE ${MIMALLOC_LIBRARY})
 endif()
 if(TARGET ppl_mpi)

@@ -15,6 +15,7 @@ function(ppl_unit_tests name)
   add_executable(${name}_tests ${ARG_SOURCES})
   target_link_libraries(${name}_tests PRIVATE ppl_test_main ${ARG_LIBRARIES})
   target_compile_options(${name}_tests PRIVATE -O1)
+  ppl_compile_in_batches(${name}_tests)
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()
 

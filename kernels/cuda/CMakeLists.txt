@@ -22,19 +22,11 @@ target_link_libraries(ppl_cuda_host
 add_library(ppl_cuda_open_library STATIC open_library.cpp)
 target_link_libraries(ppl_cuda_open_library PUBLIC ppl_options fmt::fmt ${CMAKE_DL_LIBS})
 
-# tests/cuda compiles these sources a second time, as C++.
-add_library(ppl_cuda_kernels STATIC
-  embedding.cu
-  generators.cu
-  indexing.cu
-  map.cu
-  norms.cu
-  optimizer.cu
-  rope.cu
-  routing.cu
-  slices.cu
-  softmax.cu
-  sums.cu)
+# tests/cuda compiles these sources a second time, as C++. Attention takes as long as all the rest.
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
+list(FILTER kernels EXCLUDE REGEX "/own_attention.cu$")
+ppl_join_sources(kernels small_kernels.cu)
+add_library(ppl_cuda_kernels STATIC ${kernels} ${CMAKE_CURRENT_SOURCE_DIR}/products/own_attention.cu)
 target_include_directories(ppl_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(ppl_cuda_kernels INTERFACE ppl_cuda_open_library ppl_cuda_workspace ppl_cudart)
 target_compile_options(ppl_cuda_kernels PRIVATE
@@ -46,3 +38,7 @@ target_compile_options(ppl_cuda_kernels PRIVATE
   $<$<BOOL:${PPL_WERROR}>:--Werror=all-warnings>)
 
 add_subdirectory(products)
+
+# The stand-in wraps their functions, which the linker can do only for calls between objects.
+set_source_files_properties(capture.cpp cuda.cpp loading.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+ppl_compile_in_batches(ppl_cuda_host)

@@ -3,7 +3,6 @@
 set(as_emulated -include ${CMAKE_CURRENT_SOURCE_DIR}/emulator/dialect.h
   -fsanitize=alignment,bounds -fno-sanitize-recover=all -fno-strict-aliasing -Wno-unknown-pragmas)
 get_target_property(kernel_sources ppl_cuda_kernels SOURCES)
-list(TRANSFORM kernel_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cuda/ REGEX "^[^/]")
 set_source_files_properties(${kernel_sources} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "${as_emulated}")
 add_library(ppl_emulated_kernels STATIC ${kernel_sources}

@@ -10,7 +10,7 @@
 namespace ppl {
 namespace {
 
-constexpr const char* program = R"(
+constexpr const char* training_program = R"(
   model llama(layers = 2, dim = 8, heads = 2, ffn = 8, vocab = 9)
   mesh { pp = 2; dp = 2; zero = 1 }
   data { seq_len = 4 }
@@ -36,9 +36,10 @@ class Batches : public Samples {
 
 Record weights_after(const std::string& loss, const std::string& failure) {
   Session session({.machine = test_machine(), .runs = true});
-  session.script.load(make_source(
-      {.name = "p.ppl",
-       .text = fmt::format("{}train {{ loss = fn(logits, targets) = {} }}", program, loss)}));
+  session.script.load(
+      make_source({.name = "p.ppl",
+                   .text = fmt::format("{}train {{ loss = fn(logits, targets) = {} }}",
+                                       training_program, loss)}));
   const Prepared prepared = session.prepare();
   Processes alone(200);
   Training training(session.script.evaluator, session.script.program, prepared, alone,

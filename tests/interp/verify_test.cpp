@@ -10,7 +10,7 @@
 namespace ppl {
 namespace {
 
-constexpr const char* program = R"(
+constexpr const char* sound_program = R"(
   model llama(layers = 4, dim = 8, heads = 2, ffn = 8, vocab = 9)
   mesh { pp = 2 }
   fn in_parts(rank, ranks, chunks, count) = [job(rank, m) for job in [F, I, W] for m in 0..count]
@@ -21,7 +21,7 @@ constexpr const char* program = R"(
 
 Assembly sound_assembly(const std::string& more = "") {
   Session session({test_machine()});
-  session.script.load(make_source({.name = "sound.ppl", .text = program + more}));
+  session.script.load(make_source({.name = "sound.ppl", .text = sound_program + more}));
   return session.prepare().compiled.assembly;
 }
 

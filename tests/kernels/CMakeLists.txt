@@ -3,6 +3,7 @@ add_library(ppl_kernel_cases STATIC builder.cpp cases.cpp map_cases.cpp memory.c
   routing_cases.cpp)
 target_link_libraries(ppl_kernel_cases PUBLIC ppl_map_programs PRIVATE fmt::fmt)
 target_compile_options(ppl_kernel_cases PRIVATE -O1)
+ppl_compile_in_batches(ppl_kernel_cases)
 
 add_library(ppl_cpu_checks OBJECT cpu_test.cpp)
 target_link_libraries(ppl_cpu_checks PUBLIC ppl_test_main ppl_kernel_cases ppl_kernels)
@@ -28,7 +29,6 @@ if(has_avx2)
   add_executable(emulated_avx512_tests
     avx512/core.cpp ${products}/avx512.cpp ${products}/avx512_packing.cpp)
   target_include_directories(emulated_avx512_tests PRIVATE avx512)
-  target_include_directories(emulated_avx512_tests SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
   target_compile_definitions(emulated_avx512_tests PRIVATE PPL_AVX512=)
   target_compile_options(emulated_avx512_tests PRIVATE -O1 -mavx2 -mfma -Wno-psabi)
   target_link_libraries(emulated_avx512_tests PRIVATE ppl_cpu_checks)

@@ -31,15 +31,15 @@ std::vector<float> floats(const StoredTensor& tensor, int64_t first = 0) {
   return values;
 }
 
-std::string refusal(const test::Scratch& folder) {
+std::string refusal_of_file(const test::Scratch& folder) {
   return folder.failure<RunError>([&] { list_safetensors(folder.path()); });
 }
 
 // What follows the file's name in the error.
-std::string refusal(const std::string& contents) {
+std::string refusal_of_file(const std::string& contents) {
   const test::Scratch folder;
   folder.write("model.safetensors", contents);
-  const std::string message = refusal(folder);
+  const std::string message = refusal_of_file(folder);
   const std::string name = "DIR/model.safetensors";
   REQUIRE_THAT(message, testing::contains(name));
   return message.substr(message.find_first_not_of("`: ", message.find(name) + name.size()));
@@ -92,20 +92,23 @@ TEST_CASE("every fp16 value is widened exactly") {
 
 TEST_CASE("a file that is not whole safetensors is refused") {
   const std::string whole = file_of(entry("w", "U8", "[4]", 0, 4), "abcd");
-  CHECK(refusal("abc") == "is damaged: it has only 3 bytes");
-  CHECK(refusal("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n") ==
+  CHECK(refusal_of_file("abc") == "is damaged: it has only 3 bytes");
+  CHECK(refusal_of_file("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n") ==
         "is a Git LFS pointer: run `git lfs pull` in its folder");
-  CHECK(refusal("<!DOCTYPE html>") == "is not a safetensors file: it doesn't start with a header");
-  CHECK(refusal(bytes_of<uint64_t>({2}) + "[]") ==
+  CHECK(refusal_of_file("<!DOCTYPE html>") ==
         "is not a safetensors file: it doesn't start with a header");
-  CHECK(refusal(whole.substr(0, 20)) == "is cut short: it ends inside its header");
-  CHECK(refusal(whole.substr(0, whole.size() - 1)) ==
+  CHECK(refusal_of_file(bytes_of<uint64_t>({2}) + "[]") ==
+        "is not a safetensors file: it doesn't start with a header");
+  CHECK(refusal_of_file(whole.substr(0, 20)) == "is cut short: it ends inside its header");
+  CHECK(refusal_of_file(whole.substr(0, whole.size() - 1)) ==
         "is cut short: its tensors need 4 bytes, and it holds 3");
-  CHECK(refusal(whole + "ef") == "is damaged: 2 bytes follow its last tensor");
+  CHECK(refusal_of_file(whole + "ef") == "is damaged: 2 bytes follow its last tensor");
 }
 
 TEST_CASE("a header that contradicts itself is refused") {
-  const auto cause = [](const std::string& entries) { return refusal(file_of(entries, "abcd")); };
+  const auto cause = [](const std::string& entries) {
+    return refusal_of_file(file_of(entries, "abcd"));
+  };
   const std::string a = entry("a", "U8", "[2]", 0, 2) + ",";
   CHECK(cause(a + entry("a", "U8", "[2]", 2, 4)) == R"(1:56: the key "a" appears twice)");
   CHECK(cause(a + entry("b", "U8", "[3]", 1, 4)) == R"(is damaged: tensor "b" overlaps another)");
@@ -133,7 +136,7 @@ TEST_CASE("an index gathers shards") {
   const auto with_b_in = [&](const std::string& shard) {
     folder.write("model.safetensors.index.json",
                  R"({"weight_map":{"a":"1.st","b":)" + shard + "}}");
-    return refusal(folder);
+    return refusal_of_file(folder);
   };
   const std::string index = "`DIR/model.safetensors.index.json` ";
   CHECK(with_b_in(R"("3.st")") == index + R"(puts tensor "b" in "3.st", which is missing)");
@@ -147,15 +150,15 @@ TEST_CASE("an index gathers shards") {
   CHECK(floats(list_safetensors(folder.path()).at("b")) == std::vector{2.0F});
 
   folder.write("model.safetensors.index.json", "[]");
-  CHECK(refusal(folder) == index + "is damaged: it has no weight_map");
+  CHECK(refusal_of_file(folder) == index + "is damaged: it has no weight_map");
 }
 
 TEST_CASE("a folder without safetensors says what it has") {
   const test::Scratch folder;
-  CHECK(refusal(folder) ==
+  CHECK(refusal_of_file(folder) ==
         "`DIR` holds neither model.safetensors nor model.safetensors.index.json");
   folder.write("pytorch_model.bin", "");
-  CHECK(refusal(folder) ==
+  CHECK(refusal_of_file(folder) ==
         "`DIR` has its weights only in PyTorch's pickle format: convert them to safetensors");
   CHECK(folder.failure<RunError>([&] { list_safetensors(folder.path() / "no"); }) ==
         "can't read the folder `DIR/no`: No such file or directory");

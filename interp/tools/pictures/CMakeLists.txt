@@ -15,4 +15,4 @@ embed(style page/page.css)
 embed(script page/plan.js page/charts.js page/panels.js page/controls.js)
 file(CONFIGURE OUTPUT page_files.cpp @ONLY
   CONTENT "#include \"interp/tools/pictures/page_files.h\"\n\n@definitions@")
-target_sources(ppl_interp PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
+target_sources(ppl_tools PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)

@@ -14,4 +14,3 @@ target_sources(ppl_cuda_host PRIVATE
   matmul.cpp
   products.cpp
   tiled_attention.cpp)
-target_sources(ppl_cuda_kernels PRIVATE copy_tile.cu merge_tile.cu own_attention.cu)

@@ -11,7 +11,7 @@
 namespace ppl::cuda::products {
 namespace {
 
-void check(cublasStatus_t status, const char* what) {
+void check_blas(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   throw std::runtime_error(
       fmt::format("cuBLASLt failed at {}: {}", what, cublaslt().cublasLtGetStatusName(status)));
@@ -24,7 +24,7 @@ template <class T, class... Parameters, class... Arguments>
 Owned<T> create(cublasStatus_t (*make)(T**, Parameters...), cublasStatus_t (*destroy)(T*),
                 Arguments... arguments) {
   T* object = nullptr;
-  check(make(&object, arguments...), "creating a handle or a descriptor");
+  check_blas(make(&object, arguments...), "creating a handle or a descriptor");
   return {object, destroy};
 }
 
@@ -32,7 +32,7 @@ Owned<T> create(cublasStatus_t (*make)(T**, Parameters...), cublasStatus_t (*des
 template <class Value, class T, class Attribute>
 void set(cublasStatus_t (*setter)(T*, Attribute, const void*, size_t), const Owned<T>& object,
          Attribute attribute, Value value) {
-  check(setter(object.get(), attribute, &value, sizeof value), "setting an attribute");
+  check_blas(setter(object.get(), attribute, &value, sizeof value), "setting an attribute");
 }
 
 cudaDataType type_of(DType dtype) {
@@ -243,8 +243,8 @@ void Blas::multiply(Algorithm& algorithm, const Gemm& gemm, const BlasScratch& s
   };
   // If the algorithm refuses a group's size, cuBLASLt takes the one that it has for that size.
   const cublasStatus_t status = call(&algorithm.choice.algo);
-  check(gemm.resizable && status == CUBLAS_STATUS_NOT_SUPPORTED ? call(nullptr) : status,
-        "launching a product");
+  check_blas(gemm.resizable && status == CUBLAS_STATUS_NOT_SUPPORTED ? call(nullptr) : status,
+             "launching a product");
 }
 
 Routine Blas::prepare(const Gemm& gemm, const BlasScratch& scratch,

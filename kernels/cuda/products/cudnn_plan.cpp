@@ -24,14 +24,14 @@ std::string describe(const Cudnn& library, cudnnStatus_t status) {
   return detail.empty() ? name : fmt::format("{} ({})", name, detail);
 }
 
-void check(const Cudnn& library, cudnnStatus_t status, const char* what) {
+void check_cudnn(const Cudnn& library, cudnnStatus_t status, const char* what) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   throw std::runtime_error(fmt::format("cuDNN failed at {}: {}", what, describe(library, status)));
 }
 
 cudnnHandle_t create_handle(const Cudnn& library) {
   cudnnHandle_t handle = nullptr;
-  check(library, library.cudnnCreate(&handle), "creating a handle");
+  check_cudnn(library, library.cudnnCreate(&handle), "creating a handle");
   return handle;
 }
 
@@ -84,8 +84,8 @@ class Descriptors {
 
   Descriptor create(cudnnBackendDescriptorType_t type, Attributes attributes = {}) {
     Descriptor descriptor = nullptr;
-    check(library_, library_.cudnnBackendCreateDescriptor(type, &descriptor),
-          "creating a descriptor");
+    check_cudnn(library_, library_.cudnnBackendCreateDescriptor(type, &descriptor),
+                "creating a descriptor");
     owned_.emplace_back(descriptor, library_.cudnnBackendDestroyDescriptor);
     for (const Attribute& attribute : attributes) set(descriptor, attribute);
     return descriptor;
@@ -93,8 +93,8 @@ class Descriptors {
 
   void set(Descriptor descriptor, const Attribute& attribute) const {
     const auto [name, type, count, values] = attribute;
-    check(library_, library_.cudnnBackendSetAttribute(descriptor, name, type, count, values),
-          "setting an attribute");
+    check_cudnn(library_, library_.cudnnBackendSetAttribute(descriptor, name, type, count, values),
+                "setting an attribute");
   }
 
   // This is where cuDNN says no, and some layouts that it can't take it calls bad parameters.
@@ -112,10 +112,11 @@ class Descriptors {
   template <class T>
   int64_t get(Descriptor descriptor, cudnnBackendAttributeName_t name, std::span<T> values) const {
     int64_t count = 0;
-    check(library_,
-          library_.cudnnBackendGetAttribute(descriptor, name, type_of(T{}), std::ssize(values),
-                                            &count, static_cast<void*>(values.data())),
-          "reading an attribute");
+    check_cudnn(
+        library_,
+        library_.cudnnBackendGetAttribute(descriptor, name, type_of(T{}), std::ssize(values),
+                                          &count, static_cast<void*>(values.data())),
+        "reading an attribute");
     return count;
   }
 
@@ -276,9 +277,9 @@ void CudnnPlan::execute(std::span<const void* const> addresses, void* scratch,
                {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, std::span<const int64_t>(stored_ids_)},
                 {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses},
                 {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, static_cast<const void*>(scratch)}});
-  check(library, library.cudnnSetStream(handle_.get(), stream), "choosing a stream");
-  check(library, library.cudnnBackendExecute(handle_.get(), descriptors_.back().get(), pack),
-        "launching a plan");
+  check_cudnn(library, library.cudnnSetStream(handle_.get(), stream), "choosing a stream");
+  check_cudnn(library, library.cudnnBackendExecute(handle_.get(), descriptors_.back().get(), pack),
+              "launching a plan");
 }
 
 }  // namespace ppl::cuda::products

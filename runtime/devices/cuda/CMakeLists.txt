@@ -19,6 +19,7 @@ add_library(ppl_cuda_device OBJECT
   splits.cpp
   stream.cpp)
 target_link_libraries(ppl_cuda_device PUBLIC ppl_cuda_host)
+ppl_compile_in_batches(ppl_cuda_device)
 
 target_sources(ppl_gpu INTERFACE $<TARGET_OBJECTS:ppl_cuda_device> $<TARGET_OBJECTS:ppl_cuda_host>)
 target_link_libraries(ppl_gpu INTERFACE ppl_cuda_host ppl_cuda_kernels)

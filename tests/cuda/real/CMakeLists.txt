@@ -7,14 +7,14 @@ target_compile_options(ppl_describe_test PRIVATE -O0)
 list(APPEND tests ppl_describe_test)
 
 add_executable(gpu_tests)
-target_link_libraries(gpu_tests PRIVATE ${tests} ppl_gpu ppl_older_libstdcxx)
+target_link_libraries(gpu_tests PRIVATE ${tests} ppl_gpu)
 
 # The command, with streams that stall at random.
 add_library(ppl_delays OBJECT delays.cpp)
 target_link_libraries(ppl_delays PUBLIC ppl_cuda_headers)
 target_link_options(ppl_delays INTERFACE LINKER:--wrap=cudaMemcpyAsync,--wrap=cudaStreamWaitEvent)
 add_executable(ppl_delayed)
-target_link_libraries(ppl_delayed PRIVATE ppl_command ppl_delays ppl_gpu ppl_older_libstdcxx)
+target_link_libraries(ppl_delayed PRIVATE ppl_command ppl_delays ppl_gpu)
 set_target_properties(ppl_delayed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

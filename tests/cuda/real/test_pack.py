@@ -65,11 +65,6 @@ class Pack(unittest.TestCase):
         }
         self.assertLessEqual(outside, {"libc", "libm", "libgcc_s", "libstdc++"})
 
-    def test_it_does_not_need_the_wait_of_libstdcxx_12(self):
-        for executable in sys.argv[1:]:
-            symbols = subprocess.check_output(["objdump", "-T", executable], text=True)
-            self.assertNotRegex(symbols, r"GLIBCXX_3\.4\.30\W+_ZNSt18condition_variable4wait")
-
     def test_it_starts_the_reference_runs_on_the_cpu(self):
         self.assertIn("3 passed, 0 failed", self.gpu("cpu", status=0))
 

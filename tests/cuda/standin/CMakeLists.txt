@@ -26,6 +26,7 @@ set_source_files_properties(launches.cpp PROPERTIES COMPILE_DEFINITIONS
   "PREPARE_SYMBOL=\"${prepare}\";CAPTURE_SYMBOL=\"${capture}\";SUM_SYMBOL=\"${sum}\"")
 target_link_options(ppl_standin INTERFACE
   LINKER:--wrap=${prepare},--wrap=${capture},--wrap=${sum},--export-dynamic)
+ppl_compile_in_batches(ppl_standin)
 
 # gpus.h, by the product's own objects.
 add_library(ppl_gpu_emulated INTERFACE)

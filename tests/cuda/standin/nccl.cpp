@@ -51,7 +51,7 @@ std::deque<ncclComm>& communicators() {
   return all;
 }
 
-thread_local const char* last_error = "the stand-in planted this fault";
+thread_local const char* last_complaint = "the stand-in planted this fault";
 thread_local int group_depth = 0;
 thread_local bool group_aborts = false;
 
@@ -100,7 +100,7 @@ ncclResult_t status_of(const Machine& machine, const ncclComm& comm) {
 
 // NCCL has the same words for any resource that CUDA can't give.
 ncclResult_t out_of_memory() {
-  last_error = "Cuda failure 2 'out of memory'";
+  last_complaint = "Cuda failure 2 'out of memory'";
   return ncclUnhandledCudaError;
 }
 
@@ -259,7 +259,7 @@ const char* ncclGetErrorString(ncclResult_t status) {
   return status == ncclRemoteError ? "a peer or the network failed" : "a system call failed";
 }
 
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error; }
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_complaint; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const Machine::Lock machine;
