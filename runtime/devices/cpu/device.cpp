@@ -171,6 +171,7 @@ class CpuStream final : public Stream {
     if (pushed_ - known_finished_ == capacity) {
       known_finished_ = finished_->wait_for(pushed_ - capacity / 2);
     }
+    if (pushed_ < capacity) storage_.emplace_back();
     queue_[pushed_++ % capacity] = std::move(task);
     if (pushed_ % batch == 0) submit();
   }
@@ -212,7 +213,9 @@ class CpuStream final : public Stream {
   }
 
   cpu::Workers& workers_;
-  std::vector<Task> queue_{capacity};
+  std::vector<Task>
+      storage_;  // It grows in place, since most streams of a short run never fill it.
+  Task* const queue_ = (storage_.reserve(capacity), storage_.data());
   Dropping dropping_;
   uint64_t pushed_ = 0;
   uint64_t known_finished_ = 0;
