@@ -14,16 +14,9 @@ Clock::Clock(const Pipeline& pipeline, const Costs& costs)
 double Clock::makespan() const { return std::ranges::max(now_); }
 
 std::optional<double> Clock::arrival_of_pair(const Job& first, const Job& second) const {
-  double latest = 0;
-  for (const Job& job : {first, second}) {
-    const std::optional<Job> need = dependency(job, static_cast<int>(rank_of_.size()));
-    if (!need) continue;
-    const double end = ends_[index(*need)];
-    if (end < 0) return std::nullopt;
-    const bool local = rank_of_[need->stage] == rank_of_[job.stage];
-    latest = std::max(latest, end + (local ? 0 : costs_.latency_seconds));
-  }
-  return latest;
+  const std::optional<double> one = arrival(first, 0);
+  const std::optional<double> other = arrival(second, 0);
+  return one && other ? std::max(one, other) : std::nullopt;
 }
 
 void Clock::advance_pair(const Job& first, const Job& second, double seconds) {

@@ -112,6 +112,7 @@ class Clock {
 
  private:
   size_t index(const Job& job) const;
+  std::optional<double> arrival(const Job& job, double head_start) const;
   void advance(const Job& job, double arrives);
 
   const Costs& costs_;
@@ -127,16 +128,19 @@ inline size_t Clock::index(const Job& job) const {
   return row * microbatches_ + job.microbatch;
 }
 
-inline std::optional<double> Clock::arrival(const Job& job) const {
+inline std::optional<double> Clock::arrival(const Job& job, double head_start) const {
   const std::optional<Job> need = dependency(job, static_cast<int>(rank_of_.size()));
   if (!need) return 0;
   const double end = ends_[index(*need)];
   if (end < 0) return std::nullopt;
   const bool local = rank_of_[need->stage] == rank_of_[job.stage];
-  const StageCost& cost = costs_.of(job);
-  const double head_start =
-      covers(job.kind, JobKind::input) ? std::min(cost.replay_seconds, cost.seconds(job.kind)) : 0;
   return end + (local ? 0 : costs_.latency_seconds - head_start);
+}
+
+inline std::optional<double> Clock::arrival(const Job& job) const {
+  if (!covers(job.kind, JobKind::input)) return arrival(job, 0);
+  const StageCost& cost = costs_.of(job);
+  return arrival(job, std::min(cost.replay_seconds, cost.seconds(job.kind)));
 }
 
 inline void Clock::advance(const Job& job, double arrives) {
