@@ -7,7 +7,8 @@ set_source_files_properties(${kernel_sources} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "${as_emulated}")
 add_library(ppl_emulated_kernels STATIC ${kernel_sources}
   emulator/emulator.cpp emulator/fiber.cpp emulator/instructions.cpp)
-set_source_files_properties(emulator/instructions.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(emulator/emulator.cpp emulator/fiber.cpp emulator/instructions.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(ppl_emulated_kernels PUBLIC ppl_cuda_headers ppl_cuda_workspace)
 # ThreadSanitizer can't follow the emulator from stack to stack.
 target_compile_options(ppl_emulated_kernels PRIVATE -O1 -fno-sanitize=thread)

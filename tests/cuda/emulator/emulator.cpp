@@ -122,7 +122,10 @@ class Runner {
   // The first of a warp or block to stop sets the place where the others must.
   void agree(Stop& expected, bool is_first, Stop stop, const char* group) {
     if (is_first) expected = stop;
-    if (stop == expected) return;
+    if (stop != expected) disagree(expected, stop, group);
+  }
+
+  [[gnu::cold, gnu::noinline]] void disagree(Stop expected, Stop stop, const char* group) {
     fail("thread " + std::to_string(threadIdx.x) + " " + stop.describe() + ", but another of its " +
          group + " " + expected.describe());
   }
@@ -184,7 +187,8 @@ class Runner {
   std::array<Fiber*, 1024> waiting_{};
 };
 
-thread_local std::unique_ptr<Runner> runner;
+// A plain pointer, since each use of a thread's variable that has a destructor costs a call.
+thread_local Runner* runner = nullptr;
 
 void Runner::work() {
   Runner& self = *runner;
@@ -224,10 +228,12 @@ cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
 
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread,
               size_t shared_bytes) {
-  if (!runner) runner = std::make_unique<Runner>();
+  thread_local std::unique_ptr<Runner> owner;
+  if (!owner) owner = std::make_unique<Runner>();
+  runner = owner.get();
   const std::string error = runner->run(blocks, threads, thread, shared_bytes);
   if (error.empty()) return;
-  runner.reset();  // Its fibers are stuck inside the kernel.
+  owner.reset();  // Its fibers are stuck inside the kernel.
   throw std::logic_error("a kernel goes wrong: " + error);
 }
 
