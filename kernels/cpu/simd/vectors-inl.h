@@ -31,9 +31,20 @@ inline constexpr int64_t lanes = hn::MaxLanes(Floats());
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector all(float x) { return hn::Set(Floats(), x); }
-HWY_INLINE float sum_lanes(Vector x) { return hn::GetLane(hn::SumOfLanes(Floats(), x)); }
 HWY_INLINE auto bits_of(Vector x) { return hn::BitCast(Words(), x); }
 HWY_INLINE Vector from_bits(hn::Vec<Words> bits) { return hn::BitCast(Floats(), bits); }
+
+// By halves. The order of Highway's own sum, and so its rounding, differs between its releases.
+template <class Tag = Floats>
+HWY_INLINE float sum_lanes(hn::Vec<Tag> x) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(Tag()) > 1) {
+    using Half = hn::Half<Tag>;
+    return sum_lanes<Half>(hn::LowerHalf(Half(), x) + hn::UpperHalf(Half(), x));
+  }
+#endif
+  return hn::GetLane(x);
+}
 
 HWY_INLINE Vector from_bf16(hn::Vec<Halves> halves) {
   return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
