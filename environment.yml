@@ -1,5 +1,5 @@
 # What a build needs, from conda-forge. ./ppl makes this environment in build/conda where the
-# system's packages can't serve.
+# system's packages can't serve. scripts/conda.sh adds CUDA's packages to the end of the list.
 name: ppl
 channels:
   - conda-forge

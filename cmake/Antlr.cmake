@@ -53,8 +53,7 @@ function(ppl_check_antlr_versions)
     message(FATAL_ERROR
       "ANTLR's tool is version ${tool} and its C++ runtime ${runtime}, which can't work together. "
       "Get the complete jar of ANTLR ${runtime} from its project, and name it in the "
-      "environment variable ANTLR_JAR, or with -DANTLR_JAR=PATH. Or, with micromamba, mamba or "
-      "conda installed, run `PPL_CONDA=ON ./ppl --version`.")
+      "environment variable ANTLR_JAR, or with -DANTLR_JAR=PATH.")
   endif()
   message(STATUS "Found ANTLR: tool ${tool}, runtime ${runtime}")
 endfunction()

@@ -4,7 +4,7 @@
 #   PPL_PRESET                   default, asan or tsan, from CMakePresets.json
 #   PPL_WERROR                   ON or OFF; the build directory remembers it
 #   PPL_CUDA, PPL_MPI            ON, OFF or AUTO; it remembers these too
-#   PPL_CONDA                    ON builds with conda-forge's packages; it remembers that too
+#   PPL_CONDA                    ON builds with conda-forge's packages from then on; OFF never starts to
 #   CMAKE_BUILD_PARALLEL_LEVEL   how many cores to use
 
 root=$(readlink -f "${BASH_SOURCE[0]%/*}/..")
@@ -22,18 +22,6 @@ esac
 
 # shellcheck source=scripts/conda.sh
 source "$root/scripts/conda.sh"
-
-provide_packages() {
-  if uses_conda || [[ ${PPL_CONDA:-} == ON ]]; then
-    provide_conda
-  elif has_all "${build_packages[@]}"; then
-    return
-  elif ! can_install && find_conda >/dev/null; then
-    provide_conda
-  else
-    require "${build_packages[@]}"
-  fi
-}
 
 is_cached() { grep -qsxF -- "$1" "$build_dir/CMakeCache.txt"; }
 
@@ -68,6 +56,28 @@ configure() {
   cmake --preset "$preset" "${options[@]}"
 }
 
+configure_with_system() {
+  require "${build_packages[@]}" && configure
+}
+
+# The system's packages come first. They may be missing, too old, or not go together.
+configure_with_any() {
+  if ! uses_conda && [[ ${PPL_CONDA:-} != ON ]]; then
+    if [[ ${PPL_CONDA:-} == OFF ]] || { [[ -e $build_dir/build.ninja ]] && has_all "${build_packages[@]}"; }; then
+      configure_with_system
+      return
+    elif ! find_conda >/dev/null; then
+      (configure_with_system) || die "this system's packages can't build ppl" "$conda_advice"
+      return
+    elif has_all "${build_packages[@]}" || can_install; then
+      if (configure_with_system); then return; fi
+      echo "This system's packages can't build ppl." >&2
+    fi
+  fi
+  provide_conda
+  configure
+}
+
 # build TARGET...
 # Writes only to standard error, and nothing if no target is stale. Being a subshell, it leaves the
 # caller's directory and input alone, and the lock ends with it.
@@ -78,8 +88,7 @@ build() (
   exec {lock}<"$build_dir"
   flock "$lock"
 
-  provide_packages
-  configure
+  configure_with_any
   cd "$build_dir" || exit
   ninja -j "$cores" "$@" |
     sed -u -e '/^ninja: no work to do\.$/d' -e '/ Re-checking globbed directories\.\.\.$/d'

@@ -4,6 +4,11 @@
 # shellcheck disable=SC2154 # scripts/build.sh sets it.
 conda_prefix=$root/build/conda
 
+# These hold GCC to a release that nvcc takes. A build with CUDA 12 runs on the drivers of 12 and 13,
+# and 12.8 is what the first drivers for a B200 take.
+cuda_packages=(cuda-version=12.8 cuda-nvcc cuda-cudart-static cuda-driver-dev cuda-nvrtc cuda-nvtx-dev
+  libcublas-dev cudnn nccl)
+
 find_conda() {
   local tool
   for tool in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
@@ -14,27 +19,49 @@ find_conda() {
 
 uses_conda() { [[ -e $conda_prefix/environment.yml ]]; }
 
+# An environment keeps its choice, since a cluster's nodes differ in what they show.
+wants_cuda() {
+  case ${PPL_CUDA:-} in
+    ON) return 0 ;;
+    OFF) return 1 ;;
+  esac
+  if uses_conda; then
+    [[ -e $conda_prefix/bin/nvcc ]]
+  else
+    is_installed nvcc || is_installed nvidia-smi || [[ -e /usr/local/cuda/bin/nvcc ]]
+  fi
+}
+
+# enter_conda PREFIX
 # Conda's own activation would also set flags, and differs from tool to tool.
 enter_conda() {
-  export PATH=$conda_prefix/bin:$PATH
-  export CMAKE_PREFIX_PATH=$conda_prefix PKG_CONFIG_PATH=$conda_prefix/lib/pkgconfig
-  export CXX=$conda_prefix/bin/x86_64-conda-linux-gnu-c++
-  export CXXFLAGS="-isystem '$conda_prefix/include'"
-  export LDFLAGS="'-L$conda_prefix/lib' '-Wl,-rpath,$conda_prefix/lib' -Wl,--allow-shlib-undefined"
+  export PATH=$1/bin:$PATH
+  export CMAKE_PREFIX_PATH=$1 PKG_CONFIG_PATH=$1/lib/pkgconfig
+  export CXX=$1/bin/x86_64-conda-linux-gnu-c++
+  export CXXFLAGS="-isystem '$1/include'"
+  export LDFLAGS="'-L$1/lib' '-Wl,-rpath,$1/lib' -Wl,--as-needed,--allow-shlib-undefined"
   export PPL_MPI=${PPL_MPI:-OFF} # The system's MPI goes with the system's compiler.
 }
 
-# Makes the environment, unless it is that of today's file.
-provide_conda() {
-  if ! cmp -s "$root/environment.yml" "$conda_prefix/environment.yml"; then
-    local tool
-    tool=$(find_conda) || die "there is no micromamba, mamba or conda to install ppl's packages"
-    echo "Installing conda-forge's packages in $conda_prefix" >&2
-    rm -rf "$conda_prefix" "$build_dir/build.ninja"
-    "$tool" env create --yes --quiet --prefix "$conda_prefix" --file "$root/environment.yml"
-    cp "$root/environment.yml" "$conda_prefix"
-  fi
-  enter_conda
+# make_conda PREFIX [PACKAGE...] makes an environment of environment.yml and those further packages,
+# unless it is there. Each build that used an earlier one must then be configured anew.
+make_conda() {
+  local prefix=$1 package tool wanted
+  wanted=$(cat "$root/environment.yml" && for package in "${@:2}"; do echo "  - $package"; done)
+  if cmp -s - "$prefix/environment.yml" <<<"$wanted"; then return; fi
+
+  tool=$(find_conda) || die "ppl's packages can't be installed" "$conda_advice"
+  echo "Installing conda-forge's packages in $prefix" >&2
+  rm -rf "$prefix" "$build_dir/build.ninja"
+  mkdir -p "${prefix%/*}"
+  echo "$wanted" >"$prefix.yml"
+  "$tool" env create --yes --quiet --prefix "$prefix" --file "$prefix.yml" >&2
+  mv "$prefix.yml" "$prefix/environment.yml"
 }
 
-if uses_conda; then enter_conda; fi
+provide_conda() {
+  if wants_cuda; then make_conda "$conda_prefix" "${cuda_packages[@]}"; else make_conda "$conda_prefix"; fi
+  enter_conda "$conda_prefix"
+}
+
+if uses_conda; then enter_conda "$conda_prefix"; fi

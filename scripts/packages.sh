@@ -35,7 +35,9 @@ mpi_packages=(libopenmpi-dev openmpi-bin)
 # For chat templates and for Parquet. Debian 12 has no pyarrow, so these come from pip.
 python_packages=('jinja2>=3.1.6' pyarrow)
 
-conda_advice="Or install micromamba, mamba or conda, and ppl will take conda-forge's packages."
+# shellcheck disable=SC2034
+conda_advice="With micromamba, mamba or conda on PATH, ppl builds from conda-forge's packages, and needs no root.
+micromamba is a single file: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
 
 has_mpi() { mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null; }
 
@@ -65,9 +67,8 @@ install_packages() {
   local as_root=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
   local missing="these Debian packages are missing: $*"
   local advice=("Install them, as root, with:" "  apt-get update && apt-get install $*")
-  advice+=("$conda_advice")
 
-  command -v apt-get >/dev/null || die "$missing" "Install this system's equivalents." "$conda_advice"
+  command -v apt-get >/dev/null || die "$missing" "Install this system's equivalents."
   if ((EUID != 0)); then
     as_root=(sudo)
     # With nobody to ask for a password, sudo must not wait for one.
