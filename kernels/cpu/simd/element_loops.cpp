@@ -28,7 +28,8 @@ using Integers = hn::RebindToSigned<Floats>;
 HWY_INLINE auto integers_in(Vector x) { return hn::BitCast(Integers(), x); }
 HWY_INLINE Vector holding(hn::Vec<Integers> x) { return hn::BitCast(Floats(), x); }
 
-HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + quick_exp(hn::Neg(x))); }
+// Neg would flip the sign of a NaN, and the compiler chooses which of two NaNs a product keeps.
+HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + quick_exp(all(0) - x)); }
 
 // The derivative of x * s, where s = sigmoid(u) and `slope` is that of u.
 HWY_INLINE Vector gated_slope(Vector x, Vector s, Vector slope) {
