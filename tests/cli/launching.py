@@ -1,7 +1,9 @@
-"""Starts ranks as processes. They talk through shared memory and loopback alone."""
+"""Starts ranks as processes, which talk through shared memory."""
 
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -26,20 +28,42 @@ OPEN_MPI = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # Containers often forbid the others.
     "OMPI_MCA_oob_tcp_if_include": "lo",
+    # Open MPI 5 has other names for its launcher's settings.
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_ras": "^slurm",
 }
 
 RUN = [PPL, "run", "p.ppl", "--device", "cpu"]
 TWO_NODES = ROOT / "tests/cli/two_nodes"
 
 
-def require_open_mpi():
+def open_mpi_release():
+    """Its major version, or 0 if it is absent."""
     try:
         version = subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
     except FileNotFoundError:
-        version = ""
-    if "Open MPI" not in version:
+        return 0
+    found = re.search(r"Open MPI\) (\d+)", version)
+    return int(found[1]) if found else 0
+
+
+def require_open_mpi():
+    if not open_mpi_release():
         print("skipped: these tests need Open MPI's mpirun")
         sys.exit(77)
+
+
+def unlike(*commands):
+    """mpirun's arguments for a command on each rank. Its own `:` crashes Open MPI 5.0.7."""
+    cases = (f"{rank}) exec {shlex.join(map(str, each))} ;;" for rank, each in enumerate(commands))
+    return [
+        "-n",
+        len(commands),
+        "sh",
+        "-c",
+        f"case $OMPI_COMM_WORLD_RANK in {' '.join(cases)} esac",
+    ]
 
 
 def wait_until(condition):

@@ -5,29 +5,38 @@ import os
 import signal
 import unittest
 
-from launching import RUN, Launching, require_open_mpi, wait_until
+from launching import RUN, Launching, open_mpi_release, require_open_mpi, wait_until
 
 # It bounds the waits during start-up too, which are long on a busy machine.
 TIMEOUT = 6
 
 # Notes each rank's process id and status. It outlives the SIGTERM that mpirun sends to both.
+# Given signals, it stands in for a launcher: it sends them to the others, and awaits their end.
 WRAPPER = """\
 trap : TERM
 sh -c 'echo $$ >"pid.$OMPI_COMM_WORLD_RANK"; exec "$@"' sh "$@"
 status=$?
 echo $status >"status.$OMPI_COMM_WORLD_RANK"
+if [ -n "$SIGNALS" ]; then
+  for signal in $SIGNALS; do kill -s "$signal" $(cat pid.*) 2>/dev/null; done
+  until [ "$(ls status.* | wc -l)" = "$OMPI_COMM_WORLD_SIZE" ]; do sleep 0.1; done
+fi
 exit $status
 """
 
+# Open MPI 5 kills the others before they can speak.
+AS_MPIRUN = "CONT TERM" if open_mpi_release() >= 5 else ""
+
 
 class DeadRanks(Launching):
-    def launch(self, name, ranks, *options, timeout=TIMEOUT, axis="pp"):
+    def launch(self, name, ranks, timeout=TIMEOUT, axis="pp", signals=AS_MPIRUN):
         """Starts an endless run, in a folder of its own."""
         self.write(f"{name}/p.ppl", (self.folder / "p.ppl").read_text())
         return self.start(
-            *("mpirun", "--wdir", self.folder / name, "-n", ranks, *options),
+            *("mpirun", "--wdir", self.folder / name, "-n", ranks),
             *("sh", "-c", WRAPPER, "sh", *RUN, "--log=log", f"--timeout={timeout}"),
             *("--set=mesh.pp=1", f"--set=mesh.{axis}={ranks}", "--set=train.steps=1000000"),
+            SIGNALS=signals,
         )
 
     def signal_in_training(self, name, run, rank, number):
@@ -52,8 +61,8 @@ class DeadRanks(Launching):
             on_axis[axis] = self.launch(axis, 2, axis=axis)
             self.signal_in_training(axis, on_axis[axis], 1, signal.SIGSTOP)
 
-        # Like srun by default, this mpirun leaves the other ranks to themselves.
-        abandoned = self.launch("abandoned", 2, "--enable-recovery")
+        # Like srun by default, this leaves the other ranks to themselves.
+        abandoned = self.launch("abandoned", 2, signals="CONT")
         self.signal_in_training("abandoned", abandoned, 0, signal.SIGKILL)
 
         # Rank 0 gets stuck between two steps, on a log that nobody reads.

@@ -4,7 +4,7 @@ import unittest
 from pathlib import Path
 
 from harness import PPL
-from launching import RUN, Launching, require_open_mpi
+from launching import RUN, Launching, require_open_mpi, unlike
 
 # Without this, mpirun takes two seconds to end a failed run.
 HASTY = ["mpirun", "--mca", "odls_base_sigkill_timeout", "0"]
@@ -20,7 +20,7 @@ class Mpirun(Launching):
 
     def differing(self, first, second):
         command = [*RUN, "--set=mesh.pp=2", "--log=log.jsonl"]
-        errors = self.refusal("-n", 1, *command, *first, ":", "-n", 1, *command, *second)
+        errors = self.refusal(*unlike([*command, *first], [*command, *second]))
         self.assertFalse((self.folder / "log.jsonl").exists())
         return errors
 
@@ -81,7 +81,7 @@ class Mpirun(Launching):
             'exec taskset -c "$(taskset -cp $$ | grep -o "[0-9]*$")" "$@"',
             "sh",
         ]
-        run = self.start("mpirun", "-n", 1, *command, ":", "-n", 1, *one_core, *command)
+        run = self.start("mpirun", *unlike(command, [*one_core, *command]))
         self.assertRegex(self.finish(run)[0], r"2 processes, the first with .*; 1 thread a rank")
         self.assert_bits_of_threads("mpi.jsonl")
 

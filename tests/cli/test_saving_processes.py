@@ -8,7 +8,7 @@ import signal
 import unittest
 
 from harness import PPL, SANITIZED
-from launching import require_open_mpi, wait_until
+from launching import open_mpi_release, require_open_mpi, unlike, wait_until
 from saving import IN_PLACE, IN_PLACE_VALIDATION, RUN, SLOW, TEXT, Saving, sets
 from test_pretrained import LLAMA, safetensors, tensor, weights
 
@@ -16,11 +16,11 @@ ENDLESS = "train.steps=1000000"
 
 
 class Processes(Saving):
-    def launch(self, ranks, *assignments, last=(), options=()):
-        """`last` are mpirun's options for the last rank."""
+    def launch(self, ranks, *assignments, last_in=".", options=()):
+        """The last rank runs in the folder `last_in`."""
         run = [PPL, *RUN, *options, *sets(*assignments)]
-        noted = ["sh", "-c", 'echo $$ >last.pid; exec "$@"', "sh", *run]
-        return self.start("mpirun", "-np", ranks - 1, *run, ":", "-np", 1, *last, *noted)
+        noted = ["sh", "-c", 'cd "$0"; echo $$ >last.pid; exec "$@"', last_in, *run]
+        return self.start("mpirun", *unlike(*[run] * (ranks - 1), noted))
 
     def last_rank(self):
         return int((self.folder / "last.pid").read_text())
@@ -46,6 +46,7 @@ class Processes(Saving):
         self.assert_same_bits(len(self.logged()), "mesh.dp=2", "mesh.zero=1")
 
     @unittest.skipIf(SANITIZED, "mpirun leaves only a second")
+    @unittest.skipIf(open_mpi_release() >= 5, "this mpirun leaves its ranks no time")
     def test_sigterm_to_mpirun_saves_without_waiting_for_the_step(self):
         run = self.launch(2, ENDLESS, "mesh.pp=2", *SLOW, "train.global_batch=24")
         self.wait_for_steps(1)
@@ -102,7 +103,7 @@ class Processes(Saving):
 
     def test_ranks_that_see_other_folders_are_refused(self):
         self.write("node/p.ppl", (self.folder / "p.ppl").read_text())
-        errors = self.finish(self.launch(2, "mesh.pp=2", last=["-wdir", "node"]), status=1)[1]
+        errors = self.finish(self.launch(2, "mesh.pp=2", last_in="node"), status=1)[1]
         self.assertEqual(errors.count("ranks 0 and 1 see different folders at `saved`"), 1)
 
     def test_ranks_that_read_other_weights_are_refused(self):
@@ -113,7 +114,7 @@ class Processes(Saving):
             self.write(f"{folder}/m/config.json", json.dumps(LLAMA))
             self.write(f"{folder}/m/model.safetensors", safetensors(tensors))
         options = ["mesh.pp=2", 'model=pretrained("m")', "checkpoint.dir=none"]
-        errors = self.finish(self.launch(2, *options, last=["-wdir", "node"]), status=1)[1]
+        errors = self.finish(self.launch(2, *options, last_in="node"), status=1)[1]
         self.assertEqual(errors.count("ranks 0 and 1 have different pretrained weights"), 1)
 
 
