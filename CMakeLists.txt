@@ -2,8 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(ppl VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "Plans and runs pipeline-parallel training of transformers")
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
-  message(FATAL_ERROR "ppl needs GCC 12 or newer, and found ${CMAKE_CXX_COMPILER_VERSION}.")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "ppl needs GCC 11 or newer, and found ${CMAKE_CXX_COMPILER_VERSION}.")
 endif()
 
 option(PPL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -5,6 +5,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - binutils
   - gxx_linux-64
   - sysroot_linux-64=2.28  # That of RHEL 8, so that the build runs there and on anything later.
   - cmake
@@ -19,7 +20,7 @@ dependencies:
   - libedit
   - libhwy
   - libutf8proc
-  - mimalloc
+  - mimalloc<3.2  # Later ones take huge pages, which add megabytes that no plan counts.
   - nlohmann_json
   - onednn
   - oniguruma

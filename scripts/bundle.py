@@ -3,8 +3,8 @@
 Joins wheels that differ only in their Python, and adds the libraries that they link from the conda
 environment at PREFIX, with their licenses. scripts/wheel calls it.
 
-`auditwheel repair` would leave libstdc++ to the system, but conda-forge's libraries need a newer one
-than manylinux has. A second libstdc++ in a process is safe only if it shares no symbol with the
+`auditwheel repair` would leave libstdc++ to the system, but conda-forge's libraries need a newer
+one than manylinux has. A second libstdc++ in a process is safe only if it shares no symbol with the
 first, which PyTorch uses. So the wheel's C++ symbols and their versions get names of their own.
 """
 

@@ -55,7 +55,8 @@ make_conda() {
   rm -rf "$prefix" "$build_dir/build.ninja"
   mkdir -p "${prefix%/*}"
   echo "$wanted" >"$prefix.yml"
-  "$tool" env create --yes --quiet --prefix "$prefix" --file "$prefix.yml" >&2
+  "$tool" env create --yes --prefix "$prefix" --file "$prefix.yml" >&2 ||
+    die "$tool could not install the packages of $prefix.yml"
   mv "$prefix.yml" "$prefix/environment.yml"
 }
 

@@ -28,11 +28,15 @@ inside() {
 
 # make_debian SUITE sets `system` to a minimal one, which has the account `user`.
 make_debian() {
+  local file
   system=$scratch/$1
   echo "== debootstrap $1, in $system" >&2
   debootstrap --variant=minbase "$1" "$system" >"$scratch/log" 2>&1 ||
     die "debootstrap failed" "$(tail "$scratch/log")"
-  install -D --mode 644 /etc/ssl/certs/ca-certificates.crt "$system/etc/ssl/outer.crt"
+  # The second is there for whatever looks in the usual place, until apt replaces it.
+  for file in outer.crt certs/ca-certificates.crt; do
+    install -D --mode 644 /etc/ssl/certs/ca-certificates.crt "$system/etc/ssl/$file"
+  done
   cp /etc/hosts "$system/etc"
   inside root useradd --create-home --user-group user
 }

@@ -77,8 +77,8 @@ class ShardedCall {
       return all;
     }
     const Value slice = ops::dense(b_, ops::take_slices(b_, all, shape_, {}, slices_));
-    const Shape flat{slice.elements()};
-    return *(forms.shard = ops::take_slices(b_, ops::reshape(b_, slice, flat), flat, {}, shards_));
+    const Value flat = ops::reshape(b_, slice, {slice.elements()});
+    return *(forms.shard = ops::take_slices(b_, flat, flat.shape(), {}, shards_));
   }
 
   // It lies in memory as it does in the function's graph.
