@@ -112,9 +112,11 @@ add_dependencies(ppl ppl_layers)
 # Planning is mostly small allocations, and takes half the time with it. Sanitizers have their own.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)
+  find_path(MIMALLOC_INCLUDE_DIR mimalloc-new-delete.h REQUIRED)
   # Not every build of it replaces malloc.
   file(CONFIGURE OUTPUT allocator.cpp CONTENT "#include <mimalloc-new-delete.h>\n")
   target_sources(ppl PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/allocator.cpp)
+  target_include_directories(ppl SYSTEM PRIVATE ${MIMALLOC_INCLUDE_DIR})
   target_link_libraries(ppl PRIVATE ${MIMALLOC_LIBRARY})
 endif()
 if(TARGET ppl_mpi)

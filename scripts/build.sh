@@ -4,7 +4,7 @@
 #   PPL_PRESET                   default, asan or tsan, from CMakePresets.json
 #   PPL_WERROR                   ON or OFF; the build directory remembers it
 #   PPL_CUDA, PPL_MPI            ON, OFF or AUTO; it remembers these too
-#   PPL_CONDA                    ON builds with conda-forge's packages from then on; OFF never starts to
+#   PPL_CONDA                    ON builds with conda-forge's packages from then on; OFF forbids that
 #   CMAKE_BUILD_PARALLEL_LEVEL   how many cores to use
 
 root=$(readlink -f "${BASH_SOURCE[0]%/*}/..")
@@ -60,10 +60,15 @@ configure_with_system() {
   require "${build_packages[@]}" && configure
 }
 
-# The system's packages come first. They may be missing, too old, or not go together.
+has_built() { [[ -n $(find "$root/build" -maxdepth 2 -name build.ninja) ]]; }
+
+# The system's packages come first. They may be missing, too old, or not go together. Once they have
+# served, a failure of CMake is not theirs.
 configure_with_any() {
-  if ! uses_conda && [[ ${PPL_CONDA:-} != ON ]]; then
-    if [[ ${PPL_CONDA:-} == OFF ]] || { [[ -e $build_dir/build.ninja ]] && has_all "${build_packages[@]}"; }; then
+  if uses_conda && [[ ${PPL_CONDA:-} == OFF ]]; then
+    die "PPL_CONDA is OFF, but this build uses conda-forge's packages" "Remove $root/build first."
+  elif ! uses_conda && [[ ${PPL_CONDA:-} != ON ]]; then
+    if [[ ${PPL_CONDA:-} == OFF ]] || { has_built && has_all "${build_packages[@]}"; }; then
       configure_with_system
       return
     elif ! find_conda >/dev/null; then
@@ -71,7 +76,7 @@ configure_with_any() {
       return
     elif has_all "${build_packages[@]}" || can_install; then
       if (configure_with_system); then return; fi
-      echo "This system's packages can't build ppl." >&2
+      echo "This system's packages can't build ppl. To try them again later, remove $root/build." >&2
     fi
   fi
   provide_conda

@@ -24,6 +24,8 @@ SYSTEM_LIBRARIES = {"libgcc_s.so.1"}
 # Each new name is as long as the old, so no table of the file moves.
 VERSIONS = {b"GLIBCXX_3.4": b"PPL_CXX_3.4", b"CXXABI_1.3": b"PPLABI_1.3"}
 
+TERMINALS = ("alacritty", "dumb", "foot", "linux", "rxvt", "screen", "tmux", "vt100", "xterm")
+
 
 def run(*command: str | Path) -> str:
     return subprocess.check_output(command, text=True)
@@ -54,7 +56,7 @@ def private_name(library: str) -> str:
 
 
 def isolate(binaries: list[Path], libraries: dict[str, Path], tree: Path) -> None:
-    """Has the binaries use each other, whatever else the process has loaded."""
+    """Has the binaries load each other, and share no C++ symbol with anything else."""
     symbols = defined_symbols(libraries["libstdc++.so.6"])
     symbols |= {name for each in binaries for name in defined_symbols(each) if name[:2] == "_Z"}
     with tempfile.NamedTemporaryFile("w") as renames:
@@ -81,10 +83,22 @@ def copy_licenses(files: set[Path], prefix: Path, folder: Path) -> None:
             continue
         own = folder / f"{package['name']}-{package['version']}"
         own.mkdir(parents=True)
+        texts = [*Path(package["extracted_package_dir"]).glob("info/licenses/**/*")]
+        texts += [prefix / name for name in package["files"] if name.startswith("share/licenses/")]
+        texts = [text for text in texts if text.is_file()]
+        if not texts:
+            sys.exit(f"error: no license of {package['name']} is left: remove {prefix}, and retry")
         (own / "SPDX").write_text(package["license"] + "\n")
-        for text in Path(package["extracted_package_dir"]).glob("info/licenses/**/*"):
-            if text.is_file():
-                shutil.copy(text, own)
+        for text in texts:
+            shutil.copy(text, own)
+
+
+def copy_terminals(prefix: Path, folder: Path) -> None:
+    """For the REPL. This ncurses names its folders in hex, so it can't read a system's."""
+    for entry in prefix.glob("share/terminfo/*/*"):
+        if entry.name.startswith(TERMINALS):
+            (letter := folder / f"{ord(entry.name[0]):02x}").mkdir(parents=True, exist_ok=True)
+            shutil.copy(entry, letter)
 
 
 def main(prefix: Path, platform: str, folder: Path, wheels: list[Path], tree: Path) -> None:
@@ -95,6 +109,7 @@ def main(prefix: Path, platform: str, folder: Path, wheels: list[Path], tree: Pa
         run("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", copy, path)
         run("patchelf", "--set-soname", copy.name, copy)
     isolate(binaries, libraries, tree)
+    copy_terminals(prefix, tree / "ppl/terminfo")
 
     (metadata,) = tree.glob("*.dist-info")
     compiled_in = ["CLI/CLI.hpp", "hwy/highway.h", "nlohmann/json.hpp", "pybind11/pybind11.h"]
@@ -102,7 +117,9 @@ def main(prefix: Path, platform: str, folder: Path, wheels: list[Path], tree: Pa
     files.add(prefix / "targets/x86_64-linux/lib/libcudart_static.a")
     copy_licenses(files, prefix, metadata / "licenses")
 
-    tags = "".join(f"Tag: {wheel.name.split('-')[2]}-none-{platform}\n" for wheel in wheels)
+    # A name can pair only each Python with each ABI, so the tags do too. None is free-threaded.
+    pythons = [wheel.name.split("-")[2] for wheel in wheels]
+    tags = "".join(f"Tag: {python}-{abi}-{platform}\n" for python in pythons for abi in pythons)
     description = metadata / "WHEEL"
     description.write_text(re.sub(r"(Tag: .*\n)+", tags, description.read_text()))
     folder.mkdir(parents=True)

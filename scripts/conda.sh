@@ -19,17 +19,11 @@ find_conda() {
 
 uses_conda() { [[ -e $conda_prefix/environment.yml ]]; }
 
-# An environment keeps its choice, since a cluster's nodes differ in what they show.
+# An environment keeps what it has, since a cluster's nodes differ in what they show.
 wants_cuda() {
-  case ${PPL_CUDA:-} in
-    ON) return 0 ;;
-    OFF) return 1 ;;
-  esac
-  if uses_conda; then
-    [[ -e $conda_prefix/bin/nvcc ]]
-  else
-    is_installed nvcc || is_installed nvidia-smi || [[ -e /usr/local/cuda/bin/nvcc ]]
-  fi
+  if [[ ${PPL_CUDA:-} == ON || -e $conda_prefix/bin/nvcc ]]; then return 0; fi
+  if [[ ${PPL_CUDA:-} == OFF ]] || uses_conda; then return 1; fi
+  is_installed nvcc || is_installed nvidia-smi || [[ -e /usr/local/cuda/bin/nvcc ]]
 }
 
 # enter_conda PREFIX
@@ -44,21 +38,27 @@ enter_conda() {
 }
 
 # make_conda PREFIX [PACKAGE...] makes an environment of environment.yml and those further packages,
-# unless it is there. Each build that used an earlier one must then be configured anew.
-make_conda() {
-  local prefix=$1 package tool wanted
+# unless it is there. If that fails, the earlier one stays. Otherwise the builds around it, which
+# hold its compiler's path or the system's, are configured anew.
+make_conda() (
+  prefix=$1 around=${1%/*}
   wanted=$(cat "$root/environment.yml" && for package in "${@:2}"; do echo "  - $package"; done)
+  mkdir -p "$around"
+  exec {lock}>"$prefix.lock"
+  flock "$lock"
   if cmp -s - "$prefix/environment.yml" <<<"$wanted"; then return; fi
 
   tool=$(find_conda) || die "ppl's packages can't be installed" "$conda_advice"
   echo "Installing conda-forge's packages in $prefix" >&2
-  rm -rf "$prefix" "$build_dir/build.ninja"
-  mkdir -p "${prefix%/*}"
+  if [[ -e $prefix/environment.yml ]]; then rm -rf "$prefix.old" && mv "$prefix" "$prefix.old"; fi
+  trap 'if [[ -e $prefix.old ]]; then rm -rf "$prefix" && mv "$prefix.old" "$prefix"; fi' EXIT
+  rm -rf "$prefix"
   echo "$wanted" >"$prefix.yml"
   "$tool" env create --yes --prefix "$prefix" --file "$prefix.yml" >&2 ||
     die "$tool could not install the packages of $prefix.yml"
   mv "$prefix.yml" "$prefix/environment.yml"
-}
+  rm -rf "$prefix.old" "$around"/{,*/}{build.ninja,CMakeCache.txt}
+)
 
 provide_conda() {
   if wants_cuda; then make_conda "$conda_prefix" "${cuda_packages[@]}"; else make_conda "$conda_prefix"; fi

@@ -11,8 +11,9 @@ def main() -> NoReturn:
     # Python ignores these, which the command would inherit.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    # The ncurses in a portable wheel would look only where it was built.
-    os.environ.setdefault("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo")
+    # A portable wheel describes the terminals for its own ncurses.
+    if (terminals := Path(__file__).parent / "terminfo").exists():
+        os.environ["TERMINFO"] = str(terminals)
     os.execv(Path(__file__).parent / "bin/ppl", ["ppl", *sys.argv[1:]])
 
 

@@ -181,10 +181,7 @@ class OneDnn : public Multiplier {
     };
   }
 
-  // The first product of each form generates its code.
-  void multiply(const Form& form, const Tile& tile) const override {
-    multiply_by(primitive_for(form), form, tile);
-  }
+  void multiply(const Form& form, const Tile& tile) const override { prepare(form)(tile); }
 
   const Multiplier& for_any_form() const override;
 
@@ -205,6 +202,10 @@ class PaddingOneDnn final : public OneDnn {
 
   Pointer pack_right(Matrix b, int64_t depth, int64_t columns, Pointer room) const override {
     return pad(b, depth, columns, {room, columns}).first;
+  }
+
+  Product prepare(const Form& form) const override {
+    return [this, form](const Tile& tile) { multiply(form, tile); };
   }
 
   void multiply(const Form& form, const Tile& tile) const override {

@@ -166,6 +166,12 @@ class CpuStream final : public Stream {
   static constexpr uint64_t capacity = 1024;
   static constexpr uint64_t batch = 64;
 
+  static std::vector<Task> room_for_tasks() {
+    std::vector<Task> tasks;
+    tasks.reserve(capacity);
+    return tasks;
+  }
+
   void push(Task task) noexcept {
     // A host that finds the queue full sleeps until it is half empty, not for one task.
     if (pushed_ - known_finished_ == capacity) {
@@ -213,9 +219,9 @@ class CpuStream final : public Stream {
   }
 
   cpu::Workers& workers_;
-  std::vector<Task>
-      storage_;  // It grows in place, since most streams of a short run never fill it.
-  Task* const queue_ = (storage_.reserve(capacity), storage_.data());
+  // It grows in place, since most streams of a short run never fill it.
+  std::vector<Task> storage_ = room_for_tasks();
+  Task* const queue_ = storage_.data();
   Dropping dropping_;
   uint64_t pushed_ = 0;
   uint64_t known_finished_ = 0;
