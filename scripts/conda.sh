@@ -37,6 +37,16 @@ enter_conda() {
   export PPL_MPI=${PPL_MPI:-OFF} # The system's MPI goes with the system's compiler.
 }
 
+# conda_create PREFIX PACKAGE...
+# The three tools agree on this command, though not on how they read the channels of a file.
+conda_create() {
+  local tool
+  tool=$(find_conda) || die "ppl's packages can't be installed" "$conda_advice"
+  echo "Installing conda-forge's packages in $1" >&2
+  "$tool" create --yes --override-channels --channel conda-forge --prefix "$@" >&2 ||
+    die "$tool could not install the packages"
+}
+
 # make_conda PREFIX [PACKAGE...] makes an environment of environment.yml and those further packages,
 # unless it is there. If that fails, the earlier one stays. Otherwise the builds around it, which
 # hold its compiler's path or the system's, are configured anew.
@@ -48,15 +58,12 @@ make_conda() (
   flock "$lock"
   if cmp -s - "$prefix/environment.yml" <<<"$wanted"; then return; fi
 
-  tool=$(find_conda) || die "ppl's packages can't be installed" "$conda_advice"
-  echo "Installing conda-forge's packages in $prefix" >&2
   if [[ -e $prefix/environment.yml ]]; then rm -rf "$prefix.old" && mv "$prefix" "$prefix.old"; fi
   trap 'if [[ -e $prefix.old ]]; then rm -rf "$prefix" && mv "$prefix.old" "$prefix"; fi' EXIT
   rm -rf "$prefix"
-  echo "$wanted" >"$prefix.yml"
-  "$tool" env create --yes --prefix "$prefix" --file "$prefix.yml" >&2 ||
-    die "$tool could not install the packages of $prefix.yml"
-  mv "$prefix.yml" "$prefix/environment.yml"
+  mapfile -t packages < <(sed -nE '/^dependencies:/,$ s/^  - ([^ ]+).*/\1/p' <<<"$wanted")
+  conda_create "$prefix" "${packages[@]}"
+  echo "$wanted" >"$prefix/environment.yml"
   rm -rf "$prefix.old" "$around"/{,*/}{build.ninja,CMakeCache.txt}
 )
 
