@@ -99,7 +99,10 @@ Routine routine(const kernel::CrossEntropyGrad& op, const Operands& operands) {
     const float logsumexp = row.element<float>(3);
     const Pointer dlogits = row.of(4);
     loops.scaled_exp(logits, logsumexp, dloss, dlogits, row.n);
-    if (target) dlogits.set(*target, dloss * std::expm1(logits.get(*target) - logsumexp));
+    if (!target) return;
+    // In double, since releases of glibc round the float form differently.
+    const double below_one = std::expm1(double{logits.get(*target) - logsumexp});
+    dlogits.set(*target, dloss * static_cast<float>(below_one));
   });
 }
 
