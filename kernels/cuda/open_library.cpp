@@ -35,15 +35,21 @@ void add_matches(const std::string& pattern, Folders& folders) {
   globfree(&matches);
 }
 
-// They come before the machine's own, or a PyTorch that is imported later would be handed those.
-Folders own_wheels() {
-  Folders folders;
-  for (const std::string& nvidia : folders_in("PPL_NVIDIA_WHEELS")) {
+// Each of NVIDIA's wheels has a folder in Python's `nvidia` package.
+void add_wheels(const Folders& packages, Folders& folders) {
+  for (const std::string& nvidia : packages) {
+    const auto first = std::ssize(folders);
     std::error_code absent;
     for (const auto& wheel : std::filesystem::directory_iterator(nvidia, absent))
       folders.push_back(wheel.path() / "lib");
+    std::sort(folders.begin() + first, folders.end());
   }
-  std::ranges::sort(folders);
+}
+
+// They come before the machine's own, or a PyTorch that is imported later would be handed those.
+Folders own_wheels() {
+  Folders folders;
+  add_wheels(folders_in("PPL_NVIDIA_WHEELS"), folders);
   return folders;
 }
 
@@ -54,12 +60,13 @@ Folders usual_folders() {
   Folders pythons;
   for (const std::string& folder : folders_in("PATH")) pythons.push_back(folder + "/..");
   for (const std::string& home : folders_in("HOME")) pythons.push_back(home + "/.local");
+  Folders packages;
+  for (const std::string& python : pythons)
+    add_matches(python + "/lib/python3*/*-packages/nvidia", packages);
 
   Folders folders;
   for (const std::string& toolkit : toolkits) add_matches(toolkit + "/lib*", folders);
-  for (const std::string& python : pythons) {
-    add_matches(python + "/lib/python3*/*-packages/nvidia/*/lib", folders);
-  }
+  add_wheels(packages, folders);
   return folders;
 }
 
