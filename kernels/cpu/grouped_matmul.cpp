@@ -4,9 +4,8 @@
 #include <algorithm>
 
 #include "kernels/cpu/core.h"
-#include "kernels/cpu/products/cut.h"
+#include "kernels/cpu/products/strip.h"
 #include "kernels/cpu/routines.h"
-#include "kernels/cpu/simd/loops.h"
 
 namespace ppl::cpu {
 namespace {
@@ -26,14 +25,9 @@ class Strips {
         most_depth_(std::min(left.shape[1], blocking_.depth)),
         columns_{columns, std::min(columns, blocking_.columns)},
         strip_panels_(std::min(columns_.pieces(), strip_columns / columns_.length)),
-        tile_floats_(round_up(most_rows_, row_unit) * columns_.length),
         dtype_(product_dtype(left.dtype)),
         accumulate_(accumulate),
-        left_(scratch.take(by_->left_elements(most_rows_, most_depth_), dtype_)),
-        right_(scratch.take(by_->right_elements(most_depth_, columns_.length), dtype_)),
-        sums_(scratch.take(tile_floats_ * (left.shape[1] > most_depth_ ? strip_panels_ : 1))),
-        spare_(scratch.take(by_->scratch_floats(by_->right_elements(most_depth_, columns_.length),
-                                                tile_floats_, dtype_))) {}
+        buffers_(take_buffers(left.shape[1] > most_depth_)) {}
 
   // `product_of(group)` has `rows` or `depth` from the groups' sizes, in a window of so many rows.
   void run(const Launch& launch, int64_t groups, int64_t window, const auto& product_of) const {
@@ -48,16 +42,25 @@ class Strips {
       strips = std::min(columns_.pieces(), round_up(strips, threads));
     launch.workers.run(groups * strips, [&](int64_t task, int worker) {
       const int64_t strip = task % strips;
-      multiply_strip(product_of(task / strips), scratch.share(launch, worker),
-                     strip * columns_.pieces() / strips, (strip + 1) * columns_.pieces() / strips);
+      multiply(product_of(task / strips), scratch.share(launch, worker),
+               strip * columns_.pieces() / strips, (strip + 1) * columns_.pieces() / strips);
     });
   }
 
   Scratch scratch;
 
  private:
-  void multiply_strip(const GroupProduct& product, std::byte* share, int64_t first_panel,
-                      int64_t end_panel) const {
+  StripBuffers take_buffers(bool sliced) {
+    const int64_t tile_floats = round_up(most_rows_, piece_unit) * columns_.length;
+    const int64_t right_elements = by_->right_elements(most_depth_, columns_.length);
+    return {tile_floats, scratch.take(by_->left_elements(most_rows_, most_depth_), dtype_),
+            scratch.take(right_elements, dtype_),
+            scratch.take(tile_floats * (sliced ? strip_panels_ : 1)),
+            scratch.take(by_->scratch_floats(right_elements, tile_floats, dtype_))};
+  }
+
+  void multiply(const GroupProduct& product, std::byte* share, int64_t first_panel,
+                int64_t end_panel) const {
     if (product.rows == 0 || (product.depth == 0 && accumulate_)) return;
     const int64_t first = columns_.start(first_panel);
     const int64_t count = std::min(columns_.start(end_panel), columns_.extent) - first;
@@ -69,30 +72,20 @@ class Strips {
     const Cut rows = Cut::evenly(product.rows, most_rows_);
     const Cut depth = Cut::evenly(product.depth, most_depth_);
     for (int64_t block = 0; block < rows.pieces(); ++block) {
-      for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
-        const int64_t m = rows.size(block);
-        const int64_t k = depth.size(slice);
-        const auto panel_of_right = [&](int64_t panel) {
-          return product.right.from(depth.start(slice), columns_.start(panel));
-        };
-        Tile tile{.a = by_->pack_left(product.left.from(rows.start(block), depth.start(slice)), m,
-                                      k, left_.in(share)),
-                  .scratch = spare_.in(share)};
-        for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-          const int64_t n = columns_.size(panel);
-          tile.b = by_->pack_right(panel_of_right(panel), k, n, right_.in(share));
-          tile.sums =
-              sums_.in(share) + (depth.pieces() > 1 ? (panel - first_panel) * tile_floats_ : 0);
-          if (slice == depth.pieces() - 1) {
-            tile.result = product.result.from(rows.start(block), columns_.start(panel));
-            tile.adds_to_result = accumulate_;
-          }
-          tile.upcoming = panel + 1 < columns_.pieces()
-                              ? runs_of(panel_of_right(panel + 1), k, columns_.size(panel + 1))
-                              : Runs{};
-          by_->multiply({m, n, k, dtype_, slice > 0}, tile);
-        }
-      }
+      const Strip strip{.left = product.left.from(rows.start(block), 0),
+                        .right = product.right,
+                        .result = product.result.from(rows.start(block), 0),
+                        .adds_to_result = accumulate_,
+                        .rows = rows.size(block),
+                        .depth = depth,
+                        .columns = columns_,
+                        .first_panel = first_panel,
+                        .end_panel = end_panel};
+      const auto product_of = [&](int64_t panel, int64_t slice) {
+        return by_->prepare(
+            {strip.rows, columns_.size(panel), depth.size(slice), dtype_, slice > 0});
+      };
+      multiply_strip(*by_, strip, buffers_, share, product_of, [](int64_t, Pointer) {});
     }
   }
 
@@ -100,10 +93,10 @@ class Strips {
   Blocking blocking_;
   int64_t most_rows_, most_depth_;
   Cut columns_;
-  int64_t strip_panels_, tile_floats_;
+  int64_t strip_panels_;
   DType dtype_;
   bool accumulate_;
-  Scratch::Buffer left_, right_, sums_, spare_;
+  StripBuffers buffers_;
 };
 
 Strips strips_of(const kernel::GroupedMatmul& /*op*/, const Operands& operands) {

@@ -1,8 +1,8 @@
 // A product is cut by its shape into tiles: a block of a's rows times a panel of b's columns, one
 // slice of the depth at a time. The Multiplier says how large they are, and packs their operands.
 //
-// A task is a strip of neighbouring tiles that share one packing of a. How tiles are grouped into
-// strips changes no arithmetic, so that alone may follow the number of threads.
+// A task is a strip of neighbouring tiles. How tiles are grouped into strips changes no arithmetic,
+// so that alone may follow the number of threads.
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 
 #include "kernels/cpu/core.h"
 #include "kernels/cpu/one_row.h"
-#include "kernels/cpu/products/cut.h"
+#include "kernels/cpu/products/strip.h"
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/loops.h"
 
@@ -37,14 +37,19 @@ struct Tiling {
                          ? columns.pieces()
                          : std::min(columns.pieces(), strip_columns / columns.length)),
         dtype(product_dtype(operands[0].dtype)),
-        a(scratch.take(blocking.packs_left ? by.left_elements(rows.length, depth.length) : 0,
-                       dtype)),
-        b(scratch.take(by.right_elements(depth.length, columns.length), dtype)),
-        sums(scratch.take(tile_floats() * (depth.pieces() > 1 ? strip_panels : 1))),
-        spare(scratch.take(by.scratch_floats(depth.length * columns.length,
-                                             depth.pieces() > 1 ? tile_floats() : 0, dtype))) {}
+        buffers(take_buffers()) {}
 
-  int64_t tile_floats() const { return round_up(rows.length * columns.length, 16); }
+  StripBuffers take_buffers() {
+    const int64_t tile_floats = round_up(rows.length * columns.length, 16);
+    const bool sliced = depth.pieces() > 1;
+    return {
+        tile_floats,
+        scratch.take(blocking.packs_left ? by.left_elements(rows.length, depth.length) : 0, dtype),
+        scratch.take(by.right_elements(depth.length, columns.length), dtype),
+        scratch.take(tile_floats * (sliced ? strip_panels : 1)),
+        scratch.take(
+            by.scratch_floats(depth.length * columns.length, sliced ? tile_floats : 0, dtype))};
+  }
 
   const Multiplier& by = multiplier();
   Blocking blocking;
@@ -53,7 +58,7 @@ struct Tiling {
   int64_t strip_panels;  // At most.
   DType dtype;
   Scratch scratch;
-  Scratch::Buffer a, b, sums, spare;
+  StripBuffers buffers;
 };
 
 class TiledMatmul : Tiling {
@@ -79,9 +84,8 @@ class TiledMatmul : Tiling {
     const auto task = [&](int64_t index, int worker) {
       const int64_t block = index / strips;
       const int64_t strip = index % strips;
-      multiply_strip(launch, scratch.share(launch, worker), block / rows.pieces(),
-                     block % rows.pieces(), strip * columns.pieces() / strips,
-                     (strip + 1) * columns.pieces() / strips);
+      multiply(launch, scratch.share(launch, worker), block / rows.pieces(), block % rows.pieces(),
+               strip * columns.pieces() / strips, (strip + 1) * columns.pieces() / strips);
     };
     if (shared) {
       launch.workers.run(blocks * strips, task);
@@ -113,36 +117,25 @@ class TiledMatmul : Tiling {
     return {first, from_end(tensor.strides, 2), from_end(tensor.strides, 1)};
   }
 
-  void multiply_strip(const Launch& launch, std::byte* share, int64_t batch, int64_t block,
-                      int64_t first_panel, int64_t end_panel) const {
-    const Matrix left = matrix(launch, 0, batch).from(rows.start(block), 0);
-    const Matrix right = matrix(launch, 1, batch);
-    const Matrix result = matrix(launch, operands_.size() - 1, batch).from(rows.start(block), 0);
-    for (int64_t slice = 0; slice < depth.pieces(); ++slice) {
-      const int64_t k = depth.size(slice);
-      const auto panel_of_b = [&](int64_t panel) {
-        return right.from(depth.start(slice), columns.start(panel));
-      };
-      Tile tile{
-          .a = by.pack_left(left.from(0, depth.start(slice)), rows.size(block), k, a.in(share)),
-          .scratch = spare.in(share)};
-      for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-        tile.b = by.pack_right(panel_of_b(panel), k, columns.size(panel), b.in(share));
-        tile.sums =
-            sums.in(share) + (depth.pieces() > 1 ? (panel - first_panel) * tile_floats() : 0);
-        const bool is_last = slice == depth.pieces() - 1;
-        const bool has_epilogue = op_.epilogue != kernel::Epilogue::none;
-        if (is_last && !has_epilogue) {
-          tile.result = result.from(0, columns.start(panel));
-          tile.adds_to_result = op_.accumulate;
-        }
-        tile.upcoming = panel + 1 < columns.pieces()
-                            ? runs_of(panel_of_b(panel + 1), k, columns.size(panel + 1))
-                            : Runs{};
-        products_[form_of(block, panel, slice)](tile);
-        if (is_last && has_epilogue) finish(launch, tile.sums, block, panel);
-      }
-    }
+  void multiply(const Launch& launch, std::byte* share, int64_t batch, int64_t block,
+                int64_t first_panel, int64_t end_panel) const {
+    const auto block_of = [&](size_t operand) {
+      return matrix(launch, operand, batch).from(rows.start(block), 0);
+    };
+    const bool has_epilogue = op_.epilogue != kernel::Epilogue::none;
+    const Strip strip{.left = block_of(0),
+                      .right = matrix(launch, 1, batch),
+                      .result = has_epilogue ? Matrix{} : block_of(operands_.size() - 1),
+                      .adds_to_result = op_.accumulate,
+                      .rows = rows.size(block),
+                      .depth = depth,
+                      .columns = columns,
+                      .first_panel = first_panel,
+                      .end_panel = end_panel};
+    multiply_strip(
+        by, strip, buffers, share,
+        [&](int64_t panel, int64_t slice) { return products_[form_of(block, panel, slice)]; },
+        [&](int64_t panel, Pointer sums) { finish(launch, sums, block, panel); });
   }
 
   // Takes a tile's sums through the epilogue, while they are in the cache.

@@ -168,7 +168,7 @@ void multiply(const Form& form, const Tile& tile) {
 // An odd number of cache lines, so that the rows of a patch fall on different sets.
 constexpr int64_t packed_stride(int64_t depth) { return (divide_up(depth, 16) | 1) * 16; }
 
-class Avx2 final : public Multiplier {
+class Avx2 final : public Multiplier, Microkernel {
  public:
   Blocking blocking(const Tensor& a) const override {
     return {a.dtype != DType::f32 || a.strides.back() != 1, 512, panel_columns, 768};
@@ -192,9 +192,7 @@ class Avx2 final : public Multiplier {
     return room;
   }
 
-  Product prepare(const Form& form) const override {
-    return [form](const Tile& tile) { cpu::multiply(form, tile); };
-  }
+  Product prepare(const Form& form) const override { return {form, this}; }
 
   void multiply(const Form& form, const Tile& tile) const override { cpu::multiply(form, tile); }
 

@@ -225,7 +225,7 @@ bool has_words_in_place(DType dtype, int64_t column_stride, int64_t depth) {
   return column_stride == 1 && (dtype == DType::f32 || depth % 2 == 0);
 }
 
-class Avx512 final : public Multiplier {
+class Avx512 final : public Multiplier, Microkernel {
  public:
   // A panel of b stays in the second-level cache, and so does a packed block of a.
   Blocking blocking(const Tensor& a) const override {
@@ -249,9 +249,7 @@ class Avx512 final : public Multiplier {
     return room;
   }
 
-  Product prepare(const Form& form) const override {
-    return [form](const Tile& tile) { avx512::multiply(form, tile); };
-  }
+  Product prepare(const Form& form) const override { return {form, this}; }
 
   void multiply(const Form& form, const Tile& tile) const override { avx512::multiply(form, tile); }
 

@@ -23,7 +23,7 @@ struct Cut {
 
   // As few pieces as `longest` allows, and nearly equal.
   static Cut evenly(int64_t extent, int64_t longest) {
-    const int64_t length = round_up(divide_up(extent, divide_up(extent, longest)), 32);
+    const int64_t length = round_up(divide_up(extent, divide_up(extent, longest)), piece_unit);
     return {extent, std::min(extent, length)};
   }
 

@@ -4,7 +4,6 @@
 
 #include <compare>
 #include <cstdint>
-#include <functional>
 
 #include "kernels/cpu/pointer.h"
 
@@ -23,7 +22,8 @@ struct Form {
   auto operator<=>(const Form&) const = default;
 };
 
-inline constexpr int64_t row_unit = 32;
+// Pieces of a product have a multiple of this many rows and this much depth, but for the last.
+inline constexpr int64_t piece_unit = 32;
 
 // Runs of bytes that lie a stride apart.
 struct Runs {
@@ -43,8 +43,21 @@ struct Tile {
   Runs upcoming;  // What will be packed next, and so is worth fetching meanwhile.
 };
 
-// Any number of threads may call it at once.
-using Product = std::function<void(const Tile&)>;
+// Machine code for products. Any number of threads may call it at once.
+class Microkernel {
+ public:
+  virtual void multiply(const Form& form, const Tile& tile) const = 0;
+
+ protected:
+  ~Microkernel() = default;
+};
+
+struct Product {
+  Form form;
+  const Microkernel* code = nullptr;
+
+  void operator()(const Tile& tile) const { code->multiply(form, tile); }
+};
 
 // How a multiplier likes a large product to be cut.
 struct Blocking {
@@ -60,9 +73,8 @@ class Multiplier {
   virtual Matrix pack_left(Matrix a, int64_t rows, int64_t depth, Pointer room) const = 0;
   virtual Pointer pack_right(Matrix b, int64_t depth, int64_t columns, Pointer room) const = 0;
   virtual Product prepare(const Form& form) const = 0;
-  // The same product, for a form that only the data decides.
-  virtual void multiply(const Form& form, const Tile& tile) const = 0;
-  // The multiplier to use for such forms. The tile's `sums` then need room for whole `row_unit`s.
+  // The multiplier for forms that only the data decides, and that a step must therefore prepare.
+  // A tile's `sums` then need room for whole `piece_unit`s of rows.
   virtual const Multiplier& for_any_form() const { return *this; }
 
   // The room that those need, at most. `accumulated` counts the sums that a product is added to.

@@ -65,7 +65,7 @@ int64_t scratch_for(int64_t b_elements, DType dtype) {
   return 4096 + (dtype == DType::bf16 ? round_up(b_elements, 16) : 0);
 }
 
-struct Primitive {
+struct Primitive final : Microkernel {
   Primitive(const Form& form, size_t index)
       : description(describe(form)),
         matmul(description),
@@ -103,6 +103,25 @@ struct Primitive {
         "oneDNN could not run a product");
   }
 
+  // The primitive may have more rows and depth than the form.
+  void multiply(const Form& form, const Tile& tile) const override {
+    const TileLoops& loops = tile_loops();
+    const Matrix sums{tile.sums, form.columns};
+    if (form.accumulate) {
+      // Asked to add, some of oneDNN's code goes on with one chain of sums, and loses accuracy.
+      const Pointer product = tile.scratch + scratch_floats;
+      run(tile, product);
+      loops.add({product, form.columns}, sums, form.rows, form.columns);
+    } else {
+      run(tile, tile.sums);
+    }
+    if (tile.adds_to_result) {
+      loops.add(sums, tile.result, form.rows, form.columns);
+    } else if (tile.result.first) {
+      loops.copy(sums, tile.result, form.rows, form.columns);
+    }
+  }
+
   dnnl::matmul::primitive_desc description;
   dnnl::matmul matmul;
   size_t index;
@@ -134,25 +153,6 @@ Pointer make_dense(Matrix x, int64_t rows, int64_t columns, Pointer room) {
   return room;
 }
 
-// The primitive may have more rows and depth than the form.
-void multiply_by(const Primitive& primitive, const Form& form, const Tile& tile) {
-  static const TileLoops& loops = tile_loops();
-  const Matrix sums{tile.sums, form.columns};
-  if (form.accumulate) {
-    // Asked to add, some of oneDNN's code goes on with one chain of sums, and loses accuracy.
-    const Pointer product = tile.scratch + primitive.scratch_floats;
-    primitive.run(tile, product);
-    loops.add({product, form.columns}, sums, form.rows, form.columns);
-  } else {
-    primitive.run(tile, tile.sums);
-  }
-  if (tile.adds_to_result) {
-    loops.add(sums, tile.result, form.rows, form.columns);
-  } else if (tile.result.first) {
-    loops.copy(sums, tile.result, form.rows, form.columns);
-  }
-}
-
 class OneDnn : public Multiplier {
  public:
   // The AVX-512 code holds 64 columns in registers, and reads a one element at a time, at any
@@ -175,13 +175,7 @@ class OneDnn : public Multiplier {
     return make_dense(b, depth, columns, room);
   }
 
-  Product prepare(const Form& form) const override {
-    return [form, &primitive = primitive_for(form)](const Tile& tile) {
-      multiply_by(primitive, form, tile);
-    };
-  }
-
-  void multiply(const Form& form, const Tile& tile) const override { prepare(form)(tile); }
+  Product prepare(const Form& form) const override { return {form, &primitive_for(form)}; }
 
   const Multiplier& for_any_form() const override;
 
@@ -205,12 +199,8 @@ class PaddingOneDnn final : public OneDnn {
   }
 
   Product prepare(const Form& form) const override {
-    return [this, form](const Tile& tile) { multiply(form, tile); };
-  }
-
-  void multiply(const Form& form, const Tile& tile) const override {
-    multiply_by(primitive_for({padded(form.rows), form.columns, padded(form.depth), form.dtype}),
-                form, tile);
+    return {form,
+            &primitive_for({padded(form.rows), form.columns, padded(form.depth), form.dtype})};
   }
 
   int64_t left_elements(int64_t rows, int64_t depth) const override {
@@ -221,7 +211,7 @@ class PaddingOneDnn final : public OneDnn {
   }
 
  private:
-  static int64_t padded(int64_t extent) { return round_up(extent, row_unit); }
+  static int64_t padded(int64_t extent) { return round_up(extent, piece_unit); }
 
   static Matrix pad(Matrix x, int64_t rows, int64_t columns, Matrix room) {
     tile_loops().copy(x, room, rows, columns);

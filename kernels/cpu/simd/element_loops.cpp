@@ -387,7 +387,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ppl::cpu {
 
-const ElementLoops& element_loops() { return *PPL_FOR_THIS_PROCESSOR(loops)(); }
+const ElementLoops& element_loops() {
+  static const ElementLoops* const chosen = PPL_FOR_THIS_PROCESSOR(loops)();
+  return *chosen;
+}
 
 }  // namespace ppl::cpu
 #endif

@@ -223,7 +223,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ppl::cpu {
 
-const RowLoops& row_loops() { return *PPL_FOR_THIS_PROCESSOR(loops)(); }
+const RowLoops& row_loops() {
+  static const RowLoops* const chosen = PPL_FOR_THIS_PROCESSOR(loops)();
+  return *chosen;
+}
 
 }  // namespace ppl::cpu
 #endif

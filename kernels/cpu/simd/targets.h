@@ -20,7 +20,8 @@
 
 namespace ppl::cpu {
 
-// The forms are in the order of Instructions. One that the build's own flags surpass is null.
+// The forms are in the order of Instructions. Any but the first may be null, where the build
+// has no such form.
 template <class Function>
 Function choose_form(const std::array<Function, 4>& forms) {
   Instructions best = std::min(instructions(), Instructions::avx512_bf16);
@@ -28,8 +29,9 @@ Function choose_form(const std::array<Function, 4>& forms) {
   // Highway has no set for bf16. Its nearest needs more, which Cooper Lake lacks.
   if (!__builtin_cpu_supports("avx512vbmi2")) best = std::min(best, Instructions::avx512);
 #endif
-  const Function form = forms[static_cast<size_t>(best)];
-  return form ? form : forms[0];
+  auto index = static_cast<size_t>(best);
+  while (!forms[index]) --index;
+  return forms[index];
 }
 
 }  // namespace ppl::cpu

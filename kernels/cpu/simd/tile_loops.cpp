@@ -276,7 +276,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ppl::cpu {
 
-const TileLoops& tile_loops() { return *PPL_FOR_THIS_PROCESSOR(loops)(); }
+const TileLoops& tile_loops() {
+  static const TileLoops* const chosen = PPL_FOR_THIS_PROCESSOR(loops)();
+  return *chosen;
+}
 
 }  // namespace ppl::cpu
 #endif
