@@ -101,7 +101,17 @@ std::vector<EachRule> read_recompute(Evaluator& evaluator, const ast::Recompute&
 
 }  // namespace
 
+bool Program::has(std::string_view key) const {
+  const auto found = settings.find(key);
+  return found != settings.end() && !found->second.value.is_none();
+}
+
 void Program::override_with(const Program& later) {
+  for (const auto& [key, setting] : later.settings) {
+    for (const std::string_view other : later.has(key) ? displaced_by(key) : dependents_of(key)) {
+      if (has(other)) settings.find(other)->second = {Object(), setting.span};
+    }
+  }
   for (const auto& [key, setting] : later.settings) settings[key] = setting;
   if (later.recompute) {
     recompute = later.recompute;
@@ -156,14 +166,19 @@ void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& e
   } else {
     const auto& [name, entries] = std::get<ast::Settings>(block.node);
     check_block_name(name);
-    for (const ast::Entry& entry : entries)
-      apply_setting(evaluator, name, entry.name, *entry.value, env, program);
+    // An entry may read the ones before it, but contradicts only those of earlier blocks.
+    Program own;
+    for (const ast::Entry& entry : entries) {
+      const std::string key = apply_setting(evaluator, name, entry.name, *entry.value, env, own);
+      program.settings[key] = own.settings[key];
+    }
+    program.override_with(own);
   }
 }
 
-void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
-                   const ast::Expr& value, const Env& env, Program& program) {
-  const std::string key = check_setting_name(block, setting);
+std::string apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
+                          const ast::Expr& value, const Env& env, Program& program) {
+  std::string key = check_setting_name(block, setting);
   try {
     const Argument argument = evaluator.argument(value, env, key);
     Settings().set(argument);  // A wrong value is a mistake even if a later block overrides it.
@@ -171,6 +186,7 @@ void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name
   } catch (Diagnostic& error) {
     throw with_choices(std::move(error), key, value);
   }
+  return key;
 }
 
 void apply_model(Evaluator& evaluator, const ast::Expr& value, const Env& env, Program& program) {

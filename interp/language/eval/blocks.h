@@ -10,8 +10,9 @@ void apply_block(Evaluator& evaluator, const ast::Statement& block, const Env& e
                  Program& program);
 
 // `block.setting = value`. Throws a Diagnostic unless the setting exists and takes the value.
-void apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
-                   const ast::Expr& value, const Env& env, Program& program);
+// Returns its key, such as "mesh.pp".
+std::string apply_setting(Evaluator& evaluator, const ast::Name& block, const ast::Name& setting,
+                          const ast::Expr& value, const Env& env, Program& program);
 
 // Whether they are sure to give the same plan. Equal values that were made apart may not count.
 bool same_blocks(const Program& a, const Program& b);

@@ -20,8 +20,11 @@ struct Program {
     Span span;
   };
 
-  // A later block overrides an earlier one: a setting singly, and `recompute` as a whole.
+  // A later block overrides an earlier one: a setting singly, and `recompute` as a whole. The
+  // earlier settings that a later one contradicts are unset.
   void override_with(const Program& later);
+
+  bool has(std::string_view key) const;  // Whether it is set, and not to `none`.
 
   std::map<std::string, Setting, std::less<>> settings;  // "train.steps", and "model".
   std::optional<std::vector<EachRule>> recompute;

@@ -185,7 +185,10 @@ Object Script::setting(const Call& call) {
   const Span& span = *call[0].span;
   check_setting_name({key.substr(0, dot), span}, {key.substr(std::min(dot + 1, key.size())), span});
   const auto last = std::find_if(overrides_.rbegin(), overrides_.rend(), [&](const Override& one) {
-    return one.block && one.block->text + "." + one.name.text == key;
+    if (!one.block) return false;
+    const std::string set = one.block->text + "." + one.name.text;
+    return set == key || std::ranges::count(displaced_by(set), key) > 0 ||
+           std::ranges::count(dependents_of(set), key) > 0;
   });
   prepare_read(overrides_.rend() - last, call.span);
   const auto& settings = evaluator.program->settings;

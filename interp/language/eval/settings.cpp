@@ -175,6 +175,18 @@ const std::array rows{
         [](Settings& s, A a) { s.per_node = count(a, Settings::max_mesh_ranks); }},
 };
 
+// Settings that mean nothing without another.
+struct Dependent {
+  std::string_view key, needs;
+};
+
+constexpr std::array dependents{Dependent{"train.eval_every", "data.validation"},
+                                Dependent{"train.eval_samples", "data.validation"},
+                                Dependent{"checkpoint.every", "checkpoint.dir"},
+                                Dependent{"checkpoint.every_minutes", "checkpoint.dir"},
+                                Dependent{"checkpoint.retain", "checkpoint.dir"},
+                                Dependent{"checkpoint.retain_every", "checkpoint.dir"}};
+
 // Of each setting in a block: its block, and its own name.
 std::vector<std::pair<std::string, std::string>> split_keys() {
   std::vector<std::pair<std::string, std::string>> keys;
@@ -193,7 +205,7 @@ Settings::Settings(const Program& program, Span file) : file_(std::move(file)) {
     set({setting.value, &setting.span, key});
     spans_[key] = setting.span;
   }
-  check_together();
+  check_together(program);
   settle_data();
 }
 
@@ -207,7 +219,7 @@ void Settings::settle_data() {
   isolated = isolates.value_or(isolated);
 }
 
-void Settings::check_together() const {
+void Settings::check_together(const Program& program) const {
   if (steps && epochs) {
     throw Diagnostic(span_of("train.epochs"), "`train.steps` and `train.epochs` are both set")
         .also(span_of("train.steps"), "`steps` is set here")
@@ -217,18 +229,9 @@ void Settings::check_together() const {
     throw Diagnostic(span_of("data.too_long"), "`data.too_long` is only for whole examples")
         .also(span_of("data.packing"), "`stream` cuts them, so none is too long");
   }
-  const auto needs = [&](bool is_set, std::string_view key, std::string_view needed) {
-    if (is_set) throw Diagnostic(span_of(key), "`{}` needs `{}`, which is not set", key, needed);
-  };
-  if (!validation) {
-    needs(eval_every.has_value(), "train.eval_every", "data.validation");
-    needs(eval_samples.has_value(), "train.eval_samples", "data.validation");
-  }
-  if (!checkpoint.dir) {
-    needs(checkpoint.every.has_value(), "checkpoint.every", "checkpoint.dir");
-    needs(checkpoint.every_minutes.has_value(), "checkpoint.every_minutes", "checkpoint.dir");
-    needs(checkpoint.retain.has_value(), "checkpoint.retain", "checkpoint.dir");
-    needs(checkpoint.retain_every.has_value(), "checkpoint.retain_every", "checkpoint.dir");
+  for (const auto& [key, needs] : dependents) {
+    if (program.has(key) && !program.has(needs))
+      throw Diagnostic(span_of(key), "`{}` needs `{}`, which is not set", key, needs);
   }
 }
 
@@ -279,6 +282,20 @@ std::string check_setting_name(const ast::Name& block, const ast::Name& setting)
       .suggest(setting.text, names);
 }
 
+std::vector<std::string_view> displaced_by(std::string_view key) {
+  if (key == "train.steps") return {"train.epochs"};
+  if (key == "train.epochs") return {"train.steps"};
+  return {};
+}
+
+std::vector<std::string_view> dependents_of(std::string_view key) {
+  std::vector<std::string_view> keys;
+  for (const Dependent& dependent : dependents) {
+    if (dependent.needs == key) keys.push_back(dependent.key);
+  }
+  return keys;
+}
+
 std::string key_of_setting(std::string_view name) {
   for (const auto& [block, setting] : split_keys()) {
     if (setting == name) return fmt::format("{}.{}", block, setting);
@@ -314,7 +331,8 @@ std::vector<std::string> words_of_setting(std::string_view key) {
       {"data.packing", {"whole", "stream"}},
       {"data.too_long", {"refuse", "truncate", "drop"}},
       {"train.optimizer_state", {"device", "host"}},
-      {"train.precision", {"fp32", "bf16"}}};
+      {"train.precision", {"fp32", "bf16"}},
+      {"cluster.device", {"a100", "h100", "h100_500w", "h200", "b200"}}};
   return choices.contains(key) ? choices.at(key) : std::vector<std::string>{};
 }
 
@@ -326,16 +344,18 @@ Diagnostic with_choices(Diagnostic error, std::string_view key, const ast::Expr&
   if (words.empty() || (!quoted && !variable)) return error;
 
   const std::string& word = quoted ? *quoted : variable->name;
+  const auto fixed = [&](const char* help, const std::string& name) {
+    return std::move(error).help(help).replace(value.span, name);
+  };
+  // Most words are strings, but these settings take the values that their words name.
+  const bool takes_names = key == "pipeline.schedule" || key == "cluster.device";
+  if (quoted && !takes_names) return error;  // Its headline has the words.
+  if (quoted && std::ranges::count(words, word) > 0) return fixed("drop the quotes", word);
   if (key == "pipeline.schedule") {
-    const auto fixed = [&](const char* help, const std::string& name) {
-      return std::move(error).help(help).replace(value.span, name);
-    };
-    if (quoted && std::ranges::count(words, word) > 0) return fixed("drop the quotes", word);
     if (word == "1f1b" || word == "1F1B") return fixed("1F1B is `one_f_one_b`", "one_f_one_b");
     if (word == "interleaved") return fixed("interleaved 1F1B is `vpp`", "vpp");
-  } else if (quoted) {
-    return error;  // Its headline has the words.
   }
+  if (variable) error.notes.clear();  // Quotes wouldn't help.
   return std::move(error)
       .note(fmt::format("the words for `{}` are `{}`", key, fmt::join(words, "`, `")))
       .suggest(word, words);

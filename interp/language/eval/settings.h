@@ -99,8 +99,10 @@ struct Settings {
   std::optional<int64_t> memory_bytes;
   std::optional<int64_t> host_memory_bytes;
 
+  bool describes_cluster() const { return device || memory_bytes; }
+
  private:
-  void check_together() const;
+  void check_together(const Program& program) const;
   void settle_data();
 
   std::map<std::string, Span, std::less<>> spans_;
@@ -111,6 +113,11 @@ struct Settings {
 void check_block_name(const ast::Name& block);
 std::string check_setting_name(const ast::Name& block,
                                const ast::Name& setting);  // "block.setting"
+
+// The settings of earlier blocks that go when a later one gives `key` a value, and when it unsets
+// it.
+std::vector<std::string_view> displaced_by(std::string_view key);
+std::vector<std::string_view> dependents_of(std::string_view key);
 
 // "mesh.pp" for "pp". Both are empty for a name that they don't know.
 std::string key_of_setting(std::string_view name);

@@ -141,9 +141,8 @@ uint64_t fingerprint_of(const Samples& samples, int64_t seq_len,
 }
 
 Program with_steps(Program program, const RunData& data) {
-  const auto epochs = program.settings.find("train.epochs");
-  if (data.steps && epochs != program.settings.end() && !epochs->second.value.is_none())
-    program.settings["train.steps"] = {*data.steps, epochs->second.span};
+  if (data.steps && program.has("train.epochs"))
+    program.settings["train.steps"] = {*data.steps, program.settings["train.epochs"].span};
   return program;
 }
 
