@@ -280,7 +280,10 @@ StoredTensors list_safetensors(const fs::path& folder) {
         "`{}` has its weights only in PyTorch's pickle format: convert them to safetensors",
         folder.string());
   }
-  throw RunError("`{}` holds neither {} nor {}", folder.string(), single_name, index_name);
+  throw RunError(
+      "`{}` holds neither {} nor {}: download the weights, or start from fresh ones with "
+      "`from_config`",
+      folder.string(), single_name, index_name);
 }
 
 bool holds_floats(const StoredTensor& tensor) {

@@ -48,6 +48,43 @@ class Command(Scratch):
         self.assertIn("absent.ppl", self.fails("check", "absent.ppl"))
         self.assertIn("directory", self.fails("check", "."))
 
+    def test_what_is_no_program_gets_the_way_to_one(self):
+        self.write("tiny/config.json", "{}")
+        self.write("arguments.yaml", "max_steps: 3")
+        for line, status, hint in (
+            ("generate tiny --prompt a", 1, 'model pretrained("tiny")'),
+            ("plan tiny/config.json", 1, 'model pretrained("tiny")'),
+            ("plan arguments.yaml", 1, "ppl import paddlenlp FILE"),
+            ("import arguments.yaml --ranks 2", 2, "ppl import paddlenlp FILE"),
+        ):
+            with self.subTest(line):
+                self.assertIn(hint, self.fails(*line.split(), status=status))
+
+    def test_a_gpu_that_is_named_wrongly(self):
+        self.assertIn(
+            "--set cluster.device=h100", self.fails("plan", "p.ppl", "--device=h100", status=2)
+        )
+        self.assertIn("drop the quotes", self.fails("plan", "p.ppl", '--set=cluster.device="h100"'))
+        unknown = self.fails("plan", "p.ppl", "--set=cluster.device=h800")
+        self.assertIn("`h200`, `b200`", unknown)
+        self.assertNotIn("quotes", unknown)
+
+    def test_set_unsets_what_it_contradicts(self):
+        self.write("t.txt", "some text " * 100)
+        more = 'data { source = text("t.txt") }\ntrain { epochs = 9 }\n'
+        more += 'checkpoint { dir = "saved"; every = 1 }\nlet epochs = setting("train.epochs")\n'
+        self.write("q.ppl", PROGRAM + more + 'test "t" { expect epochs == none }')
+        self.assertEqual(
+            len(self.train("q.ppl", "--set=train.steps=2", "--set=checkpoint.dir=none")), 2
+        )
+        self.assertFalse((self.folder / "saved").exists())
+        self.succeeds("test", "q.ppl", "--set=train.steps=2")
+
+    def test_a_long_schedule_is_only_counted(self):
+        self.assertIn("1F0 1B0", self.succeeds("plan", "p.ppl"))
+        long = self.succeeds("plan", "p.ppl", "--set=train.global_batch=200")
+        self.assertRegex(long, r"\n\n800 jobs: .*--csv.*\n$")
+
     def test_the_log_reads_back_exactly(self):
         log = self.train("p.ppl")
         fields = ["step", "loss", "grad_norm", "lr", "seconds", "tokens_per_s"]
@@ -88,7 +125,7 @@ class Command(Scratch):
 
     def test_a_plan_that_doesnt_fit_is_shown_but_not_run(self):
         huge = ["p.ppl", "--set", "width=65536"]
-        self.assertIn("DOES NOT FIT", self.succeeds("plan", *huge))
+        self.assertRegex(self.succeeds("plan", *huge), "DOES NOT FIT\n.*device = h100")
         self.assertFalse(self.plan(*huge)["fits"])
         for verb in ("check", "run"):
             self.assertRegex(

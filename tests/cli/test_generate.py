@@ -6,7 +6,7 @@ import unittest
 
 from chat_harness import TEMPLATES, WithChats, chat
 from data_harness import lines
-from harness import PATIENCE_SECONDS, PPL, Scratch
+from harness import PATIENCE_SECONDS, PPL, Scratch, ppl
 from saving import sets
 from test_pretrained import LLAMA
 
@@ -101,6 +101,11 @@ class Chats(WithChats):
         for question, text in (("hi", "Hello."), ("bye", "So long.")):
             tokens = [*text.encode(), self.spellings.index("<end_of_turn>")]
             self.assertEqual(self.answer(question), {"tokens": tokens, "text": text})
+
+        whole = "<start_of_turn>user\nhi<end_of_turn>\n<start_of_turn>model\nHello."
+        ended = ppl("generate", "p.ppl", "--prompt", whole, cwd=self.folder)
+        self.assertEqual((ended.returncode, ended.stdout), (0, "\n"))
+        self.assertRegex(ended.stderr, "warning: the model ended the text.*\n.*--chat")
 
     def test_bytes_spell_chatml(self):
         self.learn('jsonl("d.jsonl", format = chatml)')

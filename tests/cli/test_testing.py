@@ -56,6 +56,7 @@ class Expectations(Scratch):
             "1 < 2 and 3 + 4 == 8": r"t.ppl:1:29\n(?s:.*)left:  7\n.*right: 8\n",
             "1 == 2 or 3 == 4": "left:  1\n.*right: 2\n.*left:  3\n.*right: 4\n",
             "not (2 * 2 == 4)": "left:  4\n.*right: 4\n",
+            "3 * 2 ** 29 < 1GiB": r"left:  1610612736 \(1.50 GiB\)\n.*right: 1073741824 \(1.00 GiB",
             "not near(1, 1.01, 0.1)": "left:  1\n.*right: 1.01\n",
             "near(1, 1.25, rel = 0.1)": "differ by 0.2 of the larger, and `rel` is 0.1",
             "all([n < 2 for n in 0..5])": r"the first false item is \[2\], of 5",

@@ -156,7 +156,8 @@ TEST_CASE("an index gathers shards") {
 TEST_CASE("a folder without safetensors says what it has") {
   const test::Scratch folder;
   CHECK(refusal_of_file(folder) ==
-        "`DIR` holds neither model.safetensors nor model.safetensors.index.json");
+        "`DIR` holds neither model.safetensors nor model.safetensors.index.json: download the "
+        "weights, or start from fresh ones with `from_config`");
   folder.write("pytorch_model.bin", "");
   CHECK(refusal_of_file(folder) ==
         "`DIR` has its weights only in PyTorch's pickle format: convert them to safetensors");

@@ -2,6 +2,7 @@
 
 #include "interp/tools/api/errors.h"
 #include "interp/tools/driver/disk_space.h"
+#include "interp/tools/driver/read_program.h"
 #include "interp/tools/driver/run_state.h"
 #include "interp/tools/driver/target.h"
 #include "interp/tools/report/json.h"
@@ -84,7 +85,7 @@ Loaded::Loaded(const Program& program, const Options& options, const Machine& ma
   interruption = options.interrupt;
   const std::filesystem::path path = way_to(program.path_, program.start_);
   if (!program.text_) file = path;
-  Source source = file ? *read_source(path) : Source{name, *program.text_, path.parent_path()};
+  Source source = file ? *read_program(path) : Source{name, *program.text_, path.parent_path()};
   source.name = name;
   source.text += program.appended_;
   session.script.load(make_source(std::move(source)), program.overrides_);
@@ -98,7 +99,7 @@ Compilation::Compilation(const Program& program, const Options& options, const M
   if (host_batches && prepared.settings.epochs) {
     throw Diagnostic(prepared.settings.span_of("train.epochs"),
                      "batches from the host have no epochs")
-        .help("set `train.steps`, and `train.epochs` to `none`");
+        .help("set `train.steps` instead");
   }
 }
 

@@ -1,8 +1,10 @@
 #include "interp/tools/cli/commands.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
+#include "interp/language/eval/settings.h"
 #include "interp/tools/driver/target.h"
 
 namespace ppl {
@@ -38,7 +40,12 @@ Flag Options::device_flag(std::string_view by_default) {
   return {.name = "--device",
           .into = &device_name,
           .help = fmt::format("Where the ranks run (default: {})", by_default),
-          .choices = {"cpu", "cuda"}};
+          .choices = {"cpu", "cuda"},
+          .check = [](const std::string& name) -> std::string {
+            if (std::ranges::count(words_of_setting("cluster.device"), name) == 0) return "";
+            return fmt::format("expected cpu or cuda; `--set cluster.device={}` plans for that GPU",
+                               name);
+          }};
 }
 
 Flag Options::timeout_flag() {

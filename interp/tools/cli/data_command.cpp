@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "interp/tools/cli/commands.h"
+#include "interp/tools/driver/read_program.h"
 #include "interp/tools/driver/session.h"
 #include "interp/tools/driver/show_data.h"
 
@@ -11,7 +12,7 @@ struct DataFlags : Options, DataQuestion {};
 
 int show_program_data(const DataFlags& flags) {
   Session session(target_for(find_machine(DeviceKind::cpu), flags));
-  session.script.load(read_source(flags.file), flags.overrides);
+  session.script.load(read_program(flags.file), flags.overrides);
   show_data(session.script.evaluator, session.script.program, session.prepare(), flags, print);
   return 0;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "interp/tools/cli/commands.h"
+#include "interp/tools/driver/read_program.h"
 #include "interp/tools/driver/session.h"
 #include "interp/tools/export/export_model.h"
 #include "support/text.h"
@@ -28,7 +29,7 @@ int export_program(const ExportFlags& flags) {
     throw Diagnostic({},
                      "`--shard-size` can't be given with `--adapter`: peft reads only one file");
   Session session(target_for(find_machine(DeviceKind::cpu), flags));
-  session.script.load(read_source(flags.file), flags.overrides);
+  session.script.load(read_program(flags.file), flags.overrides);
   const Exported exported =
       export_model(session.script, {.folder = flags.folder,
                                     .checkpoint = flags.checkpoint,

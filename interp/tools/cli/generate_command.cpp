@@ -37,6 +37,12 @@ int generate(const GenerateOptions& options, api::Team& team) {
   print_data(options.json ? fmt::format("{{\"tokens\": [{}], \"text\": {}}}\n",
                                         fmt::join(tokens, ", "), json_string(text))
                           : "\n");
+  if (text.empty() && !options.json) {
+    Diagnostic silent =
+        Diagnostic({}, "the model ended the text without adding to it").as_warning();
+    report(prompt.chat ? silent
+                       : std::move(silent).help("`--chat` asks a chat model for an answer"));
+  }
   return 0;
 }
 

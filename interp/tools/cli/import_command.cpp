@@ -48,7 +48,14 @@ Command import_command() {
             .into = &options->trainer,
             .help = "Whose arguments they are",
             .required = true,
-            .choices = {"paddlenlp"}},
+            .choices = {"paddlenlp"},
+            .check =
+                [](const std::string& name) {
+                  return name == "paddlenlp"
+                             ? ""
+                             : fmt::format("`{}` is no trainer; write `ppl import paddlenlp FILE`",
+                                           name);
+                }},
            {"FILE", &options->file, "Arguments in JSON or YAML, which flags after -- override"},
            {.name = "--ranks",
             .into = &options->ranks,

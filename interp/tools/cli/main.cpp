@@ -48,9 +48,9 @@ void declare(CLI::App& app, const Flag& flag) {
   };
   CLI::Option* option = std::visit(add, flag.into)->required(flag.required);
   if (!flag.value_name.empty()) option->type_name(flag.value_name);
+  if (flag.check) option->check(flag.check);
   if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices));
   if (flag.range) option->check(CLI::Range(flag.range->first, flag.range->second));
-  if (flag.check) option->check(flag.check);
   for (const std::string& other : flag.excludes) option->excludes(other);
 }
 

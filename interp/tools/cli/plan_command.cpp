@@ -3,6 +3,7 @@
 
 #include "interp/tools/cli/commands.h"
 #include "interp/tools/driver/questions.h"
+#include "interp/tools/driver/read_program.h"
 #include "interp/tools/pictures/pictures.h"
 #include "interp/tools/report/json.h"
 #include "interp/tools/report/plan_record.h"
@@ -105,7 +106,7 @@ int show_plan(const PlanOptions& options) {
     return usage_status;
   }
   Session session(target_for(find_machine(options.device()), options));
-  session.script.load(read_source(options.file), options.overrides);
+  session.script.load(read_program(options.file), options.overrides);
   const Planned planned = session.plan(session.script.program);
   const Compiled& compiled = planned.compiled();
   std::ranges::for_each(compiled.warnings, report);

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "interp/tools/cli/commands.h"
+#include "interp/tools/driver/read_program.h"
 #include "interp/tools/repl/names.h"
 #include "support/interrupt.h"
 
@@ -46,9 +47,10 @@ int converse(const ReplOptions& options) {
   const bool interactive = isatty(STDIN_FILENO) == 1;
   if (interactive && options.echo)
     throw Diagnostic({}, "`--echo` is for piped input, and this is a terminal");
-  Workspace workspace(target_for(find_machine(options.device()), options),
-                      options.file.empty() ? make_source({"(no file)"}) : read_source(options.file),
-                      options.overrides);
+  Workspace workspace(
+      target_for(find_machine(options.device()), options),
+      options.file.empty() ? make_source({"(no file)"}) : read_program(options.file),
+      options.overrides);
   const bool for_person = interactive || options.echo;
   Repl repl(workspace, for_person);
   Entry entry;

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "interp/tools/cli/commands.h"
+#include "interp/tools/driver/read_program.h"
 #include "interp/tools/driver/tune.h"
 #include "interp/tools/report/units.h"
 
@@ -64,7 +65,7 @@ Diagnostic nothing_fits(Session& session, const Target& target, const Tuning& le
 int print_best(const TuneOptions& options) {
   const Target target = target_for(find_machine(options.device()), options);
   Session session(target);
-  session.script.load(read_source(options.file), options.overrides);
+  session.script.load(read_program(options.file), options.overrides);
   const std::vector<Tuning> tunings =
       tune(session, target, options.ranks,
            [](const Tuning& tuning) { tell("tried " + describe(tuning)); });

@@ -11,6 +11,7 @@
 #include "interp/tools/driver/apply_layout.h"
 #include "interp/tools/driver/cluster.h"
 #include "interp/tools/driver/model_function.h"
+#include "interp/tools/report/plan_text.h"
 #include "interp/tools/report/units.h"
 
 namespace ppl {
@@ -187,9 +188,8 @@ Diagnostic too_large(const Prepared& prepared, size_t rank) {
                 : settings.mesh.replicas().size > 1 && settings.mesh.zero < 3
                     ? "a higher `mesh.zero` shards more of this over the replicas"
                     : "more ranks (`mesh.pp` or `mesh.tp`) hold fewer weights each");
-  if (settings.device || settings.memory_bytes) return error;
-  return std::move(error).note(
-      "the ranks share this machine; `cluster { device = h100 }` plans for GPUs that it lacks");
+  if (settings.describes_cluster()) return error;
+  return std::move(error).note(std::string(advice_on_machine));
 }
 
 }  // namespace

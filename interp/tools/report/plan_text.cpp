@@ -47,9 +47,9 @@ std::string describe_pipeline(const Pipeline& pipeline, const Settings& settings
   const int64_t split = count_split_jobs(pipeline);
   const int64_t all = int64_t{pipeline.stages()} * pipeline.microbatches;
   if (split == all) return text + ", split backward";
-  return fmt::format(
-      "{}, split backward (in {} of {} jobs: more would gain too little, or not fit)", text,
-      split == 0 ? "none" : std::to_string(split), all);
+  if (split == 0) return text + ", no backward split, as it would gain too little or not fit";
+  return fmt::format("{}, split backward in the {} of {} jobs where it gains and fits", text, split,
+                     all);
 }
 
 std::string describe_mesh(const Mesh& mesh) {
@@ -171,19 +171,19 @@ std::string collective_table(const Compiled& compiled) {
   return table(rows, "lllr");
 }
 
+// Long lists would push the summary off the screen.
 std::string job_lists(const Order& order) {
   constexpr size_t width = 100;
-  constexpr size_t shown = 64;  // At each end of a long list.
+  constexpr int64_t most_jobs = 512;
+  int64_t jobs = 0;
+  for (const std::vector<Job>& own : order) jobs += std::ssize(own);
+  if (jobs > most_jobs)
+    return fmt::format("{} jobs: `ppl plan --csv` lists them, and `--timeline` draws them\n", jobs);
   std::string out;
   for (size_t rank = 0; rank < order.size(); ++rank) {
-    std::vector<std::string> names = job_names(order[rank]);
-    if (const size_t count = names.size(); count > 2 * shown + 1) {
-      names.erase(names.begin() + shown + 1, names.end() - shown);
-      names[shown] = fmt::format("({} more; see --csv)", count - 2 * shown);
-    }
     std::string line = fmt::format("rank {:<3}", rank);
     const std::string indent(line.size(), ' ');
-    for (const std::string& name : names) {
+    for (const std::string& name : job_names(order[rank])) {
       if (line.size() + name.size() >= width) out += std::exchange(line, indent) + "\n";
       line += " " + name;
     }
@@ -270,6 +270,8 @@ std::string plan_summary(const Compiled& compiled, const Settings& settings,
   if (std::string advice = advice_on_precision(settings, machine); !advice.empty())
     rows.push_back({"", std::move(advice)});
   rows.push_back({"memory", describe_memory(compiled)});
+  if (compiled.assembly.peak_bytes() > compiled.memory_bytes && !settings.describes_cluster())
+    rows.push_back({"", std::string(advice_on_machine)});
   if (compiled.assembly.host_bytes() > 0)
     rows.push_back({"offload", describe_offloading(compiled)});
   if (host_bytes(plan.batch) * plan.batch.replicas >= (16 << 20))

@@ -19,6 +19,10 @@ std::vector<std::string> plan_caption(const Compiled& compiled, const Settings& 
 // Empty unless the plan is for GPUs, and is slow because the program names no precision.
 std::string advice_on_precision(const Settings& settings, const Machine& machine);
 
+// For a plan that doesn't fit, of a program that describes no cluster.
+inline constexpr std::string_view advice_on_machine =
+    "the ranks share this machine; `cluster { device = h100 }` plans for GPUs that it lacks";
+
 // Tables of the stages, the memory and the recompute rules, and each rank's jobs.
 std::string plan_details(const Compiled& compiled);
 

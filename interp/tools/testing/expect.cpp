@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "interp/language/eval/operators.h"
+#include "interp/tools/report/units.h"
 
 namespace ppl {
 namespace {
@@ -18,6 +19,16 @@ struct Verdict {
 std::vector<std::string> both_sides(const Object& a, const Object& b) {
   constexpr size_t shown = 400;
   return {"left:  " + describe(a, shown), "right: " + describe(b, shown)};
+}
+
+// As in `80GiB`.
+bool is_size(const ast::Expr& expression) {
+  return std::holds_alternative<ast::Literal>(expression.node) &&
+         expression.span.text().ends_with('B');
+}
+
+std::string describe_size(const Object& bytes) {
+  return fmt::format("{} ({})", describe(bytes, 100), format_bytes(bytes.number()));
 }
 
 // Shows short values whole, and of long ones only the parts that differ.
@@ -91,6 +102,10 @@ class Judge {
     const bool differ = binary.op == (wanted ? ast::Infix::equal : ast::Infix::not_equal);
     verdict.notes =
         differ ? differences(left.value, right.value, {}) : both_sides(left.value, right.value);
+    if ((is_size(*binary.left) || is_size(*binary.right)) && left.value.is_number() &&
+        right.value.is_number())
+      verdict.notes = {"left:  " + describe_size(left.value),
+                       "right: " + describe_size(right.value)};
     return verdict;
   }
 
