@@ -1,6 +1,7 @@
 #include "interp/compiler/search/choose_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "interp/compiler/jobs/cut_stages.h"
 #include "interp/compiler/search/choose_cut.h"
@@ -69,12 +70,26 @@ Compiled search(const Graph& graph, const Request& request, const CompileOptions
   return std::move(candidates.best());
 }
 
+// The limit steers the search, so one that just misses it may have passed a plan that fits. With no
+// memory at all it looks only for the leanest, and so finds what `fit` reports as the least.
+Compiled retry_near_miss(Compiled missed, const Graph& graph, Request request,
+                         const CompileOptions& options) {
+  const int64_t peak = missed.assembly.peak_bytes();
+  const int64_t limit = std::exchange(request.strategy.memory_bytes, 1);
+  if (peak <= limit || peak - limit > limit / 4 || options.thoroughness != Thoroughness::report)
+    return missed;
+  Compiled leanest = search(graph, request, options);
+  leanest.memory_bytes = limit;
+  return leanest.assembly.peak_bytes() < peak ? std::move(leanest) : std::move(missed);
+}
+
 Compiled choose_rest(Graph traced, Request request, const CompileOptions& options) {
   Strategy& strategy = request.strategy;
   if (request.is_decided()) return compile(std::move(traced), strategy, options);
 
   Meaning model = fix_meaning(std::move(traced), strategy, options.after_pass);
   Compiled best = search(model.graph, request, options);
+  if (request.fit) best = retry_near_miss(std::move(best), model.graph, request, options);
   if (best.fitted) strategy.recompute = *best.fitted;
   strategy.pipeline = best.assembly.pipeline;  // For the rules that name ranks.
 

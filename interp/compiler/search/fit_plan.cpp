@@ -59,6 +59,7 @@ class Fitting {
     try_finer_cuts(with_replays);
     try_plain_rules();
     if (request_.balance) refine(1);
+    try_fewer_keeps();
     try_offloading(StageSizes(candidates_.best().stage_sizes));
     if (!candidates_.best().fits()) try_leanest(StageSizes(candidates_.best().stage_sizes));
     return std::move(candidates_.best());
@@ -125,6 +126,24 @@ class Fitting {
     for (const StageSizes& sizes : balancer.by_sublayers(best.stage_sizes, best.fits())) {
       try_cut(sizes);
       if (best.fits()) break;
+    }
+  }
+
+  // The fitter prices each op alone, but to keep one may break up a fused kernel, and so cost time.
+  void try_fewer_keeps() {
+    if (!is_thorough()) return;
+    const auto text_of = [](const KeepRule& keep) { return std::string(keep.span.text()); };
+    std::set<std::string> keeps;
+    for (const EachRule& rule : *candidates_.best().fitted) {
+      for (const KeepRule& keep : rule.keeps) keeps.insert(text_of(keep));
+    }
+    effort_left_ = refining_effort / 4;
+    for (const std::string& dropped : keeps) {
+      if (effort_left_ < plan_effort()) return;
+      Rules rules = *candidates_.best().fitted;
+      for (EachRule& rule : rules)
+        std::erase_if(rule.keeps, [&](const KeepRule& keep) { return text_of(keep) == dropped; });
+      consider(StageSizes(candidates_.best().stage_sizes), rules);
     }
   }
 
