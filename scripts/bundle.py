@@ -75,15 +75,22 @@ def isolate(binaries: list[Path], libraries: dict[str, Path], tree: Path) -> Non
             run("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{folder}", binary)
 
 
+def licenses_of(package: dict[str, str], pattern: str) -> list[Path]:
+    return [*Path(package["extracted_package_dir"], "info/licenses").glob(pattern)]
+
+
 def copy_licenses(files: set[Path], prefix: Path, folder: Path) -> None:
     """Those of the packages that the files are from."""
-    for record in (prefix / "conda-meta").glob("*.json"):
-        package = json.loads(record.read_text())
+    records = [json.loads(record.read_text()) for record in prefix.glob("conda-meta/*.json")]
+    packages = {record["name"]: record for record in records}
+    for package in records:
         if files.isdisjoint(prefix / name for name in package["files"]):
             continue
         own = folder / f"{package['name']}-{package['version']}"
         own.mkdir(parents=True)
-        texts = [*Path(package["extracted_package_dir"]).glob("info/licenses/**/*")]
+        texts = licenses_of(package, "**/*")
+        if "GCC-exception" in package["license"]:  # GCC's packages have the exception alone.
+            texts += licenses_of(packages["binutils_impl_linux-64"], "COPYING3")
         texts += [prefix / name for name in package["files"] if name.startswith("share/licenses/")]
         texts = [text for text in texts if text.is_file()]
         if not texts:
