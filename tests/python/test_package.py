@@ -46,6 +46,11 @@ def losses(steps):
     return [step.loss for step in steps]
 
 
+def press_ctrl_c(after):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+    threading.Timer(after, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+
 class Scratch(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory(prefix="ppl-test-")
@@ -138,7 +143,7 @@ class Plans(Scratch):
         self.assertEqual(program.plan().record, plan.record)
 
     def test_ctrl_c_ends_a_search(self):
-        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        press_ctrl_c(after=0.5)
         start = time.monotonic()
         with self.assertRaises(KeyboardInterrupt):
             ppl.tune(ppl.Program.from_file(ROOT / "programs/deepseek_v3.ppl"), 2048)
@@ -187,7 +192,7 @@ class Runs(Scratch):
 
     def test_ctrl_c_saves_and_the_run_can_go_on(self):
         run = ppl.Run(self.saving.set("train.steps", 10**6))
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        press_ctrl_c(after=0.2)
         self.assertRaises(KeyboardInterrupt, list, run)
         saved = [int(path.name[5:]) for path in Path("saved").glob("step-*")]
         self.assertEqual([run.step().step - 1], saved)
