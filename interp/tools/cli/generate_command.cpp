@@ -38,10 +38,9 @@ int generate(const GenerateOptions& options, api::Team& team) {
                                         fmt::join(tokens, ", "), json_string(text))
                           : "\n");
   if (text.empty() && !options.json) {
-    Diagnostic silent =
-        Diagnostic({}, "the model ended the text without adding to it").as_warning();
-    report(prompt.chat ? silent
-                       : std::move(silent).help("`--chat` asks a chat model for an answer"));
+    Diagnostic silent({}, "the model ended the text without adding to it");
+    if (!prompt.chat) silent = std::move(silent).help("`--chat` asks a chat model for an answer");
+    report(std::move(silent).as_warning());
   }
   return 0;
 }
