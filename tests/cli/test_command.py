@@ -48,17 +48,20 @@ class Command(Scratch):
         self.assertIn("absent.ppl", self.fails("check", "absent.ppl"))
         self.assertIn("directory", self.fails("check", "."))
 
+    def assert_hints(self, *cases):
+        for line, status, hint in cases:
+            with self.subTest(line):
+                self.assertIn(hint, self.fails(*line.split(), status=status))
+
     def test_what_is_no_program_gets_the_way_to_one(self):
         self.write("tiny/config.json", "{}")
         self.write("arguments.yaml", "max_steps: 3")
-        for line, status, hint in (
+        self.assert_hints(
             ("generate tiny --prompt a", 1, 'model pretrained("tiny")'),
             ("plan tiny/config.json", 1, 'model pretrained("tiny")'),
             ("plan arguments.yaml", 1, "ppl import paddlenlp FILE"),
             ("import arguments.yaml --ranks 2", 2, "ppl import paddlenlp FILE"),
-        ):
-            with self.subTest(line):
-                self.assertIn(hint, self.fails(*line.split(), status=status))
+        )
 
     def test_a_gpu_that_is_named_wrongly(self):
         self.assertIn(
@@ -145,15 +148,13 @@ class Command(Scratch):
         self.assertIn("did you mean `mesh.pp`?", self.fails("plan", "p.ppl", "--set", "pp=4"))
 
     def test_a_flag_or_set_that_another_trainer_takes_gets_a_hint(self):
-        for line, status, hint in (
+        self.assert_hints(
             ("run p.ppl --global-batch 3", 2, "write `--set train.global_batch=...`"),
             ("run p.ppl --lr=3", 2, "`adamw(lr = ...)`"),
             ("import paddlenlp --ranks 2 --recompute", 2, "go after `--`"),
             ("plan p.ppl --set train.optimizer.lr=1", 1, "`adamw(lr = ...)`"),
             ("plan p.ppl --set recompute.fit=true", 1, "`recompute` holds rules"),
-        ):
-            with self.subTest(line):
-                self.assertIn(hint, self.fails(*line.split(), status=status))
+        )
 
     def test_what_can_have_no_effect_is_warned_of(self):
         for line, warning in (
